@@ -1,0 +1,93 @@
+/* A family is the kernels of one PTX source, with the host code that chooses among them and fills their arguments.
+ * A target (targets.c) lists its families, strongest first; the first that accepts a job runs it. */
+#ifndef FP4_CUDA_FAMILY_H
+#define FP4_CUDA_FAMILY_H
+
+#include "api/backend.h"
+
+/* All that kernel choice may know of the device. */
+typedef struct fp4_cuda_gpu {
+  int capability; /* 90 for sm_90 */
+  int sm_count;
+  int shared_per_block; /* with opt-in */
+  int shared_per_sm;
+} fp4_cuda_gpu;
+
+typedef struct fp4_cuda_kernel {
+  const char *name; /* the PTX entry, and the name that users see */
+  int threads;
+  int shared_bytes; /* the most dynamic shared memory that it is launched with; the device's limit caps it */
+} fp4_cuda_kernel;
+
+#define FP4_CUDA_ANY_KERNEL (-1)
+
+typedef struct fp4_cuda_choice {
+  int kernel;       /* index into the family's kernels */
+  size_t workspace; /* the bytes that this launch uses */
+  int detail[6];    /* the family's own: a split, a stage count */
+} fp4_cuda_choice;
+
+/* One call in progress, seen from one family: the device, its functions and the stream. The context is current. */
+typedef struct fp4_cuda_call {
+  const struct fp4_cuda_state *state;
+  const fp4_cuda_gpu *gpu;
+  int module;
+  void *stream;
+  fp4_error *error;
+} fp4_cuda_call;
+
+typedef struct fp4_cuda_family {
+  const fp4_cuda_kernel *kernels; /* the product kernels, then the helpers that they launch */
+  int kernel_count;
+  int product_count; /* how many of them can be asked for by name */
+  /* Pure and quick. With FP4_CUDA_ANY_KERNEL it may decline a job that a later family does better; with an index it
+   * accepts whatever that kernel computes correctly. NULL pointers count as aligned. */
+  bool (*choose)(const fp4_job *job, const fp4_cuda_gpu *gpu, int kernel, fp4_cuda_choice *choice);
+  /* At least what any choice for this job needs, at any addresses and with any smaller m. NULL means none. */
+  size_t (*workspace_bound)(const fp4_job *job, const fp4_cuda_gpu *gpu);
+  fp4_status (*launch)(const fp4_cuda_call *call, const fp4_job *job, const fp4_cuda_choice *choice);
+} fp4_cuda_family;
+
+typedef struct fp4_cuda_launch {
+  int kernel;
+  unsigned grid[3];    /* 0 means 1 */
+  unsigned cluster[3]; /* all 0 for none */
+  unsigned threads;    /* 0 means the kernel's */
+  unsigned shared_bytes;
+  /* Programmatic dependent launch, ignored before sm_90: the kernel may start while its predecessor runs, and executes
+   * griddepcontrol.wait before it touches memory that the predecessor may use. A call's first kernel sets it only under
+   * FP4_CONSTANT_WEIGHTS. */
+  bool overlap;
+  const void *arguments; /* the kernel's one parameter, a block of bytes */
+} fp4_cuda_launch;
+
+fp4_status fp4_cuda_run(const fp4_cuda_call *call, const fp4_cuda_launch *launch);
+
+typedef struct fp4_cuda_tensor_map {
+  _Alignas(64) uint64_t opaque[16];
+} fp4_cuda_tensor_map;
+
+/* A tiled tensor map of unsigned elements, innermost dimension first. What lies out of bounds loads as zero. */
+typedef struct fp4_cuda_tensor {
+  const void *base;
+  int element_bytes; /* 1, 2, 4 or 8 */
+  int rank;
+  uint64_t size[5];
+  uint64_t stride[4]; /* in bytes, of dimensions 1 and up */
+  uint32_t box[5];
+  int swizzle_bytes;   /* 0, 32, 64 or 128 */
+  int promotion_bytes; /* of L2 fills: 0, 64, 128 or 256 */
+} fp4_cuda_tensor;
+
+fp4_status fp4_cuda_encode(const fp4_cuda_call *call, const fp4_cuda_tensor *tensor, fp4_cuda_tensor_map *map);
+
+/* The utility family, which every target has. Other families may call these with their own `call`, as a first kernel;
+ * the kernels let a dependent launch start early. Descriptors have their defaults filled in. */
+extern const fp4_cuda_family fp4_cuda_utility_family;
+#define FP4_CUDA_UTILITY_MODULE 0
+fp4_status fp4_cuda_quantize(const fp4_cuda_call *call, const fp4_convert_desc *convert);
+fp4_status fp4_cuda_relayout(const fp4_cuda_call *call, const fp4_convert_desc *convert);
+fp4_status fp4_cuda_moe_route(const fp4_cuda_call *call, const fp4_moe_route_desc *route);
+fp4_status fp4_cuda_moe_sum(const fp4_cuda_call *call, const fp4_moe_sum_desc *sum);
+
+#endif

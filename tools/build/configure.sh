@@ -1,0 +1,92 @@
+#!/bin/sh
+# Run by every `ninja`: finds the tools and records them, touching only the records that change.
+# Options come from the environment and are remembered until they are set again:
+#   FP4_TARGETS           GPU targets, separated by spaces or commas; `all` (the default) or `none`
+#   CC, AR                the host compiler, which may be a cross compiler, and its archiver
+#   CFLAGS, LDFLAGS       extra flags
+#   PTXAS, LLVM_MC, LLD   the assemblers, where they are not on PATH or where tools/setup.sh puts them
+#   FP4_REQUIRE_TARGETS   if 1, a missing assembler is an error; not remembered
+set -eu
+host_dir=$1 variant_cc=$2
+all_targets='sm_80 sm_87 sm_90 sm_100 sm_103 sm_110 sm_120 sm_121 gfx950'
+own_tools=${XDG_DATA_HOME:-${HOME:-/nonexistent}/.local/share}/libfp4/bin
+mkdir -p build/config/options "$host_dir/config"
+
+fail() {
+  echo "libfp4: $*" >&2
+  exit 1
+}
+
+record() { # FILE TEXT
+  [ -f "$1" ] && [ "$(cat "$1")" = "$2" ] || printf '%s\n' "$2" >"$1"
+}
+
+option() { # NAME DEFAULT
+  file=build/config/options/$1
+  if value=$(printenv "$1"); then record "$file" "$value"; fi
+  if [ -s "$file" ] && [ -n "$(cat "$file")" ]; then cat "$file"; else printf '%s\n' "$2"; fi
+}
+
+quoted() {
+  printf "'%s'" "$(printf '%s' "$1" | sed "s/'/'\\\\''/g")"
+}
+
+find_tool() { # VERSION_PATTERN CANDIDATE...
+  pattern=$1
+  shift
+  for tool; do
+    if [ -n "$tool" ] && "$tool" --version 2>/dev/null | grep -Eq "$pattern"; then
+      command -v "$tool"
+      return
+    fi
+  done
+}
+
+targets=$(option FP4_TARGETS all | tr , ' ' | sed 's/sm_8[69]/sm_80/g; s/\(sm_[0-9]*\)a/\1/g')
+case $targets in all) targets=$all_targets ;; none) targets= ;; esac
+for target in $targets; do
+  case " $all_targets " in
+  *" $target "*) ;;
+  *)
+    rm -f build/config/options/FP4_TARGETS
+    fail "FP4_TARGETS names '$target'; the targets are: $all_targets, all, none"
+    ;;
+  esac
+done
+
+cc=${variant_cc:-$(option CC cc)}
+$cc --version >/dev/null 2>&1 || fail "the C compiler '$cc' does not run; set CC, or run tools/setup.sh"
+record "$host_dir/config/toolchain" "CC=$(quoted "$cc")
+AR=$(quoted "$(option AR "$($cc -print-prog-name=ar)")")
+CFLAGS=$(quoted "$(option CFLAGS '')")
+LDFLAGS=$(quoted "$(option LDFLAGS '')")"
+
+nvidia= amd=
+case $targets in *sm_*)
+  ptxas=$(find_tool 'release 13\.0' "$(option PTXAS '')" ptxas /usr/local/cuda/bin/ptxas "$own_tools/ptxas")
+  if [ -n "$ptxas" ] && command -v m4 >/dev/null; then nvidia="PTXAS=$(quoted "$ptxas")"; fi
+  ;;
+esac
+case $targets in *gfx*)
+  mc=$(find_tool 'version 22\.' "$(option LLVM_MC '')" llvm-mc-22 llvm-mc "$own_tools/llvm-mc")
+  lld=$(find_tool 'LLD 22\.' "$(option LLD '')" ld.lld-22 ld.lld "$own_tools/ld.lld")
+  if [ -n "$mc" ] && [ -n "$lld" ]; then amd="LLVM_MC=$(quoted "$mc") LLD=$(quoted "$lld")"; fi
+  ;;
+esac
+
+# A target's record names its assembler, or is blank where the target is left out.
+missing_nvidia= missing_amd=
+for target in $all_targets; do
+  tools=
+  case " $targets " in *" $target "*)
+    case $target in
+    sm_*) tools=$nvidia && [ -n "$tools" ] || missing_nvidia="$missing_nvidia $target" ;;
+    *) tools=$amd && [ -n "$tools" ] || missing_amd="$missing_amd $target" ;;
+    esac
+    ;;
+  esac
+  record "build/config/$target" "$tools"
+done
+[ -z "$missing_nvidia" ] || echo "libfp4: leaving out$missing_nvidia: ptxas 13.0 or m4 is missing; tools/setup.sh installs them"
+[ -z "$missing_amd" ] || echo "libfp4: leaving out$missing_amd: LLVM 22's llvm-mc or ld.lld is missing; tools/setup.sh installs them"
+[ -z "$missing_nvidia$missing_amd" ] || [ "${FP4_REQUIRE_TARGETS:-0}" != 1 ] || fail "FP4_REQUIRE_TARGETS is set"
