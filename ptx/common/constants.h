@@ -22,7 +22,7 @@
 #define ACTIVATION_GELU_TANH 1
 
 #ifndef __ASSEMBLER__
-#include "api/fp4.h"
+#include "api/backend.h"
 
 #define ASSERT_OFFSET(type, field, offset) _Static_assert(offsetof(type, field) == (offset), #type "." #field)
 

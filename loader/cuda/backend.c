@@ -1,0 +1,118 @@
+/* The CUDA back end's compute calls: find the family that takes a job, and let it launch. */
+#include "state.h"
+
+#include <string.h>
+
+typedef struct selection {
+  int module;
+  const fp4_cuda_family *family;
+  fp4_cuda_choice choice;
+} selection;
+
+static const char *kernel_name(const fp4_device *device, size_t index) {
+  for (const fp4_cuda_module *module = fp4_cuda_state_of(device)->target->modules; module->family; module++) {
+    if (index < (size_t)module->family->product_count)
+      return module->family->kernels[index].name;
+    index -= (size_t)module->family->product_count;
+  }
+  return NULL;
+}
+
+static void best_layout(const fp4_device *device, fp4_type type, fp4_type activation_type, fp4_layout *data_layout,
+                        fp4_layout *scale_layout) {
+  *data_layout = FP4_LINEAR;
+  *scale_layout = activation_type == type ? fp4_cuda_state_of(device)->target->fp4_scale_layout : FP4_LINEAR;
+}
+
+static int find_kernel(const fp4_cuda_family *family, const char *name) {
+  for (int i = 0; i < family->product_count; i++)
+    if (strcmp(family->kernels[i].name, name) == 0)
+      return i;
+  return FP4_CUDA_ANY_KERNEL;
+}
+
+static fp4_status select_kernel(const fp4_cuda_state *state, const fp4_job *job, selection *selected,
+                                fp4_error *error) {
+  const char *name = job->gemm.kernel;
+  for (int module = FP4_CUDA_UTILITY_MODULE + 1; state->target->modules[module].family; module++) {
+    const fp4_cuda_family *family = state->target->modules[module].family;
+    const int kernel = name ? find_kernel(family, name) : FP4_CUDA_ANY_KERNEL;
+    if (name && kernel == FP4_CUDA_ANY_KERNEL)
+      continue;
+    *selected = (selection){.module = module, .family = family};
+    if (family->choose(job, &state->gpu, kernel, &selected->choice))
+      return FP4_OK;
+    if (name)
+      return fp4_fail(error, FP4_ERROR_KERNEL, "the kernel %s cannot take this problem's types, shape or alignment",
+                      name);
+  }
+  if (name)
+    return fp4_fail(error, FP4_ERROR_KERNEL, "this device has no kernel named %s; fp4_kernel_name lists them", name);
+  return fp4_fail(error, FP4_ERROR_KERNEL, "no kernel of this device takes the problem");
+}
+
+static fp4_status plan(const fp4_device *device, const fp4_job *job, fp4_plan *result, fp4_error *error) {
+  const fp4_cuda_state *state = fp4_cuda_state_of(device);
+  selection selected = {.family = &fp4_cuda_utility_family};
+  const fp4_status status = select_kernel(state, job, &selected, error);
+  if (status)
+    return status;
+  result->kernel = selected.family->kernels[selected.choice.kernel].name;
+  result->workspace_size = selected.choice.workspace;
+  /* Other addresses, or a smaller m, may lead to any family. */
+  for (const fp4_cuda_module *module = state->target->modules; module->family; module++) {
+    const size_t bound = module->family->workspace_bound ? module->family->workspace_bound(job, &state->gpu) : 0;
+    if (bound > result->workspace_size)
+      result->workspace_size = bound;
+  }
+  return FP4_OK;
+}
+
+static fp4_status multiply(fp4_device *device, const fp4_job *job, void *stream, fp4_error *error) {
+  const fp4_cuda_state *state = fp4_cuda_state_of(device);
+  selection selected = {.family = &fp4_cuda_utility_family};
+  bool pushed = false;
+  fp4_status status = select_kernel(state, job, &selected, error);
+  if (!status)
+    status = fp4_require_workspace(job, selected.choice.workspace, error);
+  if (!status)
+    status = fp4_cuda_enter(state, &pushed, error);
+  if (status)
+    return status;
+  const fp4_cuda_call call = {state, &state->gpu, selected.module, stream, error};
+  return fp4_cuda_leave(state, pushed, selected.family->launch(&call, job, &selected.choice));
+}
+
+/* Defines the back end's operation `name`, which runs fp4_cuda_NAME in the device's context. */
+#define UTILITY_OPERATION(name, descriptor)                                                                            \
+  static fp4_status name(fp4_device *device, const descriptor *desc, void *stream, fp4_error *error) {                 \
+    const fp4_cuda_state *state = fp4_cuda_state_of(device);                                                           \
+    const fp4_cuda_call call = {state, &state->gpu, FP4_CUDA_UTILITY_MODULE, stream, error};                           \
+    bool pushed = false;                                                                                               \
+    const fp4_status status = fp4_cuda_enter(state, &pushed, error);                                                   \
+    return status ? status : fp4_cuda_leave(state, pushed, fp4_cuda_##name(&call, desc));                              \
+  }
+
+UTILITY_OPERATION(quantize, fp4_convert_desc)
+UTILITY_OPERATION(relayout, fp4_convert_desc)
+UTILITY_OPERATION(moe_route, fp4_moe_route_desc)
+UTILITY_OPERATION(moe_sum, fp4_moe_sum_desc)
+
+const fp4_backend_ops fp4_cuda_ops = {
+    .backend = FP4_CUDA,
+    .open = fp4_cuda_open,
+    .close = fp4_cuda_close,
+    .kernel_name = kernel_name,
+    .best_layout = best_layout,
+    .alloc = fp4_cuda_alloc,
+    .free = fp4_cuda_free,
+    .copy = fp4_cuda_copy,
+    .wait = fp4_cuda_wait,
+    .time = fp4_cuda_time,
+    .plan = plan,
+    .multiply = multiply,
+    .quantize = quantize,
+    .relayout = relayout,
+    .moe_route = moe_route,
+    .moe_sum = moe_sum,
+};

@@ -1,0 +1,193 @@
+/* Opening a CUDA device: choose the context, learn the GPU, find its target and load every kernel. */
+#include "state.h"
+
+#include <string.h>
+
+#define SHARED_WITHOUT_OPT_IN (48 * 1024)
+#define SHARED_RESERVED_PER_BLOCK 1024
+
+typedef struct known_gpu {
+  int capability;
+  const char *target;
+  int shared_per_block; /* for when the driver will not say */
+} known_gpu;
+
+/* Desktop cubins load on later GPUs of the same major version. Tegra makes no such promise, so Orin has its own. */
+static const known_gpu known_gpus[] = {
+    {80, "sm_80", 166912},   {86, "sm_80", 101376},   {87, "sm_87", 166912},   {89, "sm_80", 101376},
+    {90, "sm_90", 232448},   {100, "sm_100", 232448}, {103, "sm_103", 232448}, {110, "sm_110", 232448},
+    {120, "sm_120", 101376}, {121, "sm_121", 101376},
+};
+
+static fp4_status device_of_context(fp4_cuda_state *state, void *context, fp4_error *error) {
+  state->context = context;
+  bool pushed = false;
+  const fp4_status status = fp4_cuda_enter(state, &pushed, error);
+  if (status)
+    return status;
+  const int result = state->driver.context_device(&state->device);
+  return fp4_cuda_leave(state, pushed, fp4_cuda_check(&state->driver, result, "name the context's GPU", error));
+}
+
+/* Sets state->device, and state->context unless the primary context is to be used. */
+static fp4_status choose_device(fp4_cuda_state *state, const fp4_device_desc *desc, fp4_error *error) {
+  const fp4_cuda_driver *driver = &state->driver;
+  if (desc->cuda_context)
+    return device_of_context(state, desc->cuda_context, error);
+
+  void *current = NULL;
+  if (!driver->context_current(&current) && current) {
+    const fp4_status status = device_of_context(state, current, error);
+    const bool any_gpu = desc->index == 0 && !(desc->flags & FP4_DEVICE_BY_INDEX);
+    if (status || any_gpu || state->device == desc->index)
+      return status;
+    state->context = NULL;
+  }
+  int count = 0;
+  const int result = driver->device_count(&count);
+  if (result)
+    return fp4_cuda_fail(driver, result, "count the GPUs", error);
+  if (desc->index >= count)
+    return fp4_fail(error, FP4_ERROR_NO_DEVICE, "there is no CUDA GPU %d: the driver lists %d", desc->index, count);
+  return fp4_cuda_check(driver, driver->device_get(&state->device, desc->index), "find the GPU", error);
+}
+
+static int optional_attribute(const fp4_cuda_state *state, int attribute, int otherwise) {
+  int value = 0;
+  return state->driver.device_attribute(&value, attribute, state->device) || value <= 0 ? otherwise : value;
+}
+
+static fp4_status identify(fp4_cuda_state *state, fp4_device_info *info, const known_gpu **known, fp4_error *error) {
+  const fp4_cuda_driver *driver = &state->driver;
+  int major = 0;
+  int minor = 0;
+  int result = driver->device_attribute(&major, CU_DEVICE_CAPABILITY_MAJOR, state->device);
+  if (!result)
+    result = driver->device_attribute(&minor, CU_DEVICE_CAPABILITY_MINOR, state->device);
+  if (result)
+    return fp4_cuda_fail(driver, result, "give the GPU's compute capability", error);
+  if (driver->device_name(info->name, sizeof info->name - 1, state->device))
+    fp4_format(info->name, sizeof info->name, "NVIDIA GPU");
+  state->gpu.capability = major * 10 + minor;
+  fp4_format(info->architecture, sizeof info->architecture, "sm_%d", state->gpu.capability);
+
+  for (size_t i = 0; i < sizeof known_gpus / sizeof *known_gpus; i++)
+    if (known_gpus[i].capability == state->gpu.capability) {
+      *known = &known_gpus[i];
+      return FP4_OK;
+    }
+  return fp4_fail(error, FP4_ERROR_UNKNOWN_GPU,
+                  "libfp4 has no kernels for %s (%s); it knows sm_80, 86, 87, 89, 90, 100, 103, 110, 120 and 121",
+                  info->name, info->architecture);
+}
+
+static void measure(fp4_cuda_state *state, const known_gpu *known, fp4_device_info *info) {
+  fp4_cuda_gpu *gpu = &state->gpu;
+  /* The count only steers the choice of tiles, so a small guess is safe. */
+  gpu->sm_count = optional_attribute(state, CU_DEVICE_SM_COUNT, 16);
+  gpu->shared_per_block = optional_attribute(state, CU_DEVICE_SHARED_PER_BLOCK_OPT_IN, known->shared_per_block);
+  gpu->shared_per_sm =
+      optional_attribute(state, CU_DEVICE_SHARED_PER_SM, gpu->shared_per_block + SHARED_RESERVED_PER_BLOCK);
+  size_t memory = 0;
+  info->memory = state->driver.device_memory(&memory, state->device) ? 0 : (int64_t)memory;
+  info->backend = FP4_CUDA;
+  info->index = state->device;
+  info->compute_units = gpu->sm_count;
+  info->shared_memory = gpu->shared_per_block;
+  fp4_format(info->target, sizeof info->target, "%s", known->target);
+  fp4_format(info->driver, sizeof info->driver, "CUDA %d.%d", state->driver.version / 1000,
+             state->driver.version % 1000 / 10);
+}
+
+static fp4_status find_target(fp4_cuda_state *state, const fp4_device_info *info, const fp4_target *const *targets,
+                              size_t target_count, fp4_error *error) {
+  for (size_t i = 0; i < target_count; i++)
+    if (targets[i]->ops == &fp4_cuda_ops && strcmp(targets[i]->name, info->target) == 0)
+      state->target = targets[i]->code;
+  if (!state->target)
+    return fp4_fail(error, FP4_ERROR_TARGET_LEFT_OUT,
+                    "%s needs the target %s, which this program left out: pass &fp4_target_%s to fp4_open_targets",
+                    info->name, info->target, info->target);
+  if (state->target->modules[0].cubin == state->target->modules[0].cubin_end)
+    return fp4_fail(error, FP4_ERROR_TARGET_LEFT_OUT,
+                    "%s needs the target %s, which this build of libfp4 left out: install ptxas (tools/setup.sh) and "
+                    "rebuild with %s in FP4_TARGETS",
+                    info->name, info->target, info->target);
+  return FP4_OK;
+}
+
+/* Every function is fetched now, because the driver loads one when it is first asked for, which a capture forbids. */
+static fp4_status load_module(fp4_cuda_state *state, int index, fp4_error *error) {
+  const fp4_cuda_driver *driver = &state->driver;
+  const fp4_cuda_module *module = &state->target->modules[index];
+  if (module->family->kernel_count > FP4_CUDA_MAX_KERNELS)
+    return fp4_fail(error, FP4_ERROR_KERNEL, "the family of %s has too many kernels", module->family->kernels[0].name);
+  int result = driver->module_load(&state->modules[index], module->cubin);
+  if (result) {
+    state->modules[index] = NULL;
+    return fp4_cuda_fail(driver, result, "load libfp4's cubin", error);
+  }
+  for (int i = 0; i < module->family->kernel_count; i++) {
+    const fp4_cuda_kernel *kernel = &module->family->kernels[i];
+    const int limit = state->gpu.shared_per_block;
+    result = driver->module_function(&state->functions[index][i], state->modules[index], kernel->name);
+    if (!result && kernel->shared_bytes > SHARED_WITHOUT_OPT_IN)
+      result = driver->function_set(state->functions[index][i], CU_FUNCTION_MAX_DYNAMIC_SHARED,
+                                    kernel->shared_bytes < limit ? kernel->shared_bytes : limit);
+    if (result) {
+      char doing[128];
+      fp4_format(doing, sizeof doing, "load the kernel %s", kernel->name);
+      return fp4_cuda_fail(driver, result, doing, error);
+    }
+  }
+  return FP4_OK;
+}
+
+static fp4_status load_target(fp4_cuda_state *state, fp4_error *error) {
+  if (!state->context) {
+    const int result = state->driver.primary_retain(&state->context, state->device);
+    if (result)
+      return fp4_cuda_fail(&state->driver, result, "create the GPU's context", error);
+    state->retained_primary = true;
+  }
+  bool pushed = false;
+  fp4_status status = fp4_cuda_enter(state, &pushed, error);
+  if (status)
+    return status;
+  for (int i = 0; !status && state->target->modules[i].family; i++)
+    status = load_module(state, i, error);
+  return fp4_cuda_leave(state, pushed, status);
+}
+
+fp4_status fp4_cuda_open(fp4_device *device, const fp4_device_desc *desc, const fp4_target *const *targets,
+                         size_t target_count, fp4_error *error) {
+  fp4_cuda_state *state = (fp4_cuda_state *)device->state;
+  const known_gpu *known = known_gpus;
+  fp4_status status = fp4_cuda_load_driver(&state->driver, desc, error);
+  if (!status)
+    status = choose_device(state, desc, error);
+  if (!status)
+    status = identify(state, &device->info, &known, error);
+  if (status)
+    return status;
+  measure(state, known, &device->info);
+  status = find_target(state, &device->info, targets, target_count, error);
+  if (!status)
+    status = load_target(state, error);
+  if (status)
+    fp4_cuda_close(device);
+  device->info.cuda_context = state->context;
+  return status;
+}
+
+void fp4_cuda_close(fp4_device *device) {
+  const fp4_cuda_state *state = fp4_cuda_state_of(device);
+  bool pushed = false;
+  if (state->modules[0] && fp4_cuda_enter(state, &pushed, NULL) == FP4_OK) {
+    for (int i = 0; i < FP4_CUDA_MAX_MODULES && state->modules[i]; i++)
+      state->driver.module_unload(state->modules[i]);
+    fp4_cuda_leave(state, pushed, FP4_OK);
+  }
+  if (state->retained_primary)
+    state->driver.primary_release(state->device);
+}
