@@ -1,0 +1,72 @@
+m4_divert(-1)
+// Byte offsets in every layout, chosen at run time. An offset is a row's part plus a column's part.
+// `pitch' (.b64) is the row stride of a linear layout, and the padded bytes of one row in the others.
+
+// LAYOUT_SCALE_ROW(offset64, row, layout, pitch)
+m4_define(`LAYOUT_SCALE_ROW', `{
+    .reg .pred l_tiled, l_aiter;
+    .reg .b32 l_first, l_within, l_field;
+    .reg .b64 l_wide;
+    setp.eq.u32 l_tiled, $3, LAYOUT_TILED;
+    setp.eq.u32 l_aiter, $3, LAYOUT_AITER;
+    mov.b32 l_first, $2;
+    mov.b32 l_within, 0;
+    @l_tiled and.b32 l_first, $2, ~127;
+    @l_tiled bfe.u32 l_field, $2, 5, 2;
+    @l_tiled and.b32 l_within, $2, 31;
+    @l_tiled mad.lo.u32 l_within, l_within, 4, l_field;
+    @l_tiled shl.b32 l_within, l_within, 2;
+    @l_aiter and.b32 l_first, $2, ~31;
+    @l_aiter bfe.u32 l_field, $2, 4, 1;
+    @l_aiter and.b32 l_within, $2, 15;
+    @l_aiter mad.lo.u32 l_within, l_within, 4, l_field;
+    cvt.u64.u32 l_wide, l_first;
+    cvt.u64.u32 $1, l_within;
+    mad.lo.u64 $1, l_wide, $4, $1;
+  }')
+
+// LAYOUT_ADD_SCALE_COLUMN(address64, block, layout)
+m4_define(`LAYOUT_ADD_SCALE_COLUMN', `{
+    .reg .pred l_tiled, l_aiter;
+    .reg .b32 l_tile, l_within, l_field;
+    setp.eq.u32 l_tiled, $3, LAYOUT_TILED;
+    setp.eq.u32 l_aiter, $3, LAYOUT_AITER;
+    mov.b32 l_tile, 0;
+    mov.b32 l_within, $2;
+    @l_tiled and.b32 l_within, $2, 3;
+    @l_tiled shr.u32 l_tile, $2, 2;
+    @l_tiled shl.b32 l_tile, l_tile, 1;
+    @l_aiter bfe.u32 l_field, $2, 2, 1;
+    @l_aiter and.b32 l_within, $2, 3;
+    @l_aiter mad.lo.u32 l_within, l_within, 32, l_field;
+    @l_aiter shl.b32 l_within, l_within, 1;
+    @l_aiter shr.u32 l_tile, $2, 3;
+    mad.wide.u32 $1, l_tile, 256, $1;
+    mad.wide.u32 $1, l_within, 1, $1;
+  }')
+
+// LAYOUT_CODE_ROW(offset64, row, layout, pitch)
+m4_define(`LAYOUT_CODE_ROW', `{
+    .reg .pred l_aiter;
+    .reg .b32 l_first, l_within;
+    .reg .b64 l_wide;
+    setp.eq.u32 l_aiter, $3, LAYOUT_AITER;
+    selp.b32 l_within, 15, 0, l_aiter;
+    and.b32 l_within, l_within, $2;
+    sub.u32 l_first, $2, l_within;
+    cvt.u64.u32 l_wide, l_first;
+    mul.wide.u32 $1, l_within, 16;
+    mad.lo.u64 $1, l_wide, $4, $1;
+  }')
+
+// LAYOUT_ADD_CODE_COLUMN(address64, byte, layout)
+m4_define(`LAYOUT_ADD_CODE_COLUMN', `{
+    .reg .pred l_aiter;
+    .reg .b32 l_runs;
+    setp.eq.u32 l_aiter, $3, LAYOUT_AITER;
+    selp.b32 l_runs, ~15, 0, l_aiter;
+    and.b32 l_runs, l_runs, $2;
+    mad.wide.u32 $1, $2, 1, $1;
+    mad.wide.u32 $1, l_runs, 15, $1;
+  }')
+m4_divert(0)m4_dnl

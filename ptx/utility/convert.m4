@@ -1,0 +1,162 @@
+// The quantiser and the layout conversion.
+// A thread converts a unit of 16 values. Units are numbered along rows, then down, then through the batch, over the
+// padded extent of the destination's scales, so that the threads outside the matrix zero the padding. The two units of
+// an MXFP4 block lie in neighbouring lanes. No shared memory, and no barrier.
+
+// Sets entry, row, unit, block, byte, `inside' (the matrix) and `owns_scale'. Threads past the end stay, for shuffles.
+m4_define(`CONVERT_BEGIN', `
+  .reg .pred in_range, inside, owns_scale, aligned;
+  .reg .b32 row, unit, block, byte, block_shift, scale_byte, word<2>, number, layout;
+  .reg .b64 total, index, entry, extent, quotient, address, stride;
+  RELEASE_DEPENDENTS
+  ld.param.u64 total, [arguments + CONVERT_TOTAL_UNITS];
+  ld.param.u32 block_shift, [arguments + CONVERT_BLOCK_SHIFT];
+  mov.u32 number, %tid.x;
+  cvt.u64.u32 index, number;
+  mov.u32 number, %ctaid.x;
+  mad.wide.u32 index, number, UTILITY_THREADS, index;
+  setp.lt.u64 in_range, index, total;
+  CONVERT_SPLIT(unit, quotient, index, CONVERT_PADDED_UNITS)
+  CONVERT_SPLIT(row, entry, quotient, CONVERT_PADDED_ROWS)
+  ld.param.u32 number, [arguments + CONVERT_ROWS];
+  setp.lt.and.u32 inside, row, number, in_range;
+  ld.param.u32 number, [arguments + CONVERT_UNITS];
+  setp.lt.and.u32 inside, unit, number, inside;
+  shr.u32 block, unit, block_shift;
+  and.b32 number, unit, block_shift;
+  setp.eq.and.u32 owns_scale, number, 0, in_range;
+  shl.b32 byte, unit, 3;')
+
+// CONVERT_SPLIT(remainder, quotient, dividend, FIELD)
+m4_define(`CONVERT_SPLIT', `
+  ld.param.u32 number, [arguments + $4];
+  cvt.u64.u32 extent, number;
+  div.u64 $2, $3, extent;
+  mul.lo.u64 extent, extent, $2;
+  sub.u64 extent, $3, extent;
+  cvt.u32.u64 $1, extent;')
+
+// CONVERT_ADDRESS(PLANE, CODE or SCALE, column): the address of this row there.
+m4_define(`CONVERT_ADDRESS', `
+  ld.param.u32 layout, [arguments + $1 + PLANE_LAYOUT];
+  ld.param.u64 stride, [arguments + $1 + PLANE_PITCH];
+  LAYOUT_$2_ROW(address, row, layout, stride)
+  LAYOUT_ADD_$2_COLUMN(address, $3, layout)
+  ld.param.u64 stride, [arguments + $1 + PLANE_BATCH_STRIDE];
+  mad.lo.u64 address, entry, stride, address;
+  ld.param.u64 stride, [arguments + $1 + PLANE_BASE];
+  add.u64 address, address, stride;')
+
+// CONVERT_TEST_ALIGNMENT(bytes)
+m4_define(`CONVERT_TEST_ALIGNMENT', `
+  cvt.u32.u64 number, address;
+  and.b32 number, number, $1 - 1;
+  setp.eq.u32 aligned, number, 0;')
+
+m4_define(`CONVERT_STORE_CODES', `{
+  CONVERT_ADDRESS(CONVERT_TO_DATA, `CODE', byte)
+  CONVERT_TEST_ALIGNMENT(8)
+  @aligned st.global.v2.b32 [address], {word0, word1};
+  @aligned bra STORED;
+  FOR(`AT', 8, `
+  shr.u32 number, REG(word, AT / 4), EVAL(AT % 4 * 8);
+  st.global.u8 [address + AT], number;')
+STORED:
+  }')
+
+m4_define(`CONVERT_STORE_SCALE', `
+  CONVERT_ADDRESS(CONVERT_TO_SCALES, `SCALE', block)
+  selp.b32 scale_byte, scale_byte, 0, inside;
+  @owns_scale st.global.u8 [address], scale_byte;')
+
+// QUANTIZE_KERNEL(name, is NVFP4)
+m4_define(`QUANTIZE_KERNEL', `
+.visible .entry $1(.param .align 8 .b8 arguments[CONVERT_SIZE])
+.maxntid UTILITY_THREADS
+{
+  .reg .pred is_bf16, usable, has_pointer;
+  .reg .b16 half<2>;
+  .reg .b32 pair<8>, value<16>, peak, other, multiplier, scale, divisor<3>, carry, inverse;
+  CONVERT_BEGIN
+  FOR(`AT', 8, `
+  mov.b32 REG(pair, AT), 0;')
+  @!inside bra LOADED;
+  ld.param.u64 address, [arguments + CONVERT_FROM_DATA + PLANE_BASE];
+  ld.param.u64 stride, [arguments + CONVERT_FROM_DATA + PLANE_BATCH_STRIDE];
+  mad.lo.u64 address, entry, stride, address;
+  ld.param.u64 stride, [arguments + CONVERT_FROM_DATA + PLANE_PITCH];
+  cvt.u64.u32 extent, row;
+  mad.lo.u64 address, extent, stride, address;
+  mad.wide.u32 address, unit, 2 * CONVERT_UNIT, address;
+  CONVERT_TEST_ALIGNMENT(16)
+  @aligned ld.global.v4.b32 REGS(pair, 0, 4), [address];
+  @aligned ld.global.v4.b32 REGS(pair, 4, 4), [address + 16];
+  @aligned bra LOADED;
+  FOR(`AT', 8, `
+  ld.global.b16 half0, [address + EVAL(4 * AT)];
+  ld.global.b16 half1, [address + EVAL(4 * AT + 2)];
+  mov.b32 REG(pair, AT), {half0, half1};')
+LOADED:
+  ld.param.u32 number, [arguments + CONVERT_FROM_TYPE];
+  setp.eq.u32 is_bf16, number, TYPE_BF16;
+  FOR(`AT', 8, `
+  QUANTIZE_WIDEN(REG(value, 2 * AT), REG(value, 2 * AT + 1), REG(pair, AT), is_bf16)')
+  mov.b32 peak, 0;
+  QUANTIZE_PEAK(peak, value, 0, 16)
+  IF($2, `
+  ld.param.f32 multiplier, [arguments + CONVERT_GLOBAL];
+  ld.param.u64 address, [arguments + CONVERT_GLOBAL_PTR];
+  setp.ne.u64 has_pointer, address, 0;
+  @has_pointer ld.global.f32 other, [address];
+  @has_pointer mul.rn.f32 multiplier, multiplier, other;
+  QUANTIZE_NV_SCALE(scale_byte, scale, divisor, usable, peak, multiplier)
+  QUANTIZE_NV_CODES(word0, value, 0, divisor, usable)
+  QUANTIZE_NV_CODES(word1, value, 8, divisor, usable)', `
+  shfl.sync.bfly.b32 other, peak, 1, 31, 0xFFFFFFFF;
+  max.NaN.f32 peak, peak, other;
+  ld.param.u32 number, [arguments + CONVERT_RULE];
+  QUANTIZE_MX_CARRY(carry, number)
+  QUANTIZE_MX_SCALE(scale_byte, inverse, usable, peak, carry)
+  QUANTIZE_MX_CODES(word0, value, 0, inverse, usable)
+  QUANTIZE_MX_CODES(word1, value, 8, inverse, usable)')
+  @!inside bra CODES_DONE;
+  CONVERT_STORE_CODES
+CODES_DONE:
+  CONVERT_STORE_SCALE
+  ret;
+}')
+
+QUANTIZE_KERNEL(quantize_nvfp4, 1)
+QUANTIZE_KERNEL(quantize_mxfp4, 0)
+
+// A half whose base is null is skipped.
+.visible .entry relayout(.param .align 8 .b8 arguments[CONVERT_SIZE])
+.maxntid UTILITY_THREADS
+{
+  .reg .pred wanted;
+  CONVERT_BEGIN
+  ld.param.u64 address, [arguments + CONVERT_TO_DATA + PLANE_BASE];
+  setp.ne.and.u64 wanted, address, 0, inside;
+  @!wanted bra CODES_DONE;
+  CONVERT_ADDRESS(CONVERT_FROM_DATA, `CODE', byte)
+  CONVERT_TEST_ALIGNMENT(8)
+  @aligned ld.global.v2.b32 {word0, word1}, [address];
+  @aligned bra LOADED;
+  mov.b32 word0, 0;
+  mov.b32 word1, 0;
+  FOR(`AT', 8, `
+  ld.global.u8 number, [address + AT];
+  mad.lo.u32 REG(word, AT / 4), number, EVAL(1 << (AT % 4 * 8)), REG(word, AT / 4);')
+LOADED:
+  CONVERT_STORE_CODES
+CODES_DONE:
+  ld.param.u64 address, [arguments + CONVERT_TO_SCALES + PLANE_BASE];
+  setp.ne.and.u64 wanted, address, 0, owns_scale;
+  @!wanted bra SCALE_DONE;
+  CONVERT_ADDRESS(CONVERT_FROM_SCALES, `SCALE', block)
+  mov.b32 scale_byte, 0;
+  @inside ld.global.u8 scale_byte, [address];
+  CONVERT_STORE_SCALE
+SCALE_DONE:
+  ret;
+}
