@@ -55,11 +55,9 @@ extern const int fp4_hsa_product_count; /* how many of them can be asked for by 
 
 /* The index of the product kernel with this name, or -1. */
 static inline int fp4_hsa_find_kernel(const char *name) {
-  for (int index = 0; index < fp4_hsa_product_count; index++) {
-    if (strcmp(fp4_hsa_kernels[index].name, name) == 0) {
+  for (int index = 0; index < fp4_hsa_product_count; index++)
+    if (strcmp(fp4_hsa_kernels[index].name, name) == 0)
       return index;
-    }
-  }
   return -1;
 }
 
