@@ -1,0 +1,209 @@
+/* Which tcgen05 kernel takes a job: the one that a model of an SM's cycles expects to finish first. */
+#include "sm_100.h"
+
+/* Estimates from the B200's published rates. None has been measured. */
+#define MMA_CYCLES_PER_TOKEN 2   /* for one product and one step */
+#define SHARED_ROWS_PER_CYCLE 1  /* a step's 128 bytes of a row, as the MMAs read them */
+#define FETCH_CYCLES_PER_ROW 3   /* those bytes and their scales from L2 */
+#define RECEIVE_CYCLES_PER_ROW 1 /* the same from the other CTA's multicast */
+#define STORE_CYCLES_PER_TOKEN 8 /* the epilogue, for one product */
+#define EXCHANGE_CYCLES_PER_TOKEN 8
+#define CLUSTER_CYCLES 600 /* the two barriers of a cluster */
+
+#define MAX_SPLIT 4
+#define MAX_COUNT (INT64_C(1) << 30) /* of tiles, or of the first kernel's items: the kernels count in 32 bits */
+#define SPARE_WORKSPACE ((size_t)16 * 1000 * 1000)
+
+#define THREADS (32 * (FIXED_WARPS + MAX_SCALE_WARPS))
+#define KERNEL(name, products, width, team) {"sm100_" #name, THREADS, SM100_SHARED_BYTES},
+#define SHAPE(name, products, width, team) {products, width, team},
+
+// clang-format off
+static const fp4_cuda_kernel kernels[] = {
+    SM100_SHAPES(KERNEL)
+    [FP4_SM100_PREPARE_NVFP4] = {"sm100_prepare_nvfp4", PREPARE_THREADS, 0},
+    [FP4_SM100_PREPARE_MXFP4] = {"sm100_prepare_mxfp4", PREPARE_THREADS, 0},
+    [FP4_SM100_UPLOAD] = {"sm100_upload", UPLOAD_THREADS, 0},
+};
+// clang-format on
+
+static const fp4_sm100_shape shapes[] = {SM100_SHAPES(SHAPE)};
+
+const fp4_sm100_shape *fp4_sm100_shape_of(int kernel) {
+  return &shapes[kernel];
+}
+
+/* A job as one shape would cut it. A unit is what one cluster covers at a time. */
+typedef struct cut {
+  int64_t most_units;       /* whatever the routing */
+  float units, steps, rows; /* as expected: the last two are summed over the units, and rows over their steps too */
+} cut;
+
+typedef struct survey {
+  int64_t problems;
+  cut cuts[FP4_SM100_SHAPE_COUNT];
+} survey;
+
+/* Sizes are below 2^31, and a 32-bit division is the quicker. */
+static int64_t pieces(int64_t size, int piece) {
+  return (uint32_t)(size + piece - 1) / (uint32_t)piece;
+}
+
+static void add_to_cut(const fp4_job *job, const fp4_gemm_desc *part, const fp4_sm100_shape *shape, cut *sum) {
+  const int unit_tokens = shape->team == TEAM_WEIGHTS ? 2 * shape->width : shape->width;
+  const int64_t across = pieces(part->n, shape->team == TEAM_TOKENS ? 2 * TILE_COLUMNS : TILE_COLUMNS);
+  int64_t matrices = part->batch;
+  int64_t down = pieces(part->m, unit_tokens);
+  int64_t most_down = matrices * down;
+  if (job->kind == FP4_JOB_MOE) {
+    /* The routing is on the device. Each expert may end in a ragged unit, and is taken to have a little over its share.
+     */
+    matrices = job->routing.experts < part->m ? job->routing.experts : part->m;
+    most_down += matrices - 1;
+    const int64_t share = pieces(part->m, (int)matrices);
+    down = pieces(share + share / 4, unit_tokens);
+  }
+  sum->most_units += most_down < MAX_COUNT ? most_down * across : MAX_COUNT;
+  const float units = (float)matrices * (float)down * (float)across;
+  const float steps = (float)pieces(part->k, STEP_K);
+  sum->units += units;
+  sum->steps += units * steps;
+  sum->rows += (float)part->m * (float)part->batch * (float)across * steps;
+}
+
+static bool suits(const fp4_job *job, const fp4_sm100_shape *shape) {
+  return shape->products == 1 + job->gated && (shape->team != TEAM_SPLIT || job->kind == FP4_JOB_GEMM);
+}
+
+/* False where the family cannot read an operand. */
+static bool survey_job(const fp4_job *job, survey *found) {
+  for (int64_t index = 0; index < fp4_sm100_part_count(job); index++) {
+    fp4_gemm_desc storage;
+    const fp4_gemm_desc *part = fp4_sm100_part(job, index, &storage);
+    if (!part)
+      continue;
+    if (!fp4_sm100_can_read(job, part) || (fp4_sm100_prepares(job) && fp4_sm100_prepare_items(part) >= MAX_COUNT))
+      return false;
+    found->problems++;
+    for (int shape = 0; shape < FP4_SM100_SHAPE_COUNT; shape++)
+      if (suits(job, &shapes[shape]) && found->cuts[shape].most_units < MAX_COUNT)
+        add_to_cut(job, part, &shapes[shape], &found->cuts[shape]);
+  }
+  return true;
+}
+
+static float larger(float first, float second) {
+  return first > second ? first : second;
+}
+
+/* The slowest of the tensor cores, shared memory and the way in from L2, for a tile that has this many tokens. */
+static float step_cycles(const fp4_sm100_shape *shape, float tokens) {
+  const float products = (float)shape->products;
+  const float weights = products * TILE_COLUMNS;
+  const float width = (float)shape->width;
+  float received = 0;
+  if (shape->team == TEAM_TOKENS || shape->team == TEAM_WEIGHTS)
+    received = (shape->team == TEAM_TOKENS ? width : weights) / 2;
+  const float issued = larger(tokens, 64);
+  const float multiply = products * issued * MMA_CYCLES_PER_TOKEN;
+  const float read = (weights + products * issued) / SHARED_ROWS_PER_CYCLE;
+  const float fill = (weights + width - received) * FETCH_CYCLES_PER_ROW + received * RECEIVE_CYCLES_PER_ROW;
+  return larger(larger(multiply, read), fill);
+}
+
+/* A cluster lies within one GPC, whose SMs seldom number a multiple of four. */
+static int resident_clusters(const fp4_cuda_gpu *gpu, int cluster_size) {
+  const int usable = cluster_size > 2 ? gpu->sm_count - gpu->sm_count / 8 : gpu->sm_count;
+  return usable >= cluster_size ? usable / cluster_size : 1;
+}
+
+static float job_cycles(const fp4_sm100_shape *shape, const cut *sum, int cluster_size, int resident) {
+  const float waves = (float)fp4_ceil_div((int64_t)sum->units, resident);
+  const float steps = sum->steps / sum->units;
+  const float tokens = sum->rows / sum->steps / (shape->team == TEAM_WEIGHTS ? 2.0F : 1.0F);
+  const float step = step_cycles(shape, tokens);
+  const float sums = tokens * (float)shape->products;
+  const float store = sums * STORE_CYCLES_PER_TOKEN;
+  if (shape->team == TEAM_SPLIT) {
+    const float share = (float)pieces((int64_t)steps, cluster_size);
+    return waves * (share * step + sums * EXCHANGE_CYCLES_PER_TOKEN + store / (float)cluster_size + 2 * CLUSTER_CYCLES);
+  }
+  /* Each epilogue but the last runs beside the next tile. */
+  return steps * step + (waves - 1) * larger(steps * step, store) + store + (cluster_size > 1 ? CLUSTER_CYCLES : 0);
+}
+
+/* Makes `kernel` the choice if, at some cluster size, it takes fewer cycles than `best`, which is 0 at first. */
+static void consider(const fp4_job *job, const fp4_cuda_gpu *gpu, const survey *found, int kernel, float *best,
+                     fp4_cuda_choice *choice) {
+  const fp4_sm100_shape *shape = fp4_sm100_shape_of(kernel);
+  const cut *sum = &found->cuts[kernel];
+  if (!suits(job, shape) || sum->most_units >= MAX_COUNT / MAX_SPLIT)
+    return;
+  const bool splits = shape->team == TEAM_SPLIT;
+  const int smallest = shape->team == TEAM_SOLO ? 1 : 2;
+  const int64_t largest = splits ? pieces(job->gemm.k, STEP_K) : smallest;
+  for (int size = smallest; size <= largest && size <= MAX_SPLIT; size *= 2) {
+    const int resident = resident_clusters(gpu, size);
+    const float cycles = found->problems ? job_cycles(shape, sum, size, resident) : 1;
+    if (*best > 0 && cycles >= *best)
+      continue;
+    *best = cycles;
+    choice->kernel = kernel;
+    choice->detail[FP4_SM100_CLUSTER_SIZE] = size;
+    choice->detail[FP4_SM100_CLUSTERS] = splits || sum->most_units < resident ? (int)sum->most_units : resident;
+  }
+}
+
+/* What the first kernel writes, and the most that it may: the tokens' 16-bit size and a little more. */
+static size_t prepared_bytes(const fp4_job *job, size_t *limit) {
+  size_t bytes = 0;
+  *limit = SPARE_WORKSPACE;
+  for (int64_t index = 0; fp4_sm100_prepares(job) && index < fp4_sm100_part_count(job); index++) {
+    fp4_gemm_desc storage;
+    const fp4_gemm_desc *part = fp4_sm100_part(job, index, &storage);
+    if (part) {
+      bytes += fp4_sm100_prepared_bytes(part);
+      *limit += 2 * (size_t)part->m * (size_t)part->k * (size_t)part->batch;
+    }
+  }
+  return bytes;
+}
+
+static bool multiplies_fp4(const fp4_job *job) {
+  return fp4_is_packed(job->gemm.a.type) || job->gemm.quantize != FP4_QUANTIZE_NONE;
+}
+
+static bool choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int kernel, fp4_cuda_choice *choice) {
+  survey found = {0};
+  if (!multiplies_fp4(job) || gpu->shared_per_block < SM100_SHARED_BYTES || !survey_job(job, &found))
+    return false;
+  size_t limit = 0;
+  choice->workspace = fp4_sm100_table_bytes(found.problems) + prepared_bytes(job, &limit);
+  choice->detail[FP4_SM100_PROBLEMS] = (int)found.problems;
+  if (choice->workspace > limit)
+    return false;
+
+  float best = 0;
+  for (int candidate = 0; candidate < FP4_SM100_SHAPE_COUNT; candidate++)
+    if (kernel == FP4_CUDA_ANY_KERNEL || kernel == candidate)
+      consider(job, gpu, &found, candidate, &best, choice);
+  return best > 0;
+}
+
+static size_t workspace_bound(const fp4_job *job, const fp4_cuda_gpu *gpu) {
+  (void)gpu;
+  if (!multiplies_fp4(job))
+    return 0;
+  size_t limit = 0;
+  const size_t bytes = fp4_sm100_table_bytes(fp4_sm100_part_count(job)) + prepared_bytes(job, &limit);
+  return bytes < limit ? bytes : limit;
+}
+
+const fp4_cuda_family fp4_cuda_sm_100_family = {
+    .kernels = kernels,
+    .kernel_count = sizeof kernels / sizeof *kernels,
+    .product_count = FP4_SM100_SHAPE_COUNT,
+    .choose = choose,
+    .workspace_bound = workspace_bound,
+    .launch = fp4_sm100_launch,
+};

@@ -1,0 +1,177 @@
+/* One problem as the kernels see it: which operands they can read, their tensor maps and their facts. */
+#include "sm_100.h"
+
+#define MAP_ALIGNMENT 16
+#define MAP_STRIDE_LIMIT (UINT64_C(1) << 40)
+#define AITER_ROWS 16 /* a shuffled run is 16 bytes of each of these */
+#define AITER_RUN_BYTES 256
+
+int64_t fp4_sm100_part_count(const fp4_job *job) {
+  return job->kind == FP4_JOB_GROUPED ? job->group_count : 1;
+}
+
+const fp4_gemm_desc *fp4_sm100_part(const fp4_job *job, int64_t index, fp4_gemm_desc *storage) {
+  if (job->kind != FP4_JOB_GROUPED)
+    return job->gemm.m ? &job->gemm : NULL;
+  fp4_job_group(job, index, storage);
+  return storage->m ? storage : NULL;
+}
+
+bool fp4_sm100_prepares(const fp4_job *job) {
+  return job->gemm.quantize != FP4_QUANTIZE_NONE || (job->kind == FP4_JOB_MOE && job->routing.row_index);
+}
+
+static int64_t weight_entries(const fp4_job *job, const fp4_gemm_desc *part) {
+  return job->kind == FP4_JOB_MOE ? job->routing.experts : part->batch;
+}
+
+/* What TMA asks of a matrix, which also suits the first kernel's 16-byte loads. */
+static bool is_aligned(const fp4_matrix *matrix, int64_t entries) {
+  const uint64_t strides = (uint64_t)matrix->row_stride | (entries > 1 ? (uint64_t)matrix->batch_stride : 0);
+  return ((uintptr_t)matrix->data | strides) % MAP_ALIGNMENT == 0 && strides < MAP_STRIDE_LIMIT &&
+         (matrix->row_stride || matrix->data_layout != FP4_LINEAR);
+}
+
+bool fp4_sm100_can_read(const fp4_job *job, const fp4_gemm_desc *part) {
+  const int64_t entries = weight_entries(job, part);
+  return is_aligned(&part->a, part->batch) && is_aligned(&part->b, entries) &&
+         (!job->gated || is_aligned(&part->b2, entries));
+}
+
+static int64_t scale_pitch(const fp4_matrix *matrix, int64_t k) {
+  if (matrix->scale_layout == FP4_LINEAR)
+    return matrix->scale_row_stride;
+  return fp4_round_up(k / fp4_block_length(matrix->type), matrix->scale_layout == FP4_TILED ? 4 : 8);
+}
+
+static int64_t prepared_entries(const fp4_gemm_desc *part) {
+  return part->a.batch_stride ? part->batch : 1;
+}
+
+/* The tokens as the first kernel leaves them, but for the addresses. */
+static fp4_matrix prepared_tokens(const fp4_gemm_desc *part) {
+  fp4_matrix tokens = {.type = part->b.type,
+                       .global = part->a.global,
+                       .global_ptr = part->a.global_ptr,
+                       .scale_layout = FP4_TILED,
+                       .row_stride = fp4_round_up(part->k / 2, MAP_ALIGNMENT)};
+  tokens.batch_stride = part->m * tokens.row_stride;
+  tokens.scale_batch_stride = fp4_round_up(part->m, PANEL_ROWS) * scale_pitch(&tokens, part->k);
+  return tokens;
+}
+
+size_t fp4_sm100_prepared_bytes(const fp4_gemm_desc *part) {
+  const fp4_matrix tokens = prepared_tokens(part);
+  const int64_t bytes = prepared_entries(part) * (tokens.batch_stride + tokens.scale_batch_stride);
+  return (size_t)fp4_round_up(bytes, FP4_WORKSPACE_ALIGNMENT);
+}
+
+int64_t fp4_sm100_prepare_items(const fp4_gemm_desc *part) {
+  const int64_t strips = fp4_ceil_div(part->k / fp4_block_length(part->b.type), 32);
+  return prepared_entries(part) * fp4_round_up(part->m, PANEL_ROWS) * strips;
+}
+
+/* Tells the first kernel where the tokens come from and go, and returns them as they will be. */
+static fp4_matrix describe_source(const fp4_gemm_desc *part, unsigned char *prepared, fp4_sm100_source *source) {
+  fp4_matrix tokens = prepared_tokens(part);
+  const int64_t entries = prepared_entries(part);
+  *source = (fp4_sm100_source){.data = part->a.data,
+                               .row_stride = part->a.row_stride,
+                               .entry_stride = part->a.batch_stride,
+                               .scales = part->a.scales,
+                               .scale_pitch = part->a.scale_row_stride,
+                               .code_pitch = (uint32_t)tokens.row_stride,
+                               .entries = (uint32_t)entries};
+  source->codes = prepared + entries * tokens.scale_batch_stride;
+  tokens.scales = prepared;
+  tokens.data = source->codes;
+  if (entries == 1) {
+    tokens.batch_stride = 0;
+    tokens.scale_batch_stride = 0;
+  }
+  return tokens;
+}
+
+static uint16_t scale_access(const fp4_matrix *matrix, int64_t entry_stride) {
+  const uint64_t address_bits = (uintptr_t)matrix->scales | (uint64_t)matrix->scale_row_stride | (uint64_t)entry_stride;
+  if (matrix->scale_layout == FP4_AITER || address_bits % 2)
+    return ACCESS_BYTE;
+  if (address_bits % 4)
+    return ACCESS_PAIR;
+  const uint64_t step_bytes = (uint64_t)(STEP_K / fp4_block_length(matrix->type));
+  return matrix->scale_layout == FP4_LINEAR && address_bits % step_bytes == 0 ? ACCESS_STEP : ACCESS_WORD;
+}
+
+static fp4_sm100_operand describe_operand(const fp4_matrix *matrix, const fp4_bias *bias, int64_t k, int64_t entries) {
+  const int64_t entry_stride = entries > 1 ? matrix->scale_batch_stride : 0;
+  return (fp4_sm100_operand){.scales = matrix->scales,
+                             .scale_pitch = scale_pitch(matrix, k),
+                             .scale_entry_stride = entry_stride,
+                             .global_ptr = matrix->global_ptr,
+                             .bias = bias->data,
+                             .bias_entry_stride = bias->batch_stride,
+                             .global = matrix->global,
+                             .bias_stride = bias->stride,
+                             .entry_mask = entries > 1 && matrix->batch_stride ? UINT32_MAX : 0,
+                             .bias_type = (uint16_t)bias->type,
+                             .access = scale_access(matrix, entry_stride)};
+}
+
+/* The rows of codes in a stage, and the CTAs that each fetch a part of them. */
+typedef struct box {
+  int rows, parts;
+} box;
+
+static fp4_cuda_tensor describe_codes(const fp4_matrix *matrix, int64_t rows, int64_t k, int64_t entries, box stage) {
+  /* A dimension of one is never stepped along, but its stride must still be a valid one. */
+  const bool stacked = entries > 1 && matrix->batch_stride;
+  const uint64_t depth = stacked ? (uint64_t)entries : 1;
+  const uint64_t row_bytes = (uint64_t)k / 2;
+  if (matrix->data_layout == FP4_AITER)
+    return (fp4_cuda_tensor){
+        .base = matrix->data,
+        .element_bytes = 1,
+        .rank = 4,
+        .size = {AITER_RUN_BYTES, (uint64_t)rows / AITER_ROWS, row_bytes / 16, depth},
+        .stride = {AITER_ROWS * row_bytes, AITER_RUN_BYTES, stacked ? (uint64_t)matrix->batch_stride : AITER_RUN_BYTES},
+        .box = {AITER_RUN_BYTES, (uint32_t)(stage.rows / AITER_ROWS), (uint32_t)(STEP_K / 2 / 16 / stage.parts), 1},
+        .promotion_bytes = 256};
+  return (fp4_cuda_tensor){
+      .base = matrix->data,
+      .element_bytes = 1,
+      .rank = 3,
+      .size = {row_bytes, (uint64_t)rows, depth},
+      .stride = {(uint64_t)matrix->row_stride, (uint64_t)(stacked ? matrix->batch_stride : matrix->row_stride)},
+      .box = {STEP_K / 2, (uint32_t)(stage.rows / stage.parts), 1},
+      .swizzle_bytes = 128,
+      .promotion_bytes = 256};
+}
+
+fp4_status fp4_sm100_describe(const fp4_cuda_call *call, const fp4_job *job, const fp4_gemm_desc *part,
+                              const fp4_sm100_shape *shape, void *prepared, fp4_sm100_problem *problem) {
+  static const fp4_bias no_bias;
+  problem->source = (fp4_sm100_source){0};
+  problem->facts = (fp4_sm100_facts){.result = part->c.data,
+                                     .result_row_stride = part->c.row_stride,
+                                     .result_entry_stride = part->batch > 1 ? part->c.batch_stride : 0,
+                                     .m = (uint32_t)part->m,
+                                     .n = (uint32_t)part->n,
+                                     .k = (uint32_t)part->k,
+                                     .batch = (uint32_t)part->batch};
+  const fp4_matrix tokens = fp4_sm100_prepares(job) ? describe_source(part, prepared, &problem->source) : part->a;
+  const box token_box = {shape->width, shape->team == TEAM_TOKENS ? 2 : 1};
+  problem->facts.operands[0] = describe_operand(&tokens, &no_bias, part->k, part->batch);
+  fp4_cuda_tensor tensor = describe_codes(&tokens, part->m, part->k, part->batch, token_box);
+  fp4_status status = fp4_cuda_encode(call, &tensor, &problem->maps[0]);
+
+  const int64_t entries = weight_entries(job, part);
+  const box weight_box = {TILE_COLUMNS, shape->team == TEAM_WEIGHTS ? 2 : 1};
+  for (int product = 0; product < shape->products && !status; product++) {
+    const fp4_matrix *weights = product ? &part->b2 : &part->b;
+    const fp4_bias *bias = product ? &part->bias2 : &part->bias;
+    problem->facts.operands[1 + product] = describe_operand(weights, bias, part->k, entries);
+    tensor = describe_codes(weights, part->n, part->k, entries, weight_box);
+    status = fp4_cuda_encode(call, &tensor, &problem->maps[1 + product]);
+  }
+  return status;
+}

@@ -1,0 +1,169 @@
+// The epilogue, eight warps: from sums in tensor memory to stored results.
+//
+// Warps w and w + 4 reach lanes 32w to 32w + 31 and take alternate chunks of tokens. A thread keeps one column of the
+// result, so it needs one bias, and each store of a warp covers 32 neighbouring values.
+DEF(`CHUNKS', WIDTH / CHUNK)
+DEF(`QUAD_BYTES', TILE_COLUMNS * 16) // partial sums lie by fours of tokens, a column after another
+
+m4_define(`LOAD_SUMS', `mad.lo.u32 other, chunk, CHUNK, sums;
+  FOR(`P', PRODUCTS, `
+  tcgen05.ld.sync.aligned.32x32b.REG(x, CHUNK).b32 REGS(sum, P * CHUNK, CHUNK), [other + EVAL(P * SPAN)];')
+  tcgen05.wait::ld.sync.aligned;')
+
+// EACH_QUAD(`body'): SUM_AT is the first of four sums, and PARTIAL_AT their offset from the chunk's partial sums.
+m4_define(`EACH_QUAD', `FOR(`P', PRODUCTS, `FOR(`Q', CHUNK / 4,
+  `DEF(`SUM_AT', P * CHUNK + 4 * Q)DEF(`PARTIAL_AT', (P * WIDTH / 4 + Q) * QUAD_BYTES)$1')')')
+
+// RELEASE_AFTER(chunks, barrier): arrives if this is the warp's last position among the first `chunks'.
+m4_define(`RELEASE_AFTER', `{
+    sub.u32 other, EVAL(($1) - 1), position;
+    setp.ge.u32 test, other, 2;
+    @test bra.uni kept;
+    tcgen05.fence::before_thread_sync;
+    WARP_ARRIVE($2)
+  kept:
+  }')
+
+// STORE_CHUNK(type): each row that exists.
+m4_define(`STORE_CHUNK', `FOR(`I', CHUNK, `
+  setp.gt.s32 test, rows_left, I;
+  m4_ifelse($1, f32, `@test st.global.f32 [address], REG(sum, I);', `cvt.rn.$1.f32 narrow, REG(sum, I);
+  @test st.global.b16 [address], narrow;')
+  add.u64 address, address, row_stride;')')
+{
+  .reg .pred routed, in_range, needed, has_bias, is_f32, is_bf16;
+  .reg .b16 narrow;
+  .reg .b64 result, row_stride, stride, wide, wide_entry, address;
+  .reg .b32 buffer, parity, barriers, lanes, sums, tile_column, half, position, chunk, column_end, rows_left;
+  .reg .b32 result_type, bias_type, expert, other, split, partials, peer, remote;
+  .reg .f32 token_global, global<PRODUCTS>, bias<PRODUCTS>, sum<EVAL(PRODUCTS * CHUNK)>, part<4>;
+  IF(PRODUCTS == 2, `LOAD_GATE(job + JOB_GATE)')
+
+  ld.param.u32 result_type, [job + JOB_RESULT_TYPE];
+  setp.eq.u32 is_f32, result_type, TYPE_F32;
+  setp.eq.u32 is_bf16, result_type, TYPE_BF16;
+  ld.param.u64 address, [job + JOB_OFFSETS];
+  setp.ne.u64 routed, address, 0;
+  shr.u32 half, warp, 2;
+  and.b32 other, warp, 3;
+  mad.lo.u32 tile_column, other, 32, lane;
+  mad.lo.u32 lanes, other, EVAL(32 << 16), tmem;
+  mov.u32 buffer, 0;
+  mov.u32 parity, 0;
+
+next_tile:
+  TAKE_RECORD(all_stored)
+  add.u32 column, column, tile_column;
+  ld.shared.u32 column_end, [record + RECORD_COLUMN_END];
+  setp.lt.u32 in_range, column, column_end;
+  cvt.u64.u32 wide_entry, entry;
+  ld.shared.v2.u64 {result, row_stride}, [record + FACTS_RESULT];
+  ld.shared.u64 stride, [record + FACTS_RESULT_ENTRY_STRIDE];
+  mad.lo.u64 result, wide_entry, stride, result;
+  cvt.u64.u32 wide, token;
+  mad.lo.u64 result, wide, row_stride, result;
+  selp.u32 other, 4, 2, is_f32;
+  mad.wide.u32 result, column, other, result;
+
+  ld.shared.f32 token_global, [record + OPERAND(0, GLOBAL)];
+  ld.shared.u64 address, [record + OPERAND(0, GLOBAL_PTR)];
+  APPLY_GLOBAL(token_global, address, 0)
+  selp.u32 expert, entry, 0, routed;
+  FOR(`P', PRODUCTS, `
+  ld.shared.f32 REG(global, P), [record + OPERAND(1 + P, GLOBAL)];
+  ld.shared.u64 address, [record + OPERAND(1 + P, GLOBAL_PTR)];
+  APPLY_GLOBAL(REG(global, P), address, expert)
+  mul.rn.f32 REG(global, P), REG(global, P), token_global;
+  ld.shared.v2.u64 {address, stride}, [record + OPERAND(1 + P, BIAS)];
+  setp.ne.and.u64 has_bias, address, 0, in_range;
+  mad.lo.u64 address, wide_entry, stride, address;
+  ld.shared.s32 other, [record + OPERAND(1 + P, BIAS_STRIDE)];
+  mad.wide.s32 address, column, other, address;
+  ld.shared.u16 bias_type, [record + OPERAND(1 + P, BIAS_TYPE)];
+  LOAD_REAL(REG(bias, P), address, bias_type, has_bias)')
+  WARP_ARRIVE(record_barriers + RECORD_FREE)
+
+  mad.lo.u32 sums, buffer, SHIFT, lanes;
+  mad.lo.u32 barriers, buffer, 8, control;
+  WAIT(barriers + SUMS_FULL, parity)
+  bar.warp.sync -1;
+  tcgen05.fence::after_thread_sync;
+  mov.u32 position, half;
+
+  IF(TEAM == TEAM_SPLIT, `
+  // The only tile is done, so the stages are idle. Every CTA leaves its sums there, and then adds up a share of the
+  // chunks, always in the order of the ranks.
+  mad.lo.u32 partials, tile_column, 16, stages;
+  mov.u32 chunk, half;
+next_partial:
+  mul.lo.u32 other, chunk, CHUNK;
+  setp.ge.u32 test, other, tokens;
+  @test bra.uni partials_stored;
+  LOAD_SUMS
+  mad.lo.u32 other, chunk, EVAL(CHUNK / 4 * QUAD_BYTES), partials;
+  EACH_QUAD(`
+  st.shared.v4.f32 [other + PARTIAL_AT], REGS(sum, SUM_AT, 4);')
+  add.u32 chunk, chunk, 2;
+  bra.uni next_partial;
+partials_stored:
+  barrier.cluster.arrive;
+  barrier.cluster.wait;
+  mov.u32 split, %cluster_nctarank;')
+
+next_chunk:
+  IF(TEAM == TEAM_SPLIT, `
+  mad.lo.u32 chunk, position, split, rank;', `
+  mov.u32 chunk, position;')
+  IF(OVERLAP, `
+  // The first buffer overlaps the second with its end, so it is read backwards.
+  setp.eq.u32 test, buffer, 0;
+  @test sub.u32 chunk, EVAL(CHUNKS - 1), position;')
+  mad.lo.s32 rows_left, chunk, -CHUNK, tokens;
+  setp.gt.s32 needed, rows_left, 0;
+  @!needed bra.uni sums_loaded;
+  IF(TEAM == TEAM_SPLIT, `
+  FOR(`I', PRODUCTS * CHUNK, `
+  mov.f32 REG(sum, I), 0f00000000;')
+  mad.lo.u32 other, chunk, EVAL(CHUNK / 4 * QUAD_BYTES), partials;
+  mov.u32 peer, 0;
+next_peer:
+  .pragma "nounroll";
+  mapa.shared::cluster.u32 remote, other, peer;
+  EACH_QUAD(`
+  ld.shared::cluster.v4.f32 {part0, part1, part2, part3}, [remote + PARTIAL_AT];
+  FOR(`I', 4, `
+  add.rn.f32 REG(sum, SUM_AT + I), REG(sum, SUM_AT + I), REG(part, I);')')
+  add.u32 peer, peer, 1;
+  setp.lt.u32 test, peer, split;
+  @test bra.uni next_peer;', `
+  LOAD_SUMS')
+sums_loaded:
+  IF(OVERLAP, `RELEASE_AFTER(OVERLAP / CHUNK, control + OVERLAP_FREE)')
+  IF(TEAM != TEAM_SPLIT, `RELEASE_AFTER(CHUNKS, barriers + SUMS_FREE)')
+  @!needed bra.uni chunk_done;
+
+  FOR(`I', CHUNK, `FOR(`P', PRODUCTS, `
+  fma.rn.f32 REG(sum, P * CHUNK + I), REG(sum, P * CHUNK + I), REG(global, P), REG(bias, P);')
+  IF(PRODUCTS == 2, `GATE(REG(sum, I), REG(sum, I), REG(sum, CHUNK + I))')')
+
+  selp.s32 rows_left, rows_left, 0, in_range;
+  mul.wide.u32 wide, chunk, CHUNK;
+  mad.lo.u64 address, wide, row_stride, result;
+  @is_f32 bra.uni store_f32;
+  @is_bf16 bra.uni store_bf16;
+  STORE_CHUNK(f16)
+  bra.uni chunk_done;
+store_bf16:
+  STORE_CHUNK(bf16)
+  bra.uni chunk_done;
+store_f32:
+  STORE_CHUNK(f32)
+chunk_done:
+  add.u32 position, position, 2;
+  setp.lt.u32 test, position, CHUNKS;
+  @test bra.uni next_chunk;
+
+  ADVANCE(buffer, parity, 2)
+  bra.uni next_tile;
+all_stored:
+}

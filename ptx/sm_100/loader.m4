@@ -1,0 +1,133 @@
+// The loader, one thread: fills stages by TMA. Tiled scales are copied as they lie, unless scale warps bring them.
+//
+// A pair shares one operand. Each CTA fetches half of its codes, and its scales on every other step, for both. Either way
+// a CTA expects a whole stage on its own barrier, and a stage is free only once both multipliers have left it.
+m4_define(`BYTES_LANDED', `mbarrier::complete_tx::bytes`'IF($1, `.multicast::cluster')')
+m4_define(`TO_BOTH', `IF($1, `, both')')
+DEF(`SHARED_TOKENS', TEAM == TEAM_TOKENS)
+DEF(`SHARED_WEIGHTS', TEAM == TEAM_WEIGHTS)
+{
+  .reg .pred in_table, shuffled, copy_tokens, copy_weights, copy_second_panel, my_turn;
+  .reg .b16 both;
+  .reg .b64 problem, last_problem, map<3>, scales<3>, token_pitch, pitch, wide, address, policy, stream_policy, keep_policy;
+  .reg .b32 stage, parity, barriers, base, to, step, end_step, k, token_units, map_entry<3>, panels, panel_row;
+  .reg .b32 step_bytes, panel_bytes, bytes, byte, chunk, box_token, box_column, zero, other;
+
+  FIND_PROBLEMS(problem, in_table)
+  ld.param.u32 other, [job + JOB_WEIGHT_LAYOUT];
+  setp.eq.u32 shuffled, other, LAYOUT_AITER;
+  setp.eq.u32 copy_tokens, staged_token_panels, 0;
+  setp.eq.u32 copy_weights, staged_panels, staged_token_panels;
+  createpolicy.fractional.L2::evict_first.b64 stream_policy, 1.0;
+  createpolicy.fractional.L2::evict_normal.b64 keep_policy, 1.0;
+  selp.u32 step_bytes, PANEL_BYTES, EVAL(PANEL_BYTES / 2), nvfp4;
+  mov.b16 both, 3;
+  mov.u32 zero, 0;
+  mov.u64 last_problem, 0;
+  mov.u32 stage, 0;
+  mov.u32 parity, 1;
+  ld.param.u32 other, [job + JOB_PROBLEM_COUNT];
+  setp.eq.u32 test, other, 1;
+  FOR(`I', 1 + PRODUCTS, `
+  @test prefetch.tensormap [problem + EVAL(PROBLEM_MAPS + I * MAP_BYTES)];')
+
+next_tile:
+  TAKE_RECORD(drain)
+  ld.shared.v2.u32 {step, end_step}, [record + RECORD_FIRST_STEP];
+  ld.shared.u32 token_units, [record + RECORD_TOKEN_UNITS];
+  ld.shared.u64 problem, [record + RECORD_PROBLEM];
+  ld.shared.u32 k, [record + FACTS_K];
+  FOR(`I', 1 + PRODUCTS, `
+  add.u64 REG(map, I), problem, EVAL(PROBLEM_MAPS + I * MAP_BYTES);
+  ld.shared.u32 other, [record + OPERAND(I, ENTRY_MASK)];
+  and.b32 REG(map_entry, I), entry, other;
+  ld.shared.v2.u64 {REG(scales, I), pitch}, [record + OPERAND(I, SCALES)];
+  IF(I == 0, `mov.u64 token_pitch, pitch;')
+  and.b32 panel_row, IF(I == 0, token, column), -PANEL_ROWS;
+  cvt.u64.u32 wide, panel_row;
+  mad.lo.u64 REG(scales, I), wide, pitch, REG(scales, I);
+  ld.shared.u64 pitch, [record + OPERAND(I, SCALE_ENTRY_STRIDE)];
+  cvt.u64.u32 wide, entry;
+  mad.lo.u64 REG(scales, I), wide, pitch, REG(scales, I);')
+  mbarrier.arrive.shared::cta.b64 _, [record_barriers + RECORD_FREE];
+
+  // An earlier call may have left other maps at the same place in the workspace.
+  setp.ne.and.u64 test, problem, last_problem, in_table;
+  mov.u64 last_problem, problem;
+  @!test bra maps_acquired;
+  FOR(`I', 1 + PRODUCTS, `
+  fence.proxy.tensormap::generic.acquire.gpu [REG(map, I)], MAP_BYTES;')
+maps_acquired:
+
+  setp.eq.u32 test, token_units, 1;
+  selp.b64 policy, stream_policy, keep_policy, test;
+  and.b32 other, token, EVAL(PANEL_ROWS - 1);
+  add.u32 other, other, tokens;
+  setp.gt.and.u32 copy_second_panel, other, PANEL_ROWS, copy_tokens;
+  selp.u32 panels, PRODUCTS, 0, copy_weights;
+  @copy_tokens add.u32 panels, panels, 1;
+  @copy_second_panel add.u32 panels, panels, 1;
+  mad.lo.u32 box_token, rank, EVAL(SHARED_TOKENS * WIDTH / 2), token;
+  mad.lo.u32 box_column, rank, EVAL(SHARED_WEIGHTS * TILE_COLUMNS / 2), column;
+  @shuffled shr.u32 box_column, column, 4;
+
+next_step:
+  // The last step copies only the scale tiles that exist.
+  mad.lo.s32 panel_bytes, step, -STEP_K, k;
+  min.u32 panel_bytes, panel_bytes, STEP_K;
+  shr.u32 panel_bytes, panel_bytes, block_shift;
+  DIVIDE_UP(panel_bytes, panel_bytes, 4)
+  mul.lo.u32 panel_bytes, panel_bytes, SCALE_TILE_BYTES;
+  mad.lo.u32 bytes, panel_bytes, panels, STAGE_TOKEN_SCALES;
+  mul.lo.u32 byte, step, ROW_BYTES;
+  and.b32 other, step, 1;
+  setp.eq.u32 my_turn, other, rank;
+  mad.lo.u32 barriers, stage, 8, control;
+  mad.lo.u32 base, stage, STAGE_BYTES, stages;
+
+  WAIT(barriers + STAGE_FREE, parity)
+  mbarrier.arrive.expect_tx.shared::cta.b64 _, [barriers + STAGE_FULL], bytes;
+
+  mad.lo.u32 to, rank, EVAL(SHARED_WEIGHTS * WEIGHT_BYTES / 2), base;
+  @shuffled bra shuffled_weights;
+  FOR(`P', PRODUCTS, `
+  cp.async.bulk.tensor.3d.shared::cluster.global.BYTES_LANDED(SHARED_WEIGHTS).L2::cache_hint [to + EVAL(P * WEIGHT_BYTES)], [REG(map, 1 + P), {byte, box_column, REG(map_entry, 1 + P)}], [barriers + STAGE_FULL]TO_BOTH(SHARED_WEIGHTS), policy;')
+  bra weights_requested;
+shuffled_weights:
+  // AITER keeps 16 bytes of 16 rows together. They land by chunks of 16 bytes of K, all 128 rows in each, unswizzled.
+  shr.u32 chunk, byte, 4;
+  mad.lo.u32 chunk, rank, EVAL(SHARED_WEIGHTS * ROW_BYTES / 16 / 2), chunk;
+  FOR(`P', PRODUCTS, `
+  cp.async.bulk.tensor.4d.shared::cluster.global.BYTES_LANDED(SHARED_WEIGHTS).L2::cache_hint [to + EVAL(P * WEIGHT_BYTES)], [REG(map, 1 + P), {zero, box_column, chunk, REG(map_entry, 1 + P)}], [barriers + STAGE_FULL]TO_BOTH(SHARED_WEIGHTS), policy;')
+weights_requested:
+  mad.lo.u32 to, rank, EVAL(SHARED_TOKENS * WIDTH / 2 * ROW_BYTES), base;
+  cp.async.bulk.tensor.3d.shared::cluster.global.BYTES_LANDED(SHARED_TOKENS) [to + STAGE_TOKENS], [map0, {byte, box_token, map_entry0}], [barriers + STAGE_FULL]TO_BOTH(SHARED_TOKENS);
+
+  IF(SHARED_WEIGHTS, `and.pred test, copy_weights, my_turn;', `mov.pred test, copy_weights;')
+  FOR(`P', PRODUCTS, `
+  mad.wide.u32 address, step, step_bytes, REG(scales, 1 + P);
+  @test cp.async.bulk.shared::cluster.global.BYTES_LANDED(SHARED_WEIGHTS).L2::cache_hint [base + EVAL(STAGE_WEIGHT_SCALES + P * PANEL_BYTES)], [address], panel_bytes, [barriers + STAGE_FULL]TO_BOTH(SHARED_WEIGHTS), policy;')
+  mad.wide.u32 address, step, step_bytes, scales0;
+  FOR(`I', TOKEN_PANELS, `
+  mov.pred test, IF(I == 0, copy_tokens, copy_second_panel);
+  IF(SHARED_TOKENS, `and.pred test, test, my_turn;')
+  @test cp.async.bulk.shared::cluster.global.BYTES_LANDED(SHARED_TOKENS) [base + EVAL(STAGE_TOKEN_SCALES + I * PANEL_BYTES)], [address], panel_bytes, [barriers + STAGE_FULL]TO_BOTH(SHARED_TOKENS);
+  mad.lo.u64 address, token_pitch, PANEL_ROWS, address;')
+
+  ADVANCE(stage, parity, STAGES)
+  add.u32 step, step, 1;
+  setp.lt.u32 test, step, end_step;
+  @test bra next_step;
+  bra next_tile;
+
+  // Commits arrive late, and from the other CTA too. All must have landed before this shared memory is given up.
+drain:
+  mov.u32 step, 0;
+next_to_drain:
+  mad.lo.u32 barriers, stage, 8, control;
+  WAIT(barriers + STAGE_FREE, parity)
+  ADVANCE(stage, parity, STAGES)
+  add.u32 step, step, 1;
+  setp.lt.u32 test, step, STAGES;
+  @test bra next_to_drain;
+}
