@@ -1,0 +1,226 @@
+/* fp4run bench: a table of times for suites and shapes. */
+#include "commands.h"
+#include "measure.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct row {
+  char kernel[160];
+  bool chosen; /* by the library */
+  measurement plain;
+  double overlapped; /* seconds with FP4_CONSTANT_WEIGHTS; NaN where not measured */
+  verdict result;
+} row;
+
+/* Sums of logarithms over a suite's cases; NaN once a case lacks the figure. */
+typedef struct means {
+  double chosen, overlapped, best;
+  int cases;
+} means;
+
+typedef struct bench {
+  const options *given;
+  testbed bed;
+  row *rows; /* room for every kernel, and the library's choice */
+  size_t row_count;
+  bool failed, has_printed;
+} bench;
+
+static bool compares_kernels(const options *given) {
+  return given->all_kernels || given->kernel;
+}
+
+static void add_row(bench *state, workload *work, const char *kernel) {
+  row *added = &state->rows[state->row_count++];
+  *added = (row){.chosen = !kernel, .overlapped = NAN};
+  memcpy(added->kernel, work->kernel, sizeof added->kernel);
+  char activity[256];
+  snprintf(activity, sizeof activity, "%s with %s", work->of->shape, added->kernel);
+  work->on->activity = activity;
+  added->plain = measure(&state->bed, work, &added->result);
+  if (state->bed.effort != EFFORT_ONCE && !state->given->no_overlap && !added->result.wrong) {
+    require(work->on, workload_choose(work, kernel, FP4_CONSTANT_WEIGHTS));
+    added->overlapped = measure(&state->bed, work, &added->result).seconds;
+  }
+  work->on->activity = NULL;
+  state->failed |= added->result.wrong > 0;
+}
+
+static int by_time(const void *left, const void *right) {
+  double first = fmin(((const row *)left)->plain.seconds, INFINITY); /* NaN goes last */
+  double second = fmin(((const row *)right)->plain.seconds, INFINITY);
+  return (first > second) - (first < second);
+}
+
+static void measure_case(bench *state, workload *work) {
+  const char *wanted = state->given->kernel ? state->given->kernel : "";
+  char choice[sizeof work->kernel] = "";
+  state->row_count = 0;
+  if (workload_choose(work, NULL, 0) != FP4_OK) {
+    state->rows[0] = (row){"none", true, {.seconds = NAN}, NAN, {0}};
+    count_wrong(&state->rows[state->row_count++].result, "%s", work->on->error.message);
+    state->failed = true;
+  } else if (strstr(work->kernel, wanted)) {
+    memcpy(choice, work->kernel, sizeof choice);
+    add_row(state, work, NULL);
+  }
+  const char *name;
+  for (size_t i = 0; compares_kernels(state->given) && (name = fp4_kernel_name(work->on->handle, i)); i++)
+    if (strstr(name, wanted) && strcmp(name, choice) != 0 && workload_choose(work, name, 0) == FP4_OK)
+      add_row(state, work, name);
+  qsort(state->rows, state->row_count, sizeof *state->rows, by_time);
+}
+
+static void print_figure(int width, int decimals, double value) {
+  if (isfinite(value))
+    printf(" %*.*f", width, decimals, value);
+  else
+    printf(" %*s", width, "-");
+}
+
+static void print_row(const bench *state, const workload *work, const row *next) {
+  printf("%-20s", work->of->shape);
+  print_figure(10, 2, next->plain.seconds * 1e6);
+  print_figure(10, 2, next->overlapped * 1e6);
+  print_figure(8, 1, work->operations / next->plain.seconds / 1e12);
+  print_figure(6, 0, work->bytes / next->plain.seconds / 1e9);
+  printf(" %c%s", next->chosen && compares_kernels(state->given) ? '*' : ' ', next->kernel);
+  if (next->result.checked && next->result.wrong)
+    printf("  MISMATCH in %" PRId64 " of %" PRId64, next->result.wrong, next->result.checked);
+  if (next->result.wrong)
+    printf("%s: %s", next->result.checked ? "" : "  FAILED", next->result.first);
+  putchar('\n');
+}
+
+static void print_row_json(bench *state, const workload *work, const row *next) {
+  printf("%s\n  {", state->has_printed ? "," : "");
+  state->has_printed = true;
+  print_json_text("case", work->of->shape, ", ");
+  print_json_text("kernel", next->kernel, ", ");
+  printf("\"chosen\": %s, ", next->chosen ? "true" : "false");
+  print_json_number("us", next->plain.seconds * 1e6, ", ");
+  print_json_number("overlapped_us", next->overlapped * 1e6, ", ");
+  print_json_number("tflop_per_s", work->operations / next->plain.seconds / 1e12, ", ");
+  print_json_number("gb_per_s", work->bytes / next->plain.seconds / 1e9, ", ");
+  print_json_number("calls", (double)next->plain.calls, ", ");
+  print_json_number("replays", (double)next->plain.replays, ", ");
+  print_json_number("checked", (double)next->result.checked, ", ");
+  print_json_text("fault", next->result.wrong ? next->result.first : NULL, "}");
+}
+
+/* A wrong result has no time. */
+static void add_to_means(const bench *state, means *sums) {
+  double chosen = NAN;
+  double overlapped = NAN;
+  double best = NAN;
+  for (const row *next = state->rows; next < state->rows + state->row_count; next++) {
+    if (next->result.wrong)
+      continue;
+    best = fmin(best, next->plain.seconds);
+    chosen = next->chosen ? next->plain.seconds : chosen;
+    overlapped = next->chosen ? next->overlapped : overlapped;
+  }
+  *sums =
+      (means){sums->chosen + log(chosen), sums->overlapped + log(overlapped), sums->best + log(best), sums->cases + 1};
+}
+
+static void print_means(const bench *state, const means *sums) {
+  double chosen = 1e6 * exp(sums->chosen / sums->cases);
+  double overlapped = 1e6 * exp(sums->overlapped / sums->cases);
+  double best = 1e6 * exp(sums->best / sums->cases);
+  if (state->given->json) {
+    printf("],\n  ");
+    print_json_number("geomean_us", chosen, ", ");
+    print_json_number("geomean_overlapped_us", overlapped, ", ");
+    print_json_number("geomean_best_us", best, "}");
+  } else if (sums->cases > 1) {
+    printf("%-20s", "geometric mean");
+    print_figure(10, 2, chosen);
+    print_figure(10, 2, overlapped);
+    if (compares_kernels(state->given) && isfinite(best))
+      printf("  with each case's fastest kernel: %.2f", best);
+    putchar('\n');
+  }
+}
+
+static void run_case(bench *state, const spec *of, means *sums) {
+  workload work = testbed_workload(&state->bed, of);
+  measure_case(state, &work);
+  for (size_t i = 0; i < state->row_count; i++) {
+    if (state->given->json)
+      print_row_json(state, &work, &state->rows[i]);
+    else
+      print_row(state, &work, &state->rows[i]);
+  }
+  if (state->row_count == 0 && !state->given->json)
+    printf("%-20s no such kernel takes this case\n", of->shape);
+  add_to_means(state, sums);
+  workload_free(&work);
+}
+
+static void run_suite(bench *state, const char *name, spec_list cases, bool is_first) {
+  if (state->given->json) {
+    printf("%s\n {", is_first ? "" : ",");
+    print_json_text("suite", name, ", \"cases\": [");
+  } else {
+    printf("\n%s\n", name);
+  }
+  state->has_printed = false;
+  means sums = {0};
+  for (size_t i = 0; i < cases.count; i++)
+    run_case(state, &cases.items[i], &sums);
+  print_means(state, &sums);
+}
+
+static size_t count_kernels(const device *on, const char *wanted) {
+  size_t count = 0;
+  bool found = !wanted;
+  for (const char *name; (name = fp4_kernel_name(on->handle, count)); count++)
+    found = found || strstr(name, wanted);
+  if (!found)
+    die("no kernel's name holds '%.100s'; `fp4run info` lists them", wanted);
+  return count;
+}
+
+static void print_heading(const bench *state) {
+  if (state->given->json) {
+    putchar('{');
+    print_device_json(state->bed.on);
+    printf(", \"suites\": [");
+    return;
+  }
+  print_device(state->bed.on);
+  if (state->bed.effort != EFFORT_FULL)
+    puts("These times come from a single run on warm caches.");
+  printf("%-20s %10s %10s %8s %6s  kernel\n", "M,N,K", "us", "overlapped", "TFLOP/s", "GB/s");
+}
+
+int bench_command(const options *given) {
+  static const char *const usual[] = {"dual", "gemm", "grouped", "mxq", "decode", "moe"};
+  const char *const *names = given->argument_count ? (const char *const *)given->arguments : usual;
+  size_t count = given->argument_count ? (size_t)given->argument_count : COUNT(usual);
+  fp4_layout layout = given->layout ? word_value(layout_words, given->layout, "layout", die_of_usage) : FP4_LINEAR;
+  spec_list *suites = allocate(count, sizeof *suites);
+  for (size_t i = 0; i < count; i++)
+    suites[i] = specs_from(names[i], layout);
+
+  effort timed = given->quick ? EFFORT_QUICK : EFFORT_FULL;
+  bench state = {.given = given, .bed = testbed_open(&given->device, given->once ? EFFORT_ONCE : timed)};
+  state.rows = allocate(count_kernels(state.bed.on, given->kernel) + 1, sizeof *state.rows);
+  print_heading(&state);
+  for (size_t i = 0; i < count; i++) {
+    run_suite(&state, names[i], suites[i], i == 0);
+    free(suites[i].items);
+  }
+  if (given->json)
+    puts("]}");
+  testbed_close(&state.bed);
+  free(state.rows);
+  free(suites);
+  if (state.failed)
+    fputs("fp4run: some cases failed or gave wrong results\n", stderr);
+  return state.failed;
+}

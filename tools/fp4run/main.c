@@ -1,0 +1,163 @@
+/* fp4run: tries, times and checks libfp4. docs/fp4run.md is the manual. */
+#define _POSIX_C_SOURCE 200809L
+#include "commands.h"
+#include "device.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+
+static const char help[] =
+    "usage: fp4run [COMMAND] [--device auto|cpu|cuda[:N]|hsa[:N]]\n"
+    "\n"
+    "  (no command)          run every operation against the C back end\n"
+    "  info                  describe the device and list its kernels\n"
+    "  run CASE -o OUT       compute one case, from safetensors to safetensors\n"
+    "  bench [CASE...]       time suites or shapes, and check what was timed\n"
+    "  inspect PATH          list the FP4 layers of a safetensors file, model folder or GGUF file\n"
+    "  check PATH [LAYER]    run those layers against the C back end, and time them\n"
+    "  --help, --version\n"
+    "\n"
+    "  --json                info, bench, inspect, check: print JSON\n"
+    "  --tokens M            inspect, check: rows of activations (default 1)\n"
+    "  --quick               bench, check: time two calls once, for simulators\n"
+    "\n"
+    "A bench CASE is a suite (dual, gemm, grouped, mxq, decode, moe, sweep) or M,N,K; M1+M2,N,K is grouped.\n"
+    "Words may follow either, after commas:\n"
+    "  nvfp4|mxfp4  a=fp4|f16|bf16  quantize=nvfp4|floor|even|ceil  out=f16|bf16|f32  layout=LAYOUT\n"
+    "  gated[=silu|gelu_tanh|gpt-oss]  bias  batch=L  experts=E  top=K  layer\n"
+    "\n"
+    "  --layout LAYOUT       linear (the default), tiled or aiter\n"
+    "  --kernel TEXT         time each kernel whose name holds TEXT\n"
+    "  --all-kernels         time every kernel that accepts the case; * marks the library's choice\n"
+    "  --no-overlap          leave out the figure with FP4_CONSTANT_WEIGHTS\n"
+    "  --once                make one plain call and check it, for profilers\n"
+    "\n"
+    "  fp4run bench dual decode,mxfp4 16,4096,4096,a=bf16,gated\n"
+    "\n"
+    "Exit status: 0 on success; 1 on a failure, a mismatch or a faulty layer; 2 on a wrong command line.\n";
+
+typedef struct command {
+  const char *name;
+  int (*run)(const options *given);
+  int least_arguments, most_arguments;
+  const char *needs;   /* its first argument */
+  const char *options; /* beside --device; each between spaces */
+} command;
+
+static const command commands[] = {
+    {"", smoke_command, 0, 0, "", ""},
+    {"info", info_command, 0, 0, "", " --json "},
+    {"run", run_command, 1, 1, "a case file", " -o --output "},
+    {"bench", bench_command, 0, INT_MAX, "", " --json --layout --kernel --all-kernels --no-overlap --once --quick "},
+};
+
+typedef struct option {
+  const char *name;
+  bool *flag;         /* one of */
+  const char **value; /* these two is set */
+  bool seen;
+} option;
+
+/* Reads the option at **words, and its value, which follows '=' or is the next word. */
+static void read_option(option *known, char ***words) {
+  const char *text = **words;
+  size_t length = strcspn(text, "=");
+  while (known->name && (strlen(known->name) != length || strncmp(known->name, text, length) != 0))
+    known++;
+  if (!known->name)
+    die_of_usage("unknown option '%.100s'", text);
+  known->seen = true;
+  if (known->flag && text[length])
+    die_of_usage("%s takes no value", known->name);
+  if (known->flag) {
+    *known->flag = true;
+    return;
+  }
+  *known->value = text[length] ? text + length + 1 : *++*words;
+  if (!*known->value || !**known->value)
+    die_of_usage("%s needs a value", known->name);
+}
+
+/* Moves the words that are no options to the front. */
+static void read_words(option *known, char **words, options *given) {
+  given->arguments = words;
+  bool options_ended = false;
+  for (; *words; words++) {
+    if (options_ended || **words != '-')
+      given->arguments[given->argument_count++] = *words;
+    else if (strcmp(*words, "--") == 0)
+      options_ended = true;
+    else
+      read_option(known, &words);
+  }
+}
+
+static const command *take_command(options *given) {
+  if (given->argument_count == 0)
+    return &commands[0];
+  const char *name = *given->arguments++;
+  given->argument_count--;
+  for (size_t i = 1; i < COUNT(commands); i++)
+    if (strcmp(commands[i].name, name) == 0)
+      return &commands[i];
+  die_of_usage("unknown command '%.100s'; the commands are info, run, bench, inspect and check", name);
+}
+
+static void check_usage(const command *chosen, const option *known, const options *given) {
+  const char *name = *chosen->name ? chosen->name : "the smoke test";
+  for (; known->name; known++) {
+    char spaced[32];
+    snprintf(spaced, sizeof spaced, " %s ", known->name);
+    if (known->seen && strcmp(known->name, "--device") != 0 && !strstr(chosen->options, spaced))
+      die_of_usage("%s does not take %s", name, known->name);
+  }
+  if (given->argument_count < chosen->least_arguments)
+    die_of_usage("%s needs %s", name, chosen->needs);
+  if (given->argument_count > chosen->most_arguments)
+    die_of_usage("%s does not expect '%.100s'", name, given->arguments[chosen->most_arguments]);
+}
+
+static int dispatch(char **words) {
+  options given = {0};
+  bool wants_help = false;
+  bool wants_version = false;
+  const char *device_name = "auto";
+  const char *tokens = "1";
+  option known[] = {{"--help", .flag = &wants_help},
+                    {"-h", .flag = &wants_help},
+                    {"--version", .flag = &wants_version},
+                    {"--device", .value = &device_name},
+                    {"--output", .value = &given.output},
+                    {"-o", .value = &given.output},
+                    {"--json", .flag = &given.json},
+                    {"--tokens", .value = &tokens},
+                    {"--layout", .value = &given.layout},
+                    {"--kernel", .value = &given.kernel},
+                    {"--all-kernels", .flag = &given.all_kernels},
+                    {"--no-overlap", .flag = &given.no_overlap},
+                    {"--once", .flag = &given.once},
+                    {"--quick", .flag = &given.quick},
+                    {0}};
+  read_words(known, words, &given);
+  if (wants_help)
+    return fputs(help, stdout) < 0;
+  if (wants_version)
+    return printf("fp4run %s\n", fp4_version()) < 0;
+  const command *chosen = take_command(&given);
+  check_usage(chosen, known, &given);
+  given.device = device_named(device_name);
+  given.tokens = whole_number(tokens, 1, 1 << 20, "--tokens");
+  return chosen->run(&given);
+}
+
+int main(int argc, char **argv) {
+  signal(SIGXFSZ, SIG_IGN);         /* a file size limit is then an error that we can report */
+  setvbuf(stdout, NULL, _IOLBF, 0); /* what was found stays on record if a kernel then hangs */
+  int status = dispatch(argv + (argc > 0));
+  if (fflush(stdout) != 0 || ferror(stdout))
+    die("cannot write to standard output: %s", strerror(errno));
+  return status;
+}

@@ -1,0 +1,128 @@
+#include "measure.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#define ROTATED_BYTES 200e6 /* well past any L2 cache */
+#define LEAST_CALLS 16
+#define WARM_REPLAYS 3
+#define TIMED_REPLAYS 9
+/* A slower call gets a shorter burst: a card under long load lowers its clock. */
+#define SLOW_CALL 400e-6
+#define SLOW_WARM_REPLAYS 1
+#define SLOW_TIMED_REPLAYS 3
+
+testbed testbed_open(const fp4_device_desc *desc, effort wanted) {
+  device *on = device_open(desc);
+  testbed bed = {.on = on, .operands = {.on = on}, .judge = verifier_open(on, 3, 6, 24), .effort = wanted};
+  if (wanted == EFFORT_FULL && on->info.backend == FP4_CPU)
+    bed.effort = EFFORT_ONCE;
+  if (bed.effort != EFFORT_ONCE)
+    bed.driver = graphs_open(on);
+  return bed;
+}
+
+void testbed_close(testbed *bed) {
+  graphs_close(bed->driver);
+  verifier_close(&bed->judge);
+  device_close(bed->on);
+}
+
+workload testbed_workload(testbed *bed, const spec *of) {
+  return workload_make(&bed->operands, of, bed->effort == EFFORT_FULL ? ROTATED_BYTES : 0);
+}
+
+/* Calls that go round the turns and end with the last. */
+typedef struct burst {
+  const workload *work;
+  int64_t calls;
+  graphs *driver;
+  void *graph;
+} burst;
+
+static fp4_status enqueue_burst(void *user, fp4_error *error) {
+  (void)error; /* it is the device's own */
+  const burst *run = user;
+  if (run->graph) {
+    graph_launch(run->driver, run->graph);
+    return FP4_OK;
+  }
+  int64_t turns = run->work->turn_count;
+  fp4_status status = FP4_OK;
+  for (int64_t left = run->calls; status == FP4_OK && left > 0; left--)
+    status = workload_enqueue(run->work, turns - 1 - (left - 1) % turns);
+  return status;
+}
+
+static fp4_status time_burst(burst *run, double *seconds) {
+  device *on = run->work->on;
+  return fp4_time(on->handle, enqueue_burst, run, on->stream, seconds, &on->error);
+}
+
+static int ascending(const void *left, const void *right) {
+  return (*(const double *)left > *(const double *)right) - (*(const double *)left < *(const double *)right);
+}
+
+static measurement replay(const testbed *bed, const workload *work, int64_t calls, int warm, int timed) {
+  burst run = {.work = work, .calls = calls, .driver = bed->driver};
+  if (bed->driver) {
+    graph_begin(bed->driver);
+    require(bed->on, enqueue_burst(&run, NULL));
+    run.graph = graph_end(bed->driver);
+  }
+  double seconds[WARM_REPLAYS + TIMED_REPLAYS];
+  for (int i = 0; i < warm + timed; i++)
+    require(bed->on, time_burst(&run, &seconds[i]));
+  if (run.graph)
+    graph_free(bed->driver, run.graph);
+  qsort(seconds + warm, (size_t)timed, sizeof *seconds, ascending);
+  return (measurement){seconds[warm + timed / 2] / (double)calls, calls, timed};
+}
+
+static int64_t whole_rounds(const workload *work, int64_t calls) {
+  return (calls + work->turn_count - 1) / work->turn_count * work->turn_count;
+}
+
+static void poison_outputs(const testbed *bed, const workload *work) {
+  for (int i = 0; i < work->product_count; i++)
+    poison_product(&bed->judge, &last_turn(work)->products[i]);
+  if (work->of->layer)
+    poison_sum(&bed->judge, &last_turn(work)->sum);
+}
+
+static void verify_outputs(const testbed *bed, const workload *work, verdict *result) {
+  const turn *last = last_turn(work);
+  if (work->of->experts)
+    verify_route(&bed->judge, &last->route, result);
+  for (int i = 0; i < work->product_count; i++)
+    verify_product(&bed->judge, &last->products[i], result);
+  if (work->of->layer)
+    verify_sum(&bed->judge, &last->sum, result);
+}
+
+static measurement measure_burst(const testbed *bed, const workload *work, double one_call) {
+  if (bed->effort == EFFORT_FULL && one_call > SLOW_CALL) /* a first call may also have loaded its kernel */
+    require(bed->on, time_burst(&(burst){.work = work, .calls = 1}, &one_call));
+  poison_outputs(bed, work);
+  if (bed->effort == EFFORT_QUICK)
+    return replay(bed, work, 2, 0, 1);
+  if (one_call <= SLOW_CALL)
+    return replay(bed, work, whole_rounds(work, LEAST_CALLS), WARM_REPLAYS, TIMED_REPLAYS);
+  int64_t calls = (int64_t)ceil(LEAST_CALLS * SLOW_CALL / one_call);
+  return replay(bed, work, whole_rounds(work, calls), SLOW_WARM_REPLAYS, SLOW_TIMED_REPLAYS);
+}
+
+measurement measure(testbed *bed, const workload *work, verdict *result) {
+  measurement taken = {.calls = 1, .replays = 1};
+  if (bed->effort == EFFORT_ONCE)
+    poison_outputs(bed, work);
+  if (time_burst(&(burst){.work = work, .calls = 1}, &taken.seconds) != FP4_OK) {
+    count_wrong(result, "%s", bed->on->error.message);
+    require(bed->on, fp4_wait(bed->on->handle, bed->on->stream, &bed->on->error)); /* is the device still there? */
+    return (measurement){.seconds = NAN};
+  }
+  if (bed->effort != EFFORT_ONCE)
+    taken = measure_burst(bed, work, taken.seconds);
+  verify_outputs(bed, work, result);
+  return taken;
+}

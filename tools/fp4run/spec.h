@@ -1,0 +1,31 @@
+/* A case to generate, as the command line spells it: "M,N,K" or a suite's name, then words after commas. */
+#ifndef FP4RUN_SPEC_H
+#define FP4RUN_SPEC_H
+
+#include "support.h"
+
+#define MAX_GROUPS 256
+
+typedef struct spec {
+  char shape[64];        /* for tables */
+  int64_t groups;        /* above 1 for a grouped GEMM */
+  int64_t m[MAX_GROUPS]; /* tokens, where there are experts */
+  int64_t n, k;
+  int64_t batch, experts, top;
+  fp4_type format, a, out;
+  fp4_quantizer quantize;
+  fp4_layout layout;
+  fp4_gate gate;
+  bool gated, bias;
+  bool layer; /* a whole MoE layer: route, gated product, down product, sum */
+} spec;
+
+typedef struct spec_list {
+  spec *items;
+  size_t count;
+} spec_list;
+
+/* The cases that `text` stands for; free `items`. Dies on a word that it does not know. */
+spec_list specs_from(const char *text, fp4_layout layout);
+
+#endif
