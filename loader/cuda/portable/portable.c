@@ -1,0 +1,69 @@
+/* The portable family, which takes every job: picks the arithmetic from the types, and the tile by estimated time. */
+#include "tiles.h"
+
+#include "ptx/portable/portable.h"
+
+typedef enum arithmetic { ARITHMETIC_f16, ARITHMETIC_bf16, ARITHMETIC_split } arithmetic;
+
+#define SHAPE(kind, ...) {ARITHMETIC_##kind, __VA_ARGS__},
+static const fp4_tile_shape shapes[] = {PORTABLE_KERNELS(SHAPE)};
+
+#define PRODUCT_KERNEL(kind, ...) FP4_TILE_KERNEL("portable_" #kind, __VA_ARGS__),
+#define FIRST_KERNEL(problems) {"portable_prepare_" #problems, 32 * PREPARE_WARPS, 0},
+static const fp4_cuda_kernel kernels[] = {PORTABLE_KERNELS(PRODUCT_KERNEL) PREPARE_KERNELS(FIRST_KERNEL)};
+
+/* f16 holds every NVFP4 value and is the cheaper to expand to; only bf16 has MXFP4's range. */
+static arithmetic best_arithmetic(const fp4_job *job) {
+  const bool nvfp4 = job->gemm.b.type == FP4_NVFP4;
+  if (fp4_has_fp4_activations(job))
+    return nvfp4 ? ARITHMETIC_f16 : ARITHMETIC_bf16;
+  if (job->gemm.a.type == FP4_BF16)
+    return ARITHMETIC_bf16;
+  return nvfp4 ? ARITHMETIC_f16 : ARITHMETIC_split;
+}
+
+static fp4_type staged_type(const fp4_job *job) {
+  if (!fp4_has_fp4_activations(job))
+    return FP4_TYPE_DEFAULT;
+  return best_arithmetic(job) == ARITHMETIC_f16 ? FP4_F16 : FP4_BF16;
+}
+
+/* Multiply-adds a cycle in one SM, with 16-bit inputs and float32 sums. */
+static float tensor_rate(int capability) {
+  if (capability == 86 || capability == 89 || capability >= 120)
+    return 256;
+  return capability < 90 ? 1024 : 1300;
+}
+
+static fp4_tile_costs stage_costs(const fp4_tile_shape *shape, const fp4_cuda_gpu *gpu) {
+  const float multiplying = (float)(shape->tokens * shape->rows * PORTABLE_STAGE_K) / tensor_rate(gpu->capability);
+  const float expanding = (float)(shape->rows * shape->token_warps) * (shape->kind == ARITHMETIC_f16 ? 1.0F : 1.4F);
+  const float copying = (float)(shape->tokens + shape->rows) * 0.4F;
+  const float busy = multiplying + expanding + copying;
+  return (fp4_tile_costs){.busy = busy, .serial = busy + 150};
+}
+
+static const fp4_tile_family tiles = {shapes, sizeof shapes / sizeof *shapes, PORTABLE_STAGE_K, stage_costs};
+
+static bool choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int kernel, fp4_cuda_choice *choice) {
+  return fp4_tiles_choose(&tiles, job, gpu, (fp4_tile_need){(int)best_arithmetic(job), staged_type(job)}, kernel,
+                          choice);
+}
+
+static size_t workspace_bound(const fp4_job *job, const fp4_cuda_gpu *gpu) {
+  (void)gpu;
+  return fp4_tiles_workspace(job, staged_type(job));
+}
+
+static fp4_status launch(const fp4_cuda_call *call, const fp4_job *job, const fp4_cuda_choice *choice) {
+  return fp4_tiles_launch(&tiles, call, job, choice->kernel, staged_type(job));
+}
+
+const fp4_cuda_family fp4_cuda_portable_family = {
+    .kernels = kernels,
+    .kernel_count = sizeof kernels / sizeof *kernels,
+    .product_count = sizeof shapes / sizeof *shapes,
+    .choose = choose,
+    .workspace_bound = workspace_bound,
+    .launch = launch,
+};

@@ -1,0 +1,53 @@
+/* The host side of the tiled mma.sync kernels (ptx/common/tile), which the portable and sm_120 families share. */
+#ifndef FP4_CUDA_TILES_H
+#define FP4_CUDA_TILES_H
+
+#include "loader/cuda/family.h"
+
+typedef struct fp4_tile_shape {
+  int kind;         /* the family's own: which types the kernel multiplies */
+  int tokens, rows; /* of activations and of weights */
+  int token_warps, row_warps;
+  int stages;
+  int shared_bytes;
+  int resident; /* the blocks that an SM's registers hold */
+} fp4_tile_shape;
+
+/* The fp4_cuda_kernel of a shape. */
+#define FP4_TILE_KERNEL(prefix, tokens, rows, token_warps, row_warps, stages, shared_bytes, resident)                  \
+  { prefix "_" #tokens "x" #rows, 32 * (token_warps) * (row_warps), shared_bytes }
+
+/* What one stage of a tile costs, in cycles. */
+typedef struct fp4_tile_costs {
+  float busy;   /* the SM's time, where other blocks fill every wait */
+  float serial; /* from barrier to barrier, for a block that has the SM to itself */
+} fp4_tile_costs;
+
+/* Its kernels are one for each shape, then PREPARE_KERNELS. */
+typedef struct fp4_tile_family {
+  const fp4_tile_shape *shapes;
+  int shape_count;
+  int stage_k;
+  fp4_tile_costs (*stage_costs)(const fp4_tile_shape *shape, const fp4_cuda_gpu *gpu);
+} fp4_tile_family;
+
+typedef struct fp4_tile_need {
+  int kind;
+  fp4_type staged; /* what a first kernel turns the activations into; FP4_TYPE_DEFAULT where they serve as they are */
+} fp4_tile_need;
+
+static inline bool fp4_has_fp4_activations(const fp4_job *job) {
+  return fp4_is_packed(job->gemm.a.type) || job->gemm.quantize;
+}
+
+/* fp4_cuda_family.choose, among the shapes of the needed kind that fit the device. */
+bool fp4_tiles_choose(const fp4_tile_family *family, const fp4_job *job, const fp4_cuda_gpu *gpu, fp4_tile_need need,
+                      int kernel, fp4_cuda_choice *choice);
+
+/* It never grows as m shrinks, and depends on neither addresses nor the tile. */
+size_t fp4_tiles_workspace(const fp4_job *job, fp4_type staged);
+
+fp4_status fp4_tiles_launch(const fp4_tile_family *family, const fp4_cuda_call *call, const fp4_job *job, int kernel,
+                            fp4_type staged);
+
+#endif

@@ -1,0 +1,55 @@
+/* The sm_120 family: takes every FP4 x FP4 job, quantised in the call or not, and picks the tile by estimated time. */
+#include "ptx/sm_120/sm_120.h"
+#include "loader/cuda/portable/tiles.h"
+
+#define TENSOR_RATE 4096.0F /* FP4 multiply-adds a cycle in one SM */
+#define SHARED_RATE 128.0F  /* bytes a cycle */
+#define BARRIER_CYCLES 100.0F
+
+enum { KIND_nvfp4 = FP4_NVFP4, KIND_mxfp4 = FP4_MXFP4 };
+
+#define SHAPE(format, ...) {KIND_##format, __VA_ARGS__},
+static const fp4_tile_shape shapes[] = {SM120_KERNELS(SHAPE)};
+
+#define PRODUCT_KERNEL(format, ...) FP4_TILE_KERNEL("sm120_" #format, __VA_ARGS__),
+#define FIRST_KERNEL(problems) {"sm120_prepare_" #problems, 32 * PREPARE_WARPS, 0},
+static const fp4_cuda_kernel kernels[] = {SM120_KERNELS(PRODUCT_KERNEL) PREPARE_KERNELS(FIRST_KERNEL)};
+
+/* A row is written to shared memory once, and read by each warp that needs it; its scales add half as much again. */
+static fp4_tile_costs stage_costs(const fp4_tile_shape *shape, const fp4_cuda_gpu *gpu) {
+  (void)gpu;
+  const float multiplying = (float)(shape->tokens * shape->rows * SM120_STAGE_K) / TENSOR_RATE;
+  const int row_passes = shape->tokens * (1 + shape->row_warps) + shape->rows * (1 + shape->token_warps);
+  const float moving = 1.5F * (float)row_passes * (SM120_STAGE_K / 2.0F) / SHARED_RATE;
+  const float busy = multiplying > moving ? multiplying : moving;
+  return (fp4_tile_costs){.busy = busy, .serial = busy + BARRIER_CYCLES};
+}
+
+static const fp4_tile_family tiles = {shapes, sizeof shapes / sizeof *shapes, SM120_STAGE_K, stage_costs};
+
+static fp4_type staged_type(const fp4_job *job) {
+  return job->gemm.quantize ? job->gemm.b.type : FP4_TYPE_DEFAULT;
+}
+
+static bool choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int kernel, fp4_cuda_choice *choice) {
+  return fp4_has_fp4_activations(job) &&
+         fp4_tiles_choose(&tiles, job, gpu, (fp4_tile_need){(int)job->gemm.b.type, staged_type(job)}, kernel, choice);
+}
+
+static size_t workspace_bound(const fp4_job *job, const fp4_cuda_gpu *gpu) {
+  (void)gpu;
+  return fp4_tiles_workspace(job, staged_type(job));
+}
+
+static fp4_status launch(const fp4_cuda_call *call, const fp4_job *job, const fp4_cuda_choice *choice) {
+  return fp4_tiles_launch(&tiles, call, job, choice->kernel, staged_type(job));
+}
+
+const fp4_cuda_family fp4_cuda_sm_120_family = {
+    .kernels = kernels,
+    .kernel_count = sizeof kernels / sizeof *kernels,
+    .product_count = sizeof shapes / sizeof *shapes,
+    .choose = choose,
+    .workspace_bound = workspace_bound,
+    .launch = launch,
+};

@@ -1,0 +1,151 @@
+m4_divert(-1)
+// The frame of a tiled mma.sync kernel: one thread block computes TOKENS rows of c from ROWS weight rows. Weights are
+// the instruction's A operand and tokens its B operand. A gated tile takes half its weight rows from b, half from b2.
+//
+// Shared memory, in order:
+//   stages      STAGES of them, each STAGE_K values of every token, then of every weight row; later the stashed sums
+//   scale ring  two panels of scale bytes for each row that has scales
+//   row table   each row's data and scale addresses
+//   problem     the fp4_tile_problem
+//   extra       EXTRA_BYTES for the family
+//
+// Who waits on what: all warps both copy and multiply, and each step of the loop has one barrier. Past the barrier of
+// step s, stage s + 1 has landed and every warp has left stage s - 1. So the step refills that buffer with stage
+// s + STAGES - 1, multiplies stage s, and reads the first fragments of stage s + 1. The steps before 0 only copy.
+//
+// A family defines STAGE_K, EXTRA_BYTES, SUM_FACTOR, the constants of load.m4 that TILE_KERNEL does not, and
+//   SET_UP_FRAGMENTS   declares its registers; a barrier follows before the next two
+//   FIRST_FRAGMENTS    reads from next_at and next_scale what MULTIPLY_STAGE expects to find in registers
+//   MULTIPLY_STAGE     adds the stage at stage_at and stage_scale to the sums, places every SPREAD_COPIES, and leaves
+//                      in registers what FIRST_FRAGMENTS would
+m4_divert(0)m4_dnl
+m4_include(`ptx/common/epilogue.m4')m4_dnl
+m4_include(`ptx/common/layout.m4')m4_dnl
+m4_include(`ptx/common/tile/view.m4')m4_dnl
+m4_include(`ptx/common/tile/find.m4')m4_dnl
+m4_include(`ptx/common/tile/load.m4')m4_dnl
+m4_include(`ptx/common/tile/store.m4')m4_dnl
+m4_divert(-1)
+
+// TILE_SHAPE(tokens, rows, warps along tokens, warps along rows, stages, shared bytes)
+m4_define(`TILE_SHAPE', `
+  DEF(`TOKENS', $1)
+  DEF(`ROWS', $2)
+  DEF(`ROW_WARPS', $4)
+  DEF(`STAGES', $5)
+  DEF(`THREADS', 32 * $3 * $4)
+  DEF(`TOKEN_TILES', TOKENS / $3 / 8)
+  DEF(`ROW_TILES', ROWS / $4 / 16)
+  DEF(`A_FIRST', 0)
+  DEF(`A_COUNT', TOKENS)
+  DEF(`A_AT', 0)
+  DEF(`B_FIRST', TOKENS)
+  DEF(`B_COUNT', ROWS)
+  DEF(`B_AT', TOKENS * A_ROW_BYTES)
+  DEF(`STAGE_BYTES', B_AT + ROWS * B_ROW_BYTES)
+  DEF(`RING_AT', STAGES * STAGE_BYTES)
+  DEF(`ROW_TABLE_AT', RING_AT + (A_SCALED * TOKENS + ROWS) * RING_PITCH)
+  DEF(`PROBLEM_AT', ROW_TABLE_AT + (TOKENS + ROWS) * 16)
+  DEF(`EXTRA_AT', PROBLEM_AT + PROBLEM_BYTES)
+  ASSERT(TOKEN_TILES * $3 * 8 == TOKENS && ROW_TILES * $4 * 16 == ROWS, `the warps share the tile evenly')
+  ASSERT(STAGES >= 3, `one stage is multiplied, one is ready and one is on its way')
+  ASSERT(STAGES <= PANEL_BYTES * 16 / STAGE_K + 1, `a panel is refilled only after its last use')
+  ASSERT($6 == EXTRA_AT + EXTRA_BYTES, `the $1x$2 tile takes 'EVAL(EXTRA_AT + EXTRA_BYTES)` bytes')')
+
+// NEXT_BUFFER(result, address): the following stage buffer, round the ring.
+m4_define(`NEXT_BUFFER', `{
+  .reg .b32 ring_end;
+  .reg .pred wraps;
+  add.u32 ring_end, base, EVAL(STAGES * STAGE_BYTES);
+  add.u32 $1, $2, STAGE_BYTES;
+  setp.eq.u32 wraps, $1, ring_end;
+  selp.b32 $1, base, $1, wraps;
+  }')
+
+// TILE_KERNEL(name, blocks that the registers must allow on an SM), after TILE_SHAPE.
+m4_define(`TILE_KERNEL', `
+.visible .entry $1(.param .align 16 .b8 args[TILE_ARGS_BYTES])
+.maxntid THREADS
+.minnctapersm $2
+{
+  .reg .b32 thread, lane, quad, in_quad, warp_token, warp_row, base, problem, format;
+  .reg .b32 entry, first_token, end_token, first_column;
+  .reg .b32 k, block_shift, stage_scales, stage_count, last_loading;
+  .reg .b32 loading, loading_at, stage_at, next_at, stage_scale, next_scale;
+  .reg .f32 sum<EVAL(4 * ROW_TILES * TOKEN_TILES)>;
+  .reg .pred gated, is_mx, holes, priming, more;
+  mov.u32 thread, %tid.x;
+  and.b32 lane, thread, 31;
+  shr.u32 quad, lane, 2;
+  and.b32 in_quad, lane, 3;
+  shr.u32 warp_token, thread, 5;
+  REMAINDER(warp_row, warp_token, ROW_WARPS)
+  mul.lo.u32 warp_row, warp_row, EVAL(16 * ROW_TILES);
+  DIVIDE(warp_token, warp_token, ROW_WARPS)
+  mul.lo.u32 warp_token, warp_token, EVAL(8 * TOKEN_TILES);
+  mov.u32 base, tile_memory;
+  add.u32 problem, base, PROBLEM_AT;
+  ld.param.u32 format, [args + TILE_ARGS_GATED];
+  setp.ne.u32 gated, format, 0;
+  ld.param.u32 format, [args + TILE_ARGS_FORMAT];
+  setp.eq.u32 is_mx, format, TYPE_MXFP4;
+  selp.b32 block_shift, 5, 4, is_mx;
+  selp.b32 stage_scales, EVAL(STAGE_K / 32), EVAL(STAGE_K / 16), is_mx;
+  SET_UP_FRAGMENTS
+  IF(SM >= 90, `griddepcontrol.wait;')
+
+  FIND_TILE
+  LIST_ROWS
+  ld.shared.u32 k, [problem + PROBLEM_K];
+  add.u32 stage_count, k, EVAL(STAGE_K - 1);
+  DIVIDE(stage_count, stage_count, STAGE_K)
+  add.u32 last_loading, stage_count, EVAL(STAGES - 2);
+  SET_UP_COPIES(A)
+  SET_UP_COPIES(B)
+  FOR(`SUM', 4 * ROW_TILES * TOKEN_TILES, `
+  mov.f32 sum`'SUM, 0f00000000;')
+  mov.b32 loading, 0;
+  mov.b32 loading_at, base;
+  mov.b32 next_at, base;
+  mov.b32 next_scale, 0;
+  setp.eq.u32 more, stage_count, 0;
+  @more bra.uni multiplied;
+
+step:
+  .pragma "nounroll";
+  cp.async.wait_group EVAL(STAGES - 3);
+  bar.sync 0;
+  COPY_IRREGULAR
+  setp.lt.u32 priming, loading, EVAL(STAGES - 1);
+  @priming bra.uni prime;
+  // The last step has no next stage, and reads its own again.
+  mov.b32 stage_at, next_at;
+  mov.b32 stage_scale, next_scale;
+  NEXT_BUFFER(next_at, stage_at)
+  add.u32 next_scale, stage_scale, stage_scales;
+  and.b32 next_scale, next_scale, EVAL(RING_BYTES - 1);
+  setp.lt.u32 more, loading, last_loading;
+  selp.b32 next_at, next_at, stage_at, more;
+  selp.b32 next_scale, next_scale, stage_scale, more;
+  MULTIPLY_STAGE
+  cp.async.commit_group;
+  add.u32 loading, loading, 1;
+  mov.b32 loading_at, stage_at;
+  @more bra.uni step;
+  bra.uni multiplied;
+prime:
+  SPREAD_COPIES(0, 1)
+  cp.async.commit_group;
+  add.u32 loading_at, loading_at, STAGE_BYTES;
+  add.u32 loading, loading, 1;
+  setp.lt.u32 priming, loading, EVAL(STAGES - 1);
+  @priming bra.uni step;
+  FIRST_FRAGMENTS
+  bra.uni step;
+
+multiplied:
+  STORE_TILE
+  ret;
+}')
+m4_divert(0)m4_dnl
+.extern .shared .align 128 .b8 tile_memory[];

@@ -1,0 +1,246 @@
+m4_divert(-1)
+// From global memory to the stages and the scale ring, for any layout and alignment.
+//
+// The tile has two sides, A (tokens) and B (weight rows; gate rows, then up rows). For side S the kernel defines
+//   S_FIRST, S_COUNT   its rows in the row table
+//   S_ROW_BYTES, S_AT  the bytes of a row in a stage, and where its rows start there
+//   S_SWIZZLE_SHIFT, S_SWIZZLE_MASK   chunk c of row r is stored as chunk c ^ (r >> shift & mask)
+//   S_SCALED           whether it has scales
+// A whole stage of 16-byte aligned rows is copied directly, from addresses kept in registers. Any other stage goes in
+// pieces of 8 bytes, from the addresses in the row table. What lies past K is stored as zero.
+
+// SIDE(S, NAME): the constant S_NAME.
+m4_define(`SIDE', `m4_indir(`$1_$2')')
+
+// LIST_ROWS: fills the row table with each row's data and scale addresses. Rows past the edge repeat the last row,
+// and their results are dropped. A row that row_index puts out of range gets null addresses and sets `holes`.
+m4_define(`LIST_ROWS', `{
+  .reg .b32 index, view, row, last, to;
+  .reg .b64 data, scales, index_at;
+  .reg .pred weight, up, gathered, hole, more;
+  setp.ne.u32 holes, thread, thread;
+  mov.b32 index, thread;
+  IF(THREADS > TOKENS + ROWS, `min.u32 index, index, EVAL(TOKENS + ROWS - 1);')
+next_row:
+  .pragma "nounroll";
+  setp.ge.u32 weight, index, TOKENS;
+  setp.ge.and.u32 up, index, EVAL(TOKENS + ROWS / 2), gated;
+  selp.b32 view, PROBLEM_B, PROBLEM_A, weight;
+  selp.b32 view, PROBLEM_B2, view, up;
+  add.u32 view, view, problem;
+  add.u32 row, index, first_token;
+  @weight add.u32 row, index, first_column;
+  @weight sub.u32 row, row, TOKENS;
+  @up sub.u32 row, row, EVAL(ROWS / 2);
+  mov.b32 last, end_token;
+  @weight ld.shared.u32 last, [problem + PROBLEM_N];
+  sub.u32 last, last, 1;
+  min.u32 row, row, last;
+
+  ld.param.u64 index_at, [args + TILE_ARGS_ROW_INDEX];
+  setp.ne.and.u64 gathered, index_at, 0, !weight;
+  mad.wide.u32 index_at, row, 4, index_at;
+  @gathered ld.global.u32 row, [index_at];
+  ld.shared.u32 last, [problem + PROBLEM_A_ROWS];
+  setp.ge.and.u32 hole, row, last, gathered;
+  or.pred holes, holes, hole;
+
+  ROW_START(data, shared, view, entry, row, DATA)
+  ROW_START(scales, shared, view, entry, row, SCALE)
+  selp.b64 data, 0, data, hole;
+  selp.b64 scales, 0, scales, hole;
+  mad.lo.u32 to, index, 16, base;
+  st.shared.v2.u64 [to + ROW_TABLE_AT], {data, scales};
+  add.u32 index, index, THREADS;
+  setp.lt.u32 more, index, EVAL(TOKENS + ROWS);
+  @more bra next_row;
+  bar.red.or.pred holes, 0, holes;
+  }')
+
+// STAGED_CHUNK(S, offset, row, chunk): where a chunk lies in a stage.
+m4_define(`STAGED_CHUNK', `
+  shr.u32 $2, $3, SIDE($1, SWIZZLE_SHIFT);
+  and.b32 $2, $2, SIDE($1, SWIZZLE_MASK);
+  xor.b32 $2, $2, $4;
+  shl.b32 $2, $2, 4;
+  mad.lo.u32 $2, $3, SIDE($1, ROW_BYTES), $2;
+  add.u32 $2, $2, SIDE($1, AT);')
+
+m4_define(`CHUNKS', `EVAL(SIDE($1, ROW_BYTES) / 16)')
+m4_define(`COPIES', `EVAL(SIDE($1, COUNT) * CHUNKS($1) / THREADS)')
+
+// SET_UP_COPIES(S): declares and sets the registers of COPY_CHUNK. S_direct_stages counts the stages that it may copy.
+m4_define(`SET_UP_COPIES', `
+  ASSERT(COPIES($1) * THREADS == SIDE($1, COUNT) * CHUNKS($1), `every thread copies as many chunks')
+  ASSERT(THREADS / CHUNKS($1) % 8 == 0, `the chunks of a thread share their swizzle')
+  .reg .b64 $1_from<COPIES($1)>;
+  .reg .b32 $1_to, $1_chunk_stride, $1_direct_stages;
+  .reg .pred $1_direct;
+  {
+  .reg .b32 row, chunk, at, alignment;
+  .reg .pred aligned;
+  DIVIDE(row, thread, CHUNKS($1))
+  REMAINDER(chunk, thread, CHUNKS($1))
+  STAGED_CHUNK($1, $1_to, row, chunk)
+  m4_ifelse($1, A, `mov.b32 A_chunk_stride, 16;', `CHUNK_STRIDE(B_chunk_stride, shared, problem + PROBLEM_B)')
+  mad.lo.u32 at, row, 16, base;
+  FOR(`COPY', COPIES($1), `
+  ld.shared.u64 $1_from`'COPY, [at + EVAL(ROW_TABLE_AT + 16 * (SIDE($1, FIRST) + COPY * THREADS / CHUNKS($1)))];
+  mad.wide.u32 $1_from`'COPY, chunk, $1_chunk_stride, $1_from`'COPY;')
+  ld.shared.u8 alignment, [problem + PROBLEM_$1 + VIEW_ALIGNMENT];
+  setp.eq.and.u32 aligned, alignment, 16, !holes;
+  DIVIDE($1_direct_stages, k, STAGE_K)
+  selp.b32 $1_direct_stages, $1_direct_stages, 0, aligned;
+  }')
+
+// COPY_CHUNK(index): one of the thread's direct copies for stage `loading`, the weights' first.
+// The L2 hint turns a row's short reads into whole lines of DRAM traffic.
+m4_define(`COPY_COUNT', `EVAL(COPIES(A) + COPIES(B))')
+m4_define(`COPY_CHUNK', `IF($1 < COPIES(B), `COPY_SIDE_CHUNK(B, EVAL($1))', `COPY_SIDE_CHUNK(A, EVAL($1 - COPIES(B)))')')
+m4_define(`COPY_SIDE_CHUNK', `{
+  .reg .b32 copy_to, copy_step;
+  .reg .b64 copy_from;
+  add.u32 copy_to, loading_at, $1_to;
+  mul.lo.u32 copy_step, $1_chunk_stride, CHUNKS($1);
+  mad.wide.u32 copy_from, loading, copy_step, $1_from$2;
+  @$1_direct cp.async.cg.shared.global.L2::128B [copy_to + EVAL($2 * 16 * THREADS)], [copy_from], 16;
+  }')
+
+// SPREAD_COPIES(part, parts): that share of the direct copies, for placing them between multiplications.
+m4_define(`SPREAD_COPIES', `FOR(`SPREAD', COPY_COUNT, `IF(SPREAD * ($2) / COPY_COUNT == ($1), `COPY_CHUNK(SPREAD)')')')
+
+// COPY_PIECES(S): the side's rows of stage `loading`, unless they are copied directly.
+m4_define(`COPY_PIECES', `{
+  DEF(`PIECES', SIDE($1, ROW_BYTES) / 8)
+  .reg .b32 row, piece, chunk, half, left, first, at, to, alignment, low, high;
+  .reg .b64 offset, from;
+  .reg .pred within, present, absent, aligned, more;
+  @$1_direct bra.uni copied;
+  DIVIDE(row, worker, PIECES)
+  REMAINDER(piece, worker, PIECES)
+  shr.u32 chunk, piece, 1;
+  and.b32 half, piece, 1;
+  mad.lo.s32 left, loading, EVAL(-STAGE_K), k;
+  mul.lo.u32 first, piece, EVAL(STAGE_K / PIECES);
+  setp.lt.u32 within, first, left;
+  mad.lo.u32 first, loading, CHUNKS($1), chunk;
+  mul.wide.u32 offset, first, $1_chunk_stride;
+  mad.wide.u32 offset, half, 8, offset;
+  ld.shared.u8 alignment, [problem + PROBLEM_$1 + VIEW_ALIGNMENT];
+  setp.ge.u32 aligned, alignment, 8;
+next_piece:
+  .pragma "nounroll";
+  mad.lo.u32 at, row, 16, base;
+  ld.shared.u64 from, [at + EVAL(ROW_TABLE_AT + 16 * SIDE($1, FIRST))];
+  setp.ne.and.u64 present, from, 0, within;
+  not.pred absent, present;
+  add.u64 from, from, offset;
+  STAGED_CHUNK($1, to, row, chunk)
+  mad.lo.u32 to, half, 8, to;
+  add.u32 to, to, loading_at;
+  @!aligned bra.uni by_bytes;
+  cp.async.ca.shared.global.L2::128B [to], [from], 8, absent;
+  bra.uni piece_done;
+by_bytes:
+  LOAD_BYTES(low, from, 0, present)
+  LOAD_BYTES(high, from, 4, present)
+  st.shared.v2.b32 [to], {low, high};
+piece_done:
+  add.u32 row, row, EVAL(THREADS / PIECES);
+  setp.lt.u32 more, row, SIDE($1, COUNT);
+  @more bra.uni next_piece;
+copied:
+  }')
+
+// Scales arrive a panel at a time: 32 of each row, enough for several stages. A row's ring holds two panels, and its
+// pitch puts consecutive rows in different banks.
+DEF(`PANEL_BYTES', 32)
+DEF(`RING_BYTES', 2 * PANEL_BYTES)
+DEF(`RING_PITCH', RING_BYTES + 4)
+
+// RING_OF(S): where the side's first row has its ring.
+m4_define(`RING_OF', `EVAL(RING_AT + (SIDE($1, FIRST) - IF(A_SCALED, 0, TOKENS)) * RING_PITCH)')
+
+// COPY_PANEL(S): the panel that starts at scale `loading_scale`. A thread takes one word of several rows: by cp.async
+// where that word is whole and aligned in memory, else byte by byte with a few rows in flight.
+m4_define(`COPY_PANEL', `IF(SIDE($1, SCALED), `{
+  DEF(`PANEL_ROWS', THREADS / (PANEL_BYTES / 4))
+  DEF(`PANEL_TRIPS', SIDE($1, COUNT) / PANEL_ROWS)
+  DEF(`IN_FLIGHT', IF(PANEL_TRIPS % 4 == 0, 4, IF(PANEL_TRIPS % 2 == 0, 2, 1)))
+  ASSERT(PANEL_TRIPS * PANEL_ROWS == SIDE($1, COUNT), `every thread copies as many scales')
+  .reg .b32 row, word, column, count, size, step, at, to, whole, trips, byte<EVAL(4 * IN_FLIGHT)>;
+  .reg .b64 offset, from;
+  .reg .pred in_words, present, more;
+  shr.u32 row, worker, 3;
+  and.b32 word, worker, 7;
+  mad.lo.u32 column, word, 4, loading_scale;
+  shr.u32 count, k, block_shift;
+  sub.s32 count, count, column;
+  max.s32 count, count, 0;
+  min.s32 count, count, 4;
+  SCALE_COLUMN(offset, step, shared, problem + PROBLEM_$1, column)
+  mad.lo.u32 at, row, 16, base;
+  and.b32 to, column, EVAL(RING_BYTES - 1);
+  mad.lo.u32 to, row, RING_PITCH, to;
+  add.u32 to, to, base;
+  ld.shared.u8 whole, [problem + PROBLEM_$1 + VIEW_SCALE_WORDS];
+  setp.ne.u32 in_words, whole, 0;
+  mov.b32 trips, EVAL(PANEL_TRIPS / IN_FLIGHT);
+next_rows:
+  .pragma "nounroll";
+  @!in_words bra.uni by_bytes;
+  FOR(`TRIP', IN_FLIGHT, `
+  PANEL_SOURCE($1, TRIP)
+  cp.async.ca.shared.global.L2::128B [to + EVAL(RING_OF($1) + TRIP * PANEL_ROWS * RING_PITCH)], [from], 4, size;')
+  bra.uni rows_done;
+by_bytes:
+  FOR(`TRIP', IN_FLIGHT, `
+  PANEL_SOURCE($1, TRIP)
+  FOR(`BYTE', 4, `
+  setp.gt.u32 present, size, BYTE;
+  mov.b32 REG(byte, 4 * TRIP + BYTE), 0;
+  @present ld.global.u8 REG(byte, 4 * TRIP + BYTE), [from];
+  mad.wide.u32 from, step, 1, from;')')
+  FOR(`TRIP', IN_FLIGHT, `
+  JOIN_BYTES(whole, REG(byte, 4 * TRIP), REG(byte, 4 * TRIP + 1), REG(byte, 4 * TRIP + 2), REG(byte, 4 * TRIP + 3))
+  st.shared.b32 [to + EVAL(RING_OF($1) + TRIP * PANEL_ROWS * RING_PITCH)], whole;')
+rows_done:
+  add.u32 at, at, EVAL(IN_FLIGHT * PANEL_ROWS * 16);
+  add.u32 to, to, EVAL(IN_FLIGHT * PANEL_ROWS * RING_PITCH);
+  sub.u32 trips, trips, 1;
+  setp.ne.u32 more, trips, 0;
+  @more bra.uni next_rows;
+  }')')
+
+// PANEL_SOURCE(S, trip): sets `from` and `size` for one row. Only a token can be a hole.
+m4_define(`PANEL_SOURCE', `
+  ld.shared.u64 from, [at + EVAL(ROW_TABLE_AT + 16 * (SIDE($1, FIRST) + $2 * PANEL_ROWS) + 8)];
+  m4_ifelse($1, A, `setp.ne.u64 present, from, 0;
+  selp.b32 size, count, 0, present;', `mov.b32 size, count;')
+  add.u64 from, from, offset;')
+
+// COPY_IRREGULAR: whatever stage `loading` needs besides its direct copies, behind one branch that is seldom taken.
+// Sets A_direct and B_direct.
+m4_define(`COPY_IRREGULAR', `{
+  .reg .b32 loading_scale, in_panel, worker;
+  .reg .pred regular, same_panel;
+  setp.lt.u32 A_direct, loading, A_direct_stages;
+  setp.lt.u32 B_direct, loading, B_direct_stages;
+  mul.lo.u32 loading_scale, loading, stage_scales;
+  and.b32 in_panel, loading_scale, EVAL(PANEL_BYTES - 1);
+  setp.ne.u32 same_panel, in_panel, 0;
+  and.pred regular, A_direct, B_direct;
+  and.pred regular, regular, same_panel;
+  setp.ge.or.u32 regular, loading, stage_count, regular;
+  @regular bra.uni irregular_done;
+  // The thread number, in a form that ptxas cannot lift out of the loop, where its products would hold registers.
+  shr.u32 worker, loading, 31;
+  add.u32 worker, worker, thread;
+  COPY_PIECES(B)
+  COPY_PIECES(A)
+  @same_panel bra.uni irregular_done;
+  COPY_PANEL(B)
+  COPY_PANEL(A)
+irregular_done:
+  }')
+m4_divert(0)m4_dnl
