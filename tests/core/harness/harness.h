@@ -1,0 +1,132 @@
+/* The harness: seeded random cases on a device, checked against the C back end. docs/testing.md describes it. */
+#ifndef FP4_HARNESS_H
+#define FP4_HARNESS_H
+
+#include "arena.h"
+#include "tests/core/support/random.h"
+
+#define MAX_GROUPS 160
+#define NAN_BYTE 0xFF /* NaN in every float type and in E8M0, and -1 as an integer */
+
+typedef enum operation {
+  OP_GEMM,
+  OP_GATED,
+  OP_BATCHED, /* this and the next two are gated in some cases */
+  OP_GROUPED,
+  OP_MOE,
+  OP_QUANTIZE,
+  OP_RELAYOUT,
+  OP_ROUTE,
+  OP_SUM,
+  OP_COUNT
+} operation;
+
+#define PRODUCT_OP_COUNT (OP_MOE + 1)
+
+typedef enum alignment {
+  ALIGN_ANY,
+  ALIGN_DENSE,  /* default strides, and addresses as an allocator gives them */
+  ALIGN_PADDED, /* strides and addresses are multiples of 16 */
+  ALIGN_ODD,    /* whatever the interface allows */
+  ALIGN_COUNT
+} alignment;
+
+/* What the user asks of the cases. */
+typedef struct case_limits {
+  int64_t max_work; /* multiply-adds */
+  int64_t shape[3]; /* m, n and k where they are fixed; else n is 0 */
+  alignment align;
+  int repeat;
+} case_limits;
+
+/* One case of any operation. Its seed and limits decide all of it. */
+typedef struct trial {
+  const case_limits *limits;
+  fp4_device *cpu;
+  operation op;
+  const char *kernel; /* NULL leaves it to the chooser */
+  generator random;
+  alignment align;
+  arena memory;
+  char fault[FAULT_SIZE];
+} trial;
+
+typedef enum outcome { OUTCOME_PASSED, OUTCOME_FAILED, OUTCOME_DECLINED } outcome;
+
+/* ---- views.c: where operands lie ---- */
+
+typedef struct view_shape {
+  const char *name, *scale_name;
+  buffer_role role;
+  int64_t rows, columns, count;
+} view_shape;
+
+/* From 1 to `most`, favouring small sizes and those round a tile's edge. */
+int64_t draw_size(generator *random, int64_t most);
+/* Rounds a size up to a multiple of `least_step`, and often of a larger power of two. */
+int64_t draw_multiple(generator *random, int64_t size, int64_t least_step);
+fp4_layout draw_scale_layout(generator *random, fp4_type type);
+fp4_quantizer draw_quantizer(generator *random, fp4_type type);
+/* The bytes by which to skew an address or pad a stride. */
+int64_t draw_gap(trial *test, int64_t element_size);
+/* Gives a view, whose type and layouts are set, its buffers and strides. */
+void place_view(trial *test, fp4_matrix *view, const view_shape *shape);
+/* Gate and up as the halves, or the alternating rows, of one linear matrix. */
+void place_view_pair(trial *test, fp4_matrix *gate, fp4_matrix *up, const view_shape *shape);
+void *place_words(trial *test, const char *name, buffer_role role, int64_t count);
+void describe_view(const char *name, const fp4_matrix *view);
+
+/* ---- values.c: what they hold ---- */
+
+/* The spread of an operand's values. */
+typedef struct value_range {
+  int least_scale, most_scale; /* FP4: the scale bytes */
+  int exponent, spread;        /* values lie round 2^exponent; 16-bit blocks up to 2^spread lower */
+  bool with_nans;
+} value_range;
+
+/* These take one matrix on the host, with its defaults filled in. */
+void fill_matrix(generator *random, const fp4_matrix *matrix, int64_t rows, int64_t columns, const value_range *range);
+/* 16-bit values at the quantisers' edges: ties, zeros, subnormals, the largest values. */
+void fill_edge_values(generator *random, const fp4_matrix *matrix, int64_t rows, int64_t columns, int exponent);
+
+/* ---- Products ---- */
+
+typedef struct product_case {
+  int count; /* 1 unless grouped */
+  fp4_gemm_desc gemms[MAX_GROUPS];
+  fp4_routing routing;
+  value_range a_range, b_range;
+  bool falling_offsets; /* which leave the values of c unspecified */
+} product_case;
+
+static inline int64_t stack_size(const trial *test, const product_case *product) {
+  return test->op == OP_MOE ? product->routing.experts : most_of(product->gemms[0].batch, 1);
+}
+
+static inline int64_t activation_rows(const product_case *product, const fp4_gemm_desc *gemm) {
+  return product->routing.row_index ? product->routing.a_rows : gemm->m;
+}
+
+void draw_product(trial *test, product_case *product);
+void fill_product(trial *test, product_case *product);
+/* On the expected side: the bias of a column, in a batch entry or an expert. */
+uint8_t *locate_bias(const trial *test, const fp4_bias *bias, int64_t n, int64_t index, int64_t column);
+/* Checks the values of c, and copies those that may have been written to the expected side. */
+bool verify_product(trial *test, const product_case *product);
+
+/* ---- Whole cases. `announce` is called once a case is sure to run, with a function that prints it ---- */
+
+typedef void case_printer(const trial *test, const void *details);
+void announce(const trial *test, case_printer *print, const void *details);
+
+typedef fp4_status case_call(const trial *test, const void *details, memory_side side, fp4_error *error);
+/* Makes the call on the device, and downloads the result. */
+void run_on_device(const trial *test, case_call *call, const void *details);
+/* Whether further runs give the bits of the first. */
+bool repeats_agree(trial *test, case_call *call, const void *details);
+
+outcome run_product_case(trial *test);
+outcome run_utility_case(trial *test);
+
+#endif

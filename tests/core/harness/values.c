@@ -1,0 +1,101 @@
+/* Fills matrices with random values. */
+#include "api/numbers.h"
+#include "harness.h"
+
+#include <math.h>
+
+/* MXFP4 values outside float32's normal range have no promised result, so the outermost scales get only the codes that
+ * stay inside it. */
+static uint64_t keep_in_normal_range(uint64_t codes, int scale) {
+  if (scale <= 1)
+    return codes | 0x4444444444444444U;                      /* 2 and up */
+  return scale >= 253 ? codes & 0xBBBBBBBBBBBBBBBBU : codes; /* 1.5 and down */
+}
+
+static void fill_packed_row(generator *random, const fp4_matrix *matrix, int64_t columns, int64_t row,
+                            const value_range *range) {
+  int64_t length = fp4_block_length(matrix->type);
+  for (int64_t block = 0; block < columns / length; block++) {
+    int scale = (int)random_between(random, range->least_scale, range->most_scale);
+    *fp4_scale_at(matrix, columns, row, block) = (uint8_t)scale;
+    uint8_t *codes = fp4_data_at(matrix, columns, row, block * length);
+    for (int64_t byte = 0; byte < length / 2; byte += 8) {
+      uint64_t bits = random_bits(random);
+      bits = matrix->type == FP4_MXFP4 ? keep_in_normal_range(bits, scale) : bits;
+      memcpy(codes + byte, &bits, sizeof bits);
+    }
+  }
+}
+
+static void fill_float_row(generator *random, const fp4_matrix *matrix, int64_t columns, int64_t row,
+                           const value_range *range) {
+  float scale = 0;
+  for (int64_t column = 0; column < columns; column++) {
+    if (column % 16 == 0)
+      scale = fp4_power_of_two(range->exponent - (int)random_between(random, 0, range->spread));
+    fp4_store_float(matrix->type, fp4_data_at(matrix, columns, row, column), random_bell(random) * scale);
+  }
+}
+
+static void plant_nan(generator *random, const fp4_matrix *matrix, int64_t rows, int64_t columns) {
+  int64_t row = random_between(random, 0, rows - 1);
+  int64_t column = one_in(random, 3) ? columns - 1 : random_between(random, 0, columns - 1);
+  if (fp4_is_packed(matrix->type))
+    *fp4_scale_at(matrix, columns, row, column / fp4_block_length(matrix->type)) = fp4_nan_scale(matrix->type);
+  else
+    fp4_store_float(matrix->type, fp4_data_at(matrix, columns, row, column), NAN);
+}
+
+void fill_matrix(generator *random, const fp4_matrix *matrix, int64_t rows, int64_t columns, const value_range *range) {
+  for (int64_t row = 0; row < rows; row++) {
+    if (fp4_is_packed(matrix->type))
+      fill_packed_row(random, matrix, columns, row, range);
+    else
+      fill_float_row(random, matrix, columns, row, range);
+  }
+  /* A NaN spoils a whole row or column of the product, so most must stay clear of them. */
+  for (int64_t planted = 0; range->with_nans && planted < least_of(rows / 3, 3); planted++)
+    plant_nan(random, matrix, rows, columns);
+}
+
+typedef enum block_kind {
+  BLOCK_BELL,
+  BLOCK_TIES,
+  BLOCK_ANY_BITS,
+  BLOCK_ZEROS,
+  BLOCK_TINY,
+  BLOCK_HUGE,
+  BLOCK_POISONED
+} block_kind;
+
+static uint16_t narrow(fp4_type type, float value) {
+  return type == FP4_F16 ? fp4_float_to_f16(value) : fp4_float_to_bf16(value);
+}
+
+static uint16_t draw_edge_value(generator *random, fp4_type type, block_kind kind, float scale) {
+  uint16_t sign = one_in(random, 2) ? 0x8000 : 0;
+  uint16_t infinity = narrow(type, INFINITY);
+  switch (kind) {
+  case BLOCK_TIES: return sign | narrow(type, (float)random_between(random, 0, 28) / 4 * scale);
+  case BLOCK_ANY_BITS: return sign | (uint16_t)random_between(random, 0, infinity - 1);
+  case BLOCK_ZEROS: return sign;
+  case BLOCK_TINY: return sign | (uint16_t)random_between(random, 0, (int64_t)1 << random_between(random, 0, 10));
+  case BLOCK_HUGE: return sign | (uint16_t)(infinity - random_between(random, 1, 700));
+  case BLOCK_POISONED: return sign | (one_in(random, 16) ? infinity + one_in(random, 2) : narrow(type, scale));
+  default: return narrow(type, random_bell(random) * scale);
+  }
+}
+
+void fill_edge_values(generator *random, const fp4_matrix *matrix, int64_t rows, int64_t columns, int exponent) {
+  block_kind kind = BLOCK_BELL;
+  float scale = 0;
+  for (int64_t row = 0; row < rows; row++)
+    for (int64_t column = 0; column < columns; column++) {
+      if (column % 32 == 0) {
+        kind = (block_kind)random_between(random, BLOCK_BELL, one_in(random, 2) ? BLOCK_TIES : BLOCK_POISONED);
+        scale = fp4_power_of_two(exponent + (int)random_between(random, -10, 9));
+      }
+      uint16_t bits = draw_edge_value(random, matrix->type, kind, scale);
+      memcpy(fp4_data_at(matrix, columns, row, column), &bits, sizeof bits);
+    }
+}
