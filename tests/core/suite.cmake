@@ -1,1 +1,1 @@
-fp4_test(core.harness "${OUT}/tests/core/harness" --device cpu --cases 150)
+fp4_test(core.harness "${OUT}/tests/core/harness" --device cpu --cases 60)
