@@ -101,6 +101,7 @@
 #define JOB_STAGED_PANELS 80
 #define JOB_SCALE_TURNS 84
 #define JOB_BLOCK_SHIFT 88
+#define JOB_STARTS_EARLY 92
 #define JOB_PROBLEMS 128
 
 #define UPLOAD_CAPACITY 32
@@ -164,6 +165,7 @@ typedef struct fp4_sm100_job {
   uint32_t staged_token_panels, staged_panels;
   uint32_t scale_turns; /* the warps that take turns at each panel */
   uint32_t block_shift; /* 4 for NVFP4, 5 for MXFP4 */
+  uint32_t starts_early; /* whether the preceding kernel may still be running */
   fp4_sm100_problem problems[INLINE_PROBLEMS];
 } fp4_sm100_job;
 
@@ -227,6 +229,7 @@ ASSERT_OFFSET(fp4_sm100_job, staged_token_panels, JOB_STAGED_TOKEN_PANELS);
 ASSERT_OFFSET(fp4_sm100_job, staged_panels, JOB_STAGED_PANELS);
 ASSERT_OFFSET(fp4_sm100_job, scale_turns, JOB_SCALE_TURNS);
 ASSERT_OFFSET(fp4_sm100_job, block_shift, JOB_BLOCK_SHIFT);
+ASSERT_OFFSET(fp4_sm100_job, starts_early, JOB_STARTS_EARLY);
 ASSERT_OFFSET(fp4_sm100_job, problems, JOB_PROBLEMS);
 
 ASSERT_OFFSET(fp4_sm100_upload, to, UPLOAD_TO);

@@ -50,6 +50,9 @@ m4_define(`STORE_CHUNK', `FOR(`I', CHUNK, `
   mad.lo.u32 lanes, other, EVAL(32 << 16), tmem;
   mov.u32 buffer, 0;
   mov.u32 parity, 0;
+  // A successor may start only now: had it taken the tensor memory first, each would wait for the other.
+  griddepcontrol.wait;
+  griddepcontrol.launch_dependents;
 
 next_tile:
   TAKE_RECORD(all_stored)

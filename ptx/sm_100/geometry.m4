@@ -27,10 +27,11 @@ ASSERT(STAGES >= MAX_SCALE_TURNS, `a scale warp meets a barrier before its parit
 // SHIFT apart. Where two do not fit they overlap, and the epilogue reads the overlap first.
 DEF(`TMEM_COLUMNS', 512)
 DEF(`CHUNK', 16) // the tokens that an epilogue warp takes at once
+DEF(`SUMS_ALIGNMENT', 32) // the ISA names none, and CUTLASS keeps this one
 DEF(`WORD_COLUMNS', 4 * (TOKEN_PANELS + PRODUCTS))
 DEF(`SLOT_COLUMNS', STEP_WORDS * WORD_COLUMNS)
 DEF(`SHIFT', IF(TEAM == TEAM_SPLIT, 0,
-                `MIN(WIDTH, ((TMEM_COLUMNS - 2 * SLOT_COLUMNS) / PRODUCTS - WIDTH) / CHUNK * CHUNK)'))
+                `MIN(WIDTH, ((TMEM_COLUMNS - 2 * SLOT_COLUMNS) / PRODUCTS - WIDTH) / SUMS_ALIGNMENT * SUMS_ALIGNMENT)'))
 DEF(`SPAN', WIDTH + SHIFT)
 DEF(`OVERLAP', IF(TEAM == TEAM_SPLIT, 0, WIDTH - SHIFT))
 DEF(`SLOTS', MIN(STAGES, (TMEM_COLUMNS - PRODUCTS * SPAN) / SLOT_COLUMNS))

@@ -6,8 +6,14 @@ m4_define(`BYTES_LANDED', `mbarrier::complete_tx::bytes`'IF($1, `.multicast::clu
 m4_define(`TO_BOTH', `IF($1, `, both')')
 DEF(`SHARED_TOKENS', TEAM == TEAM_TOKENS)
 DEF(`SHARED_WEIGHTS', TEAM == TEAM_WEIGHTS)
+
+// AITER keeps 16 bytes of 16 rows together. They land by chunks of 16 bytes of K, all 128 rows in each, unswizzled.
+m4_define(`LINEAR_BOX', `[REG(map, 1 + $1), {byte, box_column, REG(map_entry, 1 + $1)}]')
+m4_define(`SHUFFLED_BOX', `[REG(map, 1 + $1), {zero, box_column, chunk, REG(map_entry, 1 + $1)}]')
+m4_define(`FIND_CHUNK', `shr.u32 chunk, byte, 4;
+  mad.lo.u32 chunk, rank, EVAL(SHARED_WEIGHTS * ROW_BYTES / 16 / 2), chunk;')
 {
-  .reg .pred in_table, shuffled, copy_tokens, copy_weights, copy_second_panel, my_turn;
+  .reg .pred in_table, early, shuffled, copy_tokens, copy_weights, copy_second_panel, my_turn;
   .reg .b16 both;
   .reg .b64 problem, last_problem, map<3>, scales<3>, token_pitch, pitch, wide, address, policy, stream_policy, keep_policy;
   .reg .b32 stage, parity, barriers, base, to, step, end_step, k, token_units, map_entry<3>, panels, panel_row;
@@ -26,10 +32,11 @@ DEF(`SHARED_WEIGHTS', TEAM == TEAM_WEIGHTS)
   mov.u64 last_problem, 0;
   mov.u32 stage, 0;
   mov.u32 parity, 1;
-  ld.param.u32 other, [job + JOB_PROBLEM_COUNT];
-  setp.eq.u32 test, other, 1;
+  ld.param.u32 other, [job + JOB_STARTS_EARLY];
+  setp.ne.u32 early, other, 0;
+  @in_table griddepcontrol.wait;
   FOR(`I', 1 + PRODUCTS, `
-  @test prefetch.tensormap [problem + EVAL(PROBLEM_MAPS + I * MAP_BYTES)];')
+  @!in_table prefetch.tensormap [problem + EVAL(PROBLEM_MAPS + I * MAP_BYTES)];')
 
 next_tile:
   TAKE_RECORD(drain)
@@ -71,6 +78,24 @@ maps_acquired:
   mad.lo.u32 box_column, rank, EVAL(SHARED_WEIGHTS * TILE_COLUMNS / 2), column;
   @shuffled shr.u32 box_column, column, 4;
 
+  // While the preceding kernel ends, the first weights can come as far as L2, which stays coherent with its writes.
+  @!early bra next_step;
+  mul.lo.u32 byte, step, ROW_BYTES;
+  add.u32 bytes, step, STAGES;
+  min.u32 bytes, bytes, end_step;
+  mul.lo.u32 bytes, bytes, ROW_BYTES;
+next_prefetch:
+  .pragma "nounroll";
+  FIND_CHUNK
+  FOR(`P', PRODUCTS, `
+  @!shuffled cp.async.bulk.prefetch.tensor.3d.L2.global LINEAR_BOX(P);
+  @shuffled cp.async.bulk.prefetch.tensor.4d.L2.global SHUFFLED_BOX(P);')
+  add.u32 byte, byte, ROW_BYTES;
+  setp.lt.u32 test, byte, bytes;
+  @test bra next_prefetch;
+  griddepcontrol.wait;
+  not.pred early, early;
+
 next_step:
   // The last step copies only the scale tiles that exist.
   mad.lo.s32 panel_bytes, step, -STEP_K, k;
@@ -91,14 +116,12 @@ next_step:
   mad.lo.u32 to, rank, EVAL(SHARED_WEIGHTS * WEIGHT_BYTES / 2), base;
   @shuffled bra shuffled_weights;
   FOR(`P', PRODUCTS, `
-  cp.async.bulk.tensor.3d.shared::cluster.global.BYTES_LANDED(SHARED_WEIGHTS).L2::cache_hint [to + EVAL(P * WEIGHT_BYTES)], [REG(map, 1 + P), {byte, box_column, REG(map_entry, 1 + P)}], [barriers + STAGE_FULL]TO_BOTH(SHARED_WEIGHTS), policy;')
+  cp.async.bulk.tensor.3d.shared::cluster.global.BYTES_LANDED(SHARED_WEIGHTS).L2::cache_hint [to + EVAL(P * WEIGHT_BYTES)], LINEAR_BOX(P), [barriers + STAGE_FULL]TO_BOTH(SHARED_WEIGHTS), policy;')
   bra weights_requested;
 shuffled_weights:
-  // AITER keeps 16 bytes of 16 rows together. They land by chunks of 16 bytes of K, all 128 rows in each, unswizzled.
-  shr.u32 chunk, byte, 4;
-  mad.lo.u32 chunk, rank, EVAL(SHARED_WEIGHTS * ROW_BYTES / 16 / 2), chunk;
+  FIND_CHUNK
   FOR(`P', PRODUCTS, `
-  cp.async.bulk.tensor.4d.shared::cluster.global.BYTES_LANDED(SHARED_WEIGHTS).L2::cache_hint [to + EVAL(P * WEIGHT_BYTES)], [REG(map, 1 + P), {zero, box_column, chunk, REG(map_entry, 1 + P)}], [barriers + STAGE_FULL]TO_BOTH(SHARED_WEIGHTS), policy;')
+  cp.async.bulk.tensor.4d.shared::cluster.global.BYTES_LANDED(SHARED_WEIGHTS).L2::cache_hint [to + EVAL(P * WEIGHT_BYTES)], SHUFFLED_BOX(P), [barriers + STAGE_FULL]TO_BOTH(SHARED_WEIGHTS), policy;')
 weights_requested:
   mad.lo.u32 to, rank, EVAL(SHARED_TOKENS * WIDTH / 2 * ROW_BYTES), base;
   cp.async.bulk.tensor.3d.shared::cluster.global.BYTES_LANDED(SHARED_TOKENS) [to + STAGE_TOKENS], [map0, {byte, box_token, map_entry0}], [barriers + STAGE_FULL]TO_BOTH(SHARED_TOKENS);

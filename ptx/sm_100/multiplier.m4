@@ -57,6 +57,10 @@ next_tile:
 
   add.u32 other, tokens, 63;
   and.b32 other, other, -64;
+  IF(WIDTH == 192, `
+  // Such a start is known to work with N = 64 and N = 192.
+  setp.ne.and.u32 test, skew, 0, two_panels;
+  selp.u32 other, WIDTH, other, test;')
   shl.b32 other, other, MMA_N_SHIFT;
   or.b32 instruction0, other, MMA_BASE;
   @!nvfp4 or.b32 instruction0, instruction0, MMA_E8M0;

@@ -13,6 +13,7 @@
 //   9     loader       waits for STAGE_FREE; its copies complete STAGE_FULL
 //   10    multiplier   waits for STAGE_FULL and a free buffer; commits to STAGE_FREE, in both CTAs of a pair, and SUMS_FULL
 //   11-   scale warps  only where scales cannot be copied as they are: wait for STAGE_FREE; arrive on STAGE_FULL
+// Each role waits for the preceding kernel just before it first touches global memory.
 .visible .entry NAME`'(.param .align 128 .b8 job[EVAL(JOB_PROBLEMS + IF(TEAM == TEAM_SPLIT, 1, INLINE_PROBLEMS) * PROBLEM_BYTES)])
 .maxntid EVAL(32 * (FIXED_WARPS + MAX_SCALE_WARPS))
 .minnctapersm 1
@@ -73,10 +74,6 @@ tmem_requested:
   bar.sync 0;')
   tcgen05.fence::after_thread_sync;
   ld.shared.u32 tmem, [control + TMEM_ADDRESS];
-
-  // A successor may start only now: had it taken the tensor memory first, each would wait for the other.
-  griddepcontrol.wait;
-  griddepcontrol.launch_dependents;
 
   setp.lt.u32 test, warp, EPILOGUE_WARPS;
   @test bra.uni epilogue;

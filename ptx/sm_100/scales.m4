@@ -30,6 +30,7 @@ m4_define(`EACH_WORD', `FOR(`W', STEP_WORDS, `FOR(`Q', 4, `$1')')')
   shr.u32 step_blocks, STEP_K, block_shift;
   mov.u32 stage, 0;
   mov.u32 parity, 1;
+  griddepcontrol.wait;
 
 next_tile:
   TAKE_RECORD(all_staged)

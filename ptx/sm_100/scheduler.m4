@@ -22,6 +22,8 @@ DEF(`BAND', 16)
   mov.u32 tiles_before, 0;
   mov.u32 rows_before, 0;
   mov.u32 record_parity, 1;
+  or.pred test, routed, in_table;
+  @test griddepcontrol.wait;
 
   // One request brings in the offsets of every window.
   shl.b32 other, lane, 5;

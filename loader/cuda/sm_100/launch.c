@@ -140,6 +140,7 @@ fp4_status fp4_sm100_launch(const fp4_cuda_call *call, const fp4_job *job, const
   if (status)
     return status;
 
+  arguments.starts_early = build.overlap;
   const unsigned cluster_size = (unsigned)choice->detail[FP4_SM100_CLUSTER_SIZE];
   return run(&build, (fp4_cuda_launch){.kernel = choice->kernel,
                                        .grid = {(unsigned)choice->detail[FP4_SM100_CLUSTERS] * cluster_size},

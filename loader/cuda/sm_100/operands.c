@@ -1,4 +1,5 @@
 /* One problem as the kernels see it: which operands they can read, their tensor maps and their facts. */
+#include "loader/cuda/pitch.h"
 #include "sm_100.h"
 
 #define MAP_ALIGNMENT 16
@@ -38,12 +39,6 @@ bool fp4_sm100_can_read(const fp4_job *job, const fp4_gemm_desc *part) {
          (!job->gated || is_aligned(&part->b2, entries));
 }
 
-static int64_t scale_pitch(const fp4_matrix *matrix, int64_t k) {
-  if (matrix->scale_layout == FP4_LINEAR)
-    return matrix->scale_row_stride;
-  return fp4_round_up(k / fp4_block_length(matrix->type), matrix->scale_layout == FP4_TILED ? 4 : 8);
-}
-
 static int64_t prepared_entries(const fp4_gemm_desc *part) {
   return part->a.batch_stride ? part->batch : 1;
 }
@@ -56,7 +51,7 @@ static fp4_matrix prepared_tokens(const fp4_gemm_desc *part) {
                        .scale_layout = FP4_TILED,
                        .row_stride = fp4_round_up(part->k / 2, MAP_ALIGNMENT)};
   tokens.batch_stride = part->m * tokens.row_stride;
-  tokens.scale_batch_stride = fp4_round_up(part->m, PANEL_ROWS) * scale_pitch(&tokens, part->k);
+  tokens.scale_batch_stride = fp4_round_up(part->m, PANEL_ROWS) * fp4_scale_pitch(&tokens, part->k);
   return tokens;
 }
 
@@ -105,7 +100,7 @@ static uint16_t scale_access(const fp4_matrix *matrix, int64_t entry_stride) {
 static fp4_sm100_operand describe_operand(const fp4_matrix *matrix, const fp4_bias *bias, int64_t k, int64_t entries) {
   const int64_t entry_stride = entries > 1 ? matrix->scale_batch_stride : 0;
   return (fp4_sm100_operand){.scales = matrix->scales,
-                             .scale_pitch = scale_pitch(matrix, k),
+                             .scale_pitch = fp4_scale_pitch(matrix, k),
                              .scale_entry_stride = entry_stride,
                              .global_ptr = matrix->global_ptr,
                              .bias = bias->data,
