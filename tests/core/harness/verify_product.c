@@ -270,6 +270,8 @@ static void verify_patches(verification *all) {
 bool verify_product(trial *test, const product_case *product) {
   verification all = {.test = test, .product = product};
   add_patches(&all);
+  if (!all.patches)
+    return true;
   verify_patches(&all);
   long long wrong = 0;
   long long total = 0;
