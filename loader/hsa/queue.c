@@ -24,16 +24,22 @@ static fp4_status check_fault(fp4_hsa_state *state, fp4_error *error) {
   return fault ? fp4_hsa_check(state, fault, "run the queued work, and the device must be closed", error) : FP4_OK;
 }
 
+_Static_assert(FP4_HSA_MAX_ARGUMENTS % 64 == 0, "argument blocks share no cache line");
+
+static size_t slot_offset(size_t slot) {
+  const size_t large = slot > FP4_HSA_SMALL_SLOTS ? slot - FP4_HSA_SMALL_SLOTS : 0;
+  return (slot - large) * FP4_HSA_SMALL_ARGUMENTS + large * FP4_HSA_MAX_ARGUMENTS;
+}
+
 static hsa_status_t open_ring(fp4_hsa_state *state) {
   const fp4_hsa_runtime *hsa = &state->hsa;
   void *arguments = NULL;
-  hsa_status_t result =
-      hsa->amd_memory_pool_allocate(state->kernarg_pool, (size_t)FP4_HSA_SLOTS * FP4_HSA_MAX_ARGUMENTS, 0, &arguments);
+  hsa_status_t result = hsa->amd_memory_pool_allocate(state->kernarg_pool, slot_offset(FP4_HSA_SLOTS), 0, &arguments);
   if (result)
     return result;
   state->ring.arguments = arguments;
   result = hsa->amd_agents_allow_access(1, &state->agent, NULL, arguments);
-  for (int slot = 0; slot < FP4_HSA_SLOTS && !result; slot++)
+  for (unsigned slot = 0; slot < FP4_HSA_SLOTS && !result; slot++)
     result = hsa->signal_create(0, 0, NULL, &state->ring.done[slot]);
   return result;
 }
@@ -57,7 +63,7 @@ fp4_status fp4_hsa_open_queue(fp4_hsa_state *state, fp4_error *error) {
 void fp4_hsa_close_queue(fp4_hsa_state *state) {
   if (state->queue)
     state->hsa.queue_destroy(state->queue);
-  for (int slot = 0; slot < FP4_HSA_SLOTS && state->ring.done[slot].handle; slot++)
+  for (unsigned slot = 0; slot < FP4_HSA_SLOTS && state->ring.done[slot].handle; slot++)
     state->hsa.signal_destroy(state->ring.done[slot]);
   if (state->ring.arguments)
     state->hsa.amd_memory_pool_free(state->ring.arguments);
@@ -74,15 +80,19 @@ static bool try_slot(fp4_hsa_state *state, unsigned slot) {
 }
 
 /* Busy slots are passed over, so that one stalled queue does not hold up the others. */
-static fp4_status hold_slot(fp4_hsa_state *state, unsigned *slot, fp4_error *error) {
+static fp4_status hold_slot(fp4_hsa_state *state, size_t argument_size, unsigned *slot, fp4_error *error) {
+  const bool large = argument_size > FP4_HSA_SMALL_ARGUMENTS;
+  atomic_uint *next = large ? &state->ring.next_large : &state->ring.next_small;
+  const unsigned first = large ? FP4_HSA_SMALL_SLOTS : 0;
+  const unsigned count = large ? FP4_HSA_LARGE_SLOTS : FP4_HSA_SMALL_SLOTS;
   for (unsigned tries = 1;; tries++) {
     const fp4_status status = check_fault(state, error);
     if (status)
       return status;
-    *slot = atomic_fetch_add_explicit(&state->ring.next, 1, memory_order_relaxed) % FP4_HSA_SLOTS;
+    *slot = first + atomic_fetch_add_explicit(next, 1, memory_order_relaxed) % count;
     if (try_slot(state, *slot))
       return FP4_OK;
-    if (tries % FP4_HSA_SLOTS == 0)
+    if (tries % count == 0)
       sched_yield();
   }
 }
@@ -133,7 +143,7 @@ fp4_status fp4_hsa_dispatch(const fp4_hsa_call *call, const fp4_hsa_launch *laun
   if (work_items > UINT32_MAX || launch->argument_size > FP4_HSA_MAX_ARGUMENTS)
     return fp4_fail(call->error, FP4_ERROR_ARGUMENT, "the problem is too large for one dispatch of %s", kernel->name);
   unsigned slot = 0;
-  fp4_status status = hold_slot(state, &slot, call->error);
+  fp4_status status = hold_slot(state, launch->argument_size, &slot, call->error);
   if (status)
     return status;
   hsa_kernel_dispatch_packet_t packet = {
@@ -147,7 +157,7 @@ fp4_status fp4_hsa_dispatch(const fp4_hsa_call *call, const fp4_hsa_launch *laun
       .grid_size_z = at_least_one(launch->grid[2]),
       .group_segment_size = state->kernels[launch->kernel].fixed_lds + launch->dynamic_lds,
       .kernel_object = state->kernels[launch->kernel].object,
-      .kernarg_address = state->ring.arguments + (size_t)slot * FP4_HSA_MAX_ARGUMENTS,
+      .kernarg_address = state->ring.arguments + slot_offset(slot),
   };
   memcpy(packet.kernarg_address, launch->arguments, launch->argument_size);
   status = submit(state, queue_of(state, call->stream), slot, &packet, call->error);
@@ -157,7 +167,7 @@ fp4_status fp4_hsa_dispatch(const fp4_hsa_call *call, const fp4_hsa_launch *laun
 
 /* Enqueues a packet that completes after all earlier ones. On success the caller holds its slot. */
 static fp4_status put_marker(fp4_hsa_state *state, void *stream, unsigned *slot, fp4_error *error) {
-  fp4_status status = hold_slot(state, slot, error);
+  fp4_status status = hold_slot(state, 0, slot, error);
   if (status)
     return status;
   hsa_kernel_dispatch_packet_t packet = {.header = HSA_PACKET_TYPE_BARRIER_AND | IN_ORDER};

@@ -7,7 +7,11 @@
 
 #include <stdatomic.h>
 
-#define FP4_HSA_SLOTS 512 /* the packets that can be unfinished at once */
+/* The packets that can be unfinished at once. The last few slots take the rare large argument blocks. */
+#define FP4_HSA_SMALL_SLOTS 512U
+#define FP4_HSA_LARGE_SLOTS 64U
+#define FP4_HSA_SLOTS (FP4_HSA_SMALL_SLOTS + FP4_HSA_LARGE_SLOTS)
+#define FP4_HSA_SMALL_ARGUMENTS 4096
 
 typedef struct fp4_hsa_runtime {
 #define HSA_FUNCTION(result, name, parameters) result(*name) parameters; /* NOLINT(bugprone-macro-parentheses) */
@@ -25,7 +29,7 @@ typedef struct fp4_hsa_ring {
   unsigned char *arguments;
   hsa_signal_t done[FP4_HSA_SLOTS];
   atomic_bool held[FP4_HSA_SLOTS];
-  atomic_uint next;
+  atomic_uint next_small, next_large;
 } fp4_hsa_ring;
 
 typedef struct fp4_hsa_state {
