@@ -1,0 +1,173 @@
+// Loads fragments from global memory into registers, DEPTH steps ahead of their use. `side` is A or B.
+//
+// A fetched fragment is a lane's run of 32 values: 4 words of codes and its scale bytes, or 16 words of 16-bit values.
+// Nothing past K is read, so padding never is: those lanes get zeros, as do rows that are not live.
+
+#define FETCHED(side, buffer, fragment) (side\()_fetched+side\()_SIZE*(side\()_FETCHES*(buffer)+(fragment)))
+
+.macro describe_side side
+  .if \side\()_TYPE == TYPE_NVFP4
+    .set \side\()_SCALES, 2
+  .elseif \side\()_TYPE == TYPE_MXFP4
+    .set \side\()_SCALES, 1
+  .else
+    .set \side\()_SCALES, 0
+  .endif
+  .if \side\()_SCALES
+    .set \side\()_WORDS, 4
+    .set \side\()_SIZE, 6
+  .else
+    .set \side\()_WORDS, 16
+    .set \side\()_SIZE, 16
+  .endif
+  .set \side\()_LOADS, \side\()_FETCHES * (\side\()_WORDS / 4 + \side\()_SCALES)
+.endm
+
+// A wave visits steps `first_step`, `first_step` + `stride`, ... The stride is 1, or even.
+// The cursors take the place of the operands, whose layouts they need: those lie above them, and are read here.
+.macro begin_fetching first_step, stride
+  .set sgpr_top, operand_a
+  declare_cursor A
+  declare_cursor B
+  sgprs k_left, k_stride
+  require sgpr_top<=FIELD(operand_a,OPERAND_LAYOUTS), "the cursors overwrite the layouts"
+  s_mul_i32 s[k_stride], \stride, STEP_K
+  s_mul_i32 s[k_left], \first_step, -STEP_K
+  s_add_i32 s[k_left], s[k_left], s[k]
+  start_cursor A, operand_a, \stride
+  start_cursor B, operand_b, \stride
+  vgpr A_fetched, A_SIZE*A_FETCHES*DEPTH
+  vgpr B_fetched, B_SIZE*B_FETCHES*DEPTH
+.endm
+
+// Whole steps load nothing into the lanes of rows that are not live, which must hold zeros from the start.
+.macro clear_activation_buffers
+  clear A_fetched, A_SIZE*A_FETCHES*DEPTH
+.endm
+
+.macro declare_cursor side
+  sgpr \side\()_data_step, 2
+  sgpr \side\()_scale_step, 2
+  sgprs \side\()_two_scale_steps, \side\()_k_left
+.endm
+
+.macro start_cursor side, operand, stride
+  s_mov_b32 s[\side\()_k_left], s[k_left]
+  unit_distance \side\()_data_step, \operand, 4*\side\()_WORDS
+  s_mul_i32 s[\side\()_data_step], s[\side\()_data_step], \stride
+  s_lshl_b32 s[\side\()_data_step], s[\side\()_data_step], 2
+  s_mov_b32 s[\side\()_data_step+1], 0
+  .if \side\()_SCALES
+    scale_distances \side\()_scale_step, \side\()_two_scale_steps, \operand, 4*\side\()_SCALES
+    .ifnc \stride, 1
+      s_mul_i32 s[\side\()_two_scale_steps], s[\side\()_two_scale_steps], \stride
+      s_lshr_b32 s[\side\()_scale_step], s[\side\()_two_scale_steps], 1
+    .endif
+    s_mov_b32 s[\side\()_scale_step+1], 0
+  .endif
+.endm
+
+.macro fetch_both buffer
+  fetch B, \buffer
+  fetch A, \buffer
+.endm
+
+// Waits for the oldest buffer. That counts on every later fetch having issued at least its usual number of loads, or
+// else having waited for all loads itself.
+.macro await_oldest_buffer
+  .set later_loads, (DEPTH - 1) * (A_LOADS + B_LOADS)
+  require later_loads+A_LOADS+B_LOADS<=63, "more loads in flight than vmcnt counts"
+  s_waitcnt vmcnt(later_loads)
+.endm
+
+// Fetches the side's next step into a buffer.
+.macro fetch side, buffer
+  .if !BYTEWISE
+    s_cmp_ge_i32 s[\side\()_k_left], STEP_K
+    s_cbranch_scc1 .Lwhole_step\@
+  .endif
+  s_cmp_gt_i32 s[\side\()_k_left], 0
+  s_cbranch_scc1 .Lpartial_step\@
+  s_waitcnt vmcnt(0)
+  s_branch .Lfetched\@
+.Lpartial_step\@:
+  fetch_partial_step \side, \buffer
+  .if !BYTEWISE
+    s_branch .Ladvance\@
+.Lwhole_step\@:
+    each \side\()_FETCHES, fetch_whole_run, \side, \buffer
+  .endif
+.Ladvance\@:
+  s_mov_b64 exec, -1
+  each \side\()_FETCHES, advance_pointers, \side
+  .if \side\()_SCALES
+    // AITER's scales move by two distances in turn.
+    s_sub_u32 s[\side\()_scale_step], s[\side\()_two_scale_steps], s[\side\()_scale_step]
+  .endif
+  s_sub_i32 s[\side\()_k_left], s[\side\()_k_left], s[k_stride]
+.Lfetched\@:
+.endm
+
+.macro fetch_whole_run fragment, side, buffer
+  .set run_at, FETCHED(\side,\buffer,\fragment)
+  .ifc \side, A
+    s_mov_b64 exec, S2(live_rows+2*\fragment)
+  .endif
+  load_words run_at, \side\()_WORDS, \side\()_pointers+4*\fragment, 0
+  each \side\()_SCALES, fetch_scale, \side, \fragment
+.endm
+
+.macro fetch_scale index, side, fragment
+  global_load_ubyte v[run_at+4+\index], V2(\side\()_pointers+4*\fragment+2), off offset:\index
+.endm
+
+// With NVFP4 weights K can end in the middle of a run, so runs are loaded in halves.
+.macro fetch_partial_step side, buffer
+  scope partial_step
+  sgpr inside, 2
+  sgpr runs_inside
+  .set RUN_PIECES, B_SCALES
+  clear FETCHED(\side,\buffer,0), \side\()_SIZE*\side\()_FETCHES
+  each RUN_PIECES, fetch_pieces, \side, \buffer
+  end_scope partial_step
+.endm
+
+.macro fetch_pieces piece, side, buffer
+  s_add_u32 s[runs_inside], s[\side\()_k_left], 16 - 16 * \piece
+  s_lshr_b32 s[runs_inside], s[runs_inside], 5
+  s_mov_b64 exec, -1
+  v_cmp_gt_u32 S2(inside), s[runs_inside], v[\side\()_run]
+  each \side\()_FETCHES, fetch_piece, \piece, \side, \buffer
+.endm
+
+.macro fetch_piece fragment, piece, side, buffer
+  .set run_at, FETCHED(\side,\buffer,\fragment)
+  .set piece_words, \side\()_WORDS / RUN_PIECES
+  .ifc \side, A
+    s_and_b64 exec, S2(inside), S2(live_rows+2*\fragment)
+  .else
+    s_mov_b64 exec, S2(inside)
+  .endif
+  .if BYTEWISE
+    load_words_bytewise run_at+piece_words*\piece, piece_words, \side\()_pointers+4*\fragment, 4*piece_words*\piece
+  .else
+    load_words run_at+piece_words*\piece, piece_words, \side\()_pointers+4*\fragment, 4*piece_words*\piece
+  .endif
+  .if \side\()_SCALES
+    fetch_scale \piece, \side, \fragment
+  .endif
+.endm
+
+.macro advance_pointers fragment, side
+  .set pointer_at, \side\()_pointers + 4 * \fragment
+  v_lshl_add_u64 V2(pointer_at), V2(pointer_at), 0, S2(\side\()_data_step)
+  .if \side\()_SCALES
+    v_lshl_add_u64 V2(pointer_at+2), V2(pointer_at+2), 0, S2(\side\()_scale_step)
+  .endif
+.endm
+
+// Counts off a step, and leaves SCC set if the wave has another.
+.macro count_step
+  s_sub_i32 s[k_left], s[k_left], s[k_stride]
+  s_cmp_gt_i32 s[k_left], 0
+.endm

@@ -1,0 +1,101 @@
+/* Shared by the files that choose gfx950 kernels and fill their arguments. */
+#ifndef FP4_HSA_KERNELS_H
+#define FP4_HSA_KERNELS_H
+
+#include "api/layouts.h"
+#include "asm/arguments.h"
+#include "loader/hsa/dispatch.h"
+
+#define FP4_GFX_MAX_GRID_Y 65535
+
+/* Indices into fp4_hsa_kernels. */
+enum {
+#define PRODUCT(name, ...) FP4_GFX_##name,
+#include "asm/products.def"
+#undef PRODUCT
+  FP4_GFX_PRODUCTS,
+  FP4_GFX_QUANTIZE_NV = FP4_GFX_PRODUCTS,
+  FP4_GFX_QUANTIZE_MX,
+  FP4_GFX_RELAYOUT_NV,
+  FP4_GFX_RELAYOUT_MX,
+  FP4_GFX_MOE_ROUTE,
+  FP4_GFX_MOE_SUM,
+  FP4_GFX_KERNELS
+};
+
+typedef enum fp4_gfx_family { FP4_GFX_FAMILY_stream, FP4_GFX_FAMILY_tiled, FP4_GFX_FAMILY_bytewise } fp4_gfx_family;
+
+/* A line of asm/products.def. */
+typedef struct fp4_gfx_variant {
+  fp4_gfx_family family;
+  int activations, weights;
+  int rows, columns, waves, depth;
+} fp4_gfx_variant;
+
+extern const fp4_gfx_variant fp4_gfx_variants[FP4_GFX_PRODUCTS];
+
+typedef struct fp4_gfx_choice {
+  int kernel;
+  int waves;
+  bool quantizes_first; /* a launch before the product's puts FP4 activations in the workspace */
+  size_t workspace_size;
+} fp4_gfx_choice;
+
+fp4_status fp4_gfx_choose(const fp4_hsa_gpu *gpu, const fp4_job *job, fp4_gfx_choice *choice, fp4_error *error);
+
+/* Problems that wait to go out in one launch. */
+typedef struct fp4_gfx_batch {
+  fp4_hsa_launch launch;
+  int64_t tiles, entries;
+  struct {
+    fp4_gfx_launch header;
+    union {
+      fp4_gfx_product products[LAUNCH_MAX_PROBLEMS];
+      fp4_gfx_conversion conversions[LAUNCH_MAX_PROBLEMS];
+    };
+  } arguments;
+} fp4_gfx_batch;
+
+/* Empties the batch and clears its header. `entries` is the number of matrices in each problem's stack. */
+void fp4_gfx_begin(fp4_gfx_batch *batch, int kernel, int64_t entries);
+/* Completes the extent of the next problem, which the caller has written, and counts it in. */
+void fp4_gfx_add(fp4_gfx_batch *batch, fp4_gfx_extent *extent, int64_t row_tiles, int64_t column_tiles);
+/* Launches the problems, if there are any, and makes room for more. */
+fp4_status fp4_gfx_flush(const fp4_hsa_call *call, fp4_gfx_batch *batch, size_t record_size);
+
+void fp4_gfx_begin_quantizing(fp4_gfx_batch *batch, fp4_quantizer rule, fp4_type from, int64_t entries);
+void fp4_gfx_add_conversion(fp4_gfx_batch *batch, const fp4_matrix *from, const fp4_matrix *to, int64_t rows,
+                            int64_t columns);
+uint32_t fp4_gfx_round_carry(fp4_quantizer rule);
+fp4_gfx_operand fp4_gfx_make_operand(const fp4_matrix *matrix, int64_t columns);
+fp4_gfx_plane fp4_gfx_make_plane(const fp4_matrix *matrix);
+
+static inline fp4_gfx_divisor fp4_gfx_make_divisor(int64_t value) {
+  return (fp4_gfx_divisor){(uint32_t)value, UINT32_MAX / (uint32_t)value};
+}
+
+static inline int64_t fp4_gfx_min(int64_t one, int64_t other) {
+  return one < other ? one : other;
+}
+
+/* `size` is a power of two. */
+static inline int64_t fp4_gfx_tiles(int64_t count, int size) {
+  return (count + size - 1) >> __builtin_ctz((unsigned)size);
+}
+
+/* Whether every row of the data starts on a multiple of four bytes, as wide loads and stores need. */
+static inline bool fp4_gfx_is_aligned(const fp4_matrix *matrix, bool stacked) {
+  int64_t strides = matrix->row_stride | (stacked ? matrix->batch_stride : 0);
+  return (((uintptr_t)matrix->data | (uintptr_t)strides) & 3) == 0;
+}
+
+static inline int64_t fp4_gfx_a_rows(const fp4_job *job, const fp4_gemm_desc *gemm) {
+  return job->kind == FP4_JOB_MOE ? job->routing.a_rows : gemm->m;
+}
+
+/* The workspace that quantised activations take: dense codes, then dense scales. */
+static inline size_t fp4_gfx_quantized_size(fp4_type type, int64_t rows, int64_t k) {
+  return (size_t)fp4_round_up(rows * (k / 2 + fp4_block_count(type, k)), FP4_WORKSPACE_ALIGNMENT);
+}
+
+#endif
