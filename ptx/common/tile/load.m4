@@ -20,7 +20,8 @@ m4_define(`LIST_ROWS', `{
   .reg .pred weight, up, gathered, hole, more;
   setp.ne.u32 holes, thread, thread;
   mov.b32 index, thread;
-  IF(THREADS > TOKENS + ROWS, `min.u32 index, index, EVAL(TOKENS + ROWS - 1);')
+  IF(THREADS > TOKENS + ROWS, `setp.lt.u32 more, index, EVAL(TOKENS + ROWS);
+  @!more bra listed;')
 next_row:
   .pragma "nounroll";
   setp.ge.u32 weight, index, TOKENS;
@@ -54,6 +55,7 @@ next_row:
   add.u32 index, index, THREADS;
   setp.lt.u32 more, index, EVAL(TOKENS + ROWS);
   @more bra next_row;
+listed:
   bar.red.or.pred holes, 0, holes;
   }')
 
