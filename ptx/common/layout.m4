@@ -12,12 +12,12 @@ m4_define(`LAYOUT_SCALE_ROW', `{
     mov.b32 l_first, $2;
     mov.b32 l_within, 0;
     @l_tiled and.b32 l_first, $2, ~127;
-    @l_tiled bfe.u32 l_field, $2, 5, 2;
+    bfe.u32 l_field, $2, 5, 2;
     @l_tiled and.b32 l_within, $2, 31;
     @l_tiled mad.lo.u32 l_within, l_within, 4, l_field;
     @l_tiled shl.b32 l_within, l_within, 2;
     @l_aiter and.b32 l_first, $2, ~31;
-    @l_aiter bfe.u32 l_field, $2, 4, 1;
+    bfe.u32 l_field, $2, 4, 1;
     @l_aiter and.b32 l_within, $2, 15;
     @l_aiter mad.lo.u32 l_within, l_within, 4, l_field;
     cvt.u64.u32 l_wide, l_first;
@@ -36,7 +36,7 @@ m4_define(`LAYOUT_ADD_SCALE_COLUMN', `{
     @l_tiled and.b32 l_within, $2, 3;
     @l_tiled shr.u32 l_tile, $2, 2;
     @l_tiled shl.b32 l_tile, l_tile, 1;
-    @l_aiter bfe.u32 l_field, $2, 2, 1;
+    bfe.u32 l_field, $2, 2, 1;
     @l_aiter and.b32 l_within, $2, 3;
     @l_aiter mad.lo.u32 l_within, l_within, 32, l_field;
     @l_aiter shl.b32 l_within, l_within, 1;

@@ -1,0 +1,28 @@
+/* How the decode kernels share out a product. ptx/decode/decode.ptx.m4 explains the terms. */
+#ifndef FP4_CUDA_DECODE_TILING_H
+#define FP4_CUDA_DECODE_TILING_H
+
+#include "loader/cuda/family.h"
+
+typedef struct fp4_decode_tiling {
+  int tokens, registers; /* the kernel's */
+  int groups, slice_shift, split_shift, stages;
+} fp4_decode_tiling;
+
+/* What follows from a tiling. The offsets and sizes are those of the argument block. */
+typedef struct fp4_decode_geometry {
+  int64_t column_tiles, token_tiles;
+  int k_share, steps, threads;
+  int slice_bytes, tokens_at, scales_at, stage_bytes, part_bytes, inbox_at, shared_bytes;
+} fp4_decode_geometry;
+
+fp4_decode_geometry fp4_decode_measure(const fp4_job *job, const fp4_decode_tiling *tiling);
+
+/* Whether the kernel computes the job correctly with this tiling, on this device. */
+bool fp4_decode_fits(const fp4_job *job, const fp4_cuda_gpu *gpu, const fp4_decode_tiling *tiling,
+                     const fp4_decode_geometry *geometry);
+
+/* Completes the tiling for the kernel that it describes. Gives the expected microseconds, or infinity if none fits. */
+float fp4_decode_tile(const fp4_job *job, const fp4_cuda_gpu *gpu, fp4_decode_tiling *tiling);
+
+#endif

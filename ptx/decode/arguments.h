@@ -1,0 +1,227 @@
+/* The decode kernels' list, tile constants and argument block, for C and for PTX. decode.ptx.m4 explains the terms. */
+#ifndef FP4_PTX_DECODE_ARGUMENTS_H
+#define FP4_PTX_DECODE_ARGUMENTS_H
+
+#include "ptx/common/epilogue.h"
+
+/* X(name, weight type, operand type, tokens, registers) */
+#define DECODE_KERNELS(X)                                                                                              \
+  X(decode_nvfp4_bf16_m8, TYPE_NVFP4, TYPE_BF16, 8, 128)                                                                \
+  X(decode_nvfp4_bf16_m16, TYPE_NVFP4, TYPE_BF16, 16, 128)                                                              \
+  X(decode_nvfp4_bf16_m32, TYPE_NVFP4, TYPE_BF16, 32, 128)                                                             \
+  X(decode_nvfp4_f16_m8, TYPE_NVFP4, TYPE_F16, 8, 128)                                                                  \
+  X(decode_nvfp4_f16_m16, TYPE_NVFP4, TYPE_F16, 16, 128)                                                                \
+  X(decode_nvfp4_f16_m32, TYPE_NVFP4, TYPE_F16, 32, 128)                                                               \
+  X(decode_mxfp4_bf16_m8, TYPE_MXFP4, TYPE_BF16, 8, 128)                                                                \
+  X(decode_mxfp4_bf16_m16, TYPE_MXFP4, TYPE_BF16, 16, 128)                                                              \
+  X(decode_mxfp4_bf16_m32, TYPE_MXFP4, TYPE_BF16, 32, 128)
+
+#define DECODE_MAX_THREADS 512
+#define DECODE_MAX_STAGES 5
+#define GROUP_ROWS 32
+#define SLICE_K 128
+#define QUAD_PADDING 64  /* keeps the stores of two quads in different banks */
+#define BARRIER_BYTES 16 /* before the inbox */
+
+/* How activations become operands. */
+#define INPUT_PLAIN 0         /* they are of the operand type */
+#define INPUT_QUANTIZE_FAST 1 /* bf16 to MXFP4 */
+#define INPUT_QUANTIZE 2
+#define INPUT_FP4 3
+
+/* How the weights' scales lie. */
+#define SCALES_ALIGNED 0 /* linear or tiled, with rows that start at a multiple of 4 bytes */
+#define SCALES_UNALIGNED 1
+#define SCALES_AITER 2
+
+#define WEIGHTS_CODES 0
+#define WEIGHTS_SCALES 8
+#define WEIGHTS_CODE_BATCH_STRIDE 16
+#define WEIGHTS_SCALE_BATCH_STRIDE 24
+#define WEIGHTS_CODE_STRIDE_1 32
+#define WEIGHTS_CODE_STRIDE_16 36
+#define WEIGHTS_SCALE_STRIDE_1 40
+#define WEIGHTS_SCALE_STRIDE_32 44
+#define WEIGHTS_SCALE_STRIDE_128 48
+#define WEIGHTS_GLOBAL 52
+#define WEIGHTS_GLOBAL_PTR 56
+#define WEIGHTS_BIAS 64
+#define WEIGHTS_BIAS_BATCH_STRIDE 72
+#define WEIGHTS_BIAS_STRIDE 80
+#define WEIGHTS_BIAS_TYPE 84
+#define WEIGHTS_SIZE 88
+
+#define ARG_OFFSETS 0
+#define ARG_A 8
+#define ARG_A_BATCH_STRIDE 16
+#define ARG_A_STRIDE 24
+#define ARG_INPUT 28
+#define ARG_M 32
+#define ARG_LAST_COLUMN 36
+#define ARG_K 40
+#define ARG_K_SHARE 44
+#define ARG_SPLIT_SHIFT 48
+#define ARG_SLICE_SHIFT 52
+#define ARG_GROUPS 56
+#define ARG_COLUMN_GROUPS 60
+#define ARG_STAGES 64
+#define ARG_EARLY_STEPS 68
+#define ARG_STAGE_BYTES 72
+#define ARG_TOKENS_AT 76
+#define ARG_SCALES_AT 80
+#define ARG_SLICE_BYTES 84
+#define ARG_CODE_CHUNK_STRIDE 88
+#define ARG_SCALE_WORD_STRIDE 92
+#define ARG_LAST_SCALE_ROW 96
+#define ARG_SCALE_FORM 100
+#define ARG_WEIGHTS 104
+#define ARG_C 280
+#define ARG_GATE 288
+#define ARG_C_STRIDE 304
+#define ARG_C_BATCH_STRIDE 312
+#define ARG_ROW_INDEX 320
+#define ARG_A_GLOBAL_PTR 328
+#define ARG_A_SCALES 336
+#define ARG_A_SCALE_PITCH 344
+#define ARG_A_SCALE_BATCH_STRIDE 352
+#define ARG_A_SCALE_LAYOUT 360
+#define ARG_A_TYPE 364
+#define ARG_A_ROWS 368
+#define ARG_RULE 372
+#define ARG_A_GLOBAL 376
+#define ARG_UNSCALE 380
+#define ARG_C_TYPE 384
+#define ARG_EXPERTS 388
+#define ARG_INBOX_AT 392
+#define ARG_PART_BYTES 396
+#define ARG_SIZE 400
+
+#ifndef __ASSEMBLER__
+typedef struct fp4_decode_weights {
+  const void *codes;
+  const void *scales;
+  int64_t code_batch_stride;
+  int64_t scale_batch_stride;
+  uint32_t code_stride_1; /* from row to row, within 16 */
+  uint32_t code_stride_16;
+  uint32_t scale_stride_1;  /* from row to row, within 32 */
+  uint32_t scale_stride_32; /* within 128 */
+  uint32_t scale_stride_128;
+  float global;
+  const float *global_ptr;
+  const void *bias;
+  int64_t bias_batch_stride;
+  int32_t bias_stride;
+  uint32_t bias_type;
+} fp4_decode_weights;
+
+ASSERT_OFFSET(fp4_decode_weights, codes, WEIGHTS_CODES);
+ASSERT_OFFSET(fp4_decode_weights, scales, WEIGHTS_SCALES);
+ASSERT_OFFSET(fp4_decode_weights, code_batch_stride, WEIGHTS_CODE_BATCH_STRIDE);
+ASSERT_OFFSET(fp4_decode_weights, scale_batch_stride, WEIGHTS_SCALE_BATCH_STRIDE);
+ASSERT_OFFSET(fp4_decode_weights, code_stride_1, WEIGHTS_CODE_STRIDE_1);
+ASSERT_OFFSET(fp4_decode_weights, code_stride_16, WEIGHTS_CODE_STRIDE_16);
+ASSERT_OFFSET(fp4_decode_weights, scale_stride_1, WEIGHTS_SCALE_STRIDE_1);
+ASSERT_OFFSET(fp4_decode_weights, scale_stride_32, WEIGHTS_SCALE_STRIDE_32);
+ASSERT_OFFSET(fp4_decode_weights, scale_stride_128, WEIGHTS_SCALE_STRIDE_128);
+ASSERT_OFFSET(fp4_decode_weights, global, WEIGHTS_GLOBAL);
+ASSERT_OFFSET(fp4_decode_weights, global_ptr, WEIGHTS_GLOBAL_PTR);
+ASSERT_OFFSET(fp4_decode_weights, bias, WEIGHTS_BIAS);
+ASSERT_OFFSET(fp4_decode_weights, bias_batch_stride, WEIGHTS_BIAS_BATCH_STRIDE);
+ASSERT_OFFSET(fp4_decode_weights, bias_stride, WEIGHTS_BIAS_STRIDE);
+ASSERT_OFFSET(fp4_decode_weights, bias_type, WEIGHTS_BIAS_TYPE);
+_Static_assert(sizeof(fp4_decode_weights) == WEIGHTS_SIZE, "fp4_decode_weights");
+
+typedef struct fp4_decode_arguments {
+  const int32_t *offsets; /* NULL unless there are experts */
+  const void *a;
+  int64_t a_batch_stride;
+  uint32_t a_stride;
+  uint32_t input; /* INPUT_... */
+  uint32_t m;
+  uint32_t last_column;
+  uint32_t k;
+  uint32_t k_share;     /* of each block of a cluster */
+  uint32_t split_shift; /* log2 of the blocks in a cluster */
+  uint32_t slice_shift; /* log2 of the slices */
+  uint32_t groups;
+  uint32_t column_groups; /* half the groups, if gated */
+  uint32_t stages;
+  uint32_t early_steps; /* whose weights are requested before the preceding kernel has ended */
+  uint32_t stage_bytes;
+  uint32_t tokens_at;         /* within a stage */
+  uint32_t scales_at;         /* within a stage */
+  uint32_t slice_bytes;       /* of activations */
+  uint32_t code_chunk_stride; /* from one 16 bytes of a row to the next */
+  uint32_t scale_word_stride; /* from one 4 scales of a row to the next */
+  uint32_t last_scale_row;
+  uint32_t scale_form; /* SCALES_... */
+  fp4_decode_weights weights[2];
+  const void *c;
+  fp4_gate_args gate;
+  int64_t c_stride;
+  int64_t c_batch_stride;
+  const int32_t *row_index;
+  const float *a_global_ptr;
+  const void *a_scales;
+  int64_t a_scale_pitch;
+  int64_t a_scale_batch_stride;
+  uint32_t a_scale_layout;
+  uint32_t a_type;
+  uint32_t a_rows;
+  uint32_t rule; /* QUANTIZE_... */
+  float a_global;
+  float unscale; /* undoes the power of two that expansion leaves */
+  uint32_t c_type;
+  uint32_t experts;
+  uint32_t inbox_at;
+  uint32_t part_bytes; /* of one slice's sums */
+} fp4_decode_arguments;
+
+ASSERT_OFFSET(fp4_decode_arguments, offsets, ARG_OFFSETS);
+ASSERT_OFFSET(fp4_decode_arguments, a, ARG_A);
+ASSERT_OFFSET(fp4_decode_arguments, a_batch_stride, ARG_A_BATCH_STRIDE);
+ASSERT_OFFSET(fp4_decode_arguments, a_stride, ARG_A_STRIDE);
+ASSERT_OFFSET(fp4_decode_arguments, input, ARG_INPUT);
+ASSERT_OFFSET(fp4_decode_arguments, m, ARG_M);
+ASSERT_OFFSET(fp4_decode_arguments, last_column, ARG_LAST_COLUMN);
+ASSERT_OFFSET(fp4_decode_arguments, k, ARG_K);
+ASSERT_OFFSET(fp4_decode_arguments, k_share, ARG_K_SHARE);
+ASSERT_OFFSET(fp4_decode_arguments, split_shift, ARG_SPLIT_SHIFT);
+ASSERT_OFFSET(fp4_decode_arguments, slice_shift, ARG_SLICE_SHIFT);
+ASSERT_OFFSET(fp4_decode_arguments, groups, ARG_GROUPS);
+ASSERT_OFFSET(fp4_decode_arguments, column_groups, ARG_COLUMN_GROUPS);
+ASSERT_OFFSET(fp4_decode_arguments, stages, ARG_STAGES);
+ASSERT_OFFSET(fp4_decode_arguments, early_steps, ARG_EARLY_STEPS);
+ASSERT_OFFSET(fp4_decode_arguments, stage_bytes, ARG_STAGE_BYTES);
+ASSERT_OFFSET(fp4_decode_arguments, tokens_at, ARG_TOKENS_AT);
+ASSERT_OFFSET(fp4_decode_arguments, scales_at, ARG_SCALES_AT);
+ASSERT_OFFSET(fp4_decode_arguments, slice_bytes, ARG_SLICE_BYTES);
+ASSERT_OFFSET(fp4_decode_arguments, code_chunk_stride, ARG_CODE_CHUNK_STRIDE);
+ASSERT_OFFSET(fp4_decode_arguments, scale_word_stride, ARG_SCALE_WORD_STRIDE);
+ASSERT_OFFSET(fp4_decode_arguments, last_scale_row, ARG_LAST_SCALE_ROW);
+ASSERT_OFFSET(fp4_decode_arguments, scale_form, ARG_SCALE_FORM);
+ASSERT_OFFSET(fp4_decode_arguments, weights, ARG_WEIGHTS);
+ASSERT_OFFSET(fp4_decode_arguments, c, ARG_C);
+ASSERT_OFFSET(fp4_decode_arguments, gate, ARG_GATE);
+ASSERT_OFFSET(fp4_decode_arguments, c_stride, ARG_C_STRIDE);
+ASSERT_OFFSET(fp4_decode_arguments, c_batch_stride, ARG_C_BATCH_STRIDE);
+ASSERT_OFFSET(fp4_decode_arguments, row_index, ARG_ROW_INDEX);
+ASSERT_OFFSET(fp4_decode_arguments, a_global_ptr, ARG_A_GLOBAL_PTR);
+ASSERT_OFFSET(fp4_decode_arguments, a_scales, ARG_A_SCALES);
+ASSERT_OFFSET(fp4_decode_arguments, a_scale_pitch, ARG_A_SCALE_PITCH);
+ASSERT_OFFSET(fp4_decode_arguments, a_scale_batch_stride, ARG_A_SCALE_BATCH_STRIDE);
+ASSERT_OFFSET(fp4_decode_arguments, a_scale_layout, ARG_A_SCALE_LAYOUT);
+ASSERT_OFFSET(fp4_decode_arguments, a_type, ARG_A_TYPE);
+ASSERT_OFFSET(fp4_decode_arguments, a_rows, ARG_A_ROWS);
+ASSERT_OFFSET(fp4_decode_arguments, rule, ARG_RULE);
+ASSERT_OFFSET(fp4_decode_arguments, a_global, ARG_A_GLOBAL);
+ASSERT_OFFSET(fp4_decode_arguments, unscale, ARG_UNSCALE);
+ASSERT_OFFSET(fp4_decode_arguments, c_type, ARG_C_TYPE);
+ASSERT_OFFSET(fp4_decode_arguments, experts, ARG_EXPERTS);
+ASSERT_OFFSET(fp4_decode_arguments, inbox_at, ARG_INBOX_AT);
+ASSERT_OFFSET(fp4_decode_arguments, part_bytes, ARG_PART_BYTES);
+_Static_assert(sizeof(fp4_decode_arguments) == ARG_SIZE, "fp4_decode_arguments");
+#endif
+
+#endif

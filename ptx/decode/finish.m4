@@ -1,0 +1,215 @@
+m4_divert(-1)
+// From the warps' sums to stored results, always added in the same order.
+// The sums go to shared memory as [slice][quad of tokens][weight row][4 tokens]. Lane l of warp (group, slice) then adds
+// up row l of its group, for every (slices)th quad. In a cluster the lanes are shared out among the blocks: each block
+// sends a lane's total to its owner's inbox, where an mbarrier counts the bytes, and the owner adds them by rank.
+
+// QUADS(count, stride in bytes)
+m4_define(`QUADS', `
+  add.u32 $1, tokens, 3;
+  shr.u32 $1, $1, 2;
+  mad.lo.u32 $2, groups, GROUP_ROWS * 16, QUAD_PADDING;')
+
+m4_define(`OPEN_INBOX', `{
+  .reg .pred alone, follower;
+  .reg .b32 inbox, quads, bytes;
+  setp.eq.u32 alone, split_shift, 0;
+  @alone bra.uni OPENED;
+  setp.ne.u32 follower, thread, 0;
+  @follower bra ARRIVE;
+  ARGUMENT(inbox, ARG_INBOX_AT)
+  add.u32 inbox, inbox, ring;
+  QUADS(quads, bytes)
+  sub.u32 bytes, bytes, QUAD_PADDING;
+  mul.lo.u32 bytes, bytes, quads;
+  mbarrier.init.shared.b64 [inbox + -BARRIER_BYTES], 1;
+  mbarrier.arrive.expect_tx.relaxed.cta.shared.b64 _, [inbox + -BARRIER_BYTES], bytes;
+  fence.mbarrier_init.release.cluster;
+ARRIVE:
+  barrier.cluster.arrive.relaxed;
+OPENED:
+  }')
+
+// TIMES_POINTED(value, pointer, index): times pointer[index], unless the pointer is null.
+m4_define(`TIMES_POINTED', `
+  setp.ne.u64 present, $2, 0;
+  mad.wide.u32 $2, $3, 4, $2;
+  mov.b32 pointed, 0f3F800000;
+  @present ld.global.f32 pointed, [$2];
+  mul.rn.f32 $1, $1, pointed;')
+
+// The global scales and biases of the column of this lane, fetched while the first weights are on their way.
+m4_define(`LOAD_FACTORS', `
+  .reg .f32 a_global, multiplier<2>, bias<2>;
+  {
+  .reg .pred present, absent;
+  .reg .b32 pointed, column, expert, number;
+  .reg .b64 address, stride, wide;
+  ARGUMENT(a_global, ARG_A_GLOBAL)
+  WIDE_ARGUMENT(address, ARG_A_GLOBAL_PTR)
+  TIMES_POINTED(a_global, address, 0)
+  sub.u32 expert, weight_entry, entry;
+  add.u32 column, first_column, lane;
+  min.u32 column, column, last_column;
+  FOR(`SIDE', 2, `DEF(`FIELDS', ARG_WEIGHTS + SIDE * WEIGHTS_SIZE) {
+  ARGUMENT(REG(multiplier, SIDE), FIELDS + WEIGHTS_GLOBAL)
+  WIDE_ARGUMENT(address, FIELDS + WEIGHTS_GLOBAL_PTR)
+  TIMES_POINTED(REG(multiplier, SIDE), address, expert)
+  mov.b32 REG(bias, SIDE), 0;
+  WIDE_ARGUMENT(address, FIELDS + WEIGHTS_BIAS)
+  setp.ne.u64 present, address, 0;
+  @!present bra.uni BIASED;
+  WIDE_ARGUMENT(stride, FIELDS + WEIGHTS_BIAS_BATCH_STRIDE)
+  cvt.u64.u32 wide, weight_entry;
+  mad.lo.u64 address, wide, stride, address;
+  ARGUMENT(number, FIELDS + WEIGHTS_BIAS_STRIDE)
+  mad.wide.s32 address, column, number, address;
+  ARGUMENT(number, FIELDS + WEIGHTS_BIAS_TYPE)
+  LOAD_REAL(REG(bias, SIDE), address, number, present)
+BIASED:
+  }')
+  }')
+
+// ADD_PARTS(total, address): total<4> is the sum of `parts' (an even number) quads, `part_bytes' apart.
+m4_define(`ADD_PARTS', `{
+  .reg .pred again;
+  .reg .b32 from, left, part<8>;
+  mov.b32 from, $2;
+  mov.b32 left, parts;
+  FOR(`AT', 4, `
+  mov.b32 REG($1, AT), 0;')
+NEXT_PARTS:
+  .pragma "nounroll";
+  FOR(`SIDE', 2, `
+  ld.shared.v4.f32 REGS(part, 4 * SIDE, 4), [from];
+  add.u32 from, from, part_bytes;')
+  FOR(`AT', 4, `
+  add.rn.f32 REG(part, AT), REG(part, AT), REG(part, AT + 4);
+  add.rn.f32 REG($1, AT), REG($1, AT), REG(part, AT);')
+  sub.u32 left, left, 2;
+  setp.ne.u32 again, left, 0;
+  @again bra NEXT_PARTS;
+  }')
+
+m4_define(`SHARE_SUMS', `{
+  .reg .pred wanted;
+  .reg .b32 g, t, quad, within, to;
+  DIVIDE(g, t, lane, 2)
+  DIVIDE(quad, within, t, 1)
+  mad.lo.u32 to, group, GROUP_ROWS, g;
+  mad.lo.u32 to, to, 2, within;
+  mad.lo.u32 to, to, 8, ring;
+  mad.lo.u32 to, slice, part_bytes, to;
+  mad.lo.u32 to, quad, quad_bytes, to;
+  bar.sync 0;
+  FOR(`TILE', TOKEN_TILES, `
+  setp.lt.u32 wanted, quad, quads;
+  FOR(`ROW', 4, `
+  @wanted st.shared.v2.f32 [to + EVAL(128 * ROW)], REGS(sum, 8 * TILE + 2 * ROW, 2);')
+  add.u32 quad, quad, 2;
+  mad.lo.u32 to, quad_bytes, 2, to;')
+  bar.sync 0;
+  }')
+
+// Leaves row_at, parts and part_bytes describing the inbox. Lanes that own nothing leave.
+m4_define(`EXCHANGE_SUMS', `{
+  .reg .pred alone, done;
+  .reg .b32 lane_shift, owner, within, inbox, barrier, remote, to, at, quad, total<4>;
+  setp.eq.u32 alone, split_shift, 0;
+  @alone bra.uni EXCHANGED;
+  barrier.cluster.wait;
+  sub.u32 lane_shift, 5, split_shift;
+  DIVIDE(owner, within, lane, lane_shift)
+  ARGUMENT(inbox, ARG_INBOX_AT)
+  add.u32 inbox, inbox, ring;
+  sub.u32 barrier, inbox, BARRIER_BYTES;
+  mad.lo.u32 within, group, GROUP_ROWS, within;
+  mad.lo.u32 inbox, within, 16, inbox;
+  shl.b32 to, rank, lane_shift;
+  mad.lo.u32 to, to, 16, inbox;
+  mapa.shared::cluster.u32 remote, barrier, owner;
+  mapa.shared::cluster.u32 to, to, owner;
+  mov.b32 quad, slice;
+  setp.ge.u32 done, quad, quads;
+  @done ret;
+SEND:
+  .pragma "nounroll";
+  mad.lo.u32 at, quad, quad_bytes, row_at;
+  ADD_PARTS(total, at)
+  mad.lo.u32 at, quad, quad_bytes, to;
+  st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [at], REGS(total, 0, 4), [remote];
+  add.u32 quad, quad, slices;
+  setp.ge.u32 done, quad, quads;
+  @!done bra.uni SEND;
+  setp.ne.u32 done, owner, rank;
+  @done ret;
+RECEIVE:
+  mbarrier.try_wait.parity.acquire.cluster.shared.b64 done, [barrier], 0;
+  @!done bra RECEIVE;
+  mov.b32 row_at, inbox;
+  shl.b32 parts, 1, split_shift;
+  shl.b32 part_bytes, 16, lane_shift;
+EXCHANGED:
+  }')
+
+// SCALE_AND_BIAS(total, side)
+m4_define(`SCALE_AND_BIAS', `
+  FOR(`AT', 4, `
+  mul.rn.f32 REG($1, AT), REG($1, AT), unscale;
+  fma.rn.f32 REG($1, AT), REG($1, AT), multiplier$2, bias$2;')')
+
+m4_define(`FINISH', `{
+  .reg .pred idle, plain, wanted;
+  .reg .b32 quads, quad, quad_bytes, parts, part_bytes, row_at, at, column, type, token, unscale, x<4>, u<4>;
+  .reg .b64 column_start, address, stride, wide;
+  QUADS(quads, quad_bytes)
+  ARGUMENT(part_bytes, ARG_PART_BYTES)
+  mov.b32 parts, slices;
+  mad.lo.u32 row_at, group, GROUP_ROWS, lane;
+  mad.lo.u32 row_at, row_at, 16, ring;
+  add.u32 column, first_column, lane;
+  ARGUMENT(type, ARG_C_TYPE)
+  ARGUMENT(unscale, ARG_UNSCALE)
+  WIDE_ARGUMENT(column_start, ARG_C)
+  WIDE_ARGUMENT(stride, ARG_C_BATCH_STRIDE)
+  cvt.u64.u32 wide, entry;
+  mad.lo.u64 column_start, wide, stride, column_start;
+  setp.eq.u32 wanted, type, TYPE_F32;
+  selp.b32 at, 4, 2, wanted;
+  mad.wide.u32 column_start, column, at, column_start;
+  WIDE_ARGUMENT(stride, ARG_C_STRIDE)
+  mul.rn.f32 multiplier0, multiplier0, a_global;
+  mul.rn.f32 multiplier1, multiplier1, a_global;
+  SHARE_SUMS
+  IF(SM >= 90, `EXCHANGE_SUMS')
+  setp.gt.or.u32 idle, column, last_column, is_up;
+  setp.ge.or.u32 idle, slice, quads, idle;
+  @idle ret;
+  setp.eq.u32 plain, groups, column_groups;
+  mov.b32 quad, slice;
+NEXT_QUAD:
+  .pragma "nounroll";
+  mad.lo.u32 at, quad, quad_bytes, row_at;
+  ADD_PARTS(x, at)
+  SCALE_AND_BIAS(x, 0)
+  @plain bra STORE;
+  mad.lo.u32 at, column_groups, GROUP_ROWS * 16, at;
+  ADD_PARTS(u, at)
+  SCALE_AND_BIAS(u, 1)
+  LOAD_GATE(arguments + ARG_GATE)
+  FOR(`AT', 4, `
+  GATE(REG(x, AT), REG(x, AT), REG(u, AT))')
+STORE:
+  mad.lo.u32 token, quad, 4, first_row;
+  cvt.u64.u32 wide, token;
+  mad.lo.u64 address, wide, stride, column_start;
+  FOR(`AT', 4, `
+  mad.lo.u32 token, quad, 4, AT;
+  setp.lt.u32 wanted, token, tokens;
+  STORE_REAL(address, REG(x, AT), type, wanted)
+  add.u64 address, address, stride;')
+  add.u32 quad, quad, slices;
+  setp.lt.u32 wanted, quad, quads;
+  @wanted bra NEXT_QUAD;
+  }')
+m4_divert(0)m4_dnl
