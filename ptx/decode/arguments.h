@@ -8,13 +8,13 @@
 #define DECODE_KERNELS(X)                                                                                              \
   X(decode_nvfp4_bf16_m8, TYPE_NVFP4, TYPE_BF16, 8, 128)                                                                \
   X(decode_nvfp4_bf16_m16, TYPE_NVFP4, TYPE_BF16, 16, 128)                                                              \
-  X(decode_nvfp4_bf16_m32, TYPE_NVFP4, TYPE_BF16, 32, 128)                                                             \
+  X(decode_nvfp4_bf16_m32, TYPE_NVFP4, TYPE_BF16, 32, 168)                                                             \
   X(decode_nvfp4_f16_m8, TYPE_NVFP4, TYPE_F16, 8, 128)                                                                  \
   X(decode_nvfp4_f16_m16, TYPE_NVFP4, TYPE_F16, 16, 128)                                                                \
-  X(decode_nvfp4_f16_m32, TYPE_NVFP4, TYPE_F16, 32, 128)                                                               \
+  X(decode_nvfp4_f16_m32, TYPE_NVFP4, TYPE_F16, 32, 168)                                                               \
   X(decode_mxfp4_bf16_m8, TYPE_MXFP4, TYPE_BF16, 8, 128)                                                                \
   X(decode_mxfp4_bf16_m16, TYPE_MXFP4, TYPE_BF16, 16, 128)                                                              \
-  X(decode_mxfp4_bf16_m32, TYPE_MXFP4, TYPE_BF16, 32, 128)
+  X(decode_mxfp4_bf16_m32, TYPE_MXFP4, TYPE_BF16, 32, 168)
 
 #define DECODE_MAX_THREADS 512
 #define DECODE_MAX_STAGES 5

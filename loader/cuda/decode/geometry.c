@@ -50,7 +50,7 @@ bool fp4_decode_fits(const fp4_job *job, const fp4_cuda_gpu *gpu, const fp4_deco
   const int split = 1 << tiling->split_shift;
   if (split > 1 && (gpu->capability < 90 || (int64_t)(split - 1) * geometry->k_share >= job->gemm.k))
     return false;
-  return (!job->gated || tiling->groups % 2 == 0) && geometry->threads <= DECODE_MAX_THREADS &&
+  return (!job->gated || tiling->groups % 2 == 0) && geometry->threads <= DECODE_MAX_THREADS && geometry->threads * tiling->registers <= 65536 &&
          geometry->shared_bytes <= gpu->shared_per_block && geometry->steps <= MAX_STEPS &&
          geometry->column_tiles * split <= MAX_GRID_X && geometry->token_tiles <= MAX_GRID_Y;
 }
