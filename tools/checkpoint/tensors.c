@@ -35,6 +35,17 @@ uint64_t little_endian(const uint8_t *bytes, int count) {
   return value;
 }
 
+bool ends_with(const char *text, const char *suffix) {
+  return strlen(text) >= strlen(suffix) && strcmp(text + strlen(text) - strlen(suffix), suffix) == 0;
+}
+
+char *joined(const char *head, size_t length, const char *tail) {
+  char *text = malloc(length + strlen(tail) + 1);
+  if (text)
+    memcpy((char *)memcpy(text, head, length) + length, tail, strlen(tail) + 1);
+  return text;
+}
+
 void *make_room(void *items, size_t count, size_t item_size) {
   bool full = (count & (count - 1)) == 0; /* the capacity is the next power of two */
   return full ? realloc(items, (count ? 2 * count : 1) * item_size) : items;
@@ -163,12 +174,18 @@ static bool starts_with(const uint8_t *bytes, size_t size, const char *prefix) {
   return size >= strlen(prefix) && memcmp(bytes, prefix, strlen(prefix)) == 0;
 }
 
-bool tensor_file_parse(tensor_file *file, const uint8_t *bytes, size_t size, failure *why) {
-  *file = (tensor_file){.is_gguf = starts_with(bytes, size, "GGUF")};
+bool check_content(const uint8_t *bytes, size_t size, failure *why) {
   if (size == 0)
     return FAIL(why, "the file is empty");
   if (starts_with(bytes, size, "version https://git-lfs"))
     return FAIL(why, "this is a Git LFS pointer, not the file itself; fetch that with `git lfs pull`");
+  return true;
+}
+
+bool tensor_file_parse(tensor_file *file, const uint8_t *bytes, size_t size, failure *why) {
+  *file = (tensor_file){.is_gguf = starts_with(bytes, size, "GGUF")};
+  if (!check_content(bytes, size, why))
+    return false;
   bool parsed = file->is_gguf ? gguf_parse(file, bytes, size, why) : safetensors_parse(file, bytes, size, why);
   return parsed && tensors_sort(file->tensors, file->count, why);
 }

@@ -105,9 +105,9 @@ static void print_row_json(bench *state, const workload *work, const row *next) 
   print_json_number("overlapped_us", next->overlapped * 1e6, ", ");
   print_json_number("tflop_per_s", work->operations / next->plain.seconds / 1e12, ", ");
   print_json_number("gb_per_s", work->bytes / next->plain.seconds / 1e9, ", ");
-  print_json_number("calls", (double)next->plain.calls, ", ");
-  print_json_number("replays", (double)next->plain.replays, ", ");
-  print_json_number("checked", (double)next->result.checked, ", ");
+  print_json_count("calls", next->plain.calls, ", ");
+  print_json_count("replays", next->plain.replays, ", ");
+  print_json_count("checked", next->result.checked, ", ");
   print_json_text("fault", next->result.wrong ? next->result.first : NULL, "}");
 }
 

@@ -10,7 +10,7 @@ typedef struct options {
   fp4_device_desc device;
   const char *output, *layout, *kernel;
   int64_t tokens;
-  bool json, all_kernels, once, quick, no_overlap;
+  bool fp4_activations, json, all_kernels, once, quick, no_overlap;
 } options;
 
 int smoke_command(const options *given);

@@ -116,7 +116,7 @@ void print_device_json(const device *on) {
   print_json_text("architecture", info->architecture, ", ");
   print_json_text("target", info->target, ", ");
   print_json_text("driver", info->driver, ", ");
-  print_json_number("compute_units", (double)info->compute_units, ", ");
-  print_json_number("shared_memory", (double)info->shared_memory, ", ");
-  print_json_number("memory", (double)info->memory, "}");
+  print_json_count("compute_units", info->compute_units, ", ");
+  print_json_count("shared_memory", info->shared_memory, ", ");
+  print_json_count("memory", info->memory, "}");
 }

@@ -91,6 +91,10 @@ fp4_matrix gather_rows(device *on, device *cpu, const source *from, sample rows)
                    fp4_scale_size(stack->type, FP4_LINEAR, 1, from->columns), scale_address};
     gathered.scales = gather_half(on, cpu, from, &scales, rows);
   }
+  if (stack->global_ptr) {
+    device_read(on, &gathered.global, stack->global_ptr + from->entry, sizeof gathered.global);
+    gathered.global *= stack->global == 0 ? 1 : stack->global;
+  }
   return gathered;
 }
 

@@ -16,7 +16,7 @@ typedef struct source {
 } source;
 
 const void *row_address(const source *from, int64_t row);
-/* Keeps `global` and drops `global_ptr`. `cpu` undoes the layouts. */
+/* `cpu` undoes the layouts. A `global_ptr`, which has a value for each entry, is folded into `global`. */
 fp4_matrix gather_rows(device *on, device *cpu, const source *from, sample rows);
 void free_gathered(const fp4_matrix *gathered);
 

@@ -22,6 +22,7 @@ static const char help[] =
     "\n"
     "  --json                info, bench, inspect, check: print JSON\n"
     "  --tokens M            inspect, check: rows of activations (default 1)\n"
+    "  --activations TYPE    inspect, check: bf16 (the default), or fp4 to quantise them in the call\n"
     "  --quick               bench, check: time two calls once, for simulators\n"
     "\n"
     "A bench CASE is a suite (dual, gemm, grouped, mxq, decode, moe, sweep) or M,N,K; M1+M2,N,K is grouped.\n"
@@ -39,6 +40,8 @@ static const char help[] =
     "\n"
     "Exit status: 0 on success; 1 on a failure, a mismatch or a faulty layer; 2 on a wrong command line.\n";
 
+static const word activation_words[] = {{"bf16", false}, {"fp4", true}, {NULL, 0}};
+
 typedef struct command {
   const char *name;
   int (*run)(const options *given);
@@ -52,6 +55,8 @@ static const command commands[] = {
     {"info", info_command, 0, 0, "", " --json "},
     {"run", run_command, 1, 1, "a case file", " -o --output "},
     {"bench", bench_command, 0, INT_MAX, "", " --json --layout --kernel --all-kernels --no-overlap --once --quick "},
+    {"inspect", inspect_command, 1, 1, "a file or a model folder", " --json --tokens --activations "},
+    {"check", check_command, 1, 2, "a file or a model folder", " --json --tokens --activations --quick "},
 };
 
 typedef struct option {
@@ -126,6 +131,7 @@ static int dispatch(char **words) {
   bool wants_version = false;
   const char *device_name = "auto";
   const char *tokens = "1";
+  const char *activations = "bf16";
   option known[] = {{"--help", .flag = &wants_help},
                     {"-h", .flag = &wants_help},
                     {"--version", .flag = &wants_version},
@@ -134,6 +140,7 @@ static int dispatch(char **words) {
                     {"-o", .value = &given.output},
                     {"--json", .flag = &given.json},
                     {"--tokens", .value = &tokens},
+                    {"--activations", .value = &activations},
                     {"--layout", .value = &given.layout},
                     {"--kernel", .value = &given.kernel},
                     {"--all-kernels", .flag = &given.all_kernels},
@@ -150,6 +157,7 @@ static int dispatch(char **words) {
   check_usage(chosen, known, &given);
   given.device = device_named(device_name);
   given.tokens = whole_number(tokens, 1, 1 << 20, "--tokens");
+  given.fp4_activations = word_value(activation_words, activations, "type of activations", die_of_usage);
   return chosen->run(&given);
 }
 

@@ -17,7 +17,8 @@ typedef struct spec {
   fp4_layout layout;
   fp4_gate gate;
   bool gated, bias;
-  bool layer; /* a whole MoE layer: route, gated product, down product, sum */
+  bool even_routing; /* tokens go to the experts in turn, not at random */
+  bool layer;        /* a whole MoE layer: route, gated product, down product, sum */
 } spec;
 
 typedef struct spec_list {

@@ -15,7 +15,7 @@
 const word format_words[] = {{"nvfp4", FP4_NVFP4}, {"mxfp4", FP4_MXFP4}, {NULL, 0}};
 const word float_words[] = {{"f16", FP4_F16}, {"bf16", FP4_BF16}, {"f32", FP4_F32}, {NULL, 0}};
 const word layout_words[] = {
-    {"linear", FP4_LINEAR}, {"blocked", FP4_TILED}, {"tiled", FP4_TILED}, {"aiter", FP4_AITER}, {NULL, 0}};
+    {"linear", FP4_LINEAR}, {"tiled", FP4_TILED}, {"blocked", FP4_TILED}, {"aiter", FP4_AITER}, {NULL, 0}};
 const word quantizer_words[] = {{"nvfp4", FP4_QUANTIZE_NVFP4},
                                 {"floor", FP4_QUANTIZE_MX_FLOOR},
                                 {"even", FP4_QUANTIZE_MX_EVEN},
@@ -111,6 +111,10 @@ void print_json_number(const char *key, double value, const char *after) {
     printf("\"%s\": null%s", key, after);
   else
     printf(value == floor(value) ? "\"%s\": %.17g%s" : "\"%s\": %.9g%s", key, value, after);
+}
+
+void print_json_count(const char *key, int64_t count, const char *after) {
+  print_json_number(key, count < 0 ? NAN : (double)count, after);
 }
 
 int word_value(const word *words, const char *text, const char *what, void (*complain)(const char *format, ...)) {

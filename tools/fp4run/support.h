@@ -45,6 +45,7 @@ int print_escaped(FILE *out, const char *text);
 /* These print `"key": value` and then `after`. NULL text and a number that is not finite become null. */
 void print_json_text(const char *key, const char *text, const char *after);
 void print_json_number(const char *key, double value, const char *after);
+void print_json_count(const char *key, int64_t count, const char *after); /* null if negative */
 
 /* A list of words ends with a NULL text. */
 typedef struct word {

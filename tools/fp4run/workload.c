@@ -161,10 +161,11 @@ static int64_t route_tokens(const workload *work, int64_t index) {
   int64_t rows = of->m[0] * of->top;
   int32_t *choices = allocate((size_t)rows, sizeof *choices);
   uint64_t random = (uint64_t)index;
+  bool in_turn = rows <= of->experts || of->even_routing;
+  int64_t first = index % turns_per_stack(of) * rows;
   for (int64_t row = 0; row < rows; row++) {
     do
-      choices[row] = (int32_t)(rows <= of->experts ? index % turns_per_stack(of) * rows + row
-                                                   : random_below(&random, of->experts));
+      choices[row] = (int32_t)(in_turn ? (first + row) % of->experts : random_below(&random, of->experts));
     while (holds(choices + row - row % of->top, row % of->top, choices[row]));
   }
   const fp4_moe_route_desc *route = &work->turns[index].route;

@@ -1,0 +1,39 @@
+/* fp4run inspect: a model's FP4 layers, the kernel that each would get, and their faults. */
+#include "listing.h"
+#include "product.h"
+
+static const char *kernel_for(device *on, const spec *of) {
+  fp4_gemm_desc gemm = {FP4_INIT(gemm), .m = of->m[0], .n = of->n, .k = of->k, .quantize = of->quantize};
+  gemm.a.type = of->a;
+  gemm.b.type = of->format;
+  gemm.c.type = of->out;
+  product call = {.kind = of->experts ? PRODUCT_MOE : PRODUCT_GEMM, .count = 1, .gemms = &gemm};
+  call.routing = (fp4_routing){FP4_INIT(call.routing), .experts = of->experts};
+  fp4_plan plan;
+  return product_plan(on, &call, &plan) == FP4_OK ? plan.kernel : NULL;
+}
+
+int inspect_command(const options *given) {
+  listing list = listing_open(given);
+  device *on = device_open(&given->device);
+  listing_begin(&list, on, "kernel");
+  size_t faulty = 0;
+  for (size_t i = 0; i < list.count; i++) {
+    const layer *subject = list.layers[i];
+    listing_progress(&list);
+    layer_faults faults = layer_examine(subject);
+    spec of = layer_spec(given, subject);
+    const char *kernel = subject->malformed ? NULL : kernel_for(on, &of);
+    listing_begin_row(&list, subject);
+    if (given->json)
+      print_json_text("kernel", kernel, ", ");
+    else if (kernel || subject->malformed)
+      fputs(kernel ? kernel : "none", stdout);
+    else
+      printf("none: %s", on->error.message);
+    listing_end_row(&list, subject, &faults);
+    faulty += faults.count > 0;
+  }
+  device_close(on);
+  return listing_close(&list, faulty, "faulty");
+}

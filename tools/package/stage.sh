@@ -1,0 +1,24 @@
+#!/bin/sh
+# usage: stage.sh FOLDER
+# Builds this checkout and lays out in FOLDER all that is installed. No file there names its own place.
+set -eu
+stage=$1
+cd "$(dirname "$0")/../.."
+command -v ninja >/dev/null || { echo "libfp4: ninja is missing; tools/setup.sh installs it" >&2 && exit 1; }
+ninja build/libfp4.a build/libfp4.so build/fp4run
+
+version=$(tools/package/version.sh)
+mkdir -p "$stage/bin" "$stage/include" "$stage/lib/pkgconfig" "$stage/lib/cmake/fp4" "$stage/share/libfp4/examples"
+cp build/fp4run "$stage/bin"
+cp api/fp4.h "$stage/include"
+cp build/libfp4.a "$stage/lib"
+cp build/libfp4.so "$stage/lib/libfp4.so.0"
+ln -s libfp4.so.0 "$stage/lib/libfp4.so"
+cp tools/package/fp4-config.cmake "$stage/lib/cmake/fp4"
+sed "s/@VERSION@/$version/" tools/package/fp4-config-version.cmake.in >"$stage/lib/cmake/fp4/fp4-config-version.cmake"
+sed "s/@VERSION@/$version/" tools/package/fp4.pc.in >"$stage/lib/pkgconfig/fp4.pc"
+cp tools/examples/quickstart.c tools/examples/CMakeLists.txt tools/examples/*.py "$stage/share/libfp4/examples"
+for manual in README.md docs; do
+  [ ! -e $manual ] || cp -R $manual "$stage/share/libfp4"
+done
+chmod -R u=rwX,go=rX "$stage"
