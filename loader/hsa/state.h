@@ -14,7 +14,7 @@
 #define FP4_HSA_SMALL_ARGUMENTS 4096
 
 typedef struct fp4_hsa_runtime {
-#define HSA_FUNCTION(result, name, parameters) result(*name) parameters; /* NOLINT(bugprone-macro-parentheses) */
+#define HSA_FUNCTION(result, name, parameters) result(*name) parameters;
 #include "interface.def"
 } fp4_hsa_runtime;
 
