@@ -11,6 +11,7 @@
   vgpr magnitudes
   v_and_b32 v[\peak], 0x7FFF7FFF, v[\wide]
   each \words-1, raise_peak, \peak, \wide+1
+  s_nop 0
   v_lshrrev_b32 v[magnitudes], 16, v[\peak]
   v_and_b32 v[\peak], 0xFFFF, v[\peak]
   v_max_u32 v[\peak], v[\peak], v[magnitudes]

@@ -133,22 +133,22 @@ static int wave_count(const fp4_hsa_gpu *gpu, const fp4_gfx_variant *variant, co
   return waves;
 }
 
-static double rounds(double tiles, int at_once) {
-  double exact = tiles / at_once;
-  if (exact > INT32_MAX)
-    return exact;
-  double whole = (int32_t)exact;
-  return whole < exact ? whole + 1 : whole;
+static double round_up(double value) {
+  if (value > INT32_MAX)
+    return value;
+  double whole = (int32_t)value;
+  return whole < value ? whole + 1 : whole;
 }
 
-static double product_cycles(const fp4_hsa_gpu *gpu, const fp4_gfx_variant *variant, const survey *job, int waves) {
-  double tiles = tile_count(variant, job);
+static double product_cycles(const fp4_hsa_gpu *gpu, const fp4_gfx_variant *variant, const survey *job) {
+  int waves = wave_count(gpu, variant, job);
+  double tiles_per_unit = tile_count(variant, job) / gpu->cu_count;
   int fragments = variant->rows / FRAGMENT_ROWS * (variant->columns / FRAGMENT_ROWS);
   int ends = (waves * SETUP_INSTRUCTIONS + fragments * STORE_INSTRUCTIONS) * VECTOR_CYCLES / SIMDS;
-  double busy = rounds(tiles, gpu->cu_count) * ((double)job->steps * step_cycles(variant) + ends);
+  double busy = round_up(tiles_per_unit) * ((double)job->steps * step_cycles(variant) + ends);
   int64_t own_steps = variant->family == FP4_GFX_FAMILY_tiled ? job->steps : fp4_gfx_tiles(job->steps, waves);
   double trips = 1 + (double)own_steps / variant->depth;
-  double waiting = rounds(tiles * waves, gpu->cu_count * RESIDENT_WAVES) * trips * MEMORY_LATENCY;
+  double waiting = round_up(tiles_per_unit * waves / RESIDENT_WAVES) * trips * MEMORY_LATENCY;
   /* The two overlap, but never wholly. */
   double cycles = busy > waiting ? busy + waiting / 4 : waiting + busy / 4;
   return variant->family == FP4_GFX_FAMILY_bytewise ? cycles * BYTEWISE_SLOWDOWN : cycles;
@@ -165,7 +165,7 @@ static bool quantizes_first(const fp4_gfx_variant *variant, const fp4_job *job) 
 }
 
 /* Why the kernel cannot take the job, or NULL. */
-static const char *obstacle(const fp4_gfx_variant *variant, const fp4_job *job, const survey *found) {
+static inline const char *obstacle(const fp4_gfx_variant *variant, const fp4_job *job, const survey *found) {
   const fp4_gemm_desc *gemm = &job->gemm;
   int activations = gemm->quantize == FP4_QUANTIZE_NONE ? (int)gemm->a.type : TYPE_TO_MXFP4;
   bool first = quantizes_first(variant, job);
@@ -193,14 +193,15 @@ static fp4_status choose_by_name(const fp4_job *job, const survey *found, int *k
 static int cheapest_kernel(const fp4_hsa_gpu *gpu, const fp4_job *job, const survey *found, bool has_workspace) {
   int best = 0;
   double best_cycles = __builtin_inf();
+  double extra_cycles = quantizer_cycles(gpu, found);
+  bool aligned = found->a_aligned && found->weights_aligned;
   for (int kernel = 0; kernel < FP4_GFX_PRODUCTS; kernel++) {
     const fp4_gfx_variant *variant = &fp4_gfx_variants[kernel];
     bool first = quantizes_first(variant, job);
-    if (obstacle(variant, job, found) || (first && !has_workspace))
+    bool needless = aligned && variant->family == FP4_GFX_FAMILY_bytewise;
+    if (needless || (first && !has_workspace) || obstacle(variant, job, found))
       continue;
-    double cycles = product_cycles(gpu, variant, found, wave_count(gpu, variant, found));
-    if (first)
-      cycles += quantizer_cycles(gpu, found);
+    double cycles = product_cycles(gpu, variant, found) + (first ? extra_cycles : 0);
     if (cycles < best_cycles) {
       best = kernel;
       best_cycles = cycles;

@@ -34,6 +34,13 @@ typedef struct fp4_gfx_variant {
 
 extern const fp4_gfx_variant fp4_gfx_variants[FP4_GFX_PRODUCTS];
 
+/* Where a stream kernel's waves add up their sums. */
+static inline uint32_t fp4_gfx_dynamic_lds(const fp4_gfx_variant *variant, int waves) {
+  if (variant->family == FP4_GFX_FAMILY_tiled)
+    return 0;
+  return (uint32_t)(waves * variant->rows * variant->columns * (int)sizeof(float));
+}
+
 typedef struct fp4_gfx_choice {
   int kernel;
   int waves;

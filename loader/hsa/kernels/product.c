@@ -62,8 +62,7 @@ static void begin_products(fp4_gfx_batch *batch, const fp4_job *job, const fp4_g
   const fp4_gfx_variant *variant = &fp4_gfx_variants[choice->kernel];
   fp4_gfx_begin(batch, choice->kernel, job->gemm.batch);
   batch->launch.threads = (uint32_t)(choice->waves * WAVE_LANES);
-  if (variant->family != FP4_GFX_FAMILY_tiled)
-    batch->launch.dynamic_lds = (uint32_t)(choice->waves * variant->rows * variant->columns) * sizeof(float);
+  batch->launch.dynamic_lds = fp4_gfx_dynamic_lds(variant, choice->waves);
   fp4_gfx_launch *header = &batch->arguments.header;
   header->offsets = job->routing.offsets;
   header->row_index = job->routing.row_index;

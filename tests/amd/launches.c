@@ -1,0 +1,132 @@
+/* Kernel choice and the launches that follow from it, with a recorder in place of the HSA runtime. No kernel runs. */
+#include "api/check.h"
+#include "loader/hsa/kernels/kernels.h"
+#include "tests/core/support/random.h"
+#include "tests/core/support/support.h"
+
+#include <stdlib.h>
+
+static const fp4_hsa_gpu mi355x = {.cu_count = 256, .lds_bytes = 160 * 1024};
+
+static struct {
+  int launches;
+  int64_t workgroups;
+  uint32_t last_first_workgroup, last_first_entry;
+} seen;
+
+fp4_status fp4_hsa_dispatch(const fp4_hsa_call *call, const fp4_hsa_launch *launch) {
+  const fp4_gfx_launch *header = launch->arguments;
+  uint32_t most_threads = (uint32_t)fp4_hsa_kernels[launch->kernel].threads;
+  EXPECT(launch->threads <= most_threads && launch->dynamic_lds <= (uint32_t)call->gpu->lds_bytes);
+  EXPECT((uint64_t)launch->grid[0] * most_threads <= UINT32_MAX && launch->grid[1] <= UINT16_MAX);
+  seen.launches++;
+  seen.workgroups += (int64_t)launch->grid[0] * launch->grid[1];
+  seen.last_first_workgroup = header->first_workgroup;
+  seen.last_first_entry = header->first_entry;
+  return FP4_OK;
+}
+
+/* Never read. */
+static _Alignas(256) char anywhere[512];
+
+static fp4_gemm_desc product(int64_t m, int64_t n, int64_t k, fp4_type a_type, fp4_type b_type, fp4_quantizer rule) {
+  return (fp4_gemm_desc){sizeof(fp4_gemm_desc),
+                         m,
+                         n,
+                         k,
+                         .a = {.type = a_type, .data = anywhere, .scales = fp4_is_packed(a_type) ? anywhere : NULL},
+                         .b = {.type = b_type, .data = anywhere, .scales = anywhere},
+                         .c = {.data = anywhere + 256},
+                         .quantize = rule};
+}
+
+static void record(fp4_job *job) {
+  memset(&seen, 0, sizeof seen);
+  job->gemm.workspace = anywhere;
+  job->gemm.workspace_size = SIZE_MAX;
+  MUST(fp4_hsa_multiply(&(fp4_hsa_call){.gpu = &mi355x, .error = &error}, job));
+}
+
+static fp4_gfx_choice choice_for(const fp4_gemm_desc *gemm) {
+  fp4_job job;
+  fp4_gfx_choice choice;
+  MUST(fp4_prepare_gemm(gemm, false, &job, &error));
+  MUST(fp4_gfx_choose(&mi355x, &job, &choice, &error));
+  return choice;
+}
+
+static fp4_gemm_desc random_product(generator *random) {
+  fp4_type b_type = one_in(random, 2) ? FP4_NVFP4 : FP4_MXFP4;
+  fp4_type a_type = (fp4_type)RANDOM_CHOICE(random, (int)b_type, FP4_F16, FP4_BF16);
+  fp4_quantizer rule = b_type == FP4_NVFP4 ? FP4_QUANTIZE_NVFP4 : FP4_QUANTIZE_MX_EVEN;
+  int64_t sizes[3];
+  for (int i = 0; i < 3; i++)
+    sizes[i] = random_between(random, 1, INT64_C(1) << random_between(random, 0, 14));
+  fp4_gemm_desc gemm = product(sizes[0], sizes[1], sizes[2] * 32, a_type, b_type,
+                               a_type != b_type && one_in(random, 2) ? rule : FP4_QUANTIZE_NONE);
+  if (one_in(random, 3))
+    gemm.b2 = gemm.b;
+  return gemm;
+}
+
+/* Only odd addresses get a bytewise kernel, and a workspace serves any addresses and any smaller m. */
+static void test_choices(void) {
+  generator random = {1};
+  for (int i = 0; i < 3000; i++) {
+    fp4_gemm_desc gemm = random_product(&random);
+    fp4_gfx_choice aligned = choice_for(&gemm);
+    EXPECT(fp4_gfx_variants[aligned.kernel].family != FP4_GFX_FAMILY_bytewise);
+    EXPECT(fp4_gfx_variants[aligned.kernel].weights == (int)gemm.b.type);
+    EXPECT(aligned.waves % 2 == 0 && aligned.quantizes_first <= (aligned.workspace_size > 0));
+    gemm.b.data = anywhere + 1;
+    gemm.m = random_between(&random, 1, gemm.m);
+    fp4_gfx_choice odd = choice_for(&gemm);
+    EXPECT(fp4_gfx_variants[odd.kernel].family == FP4_GFX_FAMILY_bytewise);
+    EXPECT(odd.workspace_size <= aligned.workspace_size);
+  }
+}
+
+static void test_families(void) {
+  fp4_gemm_desc gemm = product(1, 4096, 4096, FP4_BF16, FP4_MXFP4, FP4_QUANTIZE_MX_EVEN);
+  fp4_gfx_choice choice = choice_for(&gemm);
+  EXPECT(fp4_gfx_variants[choice.kernel].family == FP4_GFX_FAMILY_stream && choice.workspace_size == 0);
+  gemm.m = 8192;
+  choice = choice_for(&gemm);
+  EXPECT(fp4_gfx_variants[choice.kernel].family == FP4_GFX_FAMILY_tiled && choice.quantizes_first);
+}
+
+static void test_groups_share_launches(void) {
+  enum { GROUPS = 3 * LAUNCH_MAX_PROBLEMS };
+  fp4_gemm_desc *groups = allocate(GROUPS * sizeof *groups);
+  for (int i = 0; i < GROUPS; i++)
+    groups[i] = product(i % 3, 64, 64, FP4_BF16, FP4_NVFP4, FP4_QUANTIZE_NVFP4);
+  fp4_grouped_desc grouped = {FP4_INIT(grouped), .count = GROUPS, .groups = groups};
+  fp4_job job;
+  MUST(fp4_prepare_grouped(&grouped, false, &job, &error));
+  record(&job);
+  EXPECT(seen.launches == 2 + 2);
+  free(groups);
+}
+
+static void test_long_grids(void) {
+  fp4_job job;
+  fp4_gemm_desc gemm = product(1, 1, 32, FP4_MXFP4, FP4_MXFP4, FP4_QUANTIZE_NONE);
+  gemm.batch = 70000;
+  MUST(fp4_prepare_gemm(&gemm, false, &job, &error));
+  record(&job);
+  EXPECT(seen.launches == 2 && seen.workgroups == 70000 && seen.last_first_entry == 65535);
+
+  gemm = product(16, INT32_MAX, 32, FP4_MXFP4, FP4_MXFP4, FP4_QUANTIZE_NONE);
+  gemm.kernel = "stream_mx_16x16";
+  MUST(fp4_prepare_gemm(&gemm, false, &job, &error));
+  record(&job);
+  EXPECT(seen.launches == 32 && seen.workgroups == 1 << 27 && seen.last_first_workgroup == 31 << 22);
+}
+
+int main(void) {
+  test_choices();
+  test_families();
+  test_groups_share_launches();
+  test_long_grids();
+  return finish_expectations();
+}
