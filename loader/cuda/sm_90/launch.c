@@ -1,0 +1,284 @@
+/* Fills the Hopper kernels' arguments and launches them: the activations' preparation, then the product. */
+#include "loader/cuda/pitch.h"
+#include "sm_90.h"
+
+#include <string.h>
+
+#define PRODUCT_ENTRY(rows, warpgroups, slabs, most_tokens)                                                            \
+  {"sm90_rows" #rows, 128 * (warpgroups) + 128, SM90_SHARED_BYTES},
+#define PREPARE_ENTRY(name, rows, problems) {"sm90_prepare_" #name, PREPARE_THREADS, PREPARE_SHARED_BYTES},
+static const fp4_cuda_kernel kernels[] = {PRODUCT_KERNELS(PRODUCT_ENTRY) PREPARE_KERNELS(PREPARE_ENTRY)};
+
+#define PREPARE_BLOCK_ROWS(name, rows, problems) 8 * (rows),
+static const int prepare_block_rows[] = {PREPARE_KERNELS(PREPARE_BLOCK_ROWS)};
+enum { PREPARE_FEW_ROWS, PREPARE_MANY_ROWS, PREPARE_GROUPS };
+
+#define PREPARE_BLOCKS_PER_SM 8
+
+typedef struct builder {
+  const fp4_cuda_call *call;
+  const fp4_job *job;
+  const fp4_cuda_choice *choice;
+  const fp4_sm90_tile *tile;
+  char *next_x;
+  int pending; /* problems in `prepare` that are not yet launched */
+  int launches;
+  uint32_t widest_tile;
+  fp4_sm90_product_args product;
+  fp4_sm90_prepare_args prepare;
+} builder;
+
+static uint32_t mode_of(const fp4_gemm_desc *gemm) {
+  if (gemm->b.type == FP4_MXFP4)
+    return MODE_MX_BF16;
+  return gemm->a.type == FP4_BF16 && !gemm->quantize ? MODE_NV_BF16 : MODE_NV_F16;
+}
+
+static uint32_t read_of(const fp4_gemm_desc *gemm) {
+  const bool mx = gemm->b.type == FP4_MXFP4;
+  if (gemm->quantize)
+    return mx ? READ_AND_QUANTIZE_MX : READ_AND_QUANTIZE_NV;
+  if (fp4_is_packed(gemm->a.type))
+    return mx ? READ_MXFP4 : READ_NVFP4;
+  return READ_16_BIT;
+}
+
+/* Undoes the 2^-7 that the expansion leaves on each NVFP4 operand. */
+static double expansion_factor(const fp4_gemm_desc *gemm) {
+  if (gemm->b.type == FP4_MXFP4)
+    return 1;
+  return read_of(gemm) == READ_16_BIT ? 0x1p7 : 0x1p14;
+}
+
+static fp4_sm90_side side_of(const fp4_gemm_desc *gemm, const fp4_matrix *b, const fp4_bias *bias) {
+  return (fp4_sm90_side){.codes = b->data,
+                         .scales = b->scales,
+                         .code_batch = b->batch_stride,
+                         .scale_batch = b->scale_batch_stride,
+                         .bias = bias->data,
+                         .bias_batch = bias->batch_stride,
+                         .global = b->global_ptr,
+                         .multiplier = (float)(expansion_factor(gemm) * gemm->a.global * b->global),
+                         .bias_stride = bias->stride};
+}
+
+static bool has_wide_stores(const fp4_gemm_desc *gemm, int columns) {
+  const uintptr_t bytes = (uintptr_t)columns * (gemm->c.type == FP4_F32 ? 4 : 2);
+  const uintptr_t offsets = (uintptr_t)gemm->c.data | (uintptr_t)gemm->c.row_stride | (uintptr_t)gemm->c.batch_stride;
+  return (offsets & (bytes - 1)) == 0 && (gemm->n & (columns - 1)) == 0;
+}
+
+/* tile_end holds the problem's own count of tiles until number_tiles. */
+static void describe_problem(const builder *build, const fp4_gemm_desc *gemm, fp4_sm90_problem *problem) {
+  const bool gated = build->job->gated;
+  const bool routed = build->job->kind == FP4_JOB_MOE;
+  const uint32_t m = (uint32_t)gemm->m;
+  const uint32_t most_tokens = (uint32_t)build->choice->detail[SM90_TOKENS];
+  const uint32_t token_tiles = (m + most_tokens - 1) / most_tokens;
+  const uint32_t tile_columns = (uint32_t)build->tile->rows / (gated ? 2 : 1);
+  const uint32_t row_tiles = ((uint32_t)gemm->n + tile_columns - 1) / tile_columns;
+  const fp4_bias *second_bias = gated ? &gemm->bias2 : &gemm->bias;
+  *problem = (fp4_sm90_problem){
+      .sides = {side_of(gemm, &gemm->b, &gemm->bias), side_of(gemm, gated ? &gemm->b2 : &gemm->b, second_bias)},
+      .c = gemm->c.data,
+      .c_pitch = gemm->c.row_stride,
+      .c_batch = routed ? 0 : gemm->c.batch_stride,
+      .a_global = gemm->a.global_ptr,
+      .x = build->next_x,
+      .x_rows = (uint32_t)fp4_sm90_x_rows(gemm),
+      .m = m,
+      .n = (uint32_t)gemm->n,
+      .k = (uint32_t)gemm->k,
+      .code_pitch = (uint32_t)fp4_data_pitch(&gemm->b, gemm->k),
+      .scale_pitch = (uint32_t)fp4_scale_pitch(&gemm->b, gemm->k),
+      .tile_end = row_tiles * (routed ? build->prepare.segment_room : token_tiles * (uint32_t)gemm->batch),
+      .row_tiles = row_tiles,
+      .token_tiles = token_tiles,
+      .tile_tokens = routed ? most_tokens : (m + 8 * token_tiles - 1) / (8 * token_tiles) * 8,
+      .rank_steps = (uint32_t)fp4_sm90_rank_steps(fp4_sm90_steps(gemm->k), build->choice->detail[SM90_SPLIT]),
+      .bias_types = {(uint16_t)gemm->bias.type, (uint16_t)second_bias->type},
+      .wide_stores = has_wide_stores(gemm, build->tile->slabs * (gated ? 1 : 2)),
+  };
+}
+
+static fp4_sm90_source source_of(const fp4_gemm_desc *gemm, void *x) {
+  const fp4_matrix *a = &gemm->a;
+  return (fp4_sm90_source){.data = a->data,
+                           .scales = a->scales,
+                           .pitch = a->row_stride,
+                           .scale_pitch = fp4_scale_pitch(a, gemm->k),
+                           .batch = a->batch_stride,
+                           .scale_batch = a->scale_batch_stride,
+                           .global_at = a->global_ptr,
+                           .x = x,
+                           .global = a->global,
+                           .m = (uint32_t)gemm->m,
+                           .k = (uint32_t)gemm->k,
+                           .x_rows = (uint32_t)fp4_sm90_x_rows(gemm)};
+}
+
+static uint64_t tile_work(const fp4_sm90_problem *problem) {
+  return (uint64_t)problem->tile_tokens * problem->k;
+}
+
+/* Problems are kept longest tile first, which is the order that the scheduler deals out evenly. */
+static void add_problem(builder *build, const fp4_gemm_desc *gemm) {
+  fp4_sm90_problem problem;
+  describe_problem(build, gemm, &problem);
+  fp4_sm90_problem *problems = build->prepare.problems;
+  int at = build->pending;
+  for (; at > 0 && tile_work(&problems[at - 1]) < tile_work(&problem); at--)
+    problems[at] = problems[at - 1];
+  problems[at] = problem;
+  build->prepare.sources[build->pending++] = source_of(gemm, build->next_x);
+  build->next_x += fp4_sm90_x_bytes(gemm);
+  if (problem.tile_tokens > build->widest_tile)
+    build->widest_tile = problem.tile_tokens;
+}
+
+static void number_tiles(builder *build) {
+  for (int i = 0; i < build->pending; i++) {
+    fp4_sm90_problem *problem = &build->prepare.problems[i];
+    problem->tile_begin = build->product.tile_count;
+    build->product.tile_count += problem->tile_end;
+    problem->tile_end = build->product.tile_count;
+  }
+}
+
+static fp4_status launch_prepare(builder *build) {
+  const fp4_job *job = build->job;
+  uint32_t m = 0;
+  uint32_t k = 0;
+  for (int i = 0; i < build->pending; i++) {
+    m = build->prepare.sources[i].m > m ? build->prepare.sources[i].m : m;
+    k = build->prepare.sources[i].k > k ? build->prepare.sources[i].k : k;
+  }
+  const int64_t column_blocks = fp4_ceil_div(k, PREPARE_COLUMNS);
+  const int64_t layers = job->kind == FP4_JOB_GROUPED ? build->pending : job->gemm.batch;
+  const bool one_wave =
+      column_blocks * layers * fp4_ceil_div(m, 8) <= (int64_t)PREPARE_BLOCKS_PER_SM * build->call->gpu->sm_count;
+  int kernel = one_wave ? PREPARE_FEW_ROWS : PREPARE_MANY_ROWS;
+  if (build->product.table)
+    kernel = PREPARE_GROUPS;
+  const uint32_t row_blocks = (m + prepare_block_rows[kernel] - 1) / prepare_block_rows[kernel];
+  number_tiles(build);
+  const fp4_cuda_launch launch = {
+      .kernel = SM90_PRODUCT_COUNT + kernel,
+      .grid = {(unsigned)column_blocks, row_blocks + (job->kind == FP4_JOB_MOE), (unsigned)layers},
+      .shared_bytes = PREPARE_SHARED_BYTES,
+      .overlap = build->launches++ > 0 || (job->gemm.flags & FP4_CONSTANT_WEIGHTS),
+      .arguments = &build->prepare,
+  };
+  const fp4_status status = fp4_cuda_run(build->call, &launch);
+  if (build->prepare.table)
+    build->prepare.table += build->pending;
+  else
+    memcpy(build->product.problems, build->prepare.problems, build->pending * sizeof(fp4_sm90_problem));
+  build->pending = 0;
+  return status;
+}
+
+static fp4_status prepare_all(builder *build) {
+  const fp4_job *job = build->job;
+  if (job->kind != FP4_JOB_GROUPED)
+    add_problem(build, &job->gemm);
+  for (int64_t i = 0; job->kind == FP4_JOB_GROUPED && i < job->group_count; i++) {
+    fp4_gemm_desc group;
+    fp4_job_group(job, i, &group);
+    if (group.m == 0)
+      continue;
+    const fp4_status status = build->pending == GROUPS_PER_LAUNCH ? launch_prepare(build) : FP4_OK;
+    if (status)
+      return status;
+    add_problem(build, &group);
+  }
+  return launch_prepare(build);
+}
+
+static uint32_t at_most(uint32_t value, uint32_t limit) {
+  return value < limit ? value : limit;
+}
+
+/* Both rings get about the same depth in K; the weights, which come from further away, get what is left over. */
+static void divide_shared_memory(fp4_sm90_product_args *args, const fp4_sm90_tile *tile, uint32_t tokens) {
+  const uint32_t room = SM90_SHARED_BYTES - SHARED_STAGES;
+  const uint32_t token_bytes = tokens * STEP_BYTES;
+  const uint32_t weight_bytes = (uint32_t)tile->rows / 64 * SLAB_STAGE_BYTES;
+  const uint32_t weight_stages = at_most(room / (weight_bytes + STEPS_PER_WEIGHT_STAGE * token_bytes) + 1,
+                                         (room - 4 * token_bytes) / weight_bytes);
+  args->token_stage_bytes = token_bytes;
+  args->token_stages =
+      at_most((room - at_most(weight_stages, MAX_WEIGHT_STAGES) * weight_bytes) / token_bytes, MAX_TOKEN_STAGES);
+  args->weight_stages = at_most((room - args->token_stages * token_bytes) / weight_bytes, MAX_WEIGHT_STAGES);
+  args->weights_at = SHARED_STAGES + args->token_stages * token_bytes;
+}
+
+static fp4_status launch_product(builder *build) {
+  fp4_sm90_product_args *args = &build->product;
+  divide_shared_memory(args, build->tile, build->widest_tile);
+  const bool split = args->split > 1;
+  const fp4_cuda_launch launch = {
+      .kernel = build->choice->kernel,
+      .grid = {split ? args->tile_count * args->split : at_most(args->tile_count, build->call->gpu->sm_count)},
+      .cluster = {split ? args->split : 0},
+      .shared_bytes = SM90_SHARED_BYTES,
+      .overlap = true,
+      .arguments = args,
+  };
+  return fp4_cuda_run(build->call, &launch);
+}
+
+/* Sets all but the arrays of records, which are large and mostly unused. */
+static void start_arguments(builder *build) {
+  const fp4_job *job = build->job;
+  const fp4_gemm_desc *gemm = &job->gemm;
+  fp4_sm90_prepare_args *prepare = &build->prepare;
+  memset(prepare, 0, offsetof(fp4_sm90_prepare_args, sources));
+  prepare->read = read_of(gemm);
+  prepare->is_bf16 = gemm->a.type == FP4_BF16;
+  prepare->rule = gemm->quantize;
+  prepare->scale_layout = gemm->a.scale_layout;
+  prepare->grouped = job->kind == FP4_JOB_GROUPED;
+  if (build->choice->detail[SM90_PROBLEMS] > INLINE_PROBLEMS)
+    prepare->table = gemm->workspace;
+  if (job->kind == FP4_JOB_MOE) {
+    prepare->row_index = job->routing.row_index;
+    prepare->offsets = job->routing.offsets;
+    prepare->segments = gemm->workspace;
+    prepare->experts = (uint32_t)job->routing.experts;
+    prepare->a_rows = (uint32_t)job->routing.a_rows;
+    prepare->tile_tokens = (uint32_t)build->choice->detail[SM90_TOKENS];
+    prepare->segment_room = (uint32_t)fp4_sm90_segment_room(job, build->choice->detail[SM90_TOKENS]);
+  }
+  build->product = (fp4_sm90_product_args){.gate = fp4_make_gate_args(&gemm->gate),
+                                           .table = prepare->table,
+                                           .segments = prepare->segments,
+                                           .split = (uint32_t)build->choice->detail[SM90_SPLIT],
+                                           .mode = mode_of(gemm),
+                                           .gated = job->gated,
+                                           .code_layout = gemm->b.data_layout,
+                                           .scale_layout = gemm->b.scale_layout,
+                                           .out_type = gemm->c.type};
+}
+
+static fp4_status launch(const fp4_cuda_call *call, const fp4_job *job, const fp4_cuda_choice *choice) {
+  builder build;
+  memset(&build, 0, offsetof(builder, product));
+  build.call = call;
+  build.job = job;
+  build.choice = choice;
+  build.tile = &fp4_sm90_tiles[choice->kernel];
+  build.next_x = (char *)job->gemm.workspace + fp4_sm90_list_bytes(job);
+  start_arguments(&build);
+  const fp4_status status = prepare_all(&build);
+  return status ? status : launch_product(&build);
+}
+
+const fp4_cuda_family fp4_cuda_sm_90_family = {
+    .kernels = kernels,
+    .kernel_count = sizeof kernels / sizeof *kernels,
+    .product_count = SM90_PRODUCT_COUNT,
+    .choose = fp4_sm90_choose,
+    .workspace_bound = fp4_sm90_workspace_bound,
+    .launch = launch,
+};

@@ -1,0 +1,271 @@
+/* The Hopper family's tiles, shared-memory map and argument blocks, for both C and PTX. */
+#ifndef FP4_PTX_SM_90_ARGUMENTS_H
+#define FP4_PTX_SM_90_ARGUMENTS_H
+
+#include "ptx/common/epilogue.h"
+
+/* X(weight rows, consumer warpgroups, 64-row slabs in each, most tokens) */
+#define PRODUCT_KERNELS(X) X(64, 1, 1, 128) X(128, 2, 1, 256) X(192, 3, 1, 176) X(256, 2, 2, 160) X(384, 3, 2, 80)
+/* X(name, rows of each thread, problems in the argument block) */
+#define PREPARE_KERNELS(X)                                                                                             \
+  X(few_rows, 1, INLINE_PROBLEMS) X(many_rows, 4, INLINE_PROBLEMS) X(groups, 2, GROUPS_PER_LAUNCH)
+
+#define INLINE_PROBLEMS 4
+#define GROUPS_PER_LAUNCH 24
+#define PREPARE_THREADS 256
+#define PREPARE_COLUMNS 256
+#define PREPARE_SHARED_BYTES 32
+
+#define STEP_COLUMNS 64 /* one activation stage */
+#define STEP_BYTES 128  /* of one token */
+#define STEPS_PER_WEIGHT_STAGE 4
+#define SLAB_STAGE_BYTES 9216 /* 64 rows of 128 code bytes and 16 scale bytes */
+#define BAND_TILES 8          /* token tiles that are walked together, to share weights in L2 */
+#define SUMS_PER_PASS 16      /* of each thread, in the epilogue */
+
+#define TILE_SLOTS 32
+#define MAX_TOKEN_STAGES 16
+#define MAX_WEIGHT_STAGES 8
+
+#define SHARED_TILE_READY 0
+#define SHARED_TOKENS_FULL 256
+#define SHARED_TOKENS_EMPTY 384
+#define SHARED_WEIGHTS_FULL 512
+#define SHARED_WEIGHTS_EMPTY 704
+#define SHARED_BARRIERS_END 896
+#define SHARED_TILES 1024
+#define SHARED_STAGES 9216
+
+/* What the tensor cores multiply. */
+#define MODE_NV_F16 0
+#define MODE_NV_BF16 1
+#define MODE_MX_BF16 2
+
+/* What the first kernel reads. */
+#define READ_NVFP4 0
+#define READ_MXFP4 1
+#define READ_16_BIT 2
+#define READ_AND_QUANTIZE_NV 3
+#define READ_AND_QUANTIZE_MX 4
+
+#define SIDE_CODES 0
+#define SIDE_SCALES 8
+#define SIDE_CODE_BATCH 16
+#define SIDE_SCALE_BATCH 24
+#define SIDE_BIAS 32
+#define SIDE_BIAS_BATCH 40
+#define SIDE_GLOBAL 48
+#define SIDE_MULTIPLIER 56
+#define SIDE_BIAS_STRIDE 60
+#define SIDE_BYTES 64
+
+#define PROBLEM_C 128
+#define PROBLEM_C_PITCH 136
+#define PROBLEM_C_BATCH 144
+#define PROBLEM_A_GLOBAL 152
+#define PROBLEM_X 160
+#define PROBLEM_X_ROWS 168
+#define PROBLEM_M 172
+#define PROBLEM_N 176
+#define PROBLEM_K 180
+#define PROBLEM_CODE_PITCH 184
+#define PROBLEM_SCALE_PITCH 188
+#define PROBLEM_TILE_BEGIN 192
+#define PROBLEM_TILE_END 196
+#define PROBLEM_ROW_TILES 200
+#define PROBLEM_TOKEN_TILES 204
+#define PROBLEM_TILE_TOKENS 208
+#define PROBLEM_RANK_STEPS 212
+#define PROBLEM_BIAS_TYPES 216
+#define PROBLEM_WIDE_STORES 220
+#define PROBLEM_BYTES 224
+
+/* A tile in shared memory is its problem, and then: */
+#define TILE_STACK 224 /* batch entry or expert */
+#define TILE_FIRST_N 228
+#define TILE_FIRST_ROW 232 /* a multiple of 8, like the next */
+#define TILE_TOKENS 236
+#define TILE_KEEP_BEGIN 240 /* the rows of c to write */
+#define TILE_KEEP_END 244
+#define TILE_FIRST_STEP 248
+#define TILE_STEPS 252 /* 0 after the last tile */
+#define TILE_BYTES 256
+
+/* An MoE call's token tiles: their count, and from SEGMENT_BYTES on {expert, first row, keep begin, keep end}. */
+#define SEGMENT_BYTES 16
+
+#define PRODUCT_GATE 0
+#define PRODUCT_TABLE 16
+#define PRODUCT_SEGMENTS 24
+#define PRODUCT_TILE_COUNT 32
+#define PRODUCT_SPLIT 36
+#define PRODUCT_MODE 40
+#define PRODUCT_GATED 44
+#define PRODUCT_CODE_LAYOUT 48
+#define PRODUCT_SCALE_LAYOUT 52
+#define PRODUCT_OUT_TYPE 56
+#define PRODUCT_TOKEN_STAGES 60
+#define PRODUCT_TOKEN_STAGE_BYTES 64
+#define PRODUCT_WEIGHT_STAGES 68
+#define PRODUCT_WEIGHTS_AT 72
+#define PRODUCT_PROBLEMS 80
+
+#define SOURCE_DATA 0
+#define SOURCE_SCALES 8
+#define SOURCE_PITCH 16
+#define SOURCE_SCALE_PITCH 24
+#define SOURCE_BATCH 32
+#define SOURCE_SCALE_BATCH 40
+#define SOURCE_GLOBAL_AT 48
+#define SOURCE_X 56
+#define SOURCE_GLOBAL 64
+#define SOURCE_M 68
+#define SOURCE_K 72
+#define SOURCE_X_ROWS 76
+#define SOURCE_BYTES 80
+
+#define PREPARE_ROW_INDEX 0
+#define PREPARE_OFFSETS 8
+#define PREPARE_SEGMENTS 16
+#define PREPARE_TABLE 24
+#define PREPARE_READ 32
+#define PREPARE_IS_BF16 36
+#define PREPARE_RULE 40
+#define PREPARE_SCALE_LAYOUT 44
+#define PREPARE_EXPERTS 48
+#define PREPARE_A_ROWS 52
+#define PREPARE_TILE_TOKENS 56
+#define PREPARE_SEGMENT_ROOM 60
+#define PREPARE_GROUPED 64
+#define PREPARE_SOURCES 72
+
+#ifndef __ASSEMBLER__
+/* The weights that feed one half of each fragment: b and b2 where gated, else b's even and odd rows. */
+typedef struct fp4_sm90_side {
+  const void *codes, *scales;
+  int64_t code_batch, scale_batch;
+  const void *bias;
+  int64_t bias_batch;
+  const float *global;
+  float multiplier;
+  int32_t bias_stride;
+} fp4_sm90_side;
+
+typedef struct fp4_sm90_problem {
+  fp4_sm90_side sides[2];
+  const void *c;
+  int64_t c_pitch, c_batch;
+  const float *a_global;
+  void *x; /* the prepared activations */
+  uint32_t x_rows, m, n, k;
+  uint32_t code_pitch, scale_pitch;
+  uint32_t tile_begin, tile_end, row_tiles, token_tiles, tile_tokens;
+  uint32_t rank_steps; /* of K, for each block of a cluster */
+  uint16_t bias_types[2];
+  uint32_t wide_stores; /* a thread's neighbouring columns of c are aligned, and all inside or all outside */
+} fp4_sm90_problem;
+
+typedef struct fp4_sm90_product_args {
+  fp4_gate_args gate;
+  const fp4_sm90_problem *table; /* where there are too many problems for this block */
+  const void *segments;          /* MoE only */
+  uint32_t tile_count, split, mode, gated, code_layout, scale_layout, out_type;
+  uint32_t token_stages, token_stage_bytes, weight_stages, weights_at;
+  fp4_sm90_problem problems[INLINE_PROBLEMS];
+} fp4_sm90_product_args;
+
+typedef struct fp4_sm90_source {
+  const void *data, *scales;
+  int64_t pitch, scale_pitch, batch, scale_batch;
+  const float *global_at;
+  void *x;
+  float global;
+  uint32_t m, k, x_rows;
+} fp4_sm90_source;
+
+/* The kernels that take INLINE_PROBLEMS read only as far as that many sources. */
+typedef struct fp4_sm90_prepare_args {
+  const int32_t *row_index, *offsets;
+  void *segments;
+  fp4_sm90_problem *table; /* where to copy `problems` */
+  uint32_t read, is_bf16, rule, scale_layout, experts, a_rows, tile_tokens, segment_room, grouped;
+  fp4_sm90_source sources[GROUPS_PER_LAUNCH];
+  fp4_sm90_problem problems[GROUPS_PER_LAUNCH];
+} fp4_sm90_prepare_args;
+
+ASSERT_OFFSET(fp4_sm90_side, codes, SIDE_CODES);
+ASSERT_OFFSET(fp4_sm90_side, scales, SIDE_SCALES);
+ASSERT_OFFSET(fp4_sm90_side, code_batch, SIDE_CODE_BATCH);
+ASSERT_OFFSET(fp4_sm90_side, scale_batch, SIDE_SCALE_BATCH);
+ASSERT_OFFSET(fp4_sm90_side, bias, SIDE_BIAS);
+ASSERT_OFFSET(fp4_sm90_side, bias_batch, SIDE_BIAS_BATCH);
+ASSERT_OFFSET(fp4_sm90_side, global, SIDE_GLOBAL);
+ASSERT_OFFSET(fp4_sm90_side, multiplier, SIDE_MULTIPLIER);
+ASSERT_OFFSET(fp4_sm90_side, bias_stride, SIDE_BIAS_STRIDE);
+ASSERT_OFFSET(fp4_sm90_problem, c, PROBLEM_C);
+ASSERT_OFFSET(fp4_sm90_problem, c_pitch, PROBLEM_C_PITCH);
+ASSERT_OFFSET(fp4_sm90_problem, c_batch, PROBLEM_C_BATCH);
+ASSERT_OFFSET(fp4_sm90_problem, a_global, PROBLEM_A_GLOBAL);
+ASSERT_OFFSET(fp4_sm90_problem, x, PROBLEM_X);
+ASSERT_OFFSET(fp4_sm90_problem, x_rows, PROBLEM_X_ROWS);
+ASSERT_OFFSET(fp4_sm90_problem, m, PROBLEM_M);
+ASSERT_OFFSET(fp4_sm90_problem, n, PROBLEM_N);
+ASSERT_OFFSET(fp4_sm90_problem, k, PROBLEM_K);
+ASSERT_OFFSET(fp4_sm90_problem, code_pitch, PROBLEM_CODE_PITCH);
+ASSERT_OFFSET(fp4_sm90_problem, scale_pitch, PROBLEM_SCALE_PITCH);
+ASSERT_OFFSET(fp4_sm90_problem, tile_begin, PROBLEM_TILE_BEGIN);
+ASSERT_OFFSET(fp4_sm90_problem, tile_end, PROBLEM_TILE_END);
+ASSERT_OFFSET(fp4_sm90_problem, row_tiles, PROBLEM_ROW_TILES);
+ASSERT_OFFSET(fp4_sm90_problem, token_tiles, PROBLEM_TOKEN_TILES);
+ASSERT_OFFSET(fp4_sm90_problem, tile_tokens, PROBLEM_TILE_TOKENS);
+ASSERT_OFFSET(fp4_sm90_problem, rank_steps, PROBLEM_RANK_STEPS);
+ASSERT_OFFSET(fp4_sm90_problem, bias_types, PROBLEM_BIAS_TYPES);
+ASSERT_OFFSET(fp4_sm90_problem, wide_stores, PROBLEM_WIDE_STORES);
+ASSERT_OFFSET(fp4_sm90_product_args, gate, PRODUCT_GATE);
+ASSERT_OFFSET(fp4_sm90_product_args, table, PRODUCT_TABLE);
+ASSERT_OFFSET(fp4_sm90_product_args, segments, PRODUCT_SEGMENTS);
+ASSERT_OFFSET(fp4_sm90_product_args, tile_count, PRODUCT_TILE_COUNT);
+ASSERT_OFFSET(fp4_sm90_product_args, split, PRODUCT_SPLIT);
+ASSERT_OFFSET(fp4_sm90_product_args, mode, PRODUCT_MODE);
+ASSERT_OFFSET(fp4_sm90_product_args, gated, PRODUCT_GATED);
+ASSERT_OFFSET(fp4_sm90_product_args, code_layout, PRODUCT_CODE_LAYOUT);
+ASSERT_OFFSET(fp4_sm90_product_args, scale_layout, PRODUCT_SCALE_LAYOUT);
+ASSERT_OFFSET(fp4_sm90_product_args, out_type, PRODUCT_OUT_TYPE);
+ASSERT_OFFSET(fp4_sm90_product_args, token_stages, PRODUCT_TOKEN_STAGES);
+ASSERT_OFFSET(fp4_sm90_product_args, token_stage_bytes, PRODUCT_TOKEN_STAGE_BYTES);
+ASSERT_OFFSET(fp4_sm90_product_args, weight_stages, PRODUCT_WEIGHT_STAGES);
+ASSERT_OFFSET(fp4_sm90_product_args, weights_at, PRODUCT_WEIGHTS_AT);
+ASSERT_OFFSET(fp4_sm90_product_args, problems, PRODUCT_PROBLEMS);
+ASSERT_OFFSET(fp4_sm90_source, data, SOURCE_DATA);
+ASSERT_OFFSET(fp4_sm90_source, scales, SOURCE_SCALES);
+ASSERT_OFFSET(fp4_sm90_source, pitch, SOURCE_PITCH);
+ASSERT_OFFSET(fp4_sm90_source, scale_pitch, SOURCE_SCALE_PITCH);
+ASSERT_OFFSET(fp4_sm90_source, batch, SOURCE_BATCH);
+ASSERT_OFFSET(fp4_sm90_source, scale_batch, SOURCE_SCALE_BATCH);
+ASSERT_OFFSET(fp4_sm90_source, global_at, SOURCE_GLOBAL_AT);
+ASSERT_OFFSET(fp4_sm90_source, x, SOURCE_X);
+ASSERT_OFFSET(fp4_sm90_source, global, SOURCE_GLOBAL);
+ASSERT_OFFSET(fp4_sm90_source, m, SOURCE_M);
+ASSERT_OFFSET(fp4_sm90_source, k, SOURCE_K);
+ASSERT_OFFSET(fp4_sm90_source, x_rows, SOURCE_X_ROWS);
+ASSERT_OFFSET(fp4_sm90_prepare_args, row_index, PREPARE_ROW_INDEX);
+ASSERT_OFFSET(fp4_sm90_prepare_args, offsets, PREPARE_OFFSETS);
+ASSERT_OFFSET(fp4_sm90_prepare_args, segments, PREPARE_SEGMENTS);
+ASSERT_OFFSET(fp4_sm90_prepare_args, table, PREPARE_TABLE);
+ASSERT_OFFSET(fp4_sm90_prepare_args, read, PREPARE_READ);
+ASSERT_OFFSET(fp4_sm90_prepare_args, is_bf16, PREPARE_IS_BF16);
+ASSERT_OFFSET(fp4_sm90_prepare_args, rule, PREPARE_RULE);
+ASSERT_OFFSET(fp4_sm90_prepare_args, scale_layout, PREPARE_SCALE_LAYOUT);
+ASSERT_OFFSET(fp4_sm90_prepare_args, experts, PREPARE_EXPERTS);
+ASSERT_OFFSET(fp4_sm90_prepare_args, a_rows, PREPARE_A_ROWS);
+ASSERT_OFFSET(fp4_sm90_prepare_args, tile_tokens, PREPARE_TILE_TOKENS);
+ASSERT_OFFSET(fp4_sm90_prepare_args, segment_room, PREPARE_SEGMENT_ROOM);
+ASSERT_OFFSET(fp4_sm90_prepare_args, grouped, PREPARE_GROUPED);
+ASSERT_OFFSET(fp4_sm90_prepare_args, sources, PREPARE_SOURCES);
+ASSERT_OFFSET(fp4_sm90_prepare_args, problems, PREPARE_SOURCES + GROUPS_PER_LAUNCH * SOURCE_BYTES);
+_Static_assert(sizeof(fp4_sm90_side) == SIDE_BYTES && sizeof(fp4_sm90_problem) == PROBLEM_BYTES &&
+                   sizeof(fp4_sm90_source) == SOURCE_BYTES,
+               "record sizes");
+#endif
+
+#endif

@@ -1,0 +1,18 @@
+// The Hopper family. A call is two kernels: prepare.m4 describes the first, and product.m4 the second.
+m4_include(`ptx/common/epilogue.m4')
+m4_include(`ptx/common/layout.m4')
+m4_include(`ptx/common/quantize.m4')
+m4_include(`ptx/sm_90/expand.m4')
+m4_include(`ptx/sm_90/segments.m4')
+m4_include(`ptx/sm_90/prepare.m4')
+m4_include(`ptx/sm_90/pipeline.m4')
+m4_include(`ptx/sm_90/scheduler.m4')
+m4_include(`ptx/sm_90/weights.m4')
+m4_include(`ptx/sm_90/consumer.m4')
+m4_include(`ptx/sm_90/store.m4')
+m4_include(`ptx/sm_90/product.m4')
+
+.extern .shared .align 1024 .b8 shared[];
+
+PRODUCT_KERNELS(`PRODUCT_KERNEL')
+PREPARE_KERNELS(`PREPARE_KERNEL')
