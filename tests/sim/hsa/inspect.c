@@ -17,26 +17,30 @@ static bool print_resources(kernel *it) {
   return true;
 }
 
+static int nop_count;
+
 static bool check_nops(kernel *it) {
   llvm_wait_states_suffice = true;
-  require_wait_states(it);
-  int count = 0;
-  int spare = 0;
+  hazard found;
+  if (find_hazard(it, &found)) {
+    printf("%s: %s at 0x%x has %d of %d wait states: %s\n", it->name, found.second->op->name, found.second->address,
+           found.found, found.needed, found.rule);
+    return false;
+  }
+  bool passed = true;
   for (instruction *in = it->code; in < it->code + it->length; in++) {
     if (!(in->flags & IS_NOP) || in->problem)
       continue;
-    hazard found;
     in->wait_states--;
     if (!find_hazard(it, &found)) {
-      printf("%s: no rule needs all of the s_nop at 0x%x, between %s and %s\n", it->name, in->address, in[-1].op->name,
-             in[1].op->name);
-      spare++;
+      printf("%s: no rule needs all %d wait states at 0x%x, between %s and %s\n", it->name, in->wait_states + 1,
+             in->address, in[-1].op->name, in[1].op->name);
+      passed = false;
     }
     in->wait_states++;
-    count++;
+    nop_count++;
   }
-  printf("%s: %d of %d s_nop are needed in full\n", it->name, count - spare, count);
-  return !spare;
+  return passed;
 }
 
 static bool list(kernel *it) {
@@ -106,6 +110,8 @@ static bool for_each_kernel(const char *path, bool (*action)(kernel *)) {
     prepare_kernel(&object.kernels[i]);
     passed &= action(&object.kernels[i]);
   }
+  if (action == check_nops)
+    printf("%d kernels, %d s_nop\n", object.kernel_count, nop_count);
   free_code_object(&object);
   free(bytes);
   return passed;

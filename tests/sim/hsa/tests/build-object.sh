@@ -1,0 +1,19 @@
+#!/bin/sh
+# usage: build-object.sh FILE.s|FILE.ll|FILE.mir
+# Makes FILE.hsaco for a test. Exits 77 where the build has no LLVM, or that LLVM has no llc.
+set -eu
+source=$1 stem=${1%.*}
+LLVM_MC='' LLD=''
+# shellcheck source=/dev/null
+. build/config/gfx950
+llc=$(dirname "$LLVM_MC")/$(basename "$LLVM_MC" | sed 's/llvm-mc/llc/')
+if [ -z "$LLVM_MC" ] || { [ "$source" != "$stem.s" ] && [ ! -x "$llc" ]; }; then
+  echo "skipped: gfx950 is left out of the build, or llc is not beside llvm-mc"
+  exit 77
+fi
+case $source in
+*.s) "$LLVM_MC" -triple=amdgcn-amd-amdhsa -mcpu=gfx950 -filetype=obj "$source" -o "$stem.o" ;;
+*.ll) "$llc" -mtriple=amdgcn-amd-amdhsa -mcpu=gfx950 -filetype=obj "$source" -o "$stem.o" ;;
+*) "$llc" -mtriple=amdgcn-amd-amdhsa -mcpu=gfx950 -filetype=obj -start-before=post-RA-hazard-rec "$source" -o "$stem.o" ;;
+esac
+"$LLD" -shared "$stem.o" -o "$stem.hsaco"
