@@ -91,6 +91,7 @@ static void select_sdwa(instruction *in, operand *it, uint32_t select) {
 }
 
 static void apply_sdwa(instruction *in, uint32_t word) {
+  in->sdwa = true;
   for (int i = 0; i < 2 && in->src[i].count; i++) {
     const uint32_t bits = field(word, 16 + 8 * i, 8);
     select_sdwa(in, &in->src[i], bits & 7);

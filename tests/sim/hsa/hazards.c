@@ -77,9 +77,11 @@ static void after_vector_result(const instruction *first, const operand *result,
   need(most, second->flags & LANE_ACCESS && overlap(&second->src[0], result), 1, "a VALU result is read by v_readlane");
   need(most, read && is_valu(second) && first->flags & TRANSCENDENTAL && !(second->flags & TRANSCENDENTAL), 1,
        "a transcendental's result is read");
-  const bool excused = llvm_wait_states_suffice && !result->shift && result->type != 'i' && result->type != 's';
-  need(most, result->width && !excused && is_valu(second) && (read || writes(second, result)), 1,
-       "a register that was written in part is touched");
+  const bool touched = is_valu(second) && (read || writes(second, result));
+  /* The guide does not ask for this one. */
+  need(most, touched && first->packed && first->half_select[1] & 1, 1, "a packed result is touched");
+  const bool excused = llvm_wait_states_suffice && !result->shift && !first->sdwa;
+  need(most, touched && result->width && !excused, 1, "a register that was written in part is touched");
 }
 
 static void after_scalar_result(const operand *result, const instruction *second, demand *most) {
@@ -151,20 +153,24 @@ static bool same_clause(const instruction *left, const instruction *right) {
          (is_vector_memory(left) ? is_vector_memory(right) : left->op->encoding == SMEM && right->op->encoding == SMEM);
 }
 
-/* With XNACK on, a page fault replays a whole run of memory instructions, so none may write what any of them reads. */
+/* With XNACK on, a page fault replays a whole run of memory instructions. So once the run has a load, no instruction of
+ * it may write a register that one of them reads, or any memory. */
 static void check_clause(const kernel *it, int last, hazard *found) {
   const instruction *second = &it->code[last];
-  for (int i = last - 1; i >= 0 && !found->rule; i--) {
+  const instruction *load = NULL;
+  bool conflict = second->flags & (STORES | TO_LDS) || reads(second, &second->dst[0]);
+  for (int i = last - 1; i >= 0; i--) {
     const instruction *first = &it->code[i];
     if (!first->wait_states)
       continue;
     if (!same_clause(second, first))
-      return;
-    if (reads(first, &second->dst[0]) || reads(second, &first->dst[0]) || reads(first, &first->dst[0]) ||
-        reads(second, &second->dst[0]))
-      *found =
-          (hazard){first, second, 1, 0, "a run of memory instructions that XNACK may replay overwrites its inputs"};
+      break;
+    if (first->dst[0].count)
+      load = first;
+    conflict |= reads(first, &second->dst[0]) || reads(second, &first->dst[0]) || reads(first, &first->dst[0]);
   }
+  if (load && conflict)
+    *found = (hazard){load, second, 1, 0, "a run of memory instructions that XNACK may replay overwrites its inputs"};
 }
 
 bool find_hazard(const kernel *it, hazard *found) {
@@ -173,7 +179,7 @@ bool find_hazard(const kernel *it, hazard *found) {
     const instruction *first = &it->code[i];
     walk state = {it, first, is_mfma(first) ? first->op->passes + 4 : LONGEST_ALU_WAIT, 0, found};
     visit_successors(it, i, step, &state);
-    if (it->object->may_replay && !first->problem)
+    if (it->object->may_replay && !first->problem && !found->rule)
       check_clause(it, i, found);
   }
   return found->rule;
