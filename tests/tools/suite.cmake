@@ -1,2 +1,10 @@
 fp4_test(tools.smoke "${OUT}/fp4run" --device cpu)
 fp4_test(tools.conformance "${ROOT}/tests/tools/conformance.sh")
+fp4_test(tools.verifier "${OUT}/tests/tools/verifier")
+fp4_test(tools.fuzz "${OUT}/tests/tools/fuzz")
+foreach(subject commands run checkpoints)
+  fp4_test(tools.${subject} "${ROOT}/tests/tools/python.sh" test_${subject})
+endforeach()
+
+fp4_test(examples.quickstart "${ROOT}/tests/tools/quickstart.sh" "${OUT}/tools/examples/quickstart")
+fp4_test(package.install "${ROOT}/tests/tools/install.sh")

@@ -59,7 +59,6 @@ static bool read_string(cursor *in, uint64_t *length) {
   return read_number(in, 8, length) && skip(in, *length, 1);
 }
 
-/* NOLINTNEXTLINE(misc-no-recursion): MAX_ARRAY_DEPTH bounds it. */
 static bool skip_values(cursor *in, uint64_t type, uint64_t count, int depth) {
   if (type >= VALUE_TYPE_COUNT)
     return FAIL(in->why, "a metadata value has the unknown type %" PRIu64, type);
