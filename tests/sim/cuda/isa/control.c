@@ -60,7 +60,6 @@ const form control_forms[] = {
     {"nanosleep", OF(U32), "", nap, 0},
     {"fence.proxy.async.global", UNTYPED, "", no_effect, 0},
     {"fence.proxy.async", UNTYPED, SHARED_SPACES, fence_async_proxy, 0},
-    {"fence.proxy.tensormap::generic", UNTYPED, SCOPES ORDERS, no_effect, 0},
     {"fence", UNTYPED, "sc mbarrier_init sync_restrict::shared::cta sync_restrict::shared::cluster" SCOPES ORDERS,
      no_effect, 0},
     {"membar", UNTYPED, "cta gl sys", no_effect, 0},

@@ -10,8 +10,9 @@
 #define AS_BITS(name, spelling, bits) [name] = (bits),
 
 static const form *const tables[] = {
-    integer_forms, float_forms,      half_forms,    compare_forms,  convert_forms, move_forms,   memory_forms,
-    control_forms, collective_forms, barrier_forms, mbarrier_forms, copy_forms,    matrix_forms,
+    integer_forms, float_forms,   half_forms,       compare_forms,       convert_forms,    move_forms,
+    memory_forms,  control_forms, collective_forms, barrier_forms,       mbarrier_forms,   copy_forms,
+    matrix_forms,  bulk_forms,    wgmma_forms,      tensor_memory_forms, tensor_mma_forms,
 };
 
 const uint8_t type_bits[TYPE_COUNT] = {PTX_TYPES(AS_BITS)};

@@ -5,11 +5,6 @@
 
 enum { SIDE = 8 };
 
-static void require_whole_warp(const warp *w) {
-  if (w->active != ALL_LANES)
-    fault(w, WHOLE_WARP, "needs all 32 threads, but only lanes %08x are left", w->active);
-}
-
 /* A register of all 32 lanes is an 8 x 8 matrix of 16-bit elements, row after row. */
 static void transpose(uint32_t words[LANES]) {
   uint16_t before[SIDE][SIDE];

@@ -60,6 +60,13 @@ void complete_bytes(const accessor *by, mbarrier *barrier, int64_t bytes) {
   settle(by, barrier);
 }
 
+uint32_t multicast_mask(const warp *w, const operand *mask, uint32_t lane) {
+  uint32_t ranks = (uint16_t)lane_value(w, mask, lane);
+  if (!ranks || ranks >> w->cluster->block_count)
+    fault(w, (int)lane, "the multicast mask 0x%x does not fit a cluster of %u", ranks, w->cluster->block_count);
+  return ranks;
+}
+
 static mbarrier *make_mbarrier(warp *w, shared_place place) {
   block *b = place.block;
   if (!b->mbarriers)

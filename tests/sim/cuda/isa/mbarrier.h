@@ -20,6 +20,9 @@ mbarrier *find_mbarrier(const accessor *by, location at);
 void arrive(const accessor *by, mbarrier *barrier, int32_t count);
 void complete_bytes(const accessor *by, mbarrier *barrier, int64_t bytes);
 
+/* The ranks that a multicast names. */
+uint32_t multicast_mask(const warp *w, const operand *mask, uint32_t lane);
+
 /* The same offset in another block of the cluster. */
 static inline location in_rank(location at, uint32_t rank) {
   return (location){SHARED_CLUSTER, at.address % (1U << RANK_SHIFT) | (uint64_t)rank << RANK_SHIFT};

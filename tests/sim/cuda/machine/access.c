@@ -58,6 +58,11 @@ _Noreturn static void global_out_of_bounds(const accessor *by, uint64_t address,
         (int64_t)(address - near->address), near->size);
 }
 
+void check_global_bounds(const accessor *by, uint64_t address, uint64_t size) {
+  if (!find_allocation(address, size))
+    global_out_of_bounds(by, address, size);
+}
+
 __attribute__((cold)) static void explain_states(const accessor *by, const allocation *memory, uint64_t offset,
                                                  uint8_t required, uint8_t forbidden) {
   while ((memory->states[offset] & (required | forbidden)) == required)

@@ -38,6 +38,8 @@ static inline accessor by_thread(warp *w, uint32_t lane) {
 
 void check_alignment(const accessor *by, uint64_t address, uint32_t alignment, const char *what);
 
+void check_global_bounds(const accessor *by, uint64_t address, uint64_t size);
+
 /* Bounds and ownership only. */
 shared_place find_shared(const accessor *by, location at, uint32_t size);
 /* Records an access to a range that find_shared has passed. */

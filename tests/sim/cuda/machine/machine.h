@@ -17,7 +17,8 @@ enum {
   GROUP_HISTORY = 32,
   RANK_SHIFT = 24,
   TENSOR_COLUMNS = 512,
-  EVENT_PAYLOAD = 1024
+  EVENT_PAYLOAD = 1024,
+  ACQUIRED_MAPS = 256
 };
 
 typedef struct launch {
@@ -121,6 +122,8 @@ typedef struct block {
   struct tensor_memory *tensor_memory;
   int spare_registers;
   bool waited_for_grid;
+  uint64_t acquired_maps[ACQUIRED_MAPS]; /* the latest tensor maps in global memory that it has fenced */
+  uint32_t acquired_map_count;
 } block;
 
 /* The late half of an asynchronous operation. */
@@ -176,6 +179,9 @@ _Noreturn void report_deadlock(const cluster *c, const char *cause);
 cluster *start_cluster(launch *l, arena *storage, uint64_t index);
 void run_warp(warp *w);
 void start_epoch(warp *w);
+void require_whole_warp(const warp *w);
+/* Keeps other instructions off a vector's registers until `registers_free` reaches `until`. */
+void hold_registers(warp *w, const operand *vector, stamp until);
 
 /* Ways for the active lanes to leave the running path. */
 void jump(warp *w, uint32_t target);

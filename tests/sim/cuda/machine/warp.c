@@ -101,6 +101,8 @@ void exit_lanes(warp *w) {
   leave_barriers(w, lanes);
   if (w->block->live_warps)
     return;
+  check_bulk_copies_at_exit(w->block);
+  check_tensor_memory_at_exit(w);
   w->cluster->live_blocks--;
   w->launch->releases_early |= !w->block->waited_for_grid;
 }
@@ -161,6 +163,19 @@ static void check_registers(warp *w, const operand *list, uint32_t count) {
     use->fence = w->fence_count + 1;
     use->user = w->instruction;
   }
+}
+
+void hold_registers(warp *w, const operand *vector, stamp until) {
+  for (uint32_t i = 0; i < vector->count; i++) {
+    register_use *use = &w->register_uses[vector->elements[i].bank == WARP_BANK ? vector->elements[i].row : 0];
+    use->busy_until = until;
+    use->user = w->instruction;
+  }
+}
+
+void require_whole_warp(const warp *w) {
+  if (w->active != ALL_LANES)
+    fault(w, WHOLE_WARP, "needs all 32 threads, but only lanes %08x are left", w->active);
 }
 
 static bool may_execute(warp *w, const instruction *in) {
