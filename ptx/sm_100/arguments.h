@@ -163,8 +163,8 @@ typedef struct fp4_sm100_job {
   uint32_t token_scale_layout, weight_scale_layout, weight_layout;
   /* Panels of scales that the scale warps bring in each step: the tokens', and those together with the weights'. */
   uint32_t staged_token_panels, staged_panels;
-  uint32_t scale_turns; /* the warps that take turns at each panel */
-  uint32_t block_shift; /* 4 for NVFP4, 5 for MXFP4 */
+  uint32_t scale_turns;  /* the warps that take turns at each panel */
+  uint32_t block_shift;  /* 4 for NVFP4, 5 for MXFP4 */
   uint32_t starts_early; /* whether the preceding kernel may still be running */
   fp4_sm100_problem problems[INLINE_PROBLEMS];
 } fp4_sm100_job;

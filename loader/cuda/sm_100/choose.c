@@ -129,7 +129,8 @@ static float job_cycles(const fp4_sm100_shape *shape, const cut *sum, int cluste
     return waves * (share * step + sums * EXCHANGE_CYCLES_PER_TOKEN + store / (float)cluster_size + 2 * CLUSTER_CYCLES);
   }
   /* Each epilogue but the last runs beside the next tile. */
-  return steps * step + (waves - 1) * larger(steps * step, store) + store + (cluster_size > 1 ? CLUSTER_CYCLES : 0);
+  const float barriers = cluster_size > 1 ? CLUSTER_CYCLES : 0.0F;
+  return steps * step + (waves - 1) * larger(steps * step, store) + store + barriers;
 }
 
 /* Makes `kernel` the choice if, at some cluster size, it takes fewer cycles than `best`, which is 0 at first. */

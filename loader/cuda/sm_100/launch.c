@@ -122,6 +122,8 @@ static void assign_scale_warps(const builder *build, fp4_sm100_job *arguments) {
 
 fp4_status fp4_sm100_launch(const fp4_cuda_call *call, const fp4_job *job, const fp4_cuda_choice *choice) {
   const uint32_t count = (uint32_t)choice->detail[FP4_SM100_PROBLEMS];
+  if (!count)
+    return FP4_OK;
   fp4_sm100_job arguments;
   describe_job(job, count, &arguments);
   /* An expert's tokens start at any row, and so not on a panel. */

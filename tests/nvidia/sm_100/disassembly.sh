@@ -1,0 +1,38 @@
+#!/bin/sh
+# usage: disassembly.sh TARGET
+# Every product kernel's machine code has both block-scaled MMAs, feeds them by TMA and touches no local memory, and the
+# quantisers convert natively.
+set -eu
+cubin=build/gpu/$1/sm_100.cubin
+if [ ! -s "$cubin" ] || ! command -v nvdisasm >/dev/null; then
+  echo "skipped: $1 is left out of the build, or nvdisasm is missing"
+  exit 77
+fi
+products=$(grep -c '^  X(' ptx/sm_100/arguments.h)
+
+nvdisasm --print-code --no-dataflow "$cubin" | awk -v expected="$products" '
+  function need(instruction) {
+    if (!((name, instruction) in seen)) {
+      print name " has no " instruction
+      failed = 1
+    }
+  }
+  /^\.text\./ { name = substr($1, 7, length($1) - 7); names[name] }
+  /^ +\/\*[0-9a-f]+\*\// { seen[name, $2 ~ /^@/ ? $3 : $2] }
+  / (LDL|STL)[. ]/ { print name " uses local memory"; failed = 1 }
+  END {
+    for (name in names) {
+      if (name ~ /prepare/) {
+        need("F2FP.SATFINITE.E2M1.F32.PACK_AB_MERGE_C")
+      } else if (name !~ /upload/) {
+        found++
+        need("UTCOMMA.4X")
+        need("UTCOMMA")
+        need("UTCCP.T.S.4x32dp128bit")
+        need("UTMALDG.3D" (name ~ /pair|stack/ ? ".MULTICAST" : ""))
+        need("UTCBAR" (name ~ /pair|stack/ ? ".MULTICAST" : ""))
+      }
+    }
+    print found + 0 " of " expected " product kernels found"
+    exit failed || found != expected
+  }'
