@@ -74,7 +74,7 @@
 .macro widen_pair pair, word, type
   .if \type == TYPE_F16
     v_cvt_f32_f16 v[\pair], v[\word]
-    v_cvt_f32_f16_sdwa v[\pair+1], v[\word] src0_sel:WORD_1
+    v_cvt_f32_f16_sdwa v[\pair+1], v[\word] dst_unused:UNUSED_PAD src0_sel:WORD_1
   .else
     v_lshlrev_b32 v[\pair], 16, v[\word]
     v_and_b32 v[\pair+1], 0xFFFF0000, v[\word]
