@@ -5,6 +5,7 @@
 #include <string.h>
 
 #define INDEX_SHIFT 40
+#define FAR_SPAN ((int64_t)5 << 30)
 
 static size_t total_size(const buffer *one) {
   return one->before + one->size + one->after;
@@ -15,8 +16,41 @@ uint8_t *arena_add(arena *memory, const char *name, buffer_role role, int64_t si
     die("a case has more than %d buffers", MAX_BUFFERS);
   size_t guard = role != ROLE_INPUT || size == 0 ? GUARD_SIZE : 0;
   buffer *added = &memory->buffers[memory->count++];
-  *added = (buffer){name, role, poison, guard + (size_t)skew, (size_t)size, guard, {NULL}};
+  *added = (buffer){name, role, poison, guard + (size_t)skew, (size_t)size, guard, {NULL}, 0, 0};
   return (uint8_t *)(((uintptr_t)memory->count << INDEX_SHIFT) + added->before);
+}
+
+int64_t arena_spread(arena *memory, int64_t piece, int64_t pieces) {
+  buffer *last = &memory->buffers[memory->count - 1];
+  last->piece = (size_t)piece;
+  last->far_step = (size_t)(fp4_round_up(FAR_SPAN / (pieces - 1), 256) + piece);
+  return (int64_t)last->far_step;
+}
+
+int arena_spread_count(const arena *memory) {
+  int count = 0;
+  for (int i = 0; i < memory->count; i++)
+    count += memory->buffers[i].piece != 0;
+  return count;
+}
+
+/* Which piece holds a byte of the allocation. The guard bands go with the first and the last. */
+static size_t piece_of(const buffer *one, size_t at) {
+  if (!one->piece || at < one->before)
+    return 0;
+  return (size_t)least_of((int64_t)(at - one->before), (int64_t)one->size - 1) / one->piece;
+}
+
+static size_t device_offset(const buffer *one, size_t at) {
+  return at + piece_of(one, at) * (one->far_step - one->piece);
+}
+
+static void gather_stride(const arena *memory, const void *stand_in, int64_t *stride) {
+  if (!stand_in)
+    return;
+  const buffer *one = &memory->buffers[((uintptr_t)stand_in >> INDEX_SHIFT) - 1];
+  if (one->piece && *stride == (int64_t)one->far_step)
+    *stride = (int64_t)one->piece;
 }
 
 void *locate(const arena *memory, const void *stand_in, memory_side side) {
@@ -31,6 +65,12 @@ fp4_matrix locate_matrix(const arena *memory, const fp4_matrix *matrix, memory_s
   located.data = locate(memory, matrix->data, side);
   located.scales = locate(memory, matrix->scales, side);
   located.global_ptr = locate(memory, matrix->global_ptr, side);
+  if (side != SIDE_DEVICE) {
+    gather_stride(memory, matrix->data, &located.row_stride);
+    gather_stride(memory, matrix->data, &located.batch_stride);
+    gather_stride(memory, matrix->scales, &located.scale_row_stride);
+    gather_stride(memory, matrix->scales, &located.scale_batch_stride);
+  }
   return located;
 }
 
@@ -46,19 +86,33 @@ void arena_create(arena *memory) {
     if (one->memory[SIDE_DEVICE])
       continue;
     void *on_device;
-    MUST(fp4_alloc(memory->device, total_size(one), &on_device, &error));
+    MUST(fp4_alloc(memory->device, device_offset(one, total_size(one)), &on_device, &error));
     one->memory[SIDE_DEVICE] = on_device;
     one->memory[SIDE_EXPECTED] = memset(allocate(total_size(one)), one->poison, total_size(one));
     one->memory[SIDE_RESULT] = allocate(total_size(one));
   }
 }
 
-static void upload(const arena *memory, const buffer *one, memory_side from) {
-  MUST(fp4_upload(memory->device, one->memory[SIDE_DEVICE], one->memory[from], total_size(one), NULL, &error));
+/* The bytes from `at` that lie together on the device, up to `end`. */
+static size_t run_length(const buffer *one, size_t at, size_t end) {
+  size_t piece = piece_of(one, at);
+  return (piece == piece_of(one, end) ? end : one->before + (piece + 1) * one->piece) - at;
 }
 
-static void download(const arena *memory, const buffer *one, size_t at, size_t size) {
-  MUST(fp4_download(memory->device, one->memory[SIDE_RESULT] + at, one->memory[SIDE_DEVICE] + at, size, NULL, &error));
+static void upload(const arena *memory, const buffer *one, memory_side from) {
+  size_t end = total_size(one);
+  for (size_t at = 0; at < end; at += run_length(one, at, end)) {
+    uint8_t *to = one->memory[SIDE_DEVICE] + device_offset(one, at);
+    MUST(fp4_upload(memory->device, to, one->memory[from] + at, run_length(one, at, end), NULL, &error));
+  }
+}
+
+static void download(const arena *memory, const buffer *one, size_t first, size_t size) {
+  size_t end = first + size;
+  for (size_t at = first; at < end; at += run_length(one, at, end)) {
+    const uint8_t *from = one->memory[SIDE_DEVICE] + device_offset(one, at);
+    MUST(fp4_download(memory->device, one->memory[SIDE_RESULT] + at, from, run_length(one, at, end), NULL, &error));
+  }
 }
 
 void arena_upload(const arena *memory) {

@@ -27,6 +27,8 @@ typedef struct buffer {
   uint8_t poison; /* every byte that the case does not set */
   size_t before, size, after;
   uint8_t *memory[SIDE_COUNT];
+  /* Of a buffer that is spread out on the device: pieces lie `piece` apart on the host, and `far_step` apart there. */
+  size_t piece, far_step;
 } buffer;
 
 typedef struct arena {
@@ -38,6 +40,10 @@ typedef struct arena {
 /* Gives the stand-in address of `size` bytes that start `skew` past a multiple of 256. What is written has guard bands;
  * an input ends where its allocation does. */
 uint8_t *arena_add(arena *memory, const char *name, buffer_role role, int64_t size, int64_t skew, uint8_t poison);
+/* Spreads the last buffer added past 4 GiB on the device, and gives the stride for its descriptor. Its views get
+ * `piece` back in that stride's place on the host. */
+int64_t arena_spread(arena *memory, int64_t piece, int64_t pieces);
+int arena_spread_count(const arena *memory);
 void *locate(const arena *memory, const void *stand_in, memory_side side);
 fp4_matrix locate_matrix(const arena *memory, const fp4_matrix *matrix, memory_side side);
 /* The same, with its defaults filled in. */

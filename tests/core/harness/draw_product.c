@@ -204,7 +204,7 @@ static void place_globals(trial *test, const product_case *product, fp4_gemm_des
 static void place_weights(trial *test, fp4_gemm_desc *gemm, int64_t stack) {
   view_shape shape = {"b", "b.scales", ROLE_INPUT, gemm->n, gemm->k, stack};
   bool linear = gemm->b.data_layout == FP4_LINEAR && gemm->b.scale_layout == FP4_LINEAR;
-  if (gemm->b2.type && linear && one_in(&test->random, 2)) {
+  if (gemm->b2.type && linear && test->align != ALIGN_FAR && one_in(&test->random, 2)) {
     place_view_pair(test, &gemm->b, &gemm->b2, &shape);
     return;
   }

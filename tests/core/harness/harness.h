@@ -28,6 +28,7 @@ typedef enum alignment {
   ALIGN_DENSE,  /* default strides, and addresses as an allocator gives them */
   ALIGN_PADDED, /* strides and addresses are multiples of 16 */
   ALIGN_ODD,    /* whatever the interface allows */
+  ALIGN_FAR,    /* padded, with some operands spread past 4 GiB; never drawn unasked */
   ALIGN_COUNT
 } alignment;
 

@@ -6,7 +6,7 @@
 
 const char *const operation_names[OP_COUNT] = {"gemm",     "gated",    "batched", "grouped", "moe",
                                                "quantize", "relayout", "route",   "sum"};
-const char *const alignment_names[ALIGN_COUNT] = {"any", "dense", "padded", "odd"};
+const char *const alignment_names[ALIGN_COUNT] = {"any", "dense", "padded", "odd", "far"};
 
 static const char usage[] =
     "usage: harness [OPTION...]\n"
@@ -19,7 +19,7 @@ static const char usage[] =
     "  --seed S        (default 1)\n"
     "  --max-work W    about the most multiply-adds in a case (default 4e6)\n"
     "  --shape M,N,K   in place of random sizes\n"
-    "  --align A       any (the default), dense, padded or odd\n"
+    "  --align A       any (the default) of dense, padded and odd; or far, with strides past 4 GiB\n"
     "  --repeat R      run each case R times, and require identical bits\n"
     "  --shard I/N     take every Nth kernel, from the Ith (counting from 0)\n"
     "  --case X        only the case that a failure's report names\n"

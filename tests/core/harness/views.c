@@ -48,7 +48,7 @@ typedef struct plane {
 } plane;
 
 static int64_t draw_stride(trial *test, int64_t least, int64_t element_size) {
-  bool rounded = test->align == ALIGN_PADDED || (test->align == ALIGN_ODD && one_in(&test->random, 2));
+  bool rounded = test->align != ALIGN_ODD || one_in(&test->random, 2);
   return (rounded ? fp4_round_up(least, 16) : least) + draw_gap(test, element_size);
 }
 
@@ -68,6 +68,16 @@ static void draw_strides(trial *test, plane *part, const view_shape *shape) {
   part->batch_stride = draw_stride(test, part->rows * pitch, part->element_size);
 }
 
+/* Spreads the entries of a stack, or the rows of a lone matrix. Two such planes in a case take 10 GiB. */
+static void spread_plane(trial *test, plane *part, int64_t count, int64_t step) {
+  if (arena_spread_count(&test->memory) == 2 || part->rows == 0 || one_in(&test->random, 2))
+    return;
+  if (count > 1 && step > part->row_stride)
+    part->batch_stride = arena_spread(&test->memory, step, count);
+  else if (count == 1 && part->linear && part->rows > 1)
+    part->row_stride = arena_spread(&test->memory, part->row_stride, part->rows);
+}
+
 static const uint8_t *place_plane(trial *test, const char *name, plane *part, const view_shape *shape, bool broadcast) {
   draw_strides(test, part, shape);
   if (broadcast)
@@ -75,7 +85,11 @@ static const uint8_t *place_plane(trial *test, const char *name, plane *part, co
   int64_t pitch = part->row_stride ? part->row_stride : part->row_size;
   int64_t step = fp4_batch_stride(part->batch_stride, part->rows * pitch);
   int64_t size = part->rows ? (shape->count - 1) * step + (part->rows - 1) * pitch + part->row_size : 0;
-  return arena_add(&test->memory, name, shape->role, size, draw_gap(test, part->element_size), part->poison);
+  const uint8_t *address =
+      arena_add(&test->memory, name, shape->role, size, draw_gap(test, part->element_size), part->poison);
+  if (test->align == ALIGN_FAR)
+    spread_plane(test, part, shape->count, step);
+  return address;
 }
 
 void place_view(trial *test, fp4_matrix *view, const view_shape *shape) {

@@ -1,0 +1,20 @@
+#!/bin/sh
+# The harness catches each fault of harness/planted.c, and the command that it prints repeats the failure.
+set -eu
+harness="$FP4_BUILD/tests/core/harness-planted"
+run() {
+  FP4_PLANT=$1 "$harness" --device cpu --kernel cpu_reference --op gemm,gated --cases "$2" --max-work 1e5 --repeat 2
+}
+
+run none 100
+for fault in last-row small-error no-bias no-limit wrong-rule overrun underrun input hidden-nan unsteady; do
+  if report=$(run $fault 1000); then
+    echo "missed: $fault"
+    exit 1
+  fi
+  verdict=$(printf '%s\n' "$report" | grep -m1 '^FAIL')
+  options=$(printf '%s\n' "$report" | sed -n 's/^  repeat: .*\(--device\)/\1/p' | head -n 1)
+  # shellcheck disable=SC2086
+  FP4_PLANT=$fault "$harness" $options | grep -q '^FAIL' || { echo "did not repeat: $fault" && exit 1; }
+  echo "$fault: $verdict"
+done
