@@ -129,6 +129,14 @@ static fp4_matrix view(operand values, int side, bool as_stack) {
   return matrix;
 }
 
+static fp4_gemm_desc product_of(operand a, operand b, operand c, int64_t k, int side) {
+  fp4_gemm_desc gemm = {FP4_INIT(gemm), .m = a.data->rows, .n = b.data->rows, .k = k};
+  gemm.a = view(a, side, false);
+  gemm.b = view(b, side, false);
+  gemm.c = view(c, side, false);
+  return gemm;
+}
+
 /* ---- Strides past 4 GiB ---- */
 
 typedef enum far_kind { FAR_ROWS, FAR_BATCH, FAR_EXPERTS, FAR_KINDS } far_kind;
@@ -210,10 +218,10 @@ static void test_many_groups(void) {
     operand a = random_operand(FP4_F16, m, k, false);
     operand b = random_operand(FP4_NVFP4, n, k, false);
     operand c = {FP4_F32, outputs[index] = new_buffer(m, n * 4, false), NULL};
-    for (int side = 0; side < SIDES; side++)
-      groups[side][index] = (fp4_gemm_desc){sizeof(fp4_gemm_desc), m, n, k, .a = view(a, side, false),
-                                            .b = view(b, side, false), .c = view(c, side, false),
-                                            .quantize = FP4_QUANTIZE_NVFP4};
+    for (int side = 0; side < SIDES; side++) {
+      groups[side][index] = product_of(a, b, c, k, side);
+      groups[side][index].quantize = FP4_QUANTIZE_NVFP4;
+    }
   }
   for (int side = 0; side < SIDES; side++) {
     fp4_grouped_desc grouped = {FP4_INIT(grouped), GROUPS, groups[side], .workspace = side == GPU ? workspace : NULL,
@@ -246,7 +254,7 @@ static void test_quantizer(fp4_type type, fp4_quantizer rule, float global) {
 static operand every_scale(fp4_type type) {
   int64_t rows = type == FP4_NVFP4 ? 128 : 256;
   int64_t blocks = fp4_block_count(type, 32);
-  operand b = random_operand(type, rows, 32, false);
+  operand b = {type, random_bytes(rows, 16, 0, 255, false), new_buffer(rows, blocks, false)};
   for (int64_t row = 0; row < rows; row++) {
     memset(b.scales->at[CPU] + row * blocks, (int)row, (size_t)blocks);
     for (uint8_t *code = b.data->at[CPU] + 16 * row; code < b.data->at[CPU] + 16 * (row + 1); code++)
@@ -269,10 +277,8 @@ static void test_every_scale(const char *kernel, fp4_type a_type, fp4_type b_typ
   int64_t n = b.data->rows;
   operand c = {FP4_F32, new_buffer(m, n * 4, false), NULL};
   for (int side = 0; side < SIDES; side++) {
-    fp4_gemm_desc gemm = {FP4_INIT(gemm), m, n, 32, .kernel = side == GPU ? kernel : NULL};
-    gemm.a = view(a, side, false);
-    gemm.b = view(b, side, false);
-    gemm.c = view(c, side, false);
+    fp4_gemm_desc gemm = product_of(a, b, c, 32, side);
+    gemm.kernel = side == GPU ? kernel : NULL;
     MUST(fp4_gemm(devices[side], &gemm, NULL, &error));
   }
   expect_same(c.data, true, kernel);

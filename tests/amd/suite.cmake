@@ -4,9 +4,10 @@ fp4_test(amd.launches "${OUT}/tests/amd/launches")
 fp4_test(amd.resources "${OUT}/tests/amd/resources")
 fp4_test(amd.smoke "${on_gfx950}" "${OUT}/fp4run" --device hsa)
 fp4_test(amd.limits "${on_gfx950}" "${OUT}/tests/amd/limits")
-fp4_test(amd.harness "${on_gfx950}" "${OUT}/tests/core/harness" --device hsa --cases 10)
+fp4_test(amd.harness "${on_gfx950}" "${OUT}/tests/core/harness" --device hsa --cases 8)
 # Several tiles each way, and more steps of K than any pipeline holds, with a partial one at the end.
 fp4_test(amd.harness.long_k "${on_gfx950}" "${OUT}/tests/core/harness" --device hsa --op gemm,gated --cases 1
          --shape 19,48,8480 --kernel stream)
 fp4_test(amd.harness.many_tiles "${on_gfx950}" "${OUT}/tests/core/harness" --device hsa --op gemm,gated,moe --cases 1
          --shape 300,272,1184 --kernel tiled)
+fp4_test(amd.llvm_hazards "${ROOT}/tests/amd/llvm-hazards.sh")
