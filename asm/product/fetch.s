@@ -41,8 +41,8 @@
 .endm
 
 // Whole steps load nothing into the lanes of rows that are not live, which must hold zeros from the start.
-.macro clear_activation_buffers
-  clear A_fetched, A_SIZE*A_FETCHES*DEPTH
+.macro clear_activations buffer
+  clear A_fetched+A_SIZE*A_FETCHES*\buffer, A_SIZE*A_FETCHES
 .endm
 
 .macro declare_cursor side

@@ -2,7 +2,8 @@
 //
 // A fragment is 16 rows by STEP_K columns, and a lane holds a run of 32 values of one row. A wave owns COLUMN_FRAGMENTS
 // of the weights. The odd ones come from b2: in a gated product they cover the same columns as the even ones before
-// them, and otherwise the next 16. Rows past an edge repeat the last row; what they give is never stored.
+// them, and otherwise the next 16. Past an edge, weights repeat their last row and activations are zero; what they give
+// is never stored.
 
 // Sets the constants that the other macros read, and declares the registers that last to the end.
 .macro begin_product name, activations, weights, row_fragments, column_fragments, fetched_row_fragments, depth
@@ -151,13 +152,11 @@
 .endm
 
 // Lanes fetch row `row_in_tile` of the tile, and those 16, 32, ... further on, at run v[A_run] of each step.
-// s[live_rows] leaves out the lanes that row_index sends outside a.
+// s[live_rows] leaves out the lanes past the last row, and those that row_index sends outside a.
 .macro point_at_activations row_in_tile, first_step
   scope point_at_activations
-  sgpr last_row
   vgpr first_run
   vgpr source_rows, A_FETCHES
-  s_sub_u32 s[last_row], s[row_end], 1
   v_lshl_add_u32 v[first_run], \first_step, 2, v[A_run]
   each A_FETCHES, choose_row, \row_in_tile
   s_cmp_eq_u64 S2(FIELD(launch,LAUNCH_ROW_INDEX)), 0
@@ -172,18 +171,20 @@
 
 .macro choose_row fragment, row_in_tile
   v_add3_u32 v[source_rows+\fragment], v[\row_in_tile], s[first_row], FRAGMENT_ROWS * \fragment
-  v_min_u32 v[source_rows+\fragment], s[last_row], v[source_rows+\fragment]
-  s_mov_b64 S2(live_rows+2*\fragment), -1
+  v_cmp_gt_u32 S2(live_rows+2*\fragment), s[row_end], v[source_rows+\fragment]
 .endm
 
 .macro look_up_row fragment
   .set index_address, A_pointers + 4 * \fragment
   v_mad_u64_u32 V2(index_address), vcc, v[source_rows+\fragment], 4, S2(FIELD(launch,LAUNCH_ROW_INDEX))
+  s_mov_b64 exec, S2(live_rows+2*\fragment)
   global_load_dword v[source_rows+\fragment], V2(index_address), off
+  s_mov_b64 exec, -1
 .endm
 
 .macro check_row fragment
-  v_cmp_gt_u32 S2(live_rows+2*\fragment), s[FIELD(launch,LAUNCH_A_ROWS)], v[source_rows+\fragment]
+  v_cmp_gt_u32 vcc, s[FIELD(launch,LAUNCH_A_ROWS)], v[source_rows+\fragment]
+  s_and_b64 S2(live_rows+2*\fragment), S2(live_rows+2*\fragment), vcc
 .endm
 
 .macro point_at_activation_fragment fragment

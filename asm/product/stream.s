@@ -31,10 +31,6 @@
   end_scope stream_rows
 
   begin_fetching s[wave], s[waves]
-  s_cmp_eq_u64 S2(FIELD(launch,LAUNCH_ROW_INDEX)), 0
-  s_cbranch_scc1 .Lall_live\@
-  clear_activation_buffers
-.Lall_live\@:
   each DEPTH, stream_first_fetch, .Lfetching\@
 .Lfetching\@:
   clear sums, 4*ROW_FRAGMENTS*COLUMN_FRAGMENTS
@@ -60,6 +56,7 @@
 .macro stream_first_fetch buffer, no_more
   s_cmp_gt_i32 s[B_k_left], 0
   s_cbranch_scc0 \no_more
+  clear_activations \buffer
   fetch_both \buffer
 .endm
 

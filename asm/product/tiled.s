@@ -26,7 +26,7 @@
   .endif
   point_tiled_wave \wave_count
   begin_fetching 0, 1
-  clear_activation_buffers
+  each DEPTH, clear_activations
 
   // Buffer d holds the weights of a step and the activations of the next, so those of step 0 come first.
   fetch A, DEPTH-1
