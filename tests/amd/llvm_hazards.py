@@ -115,13 +115,13 @@ def main() -> int:
         return SKIPPED
     options = ["-triple=amdgcn-amd-amdhsa", "-mcpu=gfx950", "-asm-macro-max-nesting-depth=64", "-show-inst"]
     kernels = read_kernels(output_of([assembler, *options, str(source)]))
-    mir = "".join(to_mir(name, blocks) for name, blocks in kernels.items())
-    missing = added_nops(llc, mir)
+    functions = [to_mir(name, blocks) for name, blocks in kernels.items()]
+    missing = added_nops(llc, "".join(functions))
     # The translation is only worth trusting if the pass misses our own nops once they are gone.
-    restored = added_nops(llc, re.sub(r" *S_NOP .*\n", "", mir))
+    restored = added_nops(llc, re.sub(r" *S_NOP .*\n", "", functions[0]))
     for finding in missing:
         print(finding)
-    print(f"{len(kernels)} kernels lack {len(missing)} nops; stripped of their own, they lack {len(restored)}")
+    print(f"{len(kernels)} kernels lack {len(missing)} nops; stripped of its own, the first lacks {len(restored)}")
     return 1 if missing or not restored else 0
 
 
