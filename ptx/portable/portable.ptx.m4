@@ -3,7 +3,7 @@
 // ptx/common/tile/kernel.m4 gives the tiling, the memory map and who waits on what. Tokens reach shared memory as
 // 16-bit values, and weights as codes, which each warp expands in its registers.
 //
-// A sum allows any order of k that both sides share. Of a stage's 64 values, lane 4g + t takes the 16 from 16t: 8 bytes
+// A sum allows any order of k that both sides share. Of a slice's 64 values, lane 4g + t takes the 16 from 16t: 8 bytes
 // and one scale of weight rows g and g + 8, and 32 bytes of token g. Each half of those feeds two instructions. While
 // one half is multiplied, the next one's weights are expanded.
 //
@@ -12,15 +12,11 @@ m4_include(`ptx/common/tile/kernel.m4')
 m4_include(`ptx/common/tile/widen.m4')
 m4_include(`ptx/common/tile/prepare.m4')
 m4_divert(-1)
-DEF(`STAGE_K', PORTABLE_STAGE_K)
 DEF(`EXTRA_BYTES', 256 * 4)
-DEF(`A_ROW_BYTES', 2 * STAGE_K)
 DEF(`A_SWIZZLE_SHIFT', 0)
 DEF(`A_SWIZZLE_MASK', 1)
 DEF(`A_SCALED', 0)
-DEF(`B_ROW_BYTES', STAGE_K / 2)
 DEF(`B_SWIZZLE_SHIFT', 0)
-DEF(`B_SWIZZLE_MASK', 0)
 DEF(`B_SCALED', 1)
 
 m4_define(`FILL_MULTIPLIERS', `{
@@ -49,15 +45,18 @@ m4_define(`SET_UP_FRAGMENTS', `
   .reg .b32 codes<EVAL(2 * OWN_ROWS)>, multiplier<OWN_ROWS>;
   .reg .b32 weights<EVAL(2 * 4 * OWN_ROWS)>, tokens<EVAL(2 * 4 * BATCH_TILES)>;
   {
-  .reg .b32 row, chunk;
+  .reg .b32 row, chunk, sixteen;
   add.u32 row, warp_token, quad;
+  mad.lo.u32 sixteen, slice, 4, in_quad;
   FOR(`HALF', 2, `
-  mad.lo.u32 chunk, in_quad, 2, HALF;
+  mad.lo.u32 chunk, sixteen, 2, HALF;
   STAGED_CHUNK(A, token_offset`'HALF, row, chunk)')
   add.u32 row, warp_row, quad;
-  shl.b32 code_offset, in_quad, 3;
-  mad.lo.u32 code_offset, row, B_ROW_BYTES, code_offset;
-  shl.b32 scale_offset, in_quad, 4;
+  shr.u32 chunk, sixteen, 1;
+  STAGED_CHUNK(B, code_offset, row, chunk)
+  and.b32 chunk, sixteen, 1;
+  mad.lo.u32 code_offset, chunk, 8, code_offset;
+  shl.b32 scale_offset, sixteen, 4;
   shr.u32 scale_offset, scale_offset, block_shift;
   mad.lo.u32 scale_offset, row, RING_PITCH, scale_offset;
   add.u32 scale_offset, scale_offset, base;
@@ -70,7 +69,7 @@ m4_define(`READ_CODES', `{
   add.u32 codes_at, next_at, code_offset;
   add.u32 scales_at, next_scale, scale_offset;
   FOR(`OWN', OWN_ROWS, `
-  ld.shared.v2.b32 REGS(codes, 2 * OWN, 2), [codes_at + EVAL(B_AT + 8 * OWN * B_ROW_BYTES)];
+  ld.shared.v2.b32 REGS(codes, 2 * OWN, 2), [codes_at + EVAL(8 * OWN * B_ROW_BYTES)];
   ld.shared.u8 byte, [scales_at + EVAL(RING_OF(B) + 8 * OWN * RING_PITCH)];
   mad.lo.u32 byte, byte, 4, base;
   ld.shared.b32 multiplier`'OWN, [byte + EXTRA_AT];')
@@ -135,20 +134,26 @@ m4_define(`FIRST_FRAGMENTS', `
   READ_TOKENS(next_at, 0)
   FOR(`OWN', OWN_ROWS, `WIDEN_ROW(0, OWN)')')
 
-// ptxas moves no read past a copy, so the last copies keep READ_CODES from sinking to the end of the step.
+// Copies in a burst stall every warp, so they are spread out. The last ones also hold READ_CODES in place, since ptxas
+// moves no read past a copy.
+m4_define(`COPY_TURNS', `EVAL(BATCHES + 1)')
 m4_define(`MULTIPLY_STAGE', `FOR(`TURN', 2 * BATCHES, `
   IF(TURN + 1 < 2 * BATCHES, `READ_TOKENS(stage_at, TURN + 1)', `READ_TOKENS(next_at, 0)')
   FOR(`OWN', OWN_ROWS, `IF(OWN * BATCHES / OWN_ROWS == TURN % BATCHES, `WIDEN_ROW(1 - TURN / BATCHES, OWN)')')
   IF(TURN == BATCHES - 1, `READ_CODES')
-  IF(TURN <= BATCHES, `SPREAD_COPIES(TURN, BATCHES + 1)')
+  IF(TURN < COPY_TURNS, `SPREAD_COPIES(TURN, COPY_TURNS)')
   MULTIPLY_BATCH(TURN)')')
 
 m4_define(`PRODUCT_KERNEL', `
   m4_define(`MMA_TYPE', m4_ifelse($1, f16, f16, bf16))
   DEF(`SPLITS', m4_ifelse($1, split, 1, 0))
   m4_define(`SUM_FACTOR', m4_indir(`SHORTFALL_'MMA_TYPE))
-  TILE_SHAPE($2, $3, $4, $5, $6, $7)
-  TILE_KERNEL(portable_$1_$2x$3, $8)')
+  DEF(`STAGE_K', PORTABLE_SLICE_K * $6)
+  DEF(`A_ROW_BYTES', 2 * STAGE_K)
+  DEF(`B_ROW_BYTES', STAGE_K / 2)
+  DEF(`B_SWIZZLE_MASK', IF($6 == 2, 2, 0))
+  TILE_SHAPE($2, $3, $4, $5, $6, $7, $8)
+  TILE_KERNEL(portable_$1_$2x$3, $9)')
 
 m4_define(`FIRST_KERNEL', `PREPARE_KERNEL(portable_prepare_$1, $1, `STAGE_WIDENED')')
 m4_divert(0)m4_dnl

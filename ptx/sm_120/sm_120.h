@@ -4,19 +4,19 @@
 
 #include "ptx/common/tile/args.h"
 
-#define SM120_STAGE_K 128
+#define SM120_SLICE_K 128
 
-/* X(format, tokens, weight rows, warps along tokens, warps along rows, stages, shared bytes, blocks on an SM) */
+/* X(format, tokens, weight rows, warps along tokens, rows and k, stages, shared bytes, blocks on an SM) */
 // clang-format off
 #define SM120_KERNELS(X)                                                                                               \
-  X(nvfp4, 128, 128, 2, 4, 4, 87408, 1)                                                                                \
-  X(nvfp4, 64, 128, 2, 4, 5, 77936, 1)                                                                                 \
-  X(nvfp4, 64, 64, 2, 2, 4, 43888, 2)                                                                                  \
-  X(nvfp4, 32, 64, 1, 4, 5, 39152, 2)                                                                                  \
-  X(mxfp4, 128, 128, 2, 4, 4, 87408, 1)                                                                                \
-  X(mxfp4, 64, 128, 2, 4, 5, 77936, 1)                                                                                 \
-  X(mxfp4, 64, 64, 2, 2, 4, 43888, 2)                                                                                  \
-  X(mxfp4, 32, 64, 1, 4, 5, 39152, 2)
+  X(nvfp4, 128, 128, 2, 4, 1, 4, 87408, 1)                                                                             \
+  X(nvfp4, 64, 128, 2, 4, 1, 5, 77936, 1)                                                                              \
+  X(nvfp4, 64, 64, 2, 2, 1, 4, 43888, 2)                                                                               \
+  X(nvfp4, 32, 64, 1, 4, 1, 5, 39152, 2)                                                                               \
+  X(mxfp4, 128, 128, 2, 4, 1, 4, 87408, 1)                                                                             \
+  X(mxfp4, 64, 128, 2, 4, 1, 5, 77936, 1)                                                                              \
+  X(mxfp4, 64, 64, 2, 2, 1, 4, 43888, 2)                                                                               \
+  X(mxfp4, 32, 64, 1, 4, 1, 5, 39152, 2)
 // clang-format on
 
 #endif

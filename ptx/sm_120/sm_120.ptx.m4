@@ -9,7 +9,7 @@ m4_include(`ptx/common/tile/kernel.m4')
 m4_include(`ptx/common/tile/prepare.m4')
 m4_include(m4_ifdef(`MMA_SOURCE', `MMA_SOURCE', `ptx/sm_120/mma.m4'))
 m4_divert(-1)
-DEF(`STAGE_K', SM120_STAGE_K)
+DEF(`STAGE_K', SM120_SLICE_K)
 DEF(`EXTRA_BYTES', 0)
 DEF(`A_ROW_BYTES', STAGE_K / 2)
 DEF(`A_SWIZZLE_SHIFT', 1)
@@ -24,6 +24,7 @@ m4_define(`SUM_FACTOR', `0f3F800000')
 // An ldmatrix reads 16 rows by two chunks. For weights its lanes name rows 0-15 of the first chunk, then of the second.
 // For two token tiles they name both chunks of tokens 0-7, then of tokens 8-15.
 m4_define(`SET_UP_FRAGMENTS', `
+  ASSERT(SLICES == 1, `a warp takes the whole depth of a stage')
   ASSERT(TOKEN_TILES % 2 == 0, `token tiles are read in pairs')
   .reg .b32 weight_offset<2>, token_offset<2>, weight_ring, token_ring;
   .reg .b32 weights<EVAL(2 * 4 * ROW_TILES)>, weight_scales<EVAL(2 * ROW_TILES)>;
@@ -89,8 +90,8 @@ m4_define(`MULTIPLY_STAGE', `
 m4_define(`PRODUCT_KERNEL', `
   m4_define(`FORMAT', $1)
   DEF(`HALF_SCALES', m4_ifelse($1, nvfp4, 4, 2))
-  TILE_SHAPE($2, $3, $4, $5, $6, $7)
-  TILE_KERNEL(sm120_$1_$2x$3, $8)')
+  TILE_SHAPE($2, $3, $4, $5, $6, $7, $8)
+  TILE_KERNEL(sm120_$1_$2x$3, $9)')
 
 m4_define(`FIRST_KERNEL', `PREPARE_KERNEL(sm120_prepare_$1, $1, `STAGE_PACKED')')
 m4_divert(0)m4_dnl

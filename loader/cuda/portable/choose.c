@@ -39,7 +39,7 @@ static float estimated_cycles(const fp4_tile_family *family, const fp4_tile_shap
   const uint32_t columns = (uint32_t)(job->gated ? shape->rows / 2 : shape->rows);
   const uint32_t column_tiles = ((uint32_t)job->gemm.n + columns - 1) / columns;
   const float blocks = rounded_up(token_tiles(job, shape->tokens) * (float)column_tiles / (float)gpu->sm_count);
-  const float stages = rounded_up((float)job->gemm.k / (float)family->stage_k);
+  const float stages = rounded_up((float)job->gemm.k / (float)(family->slice_k * shape->slices));
   const float store = CYCLES_PER_SUM * (float)(shape->tokens * shape->rows);
 
   /* The busiest SM works through its blocks, `resident` at a time; the last few may leave it waiting. */

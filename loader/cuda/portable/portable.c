@@ -36,14 +36,14 @@ static float tensor_rate(int capability) {
 }
 
 static fp4_tile_costs stage_costs(const fp4_tile_shape *shape, const fp4_cuda_gpu *gpu) {
-  const float multiplying = (float)(shape->tokens * shape->rows * PORTABLE_STAGE_K) / tensor_rate(gpu->capability);
+  const float multiplying = (float)(shape->tokens * shape->rows * PORTABLE_SLICE_K) / tensor_rate(gpu->capability);
   const float expanding = (float)(shape->rows * shape->token_warps) * (shape->kind == ARITHMETIC_f16 ? 1.0F : 1.4F);
   const float copying = (float)(shape->tokens + shape->rows) * 0.4F;
-  const float busy = multiplying + expanding + copying;
+  const float busy = (multiplying + expanding + copying) * (float)shape->slices;
   return (fp4_tile_costs){.busy = busy, .serial = busy + 150};
 }
 
-static const fp4_tile_family tiles = {shapes, sizeof shapes / sizeof *shapes, PORTABLE_STAGE_K, stage_costs};
+static const fp4_tile_family tiles = {shapes, sizeof shapes / sizeof *shapes, PORTABLE_SLICE_K, stage_costs};
 
 static bool choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int kernel, fp4_cuda_choice *choice) {
   return fp4_tiles_choose(&tiles, job, gpu, (fp4_tile_need){(int)best_arithmetic(job), staged_type(job)}, kernel,

@@ -8,14 +8,15 @@ typedef struct fp4_tile_shape {
   int kind;         /* the family's own: which types the kernel multiplies */
   int tokens, rows; /* of activations and of weights */
   int token_warps, row_warps;
+  int slices; /* teams of those warps, which share out each stage's k */
   int stages;
   int shared_bytes;
   int resident; /* the blocks that an SM's registers hold */
 } fp4_tile_shape;
 
 /* The fp4_cuda_kernel of a shape. */
-#define FP4_TILE_KERNEL(prefix, tokens, rows, token_warps, row_warps, stages, shared_bytes, resident)                  \
-  { prefix "_" #tokens "x" #rows, 32 * (token_warps) * (row_warps), shared_bytes }
+#define FP4_TILE_KERNEL(prefix, tokens, rows, token_warps, row_warps, slices, stages, shared_bytes, resident)                  \
+  { prefix "_" #tokens "x" #rows, 32 * (token_warps) * (row_warps) * (slices), shared_bytes }
 
 /* What one stage of a tile costs, in cycles. */
 typedef struct fp4_tile_costs {
@@ -27,7 +28,7 @@ typedef struct fp4_tile_costs {
 typedef struct fp4_tile_family {
   const fp4_tile_shape *shapes;
   int shape_count;
-  int stage_k;
+  int slice_k;
   fp4_tile_costs (*stage_costs)(const fp4_tile_shape *shape, const fp4_cuda_gpu *gpu);
 } fp4_tile_family;
 

@@ -18,14 +18,14 @@ static const fp4_cuda_kernel kernels[] = {SM120_KERNELS(PRODUCT_KERNEL) PREPARE_
 /* A row is written to shared memory once, and read by each warp that needs it; its scales add half as much again. */
 static fp4_tile_costs stage_costs(const fp4_tile_shape *shape, const fp4_cuda_gpu *gpu) {
   (void)gpu;
-  const float multiplying = (float)(shape->tokens * shape->rows * SM120_STAGE_K) / TENSOR_RATE;
+  const float multiplying = (float)(shape->tokens * shape->rows * SM120_SLICE_K) / TENSOR_RATE;
   const int row_passes = shape->tokens * (1 + shape->row_warps) + shape->rows * (1 + shape->token_warps);
-  const float moving = 1.5F * (float)row_passes * (SM120_STAGE_K / 2.0F) / SHARED_RATE;
+  const float moving = 1.5F * (float)row_passes * (SM120_SLICE_K / 2.0F) / SHARED_RATE;
   const float busy = multiplying > moving ? multiplying : moving;
   return (fp4_tile_costs){.busy = busy, .serial = busy + BARRIER_CYCLES};
 }
 
-static const fp4_tile_family tiles = {shapes, sizeof shapes / sizeof *shapes, SM120_STAGE_K, stage_costs};
+static const fp4_tile_family tiles = {shapes, sizeof shapes / sizeof *shapes, SM120_SLICE_K, stage_costs};
 
 static fp4_type staged_type(const fp4_job *job) {
   return job->gemm.quantize ? job->gemm.b.type : FP4_TYPE_DEFAULT;

@@ -1,6 +1,7 @@
 m4_divert(-1)
 // The frame of a tiled mma.sync kernel: one thread block computes TOKENS rows of c from ROWS weight rows. Weights are
 // the instruction's A operand and tokens its B operand. A gated tile takes half its weight rows from b, half from b2.
+// The warps form SLICES teams. Each covers the whole tile over its own part of every stage's k.
 //
 // Shared memory, in order:
 //   stages      STAGES of them, each STAGE_K values of every token, then of every weight row; later the stashed sums
@@ -27,13 +28,15 @@ m4_include(`ptx/common/tile/load.m4')m4_dnl
 m4_include(`ptx/common/tile/store.m4')m4_dnl
 m4_divert(-1)
 
-// TILE_SHAPE(tokens, rows, warps along tokens, warps along rows, stages, shared bytes)
+// TILE_SHAPE(tokens, rows, warps along tokens, warps along rows, warps along k, stages, shared bytes)
 m4_define(`TILE_SHAPE', `
   DEF(`TOKENS', $1)
   DEF(`ROWS', $2)
+  DEF(`TOKEN_WARPS', $3)
   DEF(`ROW_WARPS', $4)
-  DEF(`STAGES', $5)
-  DEF(`THREADS', 32 * $3 * $4)
+  DEF(`SLICES', $5)
+  DEF(`STAGES', $6)
+  DEF(`THREADS', 32 * $3 * $4 * SLICES)
   DEF(`TOKEN_TILES', TOKENS / $3 / 8)
   DEF(`ROW_TILES', ROWS / $4 / 16)
   DEF(`A_FIRST', 0)
@@ -50,7 +53,7 @@ m4_define(`TILE_SHAPE', `
   ASSERT(TOKEN_TILES * $3 * 8 == TOKENS && ROW_TILES * $4 * 16 == ROWS, `the warps share the tile evenly')
   ASSERT(STAGES >= 3, `one stage is multiplied, one is ready and one is on its way')
   ASSERT(STAGES <= PANEL_BYTES * 16 / STAGE_K + 1, `a panel is refilled only after its last use')
-  ASSERT($6 == EXTRA_AT + EXTRA_BYTES, `the $1x$2 tile takes 'EVAL(EXTRA_AT + EXTRA_BYTES)` bytes')')
+  ASSERT($7 == EXTRA_AT + EXTRA_BYTES, `the $1x$2 tile takes 'EVAL(EXTRA_AT + EXTRA_BYTES)` bytes')')
 
 // NEXT_BUFFER(result, address): the following stage buffer, round the ring.
 m4_define(`NEXT_BUFFER', `{
@@ -68,20 +71,22 @@ m4_define(`TILE_KERNEL', `
 .maxntid THREADS
 .minnctapersm $2
 {
-  .reg .b32 thread, lane, quad, in_quad, warp_token, warp_row, base, problem, format;
+  .reg .b32 thread, lane, quad, in_quad, warp_token, warp_row, slice, base, problem, format;
   .reg .b32 entry, first_token, end_token, first_column;
   .reg .b32 k, block_shift, stage_scales, stage_count, last_loading;
   .reg .b32 loading, loading_at, stage_at, next_at, stage_scale, next_scale;
   .reg .f32 sum<EVAL(4 * ROW_TILES * TOKEN_TILES)>;
-  .reg .pred gated, is_mx, holes, priming, more;
+  .reg .pred gated, is_mx, holes, usual, priming, more;
   mov.u32 thread, %tid.x;
   and.b32 lane, thread, 31;
   shr.u32 quad, lane, 2;
   and.b32 in_quad, lane, 3;
+  IF(SLICES > 1, `DIVIDE(slice, thread, THREADS / SLICES)', `mov.b32 slice, 0;')
   shr.u32 warp_token, thread, 5;
   REMAINDER(warp_row, warp_token, ROW_WARPS)
   mul.lo.u32 warp_row, warp_row, EVAL(16 * ROW_TILES);
   DIVIDE(warp_token, warp_token, ROW_WARPS)
+  REMAINDER(warp_token, warp_token, TOKEN_WARPS)
   mul.lo.u32 warp_token, warp_token, EVAL(8 * TOKEN_TILES);
   mov.u32 base, tile_memory;
   add.u32 problem, base, PROBLEM_AT;
@@ -111,13 +116,16 @@ m4_define(`TILE_KERNEL', `
   setp.eq.u32 more, stage_count, 0;
   @more bra.uni multiplied;
 
+  PLAN_COPIES(usual)
 step:
   .pragma "nounroll";
   cp.async.wait_group EVAL(STAGES - 3);
   bar.sync 0;
+  @usual bra.uni multiply;
   COPY_IRREGULAR
   setp.lt.u32 priming, loading, EVAL(STAGES - 1);
   @priming bra.uni prime;
+multiply:
   // The last step has no next stage, and reads its own again.
   mov.b32 stage_at, next_at;
   mov.b32 stage_scale, next_scale;
@@ -131,6 +139,7 @@ step:
   cp.async.commit_group;
   add.u32 loading, loading, 1;
   mov.b32 loading_at, stage_at;
+  PLAN_COPIES(usual)
   @more bra.uni step;
   bra.uni multiplied;
 prime:
@@ -138,7 +147,9 @@ prime:
   cp.async.commit_group;
   add.u32 loading_at, loading_at, STAGE_BYTES;
   add.u32 loading, loading, 1;
+  PLAN_COPIES(usual)
   setp.lt.u32 priming, loading, EVAL(STAGES - 1);
+  setp.ge.and.u32 usual, loading, EVAL(STAGES - 1), usual;
   @priming bra.uni step;
   FIRST_FRAGMENTS
   bra.uni step;

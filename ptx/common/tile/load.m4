@@ -57,6 +57,8 @@ next_row:
   @more bra next_row;
 listed:
   bar.red.or.pred holes, 0, holes;
+  // The vote shows ptxas that branches on this are uniform.
+  vote.sync.any.pred holes, holes, 0xffffffff;
   }')
 
 // STAGED_CHUNK(S, offset, row, chunk): where a chunk lies in a stage.
@@ -78,13 +80,16 @@ m4_define(`SET_UP_COPIES', `
   .reg .b64 $1_from<COPIES($1)>;
   .reg .b32 $1_to, $1_chunk_stride, $1_direct_stages;
   .reg .pred $1_direct;
+  m4_ifelse($1, A, `.reg .b32 tokens_below;')
   {
   .reg .b32 row, chunk, at, alignment;
   .reg .pred aligned;
   DIVIDE(row, thread, CHUNKS($1))
   REMAINDER(chunk, thread, CHUNKS($1))
   STAGED_CHUNK($1, $1_to, row, chunk)
-  m4_ifelse($1, A, `mov.b32 A_chunk_stride, 16;', `CHUNK_STRIDE(B_chunk_stride, shared, problem + PROBLEM_B)')
+  m4_ifelse($1, A, `mov.b32 A_chunk_stride, 16;
+  sub.u32 tokens_below, end_token, first_token;
+  sub.s32 tokens_below, tokens_below, row;', `CHUNK_STRIDE(B_chunk_stride, shared, problem + PROBLEM_B)')
   mad.lo.u32 at, row, 16, base;
   FOR(`COPY', COPIES($1), `
   ld.shared.u64 $1_from`'COPY, [at + EVAL(ROW_TABLE_AT + 16 * (SIDE($1, FIRST) + COPY * THREADS / CHUNKS($1)))];
@@ -96,6 +101,7 @@ m4_define(`SET_UP_COPIES', `
   }')
 
 // COPY_CHUNK(index): one of the thread's direct copies for stage `loading`, the weights' first.
+// Tokens past the edge become zeros, since many reads of one line queue up in L2.
 // The L2 hint turns a row's short reads into whole lines of DRAM traffic.
 m4_define(`COPY_COUNT', `EVAL(COPIES(A) + COPIES(B))')
 m4_define(`COPY_CHUNK', `IF($1 < COPIES(B), `COPY_SIDE_CHUNK(B, EVAL($1))', `COPY_SIDE_CHUNK(A, EVAL($1 - COPIES(B)))')')
@@ -105,7 +111,10 @@ m4_define(`COPY_SIDE_CHUNK', `{
   add.u32 copy_to, loading_at, $1_to;
   mul.lo.u32 copy_step, $1_chunk_stride, CHUNKS($1);
   mad.wide.u32 copy_from, loading, copy_step, $1_from$2;
-  @$1_direct cp.async.cg.shared.global.L2::128B [copy_to + EVAL($2 * 16 * THREADS)], [copy_from], 16;
+  m4_ifelse($1, A, `.reg .pred past_edge;
+  setp.le.s32 past_edge, tokens_below, EVAL($2 * THREADS / CHUNKS(A));')
+  @$1_direct cp.async.cg.shared.global.L2::128B [copy_to + EVAL($2 * 16 * THREADS)], [copy_from],
+      16`'m4_ifelse($1, A, `, past_edge');
   }')
 
 // SPREAD_COPIES(part, parts): that share of the direct copies, for placing them between multiplications.
@@ -221,26 +230,32 @@ m4_define(`PANEL_SOURCE', `
   selp.b32 size, count, 0, present;', `mov.b32 size, count;')
   add.u64 from, from, offset;')
 
-// COPY_IRREGULAR: whatever stage `loading` needs besides its direct copies, behind one branch that is seldom taken.
-// Sets A_direct and B_direct.
-m4_define(`COPY_IRREGULAR', `{
-  .reg .b32 loading_scale, in_panel, worker;
-  .reg .pred regular, same_panel;
+// PLAN_COPIES(predicate): sets A_direct and B_direct for stage `loading`, and whether direct copies are all it needs.
+m4_define(`PLAN_COPIES', `{
+  .reg .b32 in_panel;
   setp.lt.u32 A_direct, loading, A_direct_stages;
   setp.lt.u32 B_direct, loading, B_direct_stages;
-  mul.lo.u32 loading_scale, loading, stage_scales;
-  and.b32 in_panel, loading_scale, EVAL(PANEL_BYTES - 1);
-  setp.ne.u32 same_panel, in_panel, 0;
-  and.pred regular, A_direct, B_direct;
-  and.pred regular, regular, same_panel;
-  setp.ge.or.u32 regular, loading, stage_count, regular;
-  @regular bra.uni irregular_done;
+  mul.lo.u32 in_panel, loading, stage_scales;
+  and.b32 in_panel, in_panel, EVAL(PANEL_BYTES - 1);
+  setp.ne.and.u32 $1, in_panel, 0, A_direct;
+  and.pred $1, $1, B_direct;
+  }')
+
+// COPY_IRREGULAR: whatever stage `loading` needs besides its direct copies.
+m4_define(`COPY_IRREGULAR', `{
+  .reg .b32 loading_scale, in_panel, worker;
+  .reg .pred needless;
+  setp.ge.u32 needless, loading, stage_count;
+  @needless bra.uni irregular_done;
   // The thread number, in a form that ptxas cannot lift out of the loop, where its products would hold registers.
   shr.u32 worker, loading, 31;
   add.u32 worker, worker, thread;
   COPY_PIECES(B)
   COPY_PIECES(A)
-  @same_panel bra.uni irregular_done;
+  mul.lo.u32 loading_scale, loading, stage_scales;
+  and.b32 in_panel, loading_scale, EVAL(PANEL_BYTES - 1);
+  setp.ne.u32 needless, in_panel, 0;
+  @needless bra.uni irregular_done;
   COPY_PANEL(B)
   COPY_PANEL(A)
 irregular_done:

@@ -4,7 +4,8 @@ m4_divert(-1)
 // expanding on the way, and copies a grouped call's problems to the table where the product kernel looks for them.
 //
 // A thread takes 16 values, and a warp a span of one row. The grid's x strides over rows, y over spans, and z is the
-// group, or strides over the batch. It uses no shared memory, and lets the product kernel start at once.
+// group, or strides over the batch. It does not release the product kernel early: blocks that start while these hold
+// the SMs crowd onto the first few that fall free.
 
 // READ_FP4: codes0, codes1 and scale_byte from FP4 activations.
 m4_define(`READ_FP4', `{
@@ -136,7 +137,6 @@ m4_define(`PREPARE_KERNEL', `
   .reg .b32 format, source_type, staged_type, block_shift, alignment, codes<2>, scale_byte;
   .reg .b64 table, problem, from, to;
   .reg .pred grouped, is_mx, inside, done;
-  IF(SM >= 90, `griddepcontrol.launch_dependents;')
   mov.u32 thread, %tid.x;
   ld.param.u64 table, [args + PREPARE_TABLE];
   setp.ne.u64 grouped, table, 0;

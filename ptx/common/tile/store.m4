@@ -26,7 +26,7 @@ m4_define(`LOAD_FACTORS', `{
   mad.wide.s32 bias_at, bias_stride, 1, bias_at;')
   }')
 
-// STASH_SUMS: the sums of the tokens that belong to this pass, as rows of float32.
+// STASH_SUMS: the sums of the tokens that belong to this pass, as rows of float32, one slice after another.
 m4_define(`STASH_SUMS', `{
   DEF(`RUN_TILES', MIN(TOKEN_TILES, PASS_TOKENS / 8))
   ASSERT(TOKEN_TILES % RUN_TILES == 0 && PASS_TOKENS / 8 % RUN_TILES == 0, `no run of token tiles straddles two passes')
@@ -34,6 +34,7 @@ m4_define(`STASH_SUMS', `{
   .reg .pred elsewhere;
   sub.u32 token, warp_token, pass_token;
   mad.lo.u32 to, in_quad, 2, token;
+  mad.lo.u32 to, slice, PASS_TOKENS, to;
   mad.lo.u32 to, to, STASH_PITCH, base;
   mad.lo.u32 to, warp_row, 4, to;
   mad.lo.u32 to, quad, 4, to;
@@ -51,6 +52,10 @@ IF((TOKEN_TILE + 1) % RUN_TILES == 0, `REG(stashed, TOKEN_TILE / RUN_TILES):')')
 // READ_VALUES(values, offset, multiplier, biases): four stashed sums, scaled and biased.
 m4_define(`READ_VALUES', `
   ld.shared.v4.f32 REGS($1, 0, 4), [from + $2];
+  FOR(`OTHER', SLICES - 1, `
+  ld.shared.v4.f32 REGS(addend, 0, 4), [from + EVAL($2 + (OTHER + 1) * PASS_TOKENS * STASH_PITCH)];
+  FOR(`COLUMN', 4, `
+  add.rn.f32 $1`'COLUMN, $1`'COLUMN, addend`'COLUMN;')')
   FOR(`COLUMN', 4, `
   fma.rn.f32 $1`'COLUMN, $1`'COLUMN, $3, $4`'COLUMN;')')
 
@@ -78,13 +83,12 @@ written:
 // STORE_TILE: a thread keeps four columns and walks down the tokens. SUM_FACTOR undoes a scaling of the sums.
 m4_define(`STORE_TILE', `{
   DEF(`STASH_PITCH', 4 * (ROWS + 4))
-  DEF(`PASSES', 1 << LOG2(2 * CEIL_DIV(TOKENS * STASH_PITCH, ROW_TABLE_AT) - 1))
+  DEF(`PASSES', 1 << LOG2(2 * CEIL_DIV(SLICES * TOKENS * STASH_PITCH, ROW_TABLE_AT) - 1))
   DEF(`PASS_TOKENS', TOKENS / PASSES)
-  ASSERT(THREADS % (ROWS / 4) == 0, `the threads cover whole rows of the tile')
   .reg .b32 own_token, token_step, in_tile, column, columns_left, expert, tokens, pass_token, pass_end, token, from;
   .reg .b32 c_type, c_bytes, c_quads;
   .reg .b64 c_at, c_stride, to, wide;
-  .reg .f32 a_multiplier, multiplier, up_multiplier, bias<4>, up_bias<4>, value<4>, up<4>;
+  .reg .f32 a_multiplier, multiplier, up_multiplier, bias<4>, up_bias<4>, value<4>, up<4>, addend<4>;
   .reg .pred routed, whole_quad, c_is_f16, c_is_f32, more;
   selp.b32 token_step, 1, 0, gated;
   shl.b32 own_token, thread, token_step;
@@ -135,6 +139,7 @@ next_pass:
   mad.lo.u32 from, own_token, STASH_PITCH, base;
   mad.lo.u32 from, in_tile, 16, from;
   setp.lt.u32 more, token, pass_end;
+  IF(THREADS % (ROWS / 4), `setp.lt.and.u32 more, own_token, token_step, more;')
   @!more bra pass_done;
 next_token:
   .pragma "nounroll";
