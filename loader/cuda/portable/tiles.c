@@ -145,6 +145,11 @@ static void describe_operands(const fp4_job *job, const fp4_gemm_desc *gemm, fp4
   problem->a_batch = (uint32_t)activation_matrices(job, gemm);
 }
 
+/* The kernels' direct copies count an activation matrix's 16-byte chunks in 32 bits. */
+static bool within_direct_reach(const fp4_tile_problem *problem) {
+  return problem->a.row_stride >= 0 && (double)problem->a.row_stride * problem->a_rows < 0x1p35;
+}
+
 /* Enough token tiles for the whole batch, or for any routing: each expert that has rows may end in a tile of one. */
 static int64_t token_slots(const fp4_job *job, const fp4_tile_problem *problem, int tokens) {
   if (job->kind == FP4_JOB_MOE)
@@ -160,6 +165,8 @@ static fp4_status add_problem(batch *work, const fp4_gemm_desc *gemm) {
   describe_operands(work->job, gemm, problem);
   if (work->staged)
     stage_activations(work, problem);
+  if (!within_direct_reach(problem))
+    problem->a.alignment = (uint8_t)smaller(problem->a.alignment, 8);
   problem->token_tiles = (problem->m + tokens - 1) / tokens;
   problem->column_tiles = (problem->n + columns - 1) / columns;
   const int64_t slots = token_slots(work->job, problem, shape->tokens);

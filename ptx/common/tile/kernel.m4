@@ -105,8 +105,7 @@ m4_define(`TILE_KERNEL', `
   add.u32 stage_count, k, EVAL(STAGE_K - 1);
   DIVIDE(stage_count, stage_count, STAGE_K)
   add.u32 last_loading, stage_count, EVAL(STAGES - 2);
-  SET_UP_COPIES(A)
-  SET_UP_COPIES(B)
+  SET_UP_COPIES
   FOR(`SUM', 4 * ROW_TILES * TOKEN_TILES, `
   mov.f32 sum`'SUM, 0f00000000;')
   mov.b32 loading, 0;

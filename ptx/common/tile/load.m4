@@ -73,48 +73,79 @@ m4_define(`STAGED_CHUNK', `
 m4_define(`CHUNKS', `EVAL(SIDE($1, ROW_BYTES) / 16)')
 m4_define(`COPIES', `EVAL(SIDE($1, COUNT) * CHUNKS($1) / THREADS)')
 
-// SET_UP_COPIES(S): declares and sets the registers of COPY_CHUNK. S_direct_stages counts the stages that it may copy.
-m4_define(`SET_UP_COPIES', `
+// SET_UP_SIDE(S): sets `row` and `chunk` to the thread's first, S_to to its place in a stage, `at` to its entry of the
+// row table, and S_direct_stages to the number of stages that are copied directly.
+m4_define(`SET_UP_SIDE', `
   ASSERT(COPIES($1) * THREADS == SIDE($1, COUNT) * CHUNKS($1), `every thread copies as many chunks')
   ASSERT(THREADS / CHUNKS($1) % 8 == 0, `the chunks of a thread share their swizzle')
-  .reg .b64 $1_from<COPIES($1)>;
-  .reg .b32 $1_to, $1_chunk_stride, $1_direct_stages;
-  .reg .pred $1_direct;
-  m4_ifelse($1, A, `.reg .b32 tokens_below;')
-  {
-  .reg .b32 row, chunk, at, alignment;
-  .reg .pred aligned;
   DIVIDE(row, thread, CHUNKS($1))
   REMAINDER(chunk, thread, CHUNKS($1))
   STAGED_CHUNK($1, $1_to, row, chunk)
-  m4_ifelse($1, A, `mov.b32 A_chunk_stride, 16;
-  sub.u32 tokens_below, end_token, first_token;
-  sub.s32 tokens_below, tokens_below, row;', `CHUNK_STRIDE(B_chunk_stride, shared, problem + PROBLEM_B)')
   mad.lo.u32 at, row, 16, base;
-  FOR(`COPY', COPIES($1), `
-  ld.shared.u64 $1_from`'COPY, [at + EVAL(ROW_TABLE_AT + 16 * (SIDE($1, FIRST) + COPY * THREADS / CHUNKS($1)))];
-  mad.wide.u32 $1_from`'COPY, chunk, $1_chunk_stride, $1_from`'COPY;')
   ld.shared.u8 alignment, [problem + PROBLEM_$1 + VIEW_ALIGNMENT];
   setp.eq.and.u32 aligned, alignment, 16, !holes;
   DIVIDE($1_direct_stages, k, STAGE_K)
-  selp.b32 $1_direct_stages, $1_direct_stages, 0, aligned;
+  selp.b32 $1_direct_stages, $1_direct_stages, 0, aligned;')
+
+// ROW_OF_COPY(S, copy): the offset from `at` of that copy's entry of the row table.
+m4_define(`ROW_OF_COPY', `EVAL(ROW_TABLE_AT + 16 * (SIDE($1, FIRST) + $2 * THREADS / CHUNKS($1)))')
+
+// SET_UP_COPIES: declares and sets the registers of the direct copies. Tokens have most of them, so each keeps only a
+// count of chunks from the start of its matrix.
+m4_define(`SET_UP_COPIES', `
+  .reg .b64 A_start, B_from<COPIES(B)>;
+  .reg .b32 A_chunk<COPIES(A)>, A_to, B_to, A_chunk_stride, B_chunk_stride, A_direct_stages, B_direct_stages;
+  .reg .b32 tokens_below;
+  .reg .pred A_direct, B_direct;
+  {
+  .reg .b32 row, chunk, at, alignment;
+  .reg .b64 distance, wide_entry;
+  .reg .pred aligned;
+  SET_UP_SIDE(A)
+  mov.b32 A_chunk_stride, 16;
+  sub.u32 tokens_below, end_token, first_token;
+  sub.s32 tokens_below, tokens_below, row;
+  ld.shared.u64 A_start, [problem + PROBLEM_A + VIEW_DATA];
+  ld.shared.u64 distance, [problem + PROBLEM_A + VIEW_BATCH_STRIDE];
+  cvt.u64.u32 wide_entry, entry;
+  mad.lo.u64 A_start, wide_entry, distance, A_start;
+  FOR(`COPY', COPIES(A), `
+  ld.shared.u64 distance, [at + ROW_OF_COPY(A, COPY)];
+  sub.u64 distance, distance, A_start;
+  shr.u64 distance, distance, 4;
+  cvt.u32.u64 A_chunk`'COPY, distance;
+  add.u32 A_chunk`'COPY, A_chunk`'COPY, chunk;')
+  SET_UP_SIDE(B)
+  CHUNK_STRIDE(B_chunk_stride, shared, problem + PROBLEM_B)
+  FOR(`COPY', COPIES(B), `
+  ld.shared.u64 B_from`'COPY, [at + ROW_OF_COPY(B, COPY)];
+  mad.wide.u32 B_from`'COPY, chunk, B_chunk_stride, B_from`'COPY;')
   }')
 
 // COPY_CHUNK(index): one of the thread's direct copies for stage `loading`, the weights' first.
-// Tokens past the edge become zeros, since many reads of one line queue up in L2.
-// The L2 hint turns a row's short reads into whole lines of DRAM traffic.
 m4_define(`COPY_COUNT', `EVAL(COPIES(A) + COPIES(B))')
-m4_define(`COPY_CHUNK', `IF($1 < COPIES(B), `COPY_SIDE_CHUNK(B, EVAL($1))', `COPY_SIDE_CHUNK(A, EVAL($1 - COPIES(B)))')')
-m4_define(`COPY_SIDE_CHUNK', `{
+m4_define(`COPY_CHUNK', `IF($1 < COPIES(B), `COPY_WEIGHTS(EVAL($1))', `COPY_TOKENS(EVAL($1 - COPIES(B)))')')
+
+// The L2 hint turns a row's short reads into whole lines of DRAM traffic.
+m4_define(`COPY_WEIGHTS', `{
   .reg .b32 copy_to, copy_step;
   .reg .b64 copy_from;
-  add.u32 copy_to, loading_at, $1_to;
-  mul.lo.u32 copy_step, $1_chunk_stride, CHUNKS($1);
-  mad.wide.u32 copy_from, loading, copy_step, $1_from$2;
-  m4_ifelse($1, A, `.reg .pred past_edge;
-  setp.le.s32 past_edge, tokens_below, EVAL($2 * THREADS / CHUNKS(A));')
-  @$1_direct cp.async.cg.shared.global.L2::128B [copy_to + EVAL($2 * 16 * THREADS)], [copy_from],
-      16`'m4_ifelse($1, A, `, past_edge');
+  add.u32 copy_to, loading_at, B_to;
+  mul.lo.u32 copy_step, B_chunk_stride, CHUNKS(B);
+  mad.wide.u32 copy_from, loading, copy_step, B_from$1;
+  @B_direct cp.async.cg.shared.global.L2::128B [copy_to + EVAL($1 * 16 * THREADS)], [copy_from], 16;
+  }')
+
+// Tokens past the edge become zeros, since many reads of one line queue up in L2.
+m4_define(`COPY_TOKENS', `{
+  .reg .b32 copy_to;
+  .reg .b64 copy_from;
+  .reg .pred past_edge;
+  add.u32 copy_to, loading_at, A_to;
+  mad.wide.u32 copy_from, loading, A_ROW_BYTES, A_start;
+  mad.wide.u32 copy_from, A_chunk$1, 16, copy_from;
+  setp.le.s32 past_edge, tokens_below, EVAL($1 * THREADS / CHUNKS(A));
+  @A_direct cp.async.cg.shared.global.L2::128B [copy_to + EVAL($1 * 16 * THREADS)], [copy_from], 16, past_edge;
   }')
 
 // SPREAD_COPIES(part, parts): that share of the direct copies, for placing them between multiplications.
