@@ -133,7 +133,7 @@
 // Result `index` comes from a pair of fragments, and lands where only results already used have been.
 .macro apply_gate index
   scope apply_gate
-  vgpr power
+  vgprs power, tail
   .set gate_input, results + 8 * (\index / 4) + \index % 4
   .set up_input, gate_input + 4
   .set limit, FIELD(gate,GATE_LIMIT)
@@ -146,12 +146,17 @@
   v_mul_f32 v[power], s[FIELD(gate,GATE_CUBIC)], v[power]
   v_add_f32 v[power], s[FIELD(gate,GATE_LINEAR)], v[power]
   v_mul_f32 v[power], v[gate_input], v[power]
+  // The transcendentals flush denormals, so a sigmoid below 2^-64 is formed as two factors.
+  v_sub_f32 v[tail], 64.0, v[power]
+  v_min_f32 v[tail], 0, v[tail]
+  v_min_f32 v[power], 64.0, v[power]
   v_exp_f32 v[power], v[power]
   v_add_f32 v[up_input], s[FIELD(gate,GATE_OFFSET)], v[up_input]
   v_add_f32 v[power], 1.0, v[power]
   v_rcp_f32 v[power], v[power]
-  s_nop 0
+  v_exp_f32 v[tail], v[tail]
   v_mul_f32 v[power], v[gate_input], v[power]
+  v_mul_f32 v[power], v[tail], v[power]
   v_mul_f32 v[results+\index], v[power], v[up_input]
   end_scope apply_gate
 .endm

@@ -1,5 +1,5 @@
 /* What the harness's random cases do not reach: strides past 4 GiB, more problems than one launch takes, and every
- * 16-bit value and scale byte. Sums are exact in float32, so the GPU must give the C back end's very bits. */
+ * 16-bit value and scale byte. Sums are exact in float32, so short of a gate the GPU must match the C back end. */
 #include "api/layouts.h"
 #include "api/numbers.h"
 #include "tests/core/support/random.h"
@@ -99,7 +99,7 @@ static buffer *small_integers(fp4_type type, int64_t rows, int64_t columns, bool
   return upload(made);
 }
 
-static buffer *words(const int32_t *values, int64_t count) {
+static buffer *words(const void *values, int64_t count) {
   buffer *made = new_buffer(1, count * 4, false);
   memcpy(made->at[CPU], values, (size_t)count * 4);
   return upload(made);
@@ -285,6 +285,29 @@ static void test_every_scale(const char *kernel, fp4_type a_type, fp4_type b_typ
   free_buffers();
 }
 
+/* With zero activations the gate sees its biases. From -88 down the sigmoid is a denormal, but the result is not. */
+static void test_tiny_sigmoid(void) {
+  const float inputs[] = {-40, -45, -87, -89, -91};
+  const int64_t n = COUNT_OF(inputs);
+  operand a = {FP4_F16, random_bytes(1, 64, 0, 0, false), NULL};
+  operand b = random_operand(FP4_NVFP4, n, 32, false);
+  operand c = {FP4_F32, new_buffer(1, sizeof inputs, false), NULL};
+  buffer *bias = words(inputs, n);
+  for (int side = 0; side < SIDES; side++) {
+    fp4_gemm_desc gemm = product_of(a, b, c, 32, side);
+    gemm.b2 = gemm.b;
+    gemm.bias.data = bias->at[side];
+    gemm.gate.offset = 1;
+    MUST(fp4_gemm(devices[side], &gemm, NULL, &error));
+  }
+  float got[COUNT_OF(inputs)];
+  const float *wanted = (const void *)c.data->at[CPU];
+  MUST(fp4_download(devices[GPU], got, c.data->at[GPU], sizeof got, NULL, &error));
+  for (int i = 0; i < n; i++)
+    EXPECT_THAT(fabsf(got[i] / wanted[i] - 1) < 0x1p-15F, "SiLU(%g) is %g, not %g", inputs[i], got[i], wanted[i]);
+  free_buffers();
+}
+
 int main(void) {
   devices[CPU] = open_device("cpu");
   devices[GPU] = open_device("hsa");
@@ -311,6 +334,7 @@ int main(void) {
   test_every_scale("stream_bf16_mx_16x32", FP4_BF16, FP4_MXFP4);
   test_every_scale("stream_f16_nv_16x32", FP4_F16, FP4_NVFP4);
   test_every_scale("stream_bf16_nv_16x32", FP4_BF16, FP4_NVFP4);
+  test_tiny_sigmoid();
 
   MUST(fp4_free(devices[GPU], workspace, &error));
   MUST(fp4_free(devices[GPU], far_memory, &error));
