@@ -2,7 +2,7 @@
  *
  *   inspect check FILE   instructions, register limits and wait states; prints what each kernel takes
  *   inspect nops FILE    the same, and then that each s_nop is needed in full (for a compiler's output)
- *   inspect list FILE    the address and name of each instruction that can be reached
+ *   inspect list FILE    the address, name and kernel of each instruction that can be reached
  *   inspect opcodes      an encoding and the name of each opcode in the tables, for a disassembler to confirm */
 #include "tests/host.h"
 
@@ -46,7 +46,7 @@ static bool check_nops(kernel *it) {
 static bool list(kernel *it) {
   for (const instruction *in = it->code; in < it->code + it->length; in++)
     if (!in->problem)
-      printf("%X %s\n", in->address, in->op->name);
+      printf("%X %s %s\n", in->address, in->op->name, it->name);
   return true;
 }
 

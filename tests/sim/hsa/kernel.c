@@ -1,8 +1,10 @@
 /* Preparing a kernel to run: what its descriptor grants, its decoded code, and whether the two agree. */
 #include "kernel.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
+#define S_NOP_0 0xbf800000U
 #define RESERVED_SGPRS 6 /* VCC, FLAT_SCRATCH and XNACK_MASK come out of a wave's share */
 
 /* The bits that the simulator gives a meaning; all others must be zero. */
@@ -77,6 +79,20 @@ static void decode_all(kernel *it) {
   }
 }
 
+/* FP4_SIM_DROP="KERNEL INSTRUCTION" plants a fault: such instructions do nothing, and an s_nop takes no time either. */
+static void drop_instructions(kernel *it) {
+  const char *request = getenv("FP4_SIM_DROP");
+  for (instruction *in = it->code; request && in < it->code + it->length; in++) {
+    char text[256];
+    (void)snprintf(text, sizeof text, "%s %s", it->name, in->op->name);
+    if (strcmp(text, request) != 0 || in->problem || in->flags & NO_FALL_THROUGH)
+      continue;
+    const bool was_nop = in->flags & IS_NOP;
+    decode((const uint32_t[4]){S_NOP_0}, in->address, in);
+    in->wait_states = !was_nop;
+  }
+}
+
 /* An indirect jump may reach any instruction that nothing falls into: a routine's start, or a return address. */
 void visit_successors(const kernel *it, int index, void (*visit)(void *, int), void *user) {
   const instruction *in = &it->code[index];
@@ -130,6 +146,7 @@ void prepare_kernel(kernel *it) {
     return;
   read_descriptor(it);
   decode_all(it);
+  drop_instructions(it);
   search state = {allocate_zeroed((size_t)it->length, sizeof(bool)), allocate_zeroed((size_t)it->length, sizeof(int)),
                   0};
   reach(&state, 0);

@@ -71,7 +71,7 @@ void download(void *to, const void *from, size_t size) {
   REQUIRE(!hsa_memory_copy(to, from, size));
 }
 
-static uint16_t header_of(unsigned type) {
+uint16_t header_of(unsigned type) {
   return (uint16_t)(type | 1U << HSA_PACKET_HEADER_BARRIER |
                     HSA_FENCE_SCOPE_SYSTEM << HSA_PACKET_HEADER_SCACQUIRE_FENCE_SCOPE |
                     HSA_FENCE_SCOPE_SYSTEM << HSA_PACKET_HEADER_SCRELEASE_FENCE_SCOPE);
@@ -98,16 +98,20 @@ hsa_kernel_dispatch_packet_t make_packet(const host *it, const char *name, uint3
   return packet;
 }
 
-void send(const host *it, const void *packet) {
-  const uint64_t index = hsa_queue_add_write_index_scacq_screl(it->queue, 1);
-  while (index - hsa_queue_load_read_index_scacquire(it->queue) >= it->queue->size)
-    continue;
+void publish(const host *it, uint64_t index, const void *packet) {
   uint32_t words[16];
   memcpy(words, packet, sizeof words);
   uint32_t *place = (uint32_t *)it->queue->base_address + index % it->queue->size * COUNT(words);
   memcpy(place + 1, words + 1, sizeof words - sizeof *words);
   atomic_store((_Atomic uint32_t *)place, words[0]);
   hsa_signal_store_screlease(it->queue->doorbell_signal, (hsa_signal_value_t)index);
+}
+
+void send(const host *it, const void *packet) {
+  const uint64_t index = hsa_queue_add_write_index_scacq_screl(it->queue, 1);
+  while (index - hsa_queue_load_read_index_scacquire(it->queue) >= it->queue->size)
+    continue;
+  publish(it, index, packet);
 }
 
 void finish(const host *it) {

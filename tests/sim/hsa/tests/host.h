@@ -26,9 +26,12 @@ host open_host(const char *hsaco);
 void *upload(const host *it, const void *bytes, size_t size); /* NULL bytes leave it unwritten */
 void download(void *to, const void *from, size_t size);
 
+/* With the barrier bit and both fences. */
+uint16_t header_of(unsigned type);
 /* A well-formed packet, for a test to send as it is or to spoil. */
 hsa_kernel_dispatch_packet_t make_packet(const host *it, const char *name, uint32_t groups_x, uint32_t groups_y,
                                          uint32_t threads, const void *arguments, size_t size);
+void publish(const host *it, uint64_t index, const void *packet);
 void send(const host *it, const void *packet);
 void finish(const host *it);
 

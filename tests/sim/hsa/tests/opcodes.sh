@@ -18,7 +18,7 @@ echo "$(wc -l <"$work/ours") opcodes have LLVM's names"
 
 objdump=$(dirname "$LLVM_MC")/$(basename "$LLVM_MC" | sed 's/llvm-mc/llvm-objdump/')
 [ -x "$objdump" ] || { echo "skipped: llvm-objdump is not beside llvm-mc" && exit 77; }
-"$inspect" list build/gpu/gfx950/kernels.hsaco | sort -u >"$work/ours"
+"$inspect" list build/gpu/gfx950/kernels.hsaco | cut -d ' ' -f 1,2 | sort -u >"$work/ours"
 "$objdump" -d build/gpu/gfx950/kernels.hsaco | sed -n 's|^\t\([a-z0-9_]*\).*// 0*\([0-9A-F]*\):.*|\2 \1|p' |
   sed "$plain" | sort >"$work/theirs"
 comm -23 "$work/ours" "$work/theirs" | diff - /dev/null

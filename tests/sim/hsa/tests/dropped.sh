@@ -1,0 +1,31 @@
+#!/bin/sh
+# Drops every s_waitcnt, every s_barrier or every s_nop from each of the library's kernels that has one, and requires
+# the simulator to stop the harness for that reason.
+set -eu
+[ -s build/gpu/gfx950/kernels.hsaco ] || { echo "skipped: gfx950 is left out of the build" && exit 77; }
+listing=$("$FP4_BUILD/tests/sim/hsa/inspect" list build/gpu/gfx950/kernels.hsaco)
+caught=0 missed=0
+
+drop() { # INSTRUCTION MESSAGE_PATTERN
+  for kernel in $(echo "$listing" | awk -v name="$1" '$2 == name { print $3 }' | uniq); do
+    case $kernel in
+    quantize* | relayout*) selection="--op ${kernel%_*} --cases 20" ;;
+    moe_*) selection="--op ${kernel#moe_} --cases 20" ;;
+    *) selection="--kernel $kernel --cases 8" ;;
+    esac
+    # shellcheck disable=SC2086
+    said=$(FP4_SIM_DROP="$kernel $1" tests/simulate gfx950 "$FP4_BUILD/tests/core/harness" --device hsa $selection 2>&1) || true
+    if echo "$said" | grep -Eq "gfx950 simulator: kernel $kernel, .*($2)"; then
+      caught=$((caught + 1))
+    else
+      printf 'MISSED: %s without %s:\n%s\n' "$kernel" "$1" "$said"
+      missed=$((missed + 1))
+    fi
+  done
+}
+
+drop s_waitcnt 'before an s_waitcnt'
+drop s_barrier 'race'
+drop s_nop 'wait states'
+echo "$caught caught, $missed missed"
+[ "$caught" -gt 0 ] && [ "$missed" -eq 0 ]
