@@ -6,9 +6,13 @@
 
 static fp4_device *cpu;
 
+static bool same_bits(const void *one, size_t size, const void *other, size_t other_size) {
+  return size == other_size && memcmp(one, other, size) == 0;
+}
+
 #define EXPECT_ARRAY(array, type, ...)                                                                                 \
-  EXPECT_THAT(sizeof(array) == sizeof((type[]){__VA_ARGS__}) && !memcmp(array, (type[]){__VA_ARGS__}, sizeof(array)),  \
-              "%s is not {%s}", #array, #__VA_ARGS__)
+  EXPECT_THAT(same_bits(array, sizeof(array), (type[]){__VA_ARGS__}, sizeof((type[]){__VA_ARGS__})), "%s is not {%s}", \
+              #array, #__VA_ARGS__)
 
 /* Two NVFP4 rows of two blocks. With their scales they are
  *   0.5, 1, 6, -6, 0 ... | 8, 0 ...            (scales 1 and 2)
