@@ -25,6 +25,7 @@ typedef struct fp4_job {
   fp4_routing routing;         /* MoE only; a_rows is m where there is no row_index */
   const fp4_gemm_desc *groups; /* as the caller wrote them: read them with fp4_job_group */
   int64_t group_count;
+  const fp4_gemm_desc *first_groups; /* fp4_job_group's own: the first few, as the checks completed them */
 } fp4_job;
 
 /* Group `index` of a grouped job, with its defaults filled in. */

@@ -94,9 +94,17 @@ fp4_status fp4_read_convert(const fp4_convert_desc *given, fp4_convert_desc *con
 fp4_status fp4_prepare_side(const fp4_convert_desc *convert, const char *name, fp4_matrix *side, unsigned use,
                             fp4_error *error);
 
+/* A back end goes over the groups several times, so the first few are kept once completed. */
+#define FP4_KEPT_GROUPS 16
+typedef struct fp4_grouped_job {
+  fp4_job job;
+  fp4_gemm_desc kept[FP4_KEPT_GROUPS];
+} fp4_grouped_job;
+
 /* These check a product and make its job. `planning` lets the pointers be NULL. */
 fp4_status fp4_prepare_gemm(const fp4_gemm_desc *gemm, bool planning, fp4_job *job, fp4_error *error);
-fp4_status fp4_prepare_grouped(const fp4_grouped_desc *grouped, bool planning, fp4_job *job, fp4_error *error);
+fp4_status fp4_prepare_grouped(const fp4_grouped_desc *grouped, bool planning, fp4_grouped_job *storage,
+                               fp4_error *error);
 fp4_status fp4_prepare_moe(const fp4_gemm_desc *gemm, const fp4_routing *routing, bool planning, fp4_job *job,
                            fp4_error *error);
 

@@ -46,12 +46,13 @@ static void complete_bias(fp4_bias *bias, int64_t n, bool per_expert) {
 }
 
 static void complete_views(fp4_gemm_desc *gemm, const fp4_routing *routing) {
+  static const fp4_matrix no_matrix = {.global = 1};
   fp4_complete_matrix(&gemm->a, rows_of_a(gemm, routing), gemm->k);
   fp4_complete_matrix(&gemm->b, gemm->n, gemm->k);
   if (is_gated(gemm))
     fp4_complete_matrix(&gemm->b2, gemm->n, gemm->k);
   else
-    gemm->b2 = (fp4_matrix){.global = 1};
+    gemm->b2 = no_matrix;
   fp4_complete_matrix(&gemm->c, gemm->m, gemm->n);
   complete_bias(&gemm->bias, gemm->n, routing != NULL);
   complete_bias(&gemm->bias2, gemm->n, routing != NULL);
@@ -188,6 +189,7 @@ static void finish_job(fp4_job *job, fp4_job_kind kind) {
   if (kind != FP4_JOB_GROUPED) {
     job->groups = NULL;
     job->group_count = 0;
+    job->first_groups = NULL;
   }
 }
 
@@ -242,12 +244,21 @@ static const fp4_gemm_desc *group_at(const fp4_gemm_desc *groups, int64_t index)
   return (const void *)((const char *)groups + (size_t)index * groups->size);
 }
 
-void fp4_job_group(const fp4_job *job, int64_t index, fp4_gemm_desc *group) {
-  fp4_copy_descriptor(group_at(job->groups, index), group, sizeof *group);
-  complete_choices(group);
+/* A group with no bias still has the type of the others'. */
+static void share_bias_types(const fp4_job *job, fp4_gemm_desc *group) {
   group->bias.type = job->gemm.bias.type;
   group->bias2.type = job->gemm.bias2.type;
+}
+
+void fp4_job_group(const fp4_job *job, int64_t index, fp4_gemm_desc *group) {
+  if (index < FP4_KEPT_GROUPS) {
+    fp4_copy_descriptor(&job->first_groups[index], group, sizeof *group);
+    return;
+  }
+  fp4_copy_descriptor(group_at(job->groups, index), group, sizeof *group);
+  complete_choices(group);
   complete_views(group, NULL);
+  share_bias_types(job, group);
 }
 
 static bool same_gate(const fp4_gate *one, const fp4_gate *other) {
@@ -301,9 +312,7 @@ static fp4_status merge_group(fp4_gemm_desc *all, const fp4_gemm_desc *group, fp
   return FP4_OK;
 }
 
-static fp4_status add_group(fp4_job *job, int64_t index, bool planning, fp4_error *error) {
-  fp4_gemm_desc later;
-  fp4_gemm_desc *group = index ? &later : &job->gemm;
+static fp4_status add_group(fp4_job *job, int64_t index, bool planning, fp4_gemm_desc *group, fp4_error *error) {
   const fp4_gemm_desc *given = group_at(job->groups, index);
   FP4_REQUIRE(given->size == job->groups->size, "size is %zu, but the first group's is %zu", given->size,
               job->groups->size);
@@ -311,7 +320,10 @@ static fp4_status add_group(fp4_job *job, int64_t index, bool planning, fp4_erro
   FP4_REQUIRE(group->batch == 0 || group->batch == 1, "batch is %lld, but a group has none", (long long)group->batch);
   FP4_REQUIRE(!group->workspace && !group->kernel, "workspace or kernel is set; they belong in the fp4_grouped_desc");
   FP4_CHECK(prepare_product(group, &(setting){NULL, planning}, error));
-  return index ? merge_group(&job->gemm, group, error) : FP4_OK;
+  if (index > 0)
+    return merge_group(&job->gemm, group, error);
+  job->gemm = *group;
+  return FP4_OK;
 }
 
 static fp4_status blame_group(int64_t index, fp4_status status, fp4_error *error) {
@@ -321,20 +333,27 @@ static fp4_status blame_group(int64_t index, fp4_status status, fp4_error *error
   return fp4_fail(error, status, "groups[%lld]: %s", (long long)index, cause.message);
 }
 
-fp4_status fp4_prepare_grouped(const fp4_grouped_desc *grouped, bool planning, fp4_job *job, fp4_error *error) {
+fp4_status fp4_prepare_grouped(const fp4_grouped_desc *grouped, bool planning, fp4_grouped_job *storage,
+                               fp4_error *error) {
+  fp4_job *job = &storage->job;
   fp4_grouped_desc all;
   FP4_CHECK(fp4_read_descriptor("grouped", grouped, &all, sizeof all, error));
   FP4_CHECK(fp4_check_range("count", all.count, 0, FP4_MAX_DIMENSION, error));
   FP4_REQUIRE(all.groups || all.count == 0, "groups is NULL");
   job->groups = all.groups;
   job->group_count = all.count;
+  job->first_groups = storage->kept;
   if (all.count == 0)
     job->gemm = (fp4_gemm_desc){0};
   for (int64_t index = 0; index < all.count; index++) {
-    fp4_status status = add_group(job, index, planning, error);
+    fp4_gemm_desc later;
+    fp4_status status =
+        add_group(job, index, planning, index < FP4_KEPT_GROUPS ? &storage->kept[index] : &later, error);
     if (status != FP4_OK)
       return blame_group(index, status, error);
   }
+  for (int64_t index = 0; index < all.count && index < FP4_KEPT_GROUPS; index++)
+    share_bias_types(job, &storage->kept[index]);
   job->gemm.workspace = all.workspace;
   job->gemm.workspace_size = all.workspace_size;
   job->gemm.kernel = all.kernel;

@@ -40,33 +40,40 @@ static bool entries_are_apart(const plane *part, int64_t count, int64_t row_stri
   return batch_stride >= part->row_size && row_stride >= (count - 1) * batch_stride + part->row_size;
 }
 
-static inline fp4_status check_plane(const plane *part, const fp4_operand *operand, fp4_error *error) {
+static fp4_status check_strides(plane part, const fp4_operand *operand, fp4_error *error) {
   const char *name = operand->name;
-  long long row_stride = part->row_stride ? part->row_stride : part->row_size;
-  FP4_REQUIRE(!part->row_stride || part->layout == FP4_LINEAR,
-              "%s.%srow_stride is %lld, but only a linear layout has one", name, part->prefix, row_stride);
-  FP4_REQUIRE(row_stride >= part->row_size, "%s.%srow_stride is %lld, but a row takes %lld bytes", name, part->prefix,
-              row_stride, (long long)part->row_size);
-  FP4_REQUIRE((row_stride & (part->alignment - 1)) == 0, "%s.%srow_stride is %lld; it must be a multiple of %d bytes",
-              name, part->prefix, row_stride, (int)part->alignment);
-  FP4_REQUIRE(fp4_span_fits(part->rows, row_stride),
-              "%s is too large: %lld rows with a %srow_stride of %lld pass 2^48 bytes", name, (long long)part->rows,
-              part->prefix, row_stride);
+  long long row_stride = part.row_stride ? part.row_stride : part.row_size;
+  FP4_REQUIRE(!part.row_stride || part.layout == FP4_LINEAR,
+              "%s.%srow_stride is %lld, but only a linear layout has one", name, part.prefix, row_stride);
+  FP4_REQUIRE(row_stride >= part.row_size, "%s.%srow_stride is %lld, but a row takes %lld bytes", name, part.prefix,
+              row_stride, (long long)part.row_size);
+  FP4_REQUIRE((row_stride & (part.alignment - 1)) == 0, "%s.%srow_stride is %lld; it must be a multiple of %d bytes",
+              name, part.prefix, row_stride, (int)part.alignment);
+  FP4_REQUIRE(fp4_span_fits(part.rows, row_stride),
+              "%s is too large: %lld rows with a %srow_stride of %lld pass 2^48 bytes", name, (long long)part.rows,
+              part.prefix, row_stride);
 
-  long long batch_stride = fp4_batch_stride(part->batch_stride, part->rows * row_stride);
-  FP4_REQUIRE(batch_stride >= 0, "%s.%sbatch_stride is %lld; the only negative one is FP4_BROADCAST", name,
-              part->prefix, batch_stride);
-  FP4_REQUIRE((batch_stride & (part->alignment - 1)) == 0,
-              "%s.%sbatch_stride is %lld; it must be a multiple of %d bytes", name, part->prefix, batch_stride,
-              (int)part->alignment);
+  long long batch_stride = fp4_batch_stride(part.batch_stride, part.rows * row_stride);
+  FP4_REQUIRE(batch_stride >= 0, "%s.%sbatch_stride is %lld; the only negative one is FP4_BROADCAST", name, part.prefix,
+              batch_stride);
+  FP4_REQUIRE((batch_stride & (part.alignment - 1)) == 0,
+              "%s.%sbatch_stride is %lld; it must be a multiple of %d bytes", name, part.prefix, batch_stride,
+              (int)part.alignment);
   FP4_REQUIRE(fp4_span_fits(operand->count, batch_stride),
               "%s is too large: %lld matrices with a %sbatch_stride of %lld pass 2^48 bytes", name,
-              (long long)operand->count, part->prefix, batch_stride);
-  if (operand->use & FP4_IS_WRITTEN && operand->count > 1 && part->rows > 0)
-    FP4_REQUIRE(entries_are_apart(part, operand->count, row_stride, batch_stride),
-                "%s.%sbatch_stride is %lld, so the matrices written would overlap", name, part->prefix,
-                (long long)part->batch_stride);
+              (long long)operand->count, part.prefix, batch_stride);
+  if (operand->use & FP4_IS_WRITTEN && operand->count > 1 && part.rows > 0)
+    FP4_REQUIRE(entries_are_apart(&part, operand->count, row_stride, batch_stride),
+                "%s.%sbatch_stride is %lld, so the matrices written would overlap", name, part.prefix,
+                (long long)part.batch_stride);
   return FP4_OK;
+}
+
+/* Default strides are right unless the operand is too large, and most calls have no others. */
+static inline fp4_status check_plane(plane part, const fp4_operand *operand, fp4_error *error) {
+  if (!part.row_stride && !part.batch_stride && fp4_span_fits(part.rows * operand->count, part.row_size))
+    return FP4_OK;
+  return check_strides(part, operand, error);
 }
 
 static fp4_status check_data_layout(const fp4_matrix *matrix, const fp4_operand *operand, fp4_error *error) {
@@ -92,7 +99,7 @@ static fp4_status check_data(const fp4_matrix *matrix, const fp4_operand *operan
   FP4_REQUIRE(matrix->data || !(operand->use & FP4_NEEDS_DATA), "%s.data is NULL", operand->name);
   FP4_REQUIRE(((uintptr_t)matrix->data & (uintptr_t)(data.alignment - 1)) == 0, "%s.data is not aligned to %d bytes",
               operand->name, (int)data.alignment);
-  return check_plane(&data, operand, error);
+  return check_plane(data, operand, error);
 }
 
 static fp4_status check_scales(const fp4_matrix *matrix, const fp4_operand *operand, fp4_error *error) {
@@ -114,7 +121,7 @@ static fp4_status check_scales(const fp4_matrix *matrix, const fp4_operand *oper
                   .alignment = 1,
                   .row_stride = matrix->scale_row_stride,
                   .batch_stride = matrix->scale_batch_stride};
-  return check_plane(&scales, operand, error);
+  return check_plane(scales, operand, error);
 }
 
 fp4_status fp4_check_matrix(const fp4_matrix *matrix, const fp4_operand *operand, fp4_error *error) {

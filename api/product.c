@@ -26,9 +26,9 @@ fp4_status fp4_gemm_plan(const fp4_device *device, const fp4_gemm_desc *gemm, fp
 
 fp4_status fp4_grouped_plan(const fp4_device *device, const fp4_grouped_desc *grouped, fp4_plan *plan,
                             fp4_error *error) {
-  fp4_job job;
-  FP4_CHECK(fp4_prepare_grouped(grouped, true, &job, error));
-  return plan_job(device, &job, plan, error);
+  fp4_grouped_job storage;
+  FP4_CHECK(fp4_prepare_grouped(grouped, true, &storage, error));
+  return plan_job(device, &storage.job, plan, error);
 }
 
 fp4_status fp4_moe_plan(const fp4_device *device, const fp4_gemm_desc *gemm, const fp4_routing *routing, fp4_plan *plan,
@@ -45,9 +45,9 @@ fp4_status fp4_gemm(fp4_device *device, const fp4_gemm_desc *gemm, void *stream,
 }
 
 fp4_status fp4_grouped(fp4_device *device, const fp4_grouped_desc *grouped, void *stream, fp4_error *error) {
-  fp4_job job;
-  FP4_CHECK(fp4_prepare_grouped(grouped, false, &job, error));
-  return run_job(device, &job, stream, error);
+  fp4_grouped_job storage;
+  FP4_CHECK(fp4_prepare_grouped(grouped, false, &storage, error));
+  return run_job(device, &storage.job, stream, error);
 }
 
 fp4_status fp4_moe(fp4_device *device, const fp4_gemm_desc *gemm, const fp4_routing *routing, void *stream,
