@@ -39,7 +39,7 @@
 #define PREPARE_THREADS 256
 #define UPLOAD_THREADS 256
 
-/* A scale warp's widest load; the numbers are bytes. */
+/* A scale warp's widest load; the numbers are bytes. Pairs and steps are for linear scales only. */
 #define ACCESS_BYTE 1
 #define ACCESS_PAIR 2
 #define ACCESS_WORD 4

@@ -92,7 +92,7 @@ static uint16_t scale_access(const fp4_matrix *matrix, int64_t entry_stride) {
   if (matrix->scale_layout == FP4_AITER || address_bits % 2)
     return ACCESS_BYTE;
   if (address_bits % 4)
-    return ACCESS_PAIR;
+    return matrix->scale_layout == FP4_LINEAR ? ACCESS_PAIR : ACCESS_BYTE;
   const uint64_t step_bytes = (uint64_t)(STEP_K / fp4_block_length(matrix->type));
   return matrix->scale_layout == FP4_LINEAR && address_bits % step_bytes == 0 ? ACCESS_STEP : ACCESS_WORD;
 }
