@@ -189,7 +189,8 @@ static void complete_commit(event *e) {
 static void commit(warp *w, const instruction *in) {
   const tensor_queues *queues = tensor_queues_of(w);
   FOR_LANES (lane, w->active) {
-    location at = locate(w, &in->operands[0], in->space[0], lane);
+    /* Only the low word counts: Triton passes a shared address where the ISA asks for a generic one. */
+    location at = locate(w, &in->operands[0], SHARED_CLUSTER, lane);
     FOR_LANES (rank, has(in, MULTICAST) ? multicast_mask(w, &in->operands[1], lane) : 1) {
       location target = has(in, MULTICAST) ? in_rank(at, rank) : at;
       event *e = defer(w, (int)lane, complete_commit);
