@@ -34,10 +34,14 @@ static void make_operand(operand *made, generator *source, uint64_t rows, uint64
 
 static int count_wrong(const operand operands[3], int k, const uint16_t *got) {
   static float expected[M * N];
-  fp4_gemm_desc gemm = {FP4_INIT(gemm),         .m = M,
-                        .n = N,                 .k = k,
-                        .a = operands[0].host,  .b = operands[1].host,
-                        .b2 = operands[2].host, .c = {.type = FP4_F32, .data = expected}};
+  fp4_gemm_desc gemm = {FP4_INIT(gemm),
+                        .m = M,
+                        .n = N,
+                        .k = k,
+                        .a = operands[0].host,
+                        .b = operands[1].host,
+                        .b2 = operands[2].host,
+                        .c = {.type = FP4_F32, .data = expected}};
   fp4_device *cpu = open_device("cpu");
   MUST(fp4_gemm(cpu, &gemm, NULL, &error));
   close_device(cpu);

@@ -54,7 +54,8 @@ void run_kernel(void *kernel, const fp4_cuda_launch *shape, void **arguments) {
                              .shared_bytes = shape->shared_bytes,
                              .attributes = attributes};
   if (shape->cluster[0] > 1)
-    attributes[config.attribute_count++] = (cu_launch_attribute){CU_LAUNCH_CLUSTER_DIMENSION, {shape->cluster[0], 1, 1}};
+    attributes[config.attribute_count++] =
+        (cu_launch_attribute){CU_LAUNCH_CLUSTER_DIMENSION, {shape->cluster[0], 1, 1}};
   if (shape->overlap)
     attributes[config.attribute_count++] = (cu_launch_attribute){CU_LAUNCH_PROGRAMMATIC_SERIALIZATION, {1}};
   check(driver.function_set(kernel, CU_FUNCTION_MAX_DYNAMIC_SHARED, (int)shape->shared_bytes), "opt in");

@@ -65,7 +65,8 @@ int main(int argc, char **argv) {
   for (int i = 0; i < MAP_COUNT; i++)
     check(driver.encode_tiled(&arguments.maps[i], CU_TENSOR_U8, 2, arguments.inputs,
                               (uint64_t[]){TENSOR_BYTES, TENSOR_ROWS}, (uint64_t[]){TENSOR_PITCH},
-                              (uint32_t[]){i ? 16U << i : 128, i ? BOX_ROWS * 8U >> i : BOX_ROWS}, (uint32_t[]){1, 1}, 0, i, 0, 0),
+                              (uint32_t[]){i ? 16U << i : 128, i ? BOX_ROWS * 8U >> i : BOX_ROWS}, (uint32_t[]){1, 1},
+                              0, i, 0, 0),
           "encode a tensor map");
   run_kernel(load_kernel(argv[1], "instructions"), &(fp4_cuda_launch){.grid = {BLOCKS}, .threads = THREADS},
              (void *[]){&arguments});

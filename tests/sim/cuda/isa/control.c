@@ -1,10 +1,27 @@
 /* Branches, exits, fences, and the controls of a grid and of its registers. */
 #include "forms.h"
 
-static void branch(warp *w, const instruction *in) {
-  if (has(in, UNI) && w->active != w->path)
+static void go_to(warp *w, const operand *label) {
+  if (has(w->instruction, UNI) && w->active != w->path)
     fault(w, WHOLE_WARP, "the branch is not uniform: lanes %08x of %08x take it", w->active, w->path);
-  jump(w, (uint32_t)in->operands[0].value);
+  jump(w, (uint32_t)label->value);
+}
+
+static void branch(warp *w, const instruction *in) {
+  go_to(w, &in->operands[0]);
+}
+
+static void branch_by_index(warp *w, const instruction *in) {
+  const uint32_t *indices = row(w, &in->operands[0]);
+  for (uint32_t rest = w->active; rest; rest &= ~w->active) {
+    uint32_t index = indices[__builtin_ctz(rest)];
+    if (index >= in->operands[1].count)
+      fault(w, __builtin_ctz(rest), "out of bounds: target %u of %u", index, in->operands[1].count);
+    w->active = 0;
+    FOR_LANES (lane, rest)
+      w->active |= (uint32_t)(indices[lane] == index) << lane;
+    go_to(w, &in->operands[1].elements[index]);
+  }
 }
 
 static void leave(warp *w, const instruction *in) {
@@ -54,6 +71,7 @@ static void set_register_count(warp *w, const instruction *in) {
 
 const form control_forms[] = {
     {"bra", UNTYPED, "uni", branch, 0},
+    {"brx.idx", UNTYPED, "uni", branch_by_index, 0},
     {"ret", UNTYPED, "uni", leave, 0},
     {"exit", UNTYPED, "", leave, 0},
     {"trap", UNTYPED, "", trap, 0},

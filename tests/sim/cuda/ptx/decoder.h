@@ -10,7 +10,14 @@ typedef struct scope {
   const struct scope *outer;
 } scope;
 
-typedef enum symbol_kind { REGISTER_NAME, VARIABLE_NAME, LABEL_NAME, OPCODE_NAME, CONSTANT_NAME } symbol_kind;
+typedef enum symbol_kind {
+  REGISTER_NAME,
+  VARIABLE_NAME,
+  LABEL_NAME,
+  TARGETS_NAME,
+  OPCODE_NAME,
+  CONSTANT_NAME
+} symbol_kind;
 
 typedef struct symbol {
   struct symbol *next;
@@ -21,6 +28,7 @@ typedef struct symbol {
   uint32_t index; /* a row (0 until first used), or an instruction */
   variable variable;
   bool placed;
+  operand targets; /* a .branchtargets list, as a vector of labels */
 } symbol;
 
 typedef struct label_use {
@@ -47,6 +55,7 @@ symbol *define_symbol(decoder *d, const scope *in, word name, symbol_kind kind);
 symbol *find_symbol(decoder *d, const scope *from, word name);
 
 operand read_register(decoder *d);
+operand read_branch_targets(decoder *d);
 void read_operands(decoder *d, instruction *in);
 uint32_t constant_row(decoder *d, uint64_t bits);
 

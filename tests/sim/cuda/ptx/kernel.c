@@ -138,12 +138,22 @@ static void append(decoder *d, instruction in) {
   k->code[k->instruction_count++] = in;
 }
 
+static void define_label(decoder *d, word name) {
+  static const char list[] = ".branchtargets";
+  if (peek(&d->scan) == '.' && strncmp(d->scan.at, list, strlen(list)) == 0) {
+    read_directive(&d->scan);
+    define_symbol(d, d->scope, name, TARGETS_NAME)->targets = read_branch_targets(d);
+  } else {
+    define_symbol(d, d->scope, name, LABEL_NAME)->index = d->kernel->instruction_count;
+  }
+}
+
 static void read_instruction_or_label(decoder *d) {
   operand guard = accept(&d->scan, '@') ? read_register(d) : (operand){0};
   word name = read_word(&d->scan);
   int line = d->scan.line;
   if (accept(&d->scan, ':')) {
-    define_symbol(d, d->scope, name, LABEL_NAME)->index = d->kernel->instruction_count;
+    define_label(d, name);
     return;
   }
   instruction in = decoded_opcode(d, name);

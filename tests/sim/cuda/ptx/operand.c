@@ -109,6 +109,8 @@ static operand read_named(decoder *d, bool in_address) {
     return register_operand(d, named);
   if (named && named->kind == VARIABLE_NAME)
     return variable_operand(d, named, in_address ? 0 : read_offset(d));
+  if (named && named->kind == TARGETS_NAME)
+    return named->targets;
   int special = find_special_register(name.text, name.length);
   if (special < 0)
     syntax_error(&d->scan, "unknown name %.*s", (int)name.length, name.text);
@@ -170,17 +172,27 @@ static operand read_operand(decoder *d, const instruction *in) {
   return vector;
 }
 
-static void read_branch_target(decoder *d, instruction *in) {
-  operand target[MIN_OPERANDS] = {{.kind = LABEL}};
-  in->operands = copy_operands(d, target, MIN_OPERANDS);
-  in->operand_count = 1;
+static void read_label(decoder *d, operand *label) {
+  *label = (operand){.kind = LABEL};
   d->label_uses = arena_grow(&d->scratch, d->label_uses, d->label_use_count, sizeof *d->label_uses);
-  d->label_uses[d->label_use_count++] = (label_use){in->operands, d->scope, read_word(&d->scan), in->line};
+  d->label_uses[d->label_use_count++] = (label_use){label, d->scope, read_word(&d->scan), d->scan.line};
+}
+
+operand read_branch_targets(decoder *d) {
+  operand list = {.kind = VECTOR, .elements = arena_take(d->storage, MAX_ELEMENTS * sizeof(operand))};
+  do {
+    if (list.count == MAX_ELEMENTS)
+      syntax_error(&d->scan, "too many branch targets");
+    read_label(d, &list.elements[list.count++]);
+  } while (accept(&d->scan, ','));
+  return list;
 }
 
 void read_operands(decoder *d, instruction *in) {
   if (strncmp(in->opcode, "bra", strlen("bra")) == 0) {
-    read_branch_target(d, in);
+    in->operands = arena_zeroed(d->storage, MIN_OPERANDS * sizeof(operand));
+    in->operand_count = 1;
+    read_label(d, in->operands);
     return;
   }
   operand list[MAX_OPERANDS] = {{0}};
