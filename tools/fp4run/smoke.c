@@ -39,29 +39,56 @@ static const trial conversions[] = {
 
 static bool report(const trial *tried, const char *kernel, const verdict *result) {
   printf("%-6s %-29s %s\n", result->wrong ? "FAILED" : "ok", tried->name, kernel);
-  if (result->wrong)
-    printf("       %s: %" PRId64 " wrong of %" PRId64 "; %s\n", tried->words, result->wrong, result->checked,
-           result->first);
-  return result->wrong == 0;
+  if (!result->wrong)
+    return true;
+  printf("       %s: ", tried->words);
+  if (result->checked)
+    printf("%" PRId64 " of %" PRId64 " values are wrong; ", result->wrong, result->checked);
+  puts(result->first);
+  return false;
 }
 
-static bool try_product(testbed *bed, const trial *tried) {
+typedef enum outcome { DECLINED, PASSED, FAILED } outcome;
+
+/* A `kernel` that is forced may decline the case, and gets a row only if it fails. */
+static outcome try_product(testbed *bed, const trial *tried, const char *kernel) {
   spec_list cases = specs_from(tried->words, FP4_LINEAR);
   workload work = testbed_workload(bed, cases.items);
   verdict result = {0};
-  fp4_status status = workload_choose(&work, NULL, 0);
+  fp4_status status = workload_choose(&work, kernel, 0);
+  bool declined = kernel && status == FP4_ERROR_KERNEL;
   char activity[320];
   snprintf(activity, sizeof activity, "%s (%s) with %s", tried->name, tried->words, work.kernel);
   bed->on->activity = activity;
   if (status == FP4_OK)
     measure(bed, &work, &result);
-  else
+  else if (!declined)
     count_wrong(&result, "%s", bed->on->error.message);
   bed->on->activity = NULL;
-  bool passed = report(tried, work.kernel, &result);
+  if (!kernel || result.wrong)
+    report(tried, kernel ? kernel : work.kernel, &result);
   workload_free(&work);
   free(cases.items);
-  return passed;
+  if (declined)
+    return DECLINED;
+  return result.wrong ? FAILED : PASSED;
+}
+
+/* Small cases seldom get the kernels that large ones do, so each kernel also runs the first case that it takes. */
+static bool try_every_kernel(testbed *bed) {
+  size_t tally[FAILED + 1] = {0};
+  const char *kernel;
+  for (size_t index = 0; (kernel = fp4_kernel_name(bed->on->handle, index)); index++) {
+    outcome found = DECLINED;
+    for (size_t i = 0; found == DECLINED && i < COUNT(products); i++)
+      found = try_product(bed, &products[i], kernel);
+    if (found == DECLINED)
+      printf("%-6s %-29s %s\n", "-", "takes none of these cases", kernel);
+    tally[found]++;
+  }
+  printf("%-6s %-29s %zu of %zu right\n", tally[FAILED] ? "FAILED" : "ok", "each kernel in turn", tally[PASSED],
+         tally[PASSED] + tally[FAILED]);
+  return tally[FAILED] == 0;
 }
 
 static fp4_matrix allocate_fp4(device *on, const spec *of, fp4_layout layout) {
@@ -147,11 +174,12 @@ int smoke_command(const options *given) {
   bed.judge.parts = bed.judge.rows = bed.judge.columns = EVERY;
   int failures = 0;
   for (size_t i = 0; i < COUNT(products); i++)
-    failures += !try_product(&bed, &products[i]);
+    failures += try_product(&bed, &products[i], NULL) != PASSED;
   for (size_t i = 0; i < COUNT(conversions); i++)
     failures += !try_conversion(&bed, &conversions[i]);
+  failures += !try_every_kernel(&bed);
   testbed_close(&bed);
-  size_t all = COUNT(products) + COUNT(conversions);
+  size_t all = COUNT(products) + COUNT(conversions) + 1;
   printf("\n%zu of %zu passed in %.1f s.\n", all - (size_t)failures, all, seconds_now() - start);
   if (failures)
     fprintf(stderr, "fp4run: %d failed; please put this whole output in a bug report\n", failures);
