@@ -42,6 +42,7 @@ STACKED = {
 }
 BLOCKS, BLOCK_SCALES = ("U8", [E, N, K // 32, 16], STACK), ("U8", [E, N, K // 32], E8M0_STACK)
 WORDS = ("U32", [N, K // 8], CODES)
+MLX_NV = {"x.weight": WORDS, "x.scales": ("U8", *NV_SCALES[1:])}
 
 
 def values(block, multipliers):
@@ -91,7 +92,8 @@ WRITERS = [
     ("gpt-oss", 32, [1, 1], safetensors({"x.blocks": BLOCKS, "x.scales": BLOCK_SCALES})),
     ("DeepSeek-V4", 32, [1], safetensors({"x.weight": ("I8", *PACKED[1:]), "x.scale": ("F8_E8M0", *MX_SCALES[1:])})),
     ("MLX", 32, [1], safetensors({"x.weight": WORDS, "x.scales": MX_SCALES})),
-    ("MLX", 16, [1], safetensors({"x.weight": WORDS, "x.scales": ("U8", *NV_SCALES[1:])})),
+    ("MLX", 16, [1], safetensors(MLX_NV)),
+    ("MLX", 16, [0.5], safetensors({**MLX_NV, "x.global_scale": numbers("F32", [], 1344)})),
     ("GGUF", 32, [1], gguf(GGUF_MX, version=2)),
     ("GGUF", 16, [0.5, 2], gguf(GGUF_NV, [STRINGS, ALIGNMENT + struct.pack("<I", 128)], alignment=128)),
 ]
@@ -234,6 +236,7 @@ class Checkpoints(ToolTest):
             ("9.safetensors: No such", "9.safetensors"),
             ("none of that name", "0.safetensors"),
             ("outside", "../x"),
+            ("occurs twice", "./0.safetensors"),
         ):
             self.write_index({**places, "y": place})
             self.refused(cause, "inspect", self.folder)

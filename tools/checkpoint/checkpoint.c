@@ -14,6 +14,7 @@
 #define INDEX_NAME "model.safetensors.index.json"
 #define MAX_INDEX_SIZE 100000000
 #define MAX_FILES 4096
+#define NOT_SHARDS "the files are not the shards of one model, so name one of them"
 
 static tensor_file *add_file(checkpoint *model, failure *why) {
   tensor_file *files = model->file_count < MAX_FILES ? make_room(model->files, model->file_count, sizeof *files) : NULL;
@@ -26,9 +27,18 @@ static tensor_file *add_file(checkpoint *model, failure *why) {
   return &files[model->file_count++];
 }
 
+/* Stops early on a file that is there twice under two names, which would otherwise take memory each time. */
+static bool is_new(const checkpoint *model, const tensor_file *file, const char *path, failure *why) {
+  for (const tensor_file *earlier = model->files; file->count && earlier < file; earlier++)
+    if (tensor_find(earlier->tensors, earlier->count, file->tensors->name))
+      return FAIL(why, NOT_SHARDS ": the tensor name '%.200s' occurs twice, the second time in %.400s",
+                  file->tensors->name, path);
+  return true;
+}
+
 static bool open_file(checkpoint *model, const char *path, failure *why) {
   tensor_file *file = add_file(model, why);
-  return file && tensor_file_open(file, path, why);
+  return file && tensor_file_open(file, path, why) && is_new(model, file, path, why);
 }
 
 static bool path_in(char *path, const char *folder, const char *name, failure *why) {
@@ -135,7 +145,7 @@ static bool join_files(checkpoint *model, failure *why) {
       model->tensors[model->tensor_count++] = model->files[i].tensors[j];
   if (tensors_sort(model->tensors, count, why))
     return find_layers(model, why);
-  failure_locate(why, "the files are not the shards of one model, so name one of them");
+  failure_locate(why, NOT_SHARDS);
   return false;
 }
 

@@ -23,6 +23,7 @@ static const trial products[] = {
     {"bf16 x NVFP4, one token", "1,200,1024,a=bf16"},
     {"gated bf16 x MXFP4, decode", "13,96,576,mxfp4,a=bf16,gated"},
     {"f16 x NVFP4, prefill", "150,128,256,a=f16,bias"},
+    {"f16 x MXFP4", "21,72,160,mxfp4,a=f16"},
     {"quantise to NVFP4 and GEMM", "70,128,256,quantize=nvfp4"},
     {"quantise to MXFP4 and GEMM", "7,192,512,quantize=even,layout=aiter"},
     {"NVFP4 MoE GEMM", "40,128,256,experts=3,top=2"},

@@ -9,7 +9,8 @@
 
 #define POISON 0xFF
 #define F16_OVERFLOW 65520
-#define STEEPEST_GATE 1.2 /* no gate function's slope is above it */
+#define LARGEST_FLUSHED_TERM 0x1p-123 /* a weight below float32's normal range, times an activation below 8 */
+#define STEEPEST_GATE 1.2             /* no gate function's slope is above it */
 
 verifier verifier_open(device *on, int64_t parts, int64_t rows, int64_t columns) {
   fp4_device_desc cpu = device_named("cpu");
@@ -220,8 +221,9 @@ static void free_reference(const reference *made) {
 static double sum_slack(const fp4_gemm_desc *small, const reference *made, int side, int64_t index) {
   const fp4_bias *bias = side ? &small->bias2 : &small->bias;
   double shift = bias->data ? value_at(bias->type, bias->data, index % small->n) : 0;
-  return 2 * (0x1p-14 * fabs(made->sums[side][index] - shift) + 0x1p-17 * fabsf(made->magnitudes[side][index]) +
-              0x1p-22 * fabs(shift));
+  double flushed = (double)small->k * LARGEST_FLUSHED_TERM;
+  return flushed + 2 * (0x1p-14 * fabs(made->sums[side][index] - shift) +
+                        0x1p-17 * fabsf(made->magnitudes[side][index]) + 0x1p-22 * fabs(shift));
 }
 
 static double slack_of(const fp4_gemm_desc *small, const reference *made, int64_t index) {

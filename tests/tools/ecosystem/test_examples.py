@@ -16,7 +16,9 @@ def output_of(*arguments):
 
 @pytest.mark.parametrize("fp4_format", ["nvfp4", "mxfp4"])
 def test_generate(fp4_format):
-    text = output_of(EXAMPLES / "generate.py", "--model", "EleutherAI/pythia-14m", "--format", fp4_format, "--tokens", "8")
+    text = output_of(
+        EXAMPLES / "generate.py", "--model", "EleutherAI/pythia-14m", "--format", fp4_format, "--tokens", "8"
+    )
     assert f"24 layers in {fp4_format}" in text
     assert "8 of 8 tokens match" in text
 

@@ -131,7 +131,9 @@ def gguf_nvfp4(weight):
     pairs = np.array(parameters["weight"]).view(np.uint8)
     halves = np.stack([pairs & 15, pairs >> 4], -1).reshape(len(weight), -1, 4, 2, 8)
     codes = (halves[..., 0, :] | halves[..., 1, :] << 4).reshape(len(weight), -1, 32)
-    return np.concatenate([np.array(parameters["scales"]).reshape(len(weight), -1, 4), codes], -1).reshape(len(weight), -1)
+    return np.concatenate([np.array(parameters["scales"]).reshape(len(weight), -1, 4), codes], -1).reshape(
+        len(weight), -1
+    )
 
 
 @pytest.mark.parametrize("fp4_format", ["nvfp4", "mxfp4"])
@@ -177,4 +179,6 @@ def test_a_case_from_safetensors_with_its_own_fp4_types(tmp_path):
     }
     save_file(case, tmp_path / "case", {"format": "mxfp4", "out": "f32"})
     subprocess.run([BUILD / "fp4run", "run", tmp_path / "case", "-o", tmp_path / "out"], check=True)
-    torch.testing.assert_close(load_file(tmp_path / "out")["c"], a.float().sum(1, keepdim=True) * torch.tensor([1.5, 12]))
+    torch.testing.assert_close(
+        load_file(tmp_path / "out")["c"], a.float().sum(1, keepdim=True) * torch.tensor([1.5, 12])
+    )
