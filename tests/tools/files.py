@@ -79,7 +79,7 @@ class ToolTest(unittest.TestCase):
     def fp4run(self, *arguments, status=0, **options):
         options.setdefault("stdout", subprocess.PIPE)
         options.setdefault("stderr", subprocess.PIPE)
-        command = [BUILD / "fp4run", "--device", "cpu", *arguments]
+        command = [str(BUILD / "fp4run"), "--device", "cpu", *arguments]
         done = subprocess.run(command, encoding="utf-8", timeout=120, **options)
         self.assertEqual(done.returncode, status, done.stderr)
         self.assertNotRegex(done.stderr or "", "Sanitizer|runtime error")

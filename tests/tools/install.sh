@@ -57,13 +57,14 @@ rm -rf first "second clone"
 try_installation "$scratch/from clone"
 
 tar -x -f one/libfp4-*.tar.gz -C two
-DESTDIR=$scratch/staged quietly two/libfp4-*/install.sh /usr
+installer=$(echo two/libfp4-*/install.sh)
+(export DESTDIR="$scratch/staged" && quietly "$installer" /usr)
 diff -r "from clone" staged/usr || fail "the archive installs other files than the clone"
 
 # An installation that cannot finish replaces nothing.
 mkdir -p blocked/bin blocked/lib/libfp4.a
 echo old >blocked/bin/fp4run
-! two/libfp4-*/install.sh blocked 2>log || fail "a folder in a file's place went unnoticed"
+! "$installer" blocked 2>log || fail "a folder in a file's place went unnoticed"
 [ "$(find blocked -type f -exec cat {} +)" = old ] || fail "a failed installation left files behind"
 
 rm -rf two "from clone"

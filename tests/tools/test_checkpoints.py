@@ -80,7 +80,7 @@ ALIGNMENT = gguf_string(b"general.alignment") + struct.pack("<I", 4)
 STRINGS = gguf_string(b"tokens") + struct.pack("<IIQ", 9, 8, 2) + gguf_string(b"a") + gguf_string(b"bc")
 
 # The writer, its block length, each matrix's multiplier, and the file.
-WRITERS = [
+WRITERS: list[tuple[str, int, list[float], bytes]] = [
     ("ModelOpt", 16, [0.25], safetensors(MODELOPT)),
     ("ModelOpt", 16, [0.25], safetensors({**MODELOPT, "x.weight": ("F4", [N, K], CODES)})),
     ("ModelOpt", 16, [0.5, 2], safetensors(STACKED)),

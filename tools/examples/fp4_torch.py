@@ -173,7 +173,8 @@ def check_operands(x: torch.Tensor, weights: Weights, up: Weights | None, bias: 
     n, k = weights.shape
     if x.shape[-1] != k or (up and up.shape != (n, k)) or (bias is not None and bias.shape != (n,)):
         raise ValueError(f"activations of shape {tuple(x.shape)}, or the bias or up weights, do not fit {n} x {k}")
-    if any(tensor is not None and tensor.device != x.device for tensor in (weights.codes, up and up.codes, bias)):
+    operands = weights.codes, weights.scales, *((up.codes, up.scales) if up else ()), bias
+    if any(tensor is not None and tensor.device != x.device for tensor in operands):
         raise ValueError(f"the operands are not all on {x.device}")
 
 

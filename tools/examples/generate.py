@@ -8,10 +8,9 @@ import argparse
 import copy
 import sys
 
+import fp4_torch as fp4
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
-
-import fp4_torch as fp4
 
 # Both models round every layer's output to float16, and an output that lands on the other side of a tie spreads.
 LARGEST_PROBABILITY_GAP = 0.03

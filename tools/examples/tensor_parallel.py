@@ -9,10 +9,9 @@ import argparse
 import os
 import sys
 
+import fp4_torch as fp4
 import torch
 import torch.distributed as dist
-
-import fp4_torch as fp4
 
 TOKENS, HIDDEN, INTERMEDIATE = 5, 256, 720  # 45 blocks, so two ranks get unequal shards
 
@@ -28,7 +27,7 @@ def shard(length: int, block: int) -> tuple[int, int]:
 def parallel_mlp(x: torch.Tensor, gate: fp4.Weights, up: fp4.Weights, down: fp4.Weights) -> torch.Tensor:
     start, stop = shard(gate.shape[0], fp4.BLOCK[gate.format])
     hidden = fp4.linear(x, gate.rows(start, stop), up=up.rows(start, stop))
-    # The shard is a strided view of the whole matrix. Float32 sums are rounded by nobody before they are added.
+    # The shard is a strided view of the whole matrix. Float32 keeps the partial sums unrounded until they meet.
     partial = fp4.linear(hidden, down.columns(start, stop), dtype=torch.float32)
     dist.all_reduce(partial)
     return partial

@@ -117,7 +117,8 @@ def mlx_quantize(weight, fp4_format):
 def test_mlx(model, tmp_path, fp4_format):
     import mlx.core as mx
 
-    originals, stored, theirs = weights_of(model), {}, {}
+    originals, theirs = weights_of(model), {}
+    stored: dict[str, mx.array] = {}
     for name, weight in originals.items():
         parameters, theirs[name] = mlx_quantize(weight, fp4_format)
         stored |= {f"{name}.{key}": value for key, value in parameters.items() if value is not None}
