@@ -46,11 +46,12 @@ class HummingStage:
 
         matrices, n, code_bytes = weights.codes.shape
         self.gemm_type = "grouped_contiguous" if matrices > 1 else "dense"
-        tensors = {"weight": weights.codes.view(torch.int32), "weight_scale": weights.scales.view(torch.float8_e8m0fnu)}
+        codes, scales = weights.codes.squeeze(0), weights.scales.squeeze(0)
+        tensors = {"weight": codes.view(torch.int32), "weight_scale": scales.view(torch.float8_e8m0fnu)}
         schema: dict[str, Any] = {"dtype": "float4e2m1", "group_size": weights.block, "scale_dtype": "float8e8m0"}
         if weights.block == 16:
-            tensors["weight_scale"] = weights.scales.view(torch.float8_e4m3fn)
-            tensors["weight_scale_2"] = torch.ones(matrices, 1, device=DEVICE)
+            tensors["weight_scale"] = scales.view(torch.float8_e4m3fn)
+            tensors["weight_scale_2"] = torch.ones(matrices, device=DEVICE)
             schema |= {"scale_dtype": "float8e4m3", "scale_type": "group", "scale_2_type": "tensor"}
         with torch.device(DEVICE):
             self.layer = HummingLayer(
@@ -62,7 +63,7 @@ class HummingStage:
                 num_experts=matrices if matrices > 1 else None,
                 torch_dtype=problem.dtype,
             )
-        self.layer.load_from_tensors({name: tensor.squeeze(0) for name, tensor in tensors.items()})
+        self.layer.load_from_tensors(tensors)
         self.layer.transform()
         self.copies = [(self.layer.weight.clone(), self.layer.weight_scale.clone()) for _ in range(problem.copies)]
 
