@@ -1,0 +1,81 @@
+/* The portable family's chooser, on descriptions of real GPUs. Needs no driver. */
+#include "loader/cuda/family.h"
+#include "tests/core/support/random.h"
+#include "tests/core/support/support.h"
+
+#include <string.h>
+
+extern const fp4_cuda_family fp4_cuda_portable_family;
+
+enum { DRAWS = 20000, SPARE_WORKSPACE = 16 << 20 };
+
+static const fp4_cuda_gpu a100 = {80, 108, 166912, 167936};
+static const fp4_cuda_gpu orin_nano = {87, 8, 166912, 167936};
+static const fp4_cuda_gpu rtx_3050 = {86, 20, 101376, 102400};
+static const fp4_cuda_gpu rtx_4090 = {89, 128, 101376, 102400};
+static const fp4_cuda_gpu h100 = {90, 132, 232448, 233472};
+static const fp4_cuda_gpu rtx_5090 = {120, 170, 101376, 102400};
+
+static fp4_job gemm_job(int64_t m, int64_t n, int64_t k) {
+  return (fp4_job){.gemm = {.m = m, .n = n, .k = k, .batch = 1, .a.type = FP4_NVFP4, .b.type = FP4_NVFP4}};
+}
+
+static int64_t any_magnitude(generator *source, int most_bits) {
+  return random_between(source, 1, ((int64_t)1 << random_between(source, 1, most_bits)) - 1);
+}
+
+static fp4_job random_job(generator *source) {
+  fp4_job job = gemm_job(any_magnitude(source, 31), any_magnitude(source, 31), 32 * any_magnitude(source, 20));
+  job.gemm.b.type = (fp4_type)RANDOM_CHOICE(source, FP4_NVFP4, FP4_MXFP4);
+  job.gemm.a.type = (fp4_type)RANDOM_CHOICE(source, (int)job.gemm.b.type, FP4_F16, FP4_BF16);
+  if (!fp4_is_packed(job.gemm.a.type) && one_in(source, 2))
+    job.gemm.quantize = job.gemm.b.type == FP4_NVFP4 ? FP4_QUANTIZE_NVFP4 : FP4_QUANTIZE_MX_EVEN;
+  job.gated = one_in(source, 2);
+  if (one_in(source, 2)) {
+    job.kind = FP4_JOB_MOE;
+    job.routing = (fp4_routing){.experts = any_magnitude(source, 10), .a_rows = job.gemm.m};
+  }
+  return job;
+}
+
+static void takes_every_job_within_the_limits(const fp4_cuda_gpu *gpu) {
+  const fp4_cuda_family *family = &fp4_cuda_portable_family;
+  generator source = {(uint64_t)gpu->capability};
+  bool holds = true;
+  for (int i = 0; holds && i < DRAWS; i++) {
+    const fp4_job job = random_job(&source);
+    const bool staged = fp4_is_packed(job.gemm.a.type) || job.gemm.quantize;
+    const size_t allowed = staged ? (size_t)(2 * job.gemm.m * job.gemm.k) + SPARE_WORKSPACE : 0;
+    fp4_cuda_choice choice;
+    holds = family->choose(&job, gpu, FP4_CUDA_ANY_KERNEL, &choice) &&
+            family->kernels[choice.kernel].shared_bytes <= gpu->shared_per_block &&
+            choice.workspace <= family->workspace_bound(&job, gpu) && family->workspace_bound(&job, gpu) <= allowed;
+  }
+  EXPECT_THAT(holds, "a job on sm_%d is declined, or passes a limit", gpu->capability);
+}
+
+static bool chooses(const fp4_cuda_gpu *gpu, fp4_job job, const char *tile) {
+  fp4_cuda_choice choice;
+  return fp4_cuda_portable_family.choose(&job, gpu, FP4_CUDA_ANY_KERNEL, &choice) &&
+         strstr(fp4_cuda_portable_family.kernels[choice.kernel].name, tile);
+}
+
+static void follows_the_device_and_the_routing(void) {
+  /* Eight large tiles fill a small GPU, and would leave most of a large one idle. */
+  EXPECT(chooses(&orin_nano, gemm_job(128, 1024, 4096), "_128x128"));
+  EXPECT(chooses(&a100, gemm_job(128, 1024, 4096), "_32x64"));
+  /* Rows that many experts share are few to each. */
+  fp4_job job = gemm_job(1024, 4096, 4096);
+  EXPECT(!chooses(&a100, job, "_32x64"));
+  job.kind = FP4_JOB_MOE;
+  job.routing = (fp4_routing){.experts = 256, .a_rows = job.gemm.m};
+  EXPECT(chooses(&a100, job, "_32x64"));
+}
+
+int main(void) {
+  const fp4_cuda_gpu *gpus[] = {&a100, &orin_nano, &rtx_3050, &rtx_4090, &h100, &rtx_5090};
+  for (int i = 0; i < COUNT_OF(gpus); i++)
+    takes_every_job_within_the_limits(gpus[i]);
+  follows_the_device_and_the_routing();
+  return finish_expectations();
+}

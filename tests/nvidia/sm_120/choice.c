@@ -1,0 +1,71 @@
+/* usage: choice PTX
+ * On an sm_120 or sm_121 device, every FP4 x FP4 product gets a kernel whose text in PTX has the block-scaled mma. */
+#include "tests/core/support/support.h"
+
+#include <stdio.h>
+#include <string.h>
+
+static fp4_device *device;
+static const char *ptx_path;
+
+static bool is_native(const char *kernel) {
+  FILE *ptx = fopen(ptx_path, "r");
+  if (!ptx)
+    die("cannot read %s", ptx_path);
+  char entry[160];
+  snprintf(entry, sizeof entry, ".entry %s(", kernel);
+  bool inside = false;
+  bool found = false;
+  for (char line[512]; !found && fgets(line, sizeof line, ptx);) {
+    if (strstr(line, ".entry "))
+      inside = strstr(line, entry);
+    found = inside && strstr(line, "mma.sync.aligned.m16n8k64.row.col.kind::mxf4nvf4.block_scale");
+  }
+  fclose(ptx);
+  return found;
+}
+
+static void expect_native(const fp4_plan *plan, const char *operation, const fp4_gemm_desc *gemm) {
+  EXPECT_THAT(is_native(plan->kernel), "%s of %lld x %lld x %lld, types %d and %d, gets %s", operation,
+              (long long)gemm->m, (long long)gemm->n, (long long)gemm->k, gemm->a.type, gemm->b.type, plan->kernel);
+}
+
+static void check_operations(fp4_gemm_desc gemm) {
+  fp4_plan plan = {FP4_INIT(plan)};
+  MUST(fp4_gemm_plan(device, &gemm, &plan, &error));
+  expect_native(&plan, "GEMM", &gemm);
+
+  const fp4_gemm_desc groups[] = {gemm, gemm, gemm};
+  const fp4_grouped_desc grouped = {FP4_INIT(grouped), .count = COUNT_OF(groups), .groups = groups};
+  MUST(fp4_grouped_plan(device, &grouped, &plan, &error));
+  expect_native(&plan, "grouped GEMM", &gemm);
+
+  gemm.b2.type = gemm.b.type;
+  const fp4_routing routing = {FP4_INIT(routing), .experts = 8};
+  MUST(fp4_moe_plan(device, &gemm, &routing, &plan, &error));
+  expect_native(&plan, "gated MoE", &gemm);
+
+  gemm.batch = 4;
+  MUST(fp4_gemm_plan(device, &gemm, &plan, &error));
+  expect_native(&plan, "batched gated GEMM", &gemm);
+}
+
+int main(int argc, char **argv) {
+  static const int64_t shapes[][3] = {{1, 4096, 4096}, {133, 201, 480}, {256, 4096, 7168}, {4096, 2880, 2880}};
+  if (argc != 2)
+    die("usage: choice PTX");
+  ptx_path = argv[1];
+  device = open_device("cuda");
+  for (int i = 0; i < COUNT_OF(shapes); i++)
+    for (fp4_type format = FP4_NVFP4; format <= FP4_MXFP4; format++) {
+      fp4_gemm_desc gemm = {FP4_INIT(gemm), .m = shapes[i][0], .n = shapes[i][1], .k = shapes[i][2], .b.type = format};
+      check_operations(gemm);
+      /* A few tokens are better quantised by a kernel that also streams the weights, in one launch. */
+      gemm.a.type = FP4_BF16;
+      gemm.quantize = format == FP4_NVFP4 ? FP4_QUANTIZE_NVFP4 : FP4_QUANTIZE_MX_EVEN;
+      if (gemm.m >= 256)
+        check_operations(gemm);
+    }
+  close_device(device);
+  return finish_expectations();
+}
