@@ -1,0 +1,65 @@
+set(here "${ROOT}/tests/nvidia/sm_100")
+set(harness "${OUT}/tests/core/harness" --device cuda)
+
+# With few SMs a CTA takes many tiles, so that stages, scale slots, records and both buffers of sums are reused.
+function(sm100_harness name target schedule sms)
+  fp4_test(sm_100.${name} env FP4_SIM_SEED=${schedule} FP4_SIM_SMS=${sms} "${here}/simulate.sh" ${target} ${harness}
+           --seed 10${schedule} ${ARGN})
+endfunction()
+
+sm100_harness(random.sm_100 sm_100 0 148 --kernel sm100_ --cases 12)
+sm100_harness(random.sm_103 sm_103 1 4 --kernel sm100_ --cases 8 --max-work 2e7)
+sm100_harness(random.sm_110 sm_110 2 2 --kernel sm100_ --cases 8 --max-work 2e7)
+sm100_harness(many_tiles sm_100 3 2 --kernel sm100_ --cases 2 --op gemm,gated --shape 530,144,1344)
+sm100_harness(odd_starts.sm_100 sm_100 4 2 --kernel sm100_192_pair --cases 12 --op gemm --shape 300,16,320)
+sm100_harness(odd_starts.sm_103 sm_103 4 2 --kernel sm100_192_pair --cases 12 --op gemm --shape 300,16,320)
+sm100_harness(many_groups sm_100 5 6 --kernel sm100_64 --cases 24 --op grouped --max-work 1e6)
+sm100_harness(rows_of_90_scales sm_100 6 2 --kernel sm100_gated_64 --cases 6 --op moe --shape 70,48,2880 --align dense)
+
+foreach(target sm_100 sm_103 sm_110)
+  fp4_test(sm_100.choice.${target} "${here}/simulate.sh" ${target} "${OUT}/tests/nvidia/sm_100/choice")
+  fp4_test(sm_100.disassembly.${target} "${here}/disassembly.sh" ${target})
+endforeach()
+
+# Each fault is an edit of the expanded PTX, the complaint that it must draw, and the harness's options.
+function(sm100_fault name edit expected)
+  fp4_test(sm_100.fault.${name} env FP4_SIM_SMS=2 "${ROOT}/tests/sim/cuda/plant" sm_100 sm_100 "${edit}" "${expected}"
+           ${harness} ${ARGN})
+endfunction()
+
+set(narrow --kernel sm100_64 --op gemm --cases 3 --shape 200,40,1344)
+set(wide --kernel sm100_256_pair --op gemm --cases 3 --shape 520,140,1344)
+set(ragged --kernel sm100_64 --op gemm --cases 8 --shape 37,48,352)
+set(split --kernel sm100_64_split --op gemm --cases 3 --shape 40,40,1024)
+set(experts --kernel sm100_64 --op moe --cases 40 --max-work 3e5)
+set(groups --kernel sm100_64 --op grouped --cases 20 --max-work 3e5)
+
+# Dropped waits and fences.
+sm100_fault(no_wait_for_loads [=[s/mbarrier.try_wait.*\[barriers \+ 0\], parity/setp.eq.u32 phase_over, 0, 0/]=] "." ${narrow})
+sm100_fault(no_wait_for_sums [=[s/mbarrier.try_wait.*\[barriers \+ 128\], parity/setp.eq.u32 phase_over, 0, 0/]=] "." ${narrow})
+sm100_fault(no_wait_for_tmem_loads "/tcgen05.wait::ld/d" "." ${narrow})
+sm100_fault(no_wait_for_first_kernel "/^ *griddepcontrol.wait/d" "." ${experts})
+sm100_fault(no_wait_for_partial_sums "/barrier.cluster.(arrive|wait).$/d" "." ${split})
+sm100_fault(no_tensor_fence "/tcgen05.fence::after_thread_sync/d" "." ${narrow})
+sm100_fault(no_proxy_fence "/^stored:/,+1{/fence.proxy.async/d\n}" "." ${ragged})
+sm100_fault(no_tensor_map_fence "/fence.proxy.tensormap::generic.acquire/d" "." ${groups})
+
+# Wrong descriptor bits.
+sm100_fault(wrong_swizzle "s/2 << 61/4 << 61/g" "." ${narrow})
+sm100_fault(wrong_element_type "s/(instruction0, other,) 134218880/\\1 134219392/" "." ${narrow})
+sm100_fault(wrong_scale_id "s/(instruction1, instruction0,) [0-9]+/\\1 32/" "." ${ragged})
+
+# Reuse too early.
+sm100_fault(stage_reused [=[s/mbarrier.try_wait.*\[barriers \+ 64\], parity/setp.eq.u32 phase_over, 0, 0/]=] "." ${narrow})
+sm100_fault(stage_freed_by_one_cta [=[s/(mbarrier.init.*), 2/\1, 1/
+s/(tcgen05.commit.*).multicast::cluster(.*), both/\1\2/]=] "." ${wide})
+sm100_fault(scale_slot_reused [=[s/mbarrier.try_wait.*trailing_parity/setp.eq.u32 phase_over, 0, 0/]=] "." ${wide})
+sm100_fault(sums_reused [=[s/mbarrier.try_wait.*buffer_parity/setp.eq.u32 phase_over, 0, 0/]=] "." ${narrow})
+sm100_fault(overlap_read_last "/@test sub.u32 chunk/d" "." ${wide})
+
+# Missing bounds.
+sm100_fault(no_row_bound "s/setp.gt.s32 test, rows_left, [0-9]+/mov.pred test, in_range/" "." ${ragged})
+sm100_fault(no_column_bound "/selp.s32 rows_left/d" "." ${ragged})
+sm100_fault(no_scale_bound "s/@exists //" "." ${ragged})
+sm100_fault(no_offset_bound "/min.s32 end_row, end_row, m/d" "." ${experts})
+sm100_fault(no_index_bound "/@!readable bra/d" "." ${experts})
