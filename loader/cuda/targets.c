@@ -11,7 +11,7 @@
 #if SM == 90
 #define FAMILIES(X) X(utility) X(decode) X(sm_90) X(portable)
 #elif SM >= 100 && SM < 120
-#define FAMILIES(X) X(utility) X(decode) X(sm_100) X(portable)
+#define FAMILIES(X) X(utility) X(sm_100) X(decode) X(portable)
 #elif SM >= 120
 #define FAMILIES(X) X(utility) X(decode) X(sm_120) X(portable)
 #else

@@ -10,7 +10,8 @@ if [ ! -s "$cubin" ] || ! command -v nvdisasm >/dev/null; then
 fi
 products=$(grep -c '^  X(' ptx/sm_100/arguments.h)
 
-nvdisasm --print-code --no-dataflow "$cubin" | awk -v expected="$products" '
+# sm_103 has another name for the NVFP4 instruction.
+nvdisasm --print-code --no-dataflow "$cubin" | sed 's/UTCOMMA.BLOCK16/UTCOMMA.4X/' | awk -v expected="$products" '
   function need(instruction) {
     if (!((name, instruction) in seen)) {
       print name " has no " instruction

@@ -27,7 +27,7 @@ function(sm100_fault name edit expected)
            ${harness} ${ARGN})
 endfunction()
 
-set(narrow --kernel sm100_64 --op gemm --cases 3 --shape 200,40,1344)
+set(narrow --kernel sm100_64 --op gemm --cases 3 --shape 330,40,1344)
 set(wide --kernel sm100_256_pair --op gemm --cases 3 --shape 520,140,1344)
 set(ragged --kernel sm100_64 --op gemm --cases 8 --shape 37,48,352)
 set(split --kernel sm100_64_split --op gemm --cases 3 --shape 40,40,1024)
@@ -35,31 +35,34 @@ set(experts --kernel sm100_64 --op moe --cases 40 --max-work 3e5)
 set(groups --kernel sm100_64 --op grouped --cases 20 --max-work 3e5)
 
 # Dropped waits and fences.
-sm100_fault(no_wait_for_loads [=[s/mbarrier.try_wait.*\[barriers \+ 0\], parity/setp.eq.u32 phase_over, 0, 0/]=] "." ${narrow})
-sm100_fault(no_wait_for_sums [=[s/mbarrier.try_wait.*\[barriers \+ 128\], parity/setp.eq.u32 phase_over, 0, 0/]=] "." ${narrow})
-sm100_fault(no_wait_for_tmem_loads "/tcgen05.wait::ld/d" "." ${narrow})
-sm100_fault(no_wait_for_first_kernel "/^ *griddepcontrol.wait/d" "." ${experts})
-sm100_fault(no_wait_for_partial_sums "/barrier.cluster.(arrive|wait).$/d" "." ${split})
-sm100_fault(no_tensor_fence "/tcgen05.fence::after_thread_sync/d" "." ${narrow})
-sm100_fault(no_proxy_fence "/^stored:/,+1{/fence.proxy.async/d\n}" "." ${ragged})
-sm100_fault(no_tensor_map_fence "/fence.proxy.tensormap::generic.acquire/d" "." ${groups})
+sm100_fault(no_wait_for_loads [=[s/mbarrier.try_wait.*\[barriers \+ 0\], parity/setp.eq.u32 phase_over, 0, 0/]=]
+            "unwritten|race" ${narrow})
+sm100_fault(no_wait_for_sums [=[s/mbarrier.try_wait.*\[barriers \+ 128\], parity/setp.eq.u32 phase_over, 0, 0/]=]
+            "unwritten|race" ${narrow})
+sm100_fault(no_wait_for_tmem_loads "/tcgen05.wait::ld/d" "waited for" ${narrow})
+sm100_fault(no_wait_for_first_kernel "/^ *griddepcontrol.wait/d" "griddepcontrol" ${ragged})
+sm100_fault(no_wait_for_partial_sums "/barrier.cluster.(arrive|wait).$/d" "unwritten|race" ${split})
+sm100_fault(no_tensor_fence "/tcgen05.fence::after_thread_sync/d" "missing tcgen05.fence" ${narrow})
+sm100_fault(no_proxy_fence "/^stored:/,+1{/fence.proxy.async/d\n}" "missing fence.proxy.async" ${ragged})
+sm100_fault(no_tensor_map_fence "/fence.proxy.tensormap::generic.acquire/d" "missing fence.proxy.tensormap" ${groups})
 
 # Wrong descriptor bits.
-sm100_fault(wrong_swizzle "s/2 << 61/4 << 61/g" "." ${narrow})
-sm100_fault(wrong_element_type "s/(instruction0, other,) 134218880/\\1 134219392/" "." ${narrow})
-sm100_fault(wrong_scale_id "s/(instruction1, instruction0,) [0-9]+/\\1 32/" "." ${ragged})
+sm100_fault(wrong_swizzle "s/2 << 61/4 << 61/g" "descriptor" ${narrow})
+sm100_fault(wrong_element_type "s/(instruction0, other,) 134218880/\\1 134219392/" "instruction descriptor" ${narrow})
+sm100_fault(wrong_scale_id "s/(instruction1, instruction0,) [0-9]+/\\1 32/" "wrong. first" ${ragged})
 
 # Reuse too early.
-sm100_fault(stage_reused [=[s/mbarrier.try_wait.*\[barriers \+ 64\], parity/setp.eq.u32 phase_over, 0, 0/]=] "." ${narrow})
+sm100_fault(stage_reused [=[s/mbarrier.try_wait.*\[barriers \+ 64\], parity/setp.eq.u32 phase_over, 0, 0/]=]
+            "race|arrivals" ${narrow})
 sm100_fault(stage_freed_by_one_cta [=[s/(mbarrier.init.*), 2/\1, 1/
-s/(tcgen05.commit.*).multicast::cluster(.*), both/\1\2/]=] "." ${wide})
-sm100_fault(scale_slot_reused [=[s/mbarrier.try_wait.*trailing_parity/setp.eq.u32 phase_over, 0, 0/]=] "." ${wide})
-sm100_fault(sums_reused [=[s/mbarrier.try_wait.*buffer_parity/setp.eq.u32 phase_over, 0, 0/]=] "." ${narrow})
-sm100_fault(overlap_read_last "/@test sub.u32 chunk/d" "." ${wide})
+s/(tcgen05.commit.*).multicast::cluster(.*), both/\1\2/]=] "race" ${wide})
+sm100_fault(scale_slot_reused [=[s/mbarrier.try_wait.*trailing_parity/setp.eq.u32 phase_over, 0, 0/]=] "race" ${wide})
+sm100_fault(sums_reused [=[s/mbarrier.try_wait.*buffer_parity/setp.eq.u32 phase_over, 0, 0/]=] "race" ${narrow})
+sm100_fault(overlap_read_last "/@test sub.u32 chunk/d" "race" ${wide})
 
 # Missing bounds.
-sm100_fault(no_row_bound "s/setp.gt.s32 test, rows_left, [0-9]+/mov.pred test, in_range/" "." ${ragged})
-sm100_fault(no_column_bound "/selp.s32 rows_left/d" "." ${ragged})
-sm100_fault(no_scale_bound "s/@exists //" "." ${ragged})
-sm100_fault(no_offset_bound "/min.s32 end_row, end_row, m/d" "." ${experts})
-sm100_fault(no_index_bound "/@!readable bra/d" "." ${experts})
+sm100_fault(no_row_bound "s/setp.gt.s32 test, rows_left, [0-9]+/mov.pred test, in_range/" "out of bounds" ${ragged})
+sm100_fault(no_column_bound "/selp.s32 rows_left/d" "wrong. first|out of bounds" ${ragged})
+sm100_fault(no_scale_bound "s/@exists //" "got nan|out of bounds" ${ragged})
+sm100_fault(no_offset_bound "/min.s32 end_row, end_row, m/d" "out of bounds" ${experts})
+sm100_fault(no_index_bound "/@!readable bra/d" "out of bounds" ${experts})
