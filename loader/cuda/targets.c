@@ -13,7 +13,7 @@
 #elif SM >= 100 && SM < 120
 #define FAMILIES(X) X(utility) X(sm_100) X(decode) X(portable)
 #elif SM >= 120
-#define FAMILIES(X) X(utility) X(decode) X(sm_120) X(portable)
+#define FAMILIES(X) X(utility) X(sm_120) X(decode) X(portable)
 #else
 #define FAMILIES(X) X(utility) X(decode) X(portable)
 #endif

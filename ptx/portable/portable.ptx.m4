@@ -136,12 +136,11 @@ m4_define(`FIRST_FRAGMENTS', `
 
 // Copies in a burst stall every warp, so they are spread out. The last ones also hold READ_CODES in place, since ptxas
 // moves no read past a copy.
-m4_define(`COPY_TURNS', `EVAL(BATCHES + 1)')
 m4_define(`MULTIPLY_STAGE', `FOR(`TURN', 2 * BATCHES, `
   IF(TURN + 1 < 2 * BATCHES, `READ_TOKENS(stage_at, TURN + 1)', `READ_TOKENS(next_at, 0)')
   FOR(`OWN', OWN_ROWS, `IF(OWN * BATCHES / OWN_ROWS == TURN % BATCHES, `WIDEN_ROW(1 - TURN / BATCHES, OWN)')')
   IF(TURN == BATCHES - 1, `READ_CODES')
-  IF(TURN < COPY_TURNS, `SPREAD_COPIES(TURN, COPY_TURNS)')
+  IF(TURN <= BATCHES, `SPREAD_COPIES(TURN, BATCHES + 1)')
   MULTIPLY_BATCH(TURN)')')
 
 m4_define(`PRODUCT_KERNEL', `

@@ -3,6 +3,10 @@
 
 #include "ptx/portable/portable.h"
 
+#define EXPAND_CYCLES 1.0F /* for a row of one slice */
+#define COPY_CYCLES 0.9F
+#define BARRIER_CYCLES 200.0F
+
 typedef enum arithmetic { ARITHMETIC_f16, ARITHMETIC_bf16, ARITHMETIC_split } arithmetic;
 
 #define SHAPE(kind, ...) {ARITHMETIC_##kind, __VA_ARGS__},
@@ -35,12 +39,13 @@ static float tensor_rate(int capability) {
   return capability < 90 ? 1024 : 1300;
 }
 
+/* Fitted to an H100, where the three kinds of work overlap little. */
 static fp4_tile_costs stage_costs(const fp4_tile_shape *shape, const fp4_cuda_gpu *gpu) {
   const float multiplying = (float)(shape->tokens * shape->rows * PORTABLE_SLICE_K) / tensor_rate(gpu->capability);
-  const float expanding = (float)(shape->rows * shape->token_warps) * (shape->kind == ARITHMETIC_f16 ? 1.0F : 1.4F);
-  const float copying = (float)(shape->tokens + shape->rows) * 0.4F;
+  const float expanding = (float)(shape->rows * shape->token_warps) * EXPAND_CYCLES;
+  const float copying = (float)(shape->tokens + shape->rows) * COPY_CYCLES;
   const float busy = (multiplying + expanding + copying) * (float)shape->slices;
-  return (fp4_tile_costs){.busy = busy, .serial = busy + 150};
+  return (fp4_tile_costs){.busy = busy, .serial = busy + BARRIER_CYCLES};
 }
 
 static const fp4_tile_family tiles = {shapes, sizeof shapes / sizeof *shapes, PORTABLE_SLICE_K, stage_costs};

@@ -15,7 +15,7 @@ typedef struct fp4_tile_shape {
 } fp4_tile_shape;
 
 /* The fp4_cuda_kernel of a shape. */
-#define FP4_TILE_KERNEL(prefix, tokens, rows, token_warps, row_warps, slices, stages, shared_bytes, resident)                  \
+#define FP4_TILE_KERNEL(prefix, tokens, rows, token_warps, row_warps, slices, stages, shared_bytes, resident)          \
   { prefix "_" #tokens "x" #rows, 32 * (token_warps) * (row_warps) * (slices), shared_bytes }
 
 /* What one stage of a tile costs, in cycles. */

@@ -1,10 +1,11 @@
-/* The sm_120 family: takes every FP4 x FP4 job, quantised in the call or not, and picks the tile by estimated time. */
+/* The sm_120 family: FP4 x FP4, quantised in the call or not, with the tile picked by estimated time. */
 #include "ptx/sm_120/sm_120.h"
 #include "loader/cuda/portable/tiles.h"
 
-#define TENSOR_RATE 4096.0F /* FP4 multiply-adds a cycle in one SM */
+#define TENSOR_RATE 2048.0F /* FP4 multiply-adds a cycle in one SM */
 #define SHARED_RATE 128.0F  /* bytes a cycle */
 #define BARRIER_CYCLES 100.0F
+#define FEW_ROWS 16
 
 enum { KIND_nvfp4 = FP4_NVFP4, KIND_mxfp4 = FP4_MXFP4 };
 
@@ -31,9 +32,15 @@ static fp4_type staged_type(const fp4_job *job) {
   return job->gemm.quantize ? job->gemm.b.type : FP4_TYPE_DEFAULT;
 }
 
+/* The decode family quantises so few rows and multiplies them in one launch, where this one needs two. */
+static bool suits_decode(const fp4_job *job) {
+  return job->gemm.quantize && job->kind != FP4_JOB_GROUPED && job->gemm.m <= FEW_ROWS;
+}
+
 static bool choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int kernel, fp4_cuda_choice *choice) {
-  return fp4_has_fp4_activations(job) &&
-         fp4_tiles_choose(&tiles, job, gpu, (fp4_tile_need){(int)job->gemm.b.type, staged_type(job)}, kernel, choice);
+  if (!fp4_has_fp4_activations(job) || (kernel == FP4_CUDA_ANY_KERNEL && suits_decode(job)))
+    return false;
+  return fp4_tiles_choose(&tiles, job, gpu, (fp4_tile_need){(int)job->gemm.b.type, staged_type(job)}, kernel, choice);
 }
 
 static size_t workspace_bound(const fp4_job *job, const fp4_cuda_gpu *gpu) {

@@ -63,7 +63,7 @@ int main(int argc, char **argv) {
       /* A few tokens are better quantised by a kernel that also streams the weights, in one launch. */
       gemm.a.type = FP4_BF16;
       gemm.quantize = format == FP4_NVFP4 ? FP4_QUANTIZE_NVFP4 : FP4_QUANTIZE_MX_EVEN;
-      if (gemm.m >= 256)
+      if (gemm.m > 16)
         check_operations(gemm);
     }
   close_device(device);

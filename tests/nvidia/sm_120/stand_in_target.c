@@ -1,5 +1,5 @@
-/* An sm_90 target whose FP4 kernels are the sm_120 family's, built on stand_in.m4. Linked ahead of the library, it takes
- * the place of the library's own. */
+/* An sm_90 target whose FP4 kernels are the sm_120 family's, built on stand_in.m4. Linked ahead of the library, it
+ * takes the place of the library's own. */
 #include "loader/cuda/state.h"
 
 extern const fp4_cuda_family fp4_cuda_sm_120_family, fp4_cuda_portable_family;

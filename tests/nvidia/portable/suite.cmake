@@ -1,0 +1,23 @@
+set(simulated "${ROOT}/tests/nvidia/simulated.sh")
+
+function(portable_harness name target schedule)
+  fp4_test(portable.${name} env FP4_SIM_SEED=${schedule} "${simulated}" ${target} "${OUT}/tests/core/harness"
+           --device cuda --seed 20${schedule} ${ARGN})
+endfunction()
+
+portable_harness(random.sm_80 sm_80 0 --kernel portable_ --cases 15 --max-work 1e6)
+portable_harness(random.sm_87 sm_87 1 --kernel portable_ --cases 5 --max-work 1e6)
+# Blackwell expands f16 with its own conversion.
+portable_harness(random.sm_100 sm_100 2 --kernel portable_f16_ --cases 10 --max-work 1e6)
+# 99 KiB of shared memory.
+portable_harness(chosen.sm_89 sm_89 3 --kernel default --op gemm,gated,grouped,moe --cases 4)
+# Every stage buffer and both scale panels are reused, by direct copies and by pieces.
+portable_harness(deep.dense sm_80 4 --kernel portable_ --op gated --cases 1 --shape 40,24,2880 --align dense)
+portable_harness(deep.odd sm_80 5 --kernel portable_ --op gemm --cases 1 --shape 9,24,2208 --align odd)
+# More token tiles than one band holds.
+portable_harness(bands sm_80 6 --kernel portable_f16_32x64 --op gemm,batched,moe --cases 3 --shape 600,70,32)
+portable_harness(many_parts sm_80 7 --kernel portable_bf16_32x64 --op grouped,moe --cases 40 --max-work 1e6)
+
+fp4_test(portable.far_rows "${simulated}" sm_90 "${OUT}/tests/nvidia/portable/far_rows" portable_ 65)
+fp4_test(portable.far_rows.direct "${simulated}" sm_80 "${OUT}/tests/nvidia/portable/far_rows" portable_ 20)
+fp4_test(portable.choice "${OUT}/tests/nvidia/portable/choice")
