@@ -120,6 +120,7 @@ static fp4_status submit(fp4_hsa_state *state, hsa_queue_t *queue, unsigned slot
     sched_yield();
   }
   packet->completion_signal = state->ring.done[slot];
+  atomic_fetch_add(&state->ring.uses[slot], 1);
   hsa->signal_silent_store_relaxed(packet->completion_signal, 1);
 
   /* The first word hands the packet to the GPU, so it is written last and at once. */
@@ -177,19 +178,28 @@ static fp4_status put_marker(fp4_hsa_state *state, void *stream, unsigned *slot,
   return status;
 }
 
-static fp4_status wait_for_slot(fp4_hsa_state *state, unsigned slot, fp4_error *error) {
+/* Another thread may take the slot and raise its signal again before this one sees the 0. */
+static fp4_status wait_for_use(fp4_hsa_state *state, unsigned slot, unsigned use, fp4_error *error) {
   const uint64_t timeout = state->ticks_per_second / FAULT_CHECKS_PER_SECOND;
   fp4_status status = FP4_OK;
-  while (!status && state->hsa.signal_wait_scacquire(state->ring.done[slot], HSA_SIGNAL_CONDITION_EQ, 0, timeout,
-                                                     HSA_WAIT_STATE_BLOCKED) != 0)
+  while (!status && atomic_load(&state->ring.uses[slot]) == use &&
+         state->hsa.signal_wait_scacquire(state->ring.done[slot], HSA_SIGNAL_CONDITION_EQ, 0, timeout,
+                                          HSA_WAIT_STATE_BLOCKED) != 0)
     status = check_fault(state, error);
   return status;
 }
 
+static fp4_status wait_for_slot(fp4_hsa_state *state, unsigned slot, fp4_error *error) {
+  return wait_for_use(state, slot, atomic_load(&state->ring.uses[slot]), error);
+}
+
 fp4_status fp4_hsa_wait_for_every_queue(fp4_hsa_state *state, fp4_error *error) {
+  unsigned uses[FP4_HSA_SLOTS];
+  for (unsigned slot = 0; slot < FP4_HSA_SLOTS; slot++)
+    uses[slot] = atomic_load(&state->ring.uses[slot]);
   fp4_status status = FP4_OK;
   for (unsigned slot = 0; slot < FP4_HSA_SLOTS && !status; slot++)
-    status = wait_for_slot(state, slot, error);
+    status = wait_for_use(state, slot, uses[slot], error);
   return status;
 }
 

@@ -29,6 +29,7 @@ typedef struct fp4_hsa_ring {
   unsigned char *arguments;
   hsa_signal_t done[FP4_HSA_SLOTS];
   atomic_bool held[FP4_HSA_SLOTS];
+  atomic_uint uses[FP4_HSA_SLOTS]; /* once this has moved on, the slot's earlier packet has completed */
   atomic_uint next_small, next_large;
 } fp4_hsa_ring;
 

@@ -5,7 +5,9 @@ enum { VOP2_BASE = 0x100, VOP1_BASE = 0x140, SDWA = 249, DPP = 250, LITERAL = 25
 enum { VOP3P_PREFIX = 0x1a7, LOAD_SCALE = 0x2c, FORMAT_FP4 = 4 };
 
 static char type_of(const instruction *in, int index) {
-  return index < (int)strlen(in->op->operands) ? in->op->operands[index] : '-';
+  if (index >= (int)strlen(in->op->operands))
+    return '-';
+  return in->op->operands[index];
 }
 
 static bool is_16_bits(char type) {

@@ -13,7 +13,8 @@
 #include "loader/hsa/interface.def"
 
 #define TYPE(type) printf("%s takes %zu\n", #type, sizeof(type))
-#define FIELD(type, name) printf("%s.%s takes %zu at %zu\n", #type, #name, sizeof(((type *)0)->name), offsetof(type, name))
+#define FIELD(type, name)                                                                                              \
+  printf("%s.%s takes %zu at %zu\n", #type, #name, sizeof(((type *)0)->name), offsetof(type, name))
 #define HANDLE(type) TYPE(type), FIELD(type, handle)
 #define QUEUE(name) FIELD(hsa_queue_t, name)
 #define DISPATCH(name) FIELD(hsa_kernel_dispatch_packet_t, name)

@@ -14,7 +14,8 @@ typedef struct replacement {
 
 /* The last argument of open_with. */
 #define REPLACING(...) ((replacement[]){__VA_ARGS__, {0}})
-#define WITH(name, function) {#name, (any_function *)(function)}
+#define WITH(name, function)                                                                                           \
+  { #name, (any_function *)(function) }
 #define UNCHANGED ((replacement[]){{0}})
 
 extern fp4_device *const device;

@@ -52,6 +52,17 @@ static bool signals(uint32_t word) {
   return isnan(fp4_bits_float(word)) && !(word & 0x400000);
 }
 
+/* Less, equal, less or equal, greater, different, and greater or equal, from the highest bit down. */
+static uint32_t orderings(long double left, long double right) {
+  return left < right ? 052 : left == right ? 031 : left > right ? 007 : 0;
+}
+
+/* Those, then ordered and unordered, then the opposites of the six in reverse. */
+static uint32_t float_orderings(float left, float right) {
+  return orderings(left, right) << 8 | (isunordered(left, right) ? 1 : 2) << 6 |
+         (~reverse_bits(orderings(left, right)) >> 26);
+}
+
 /* The codes of 0, 0.25, ... 8: ties go to the even code, and what is too large to 6. */
 static uint32_t tie_code(float value) {
   return (uint32_t)("001222344445556666666777777777777"[(int)(fabsf(value) * 4)] - '0') | (signbit(value) ? 8 : 0);
@@ -67,6 +78,15 @@ static uint32_t tie_code(float value) {
 #define two_f16(low, high) (fp4_float_to_f16(low) | (uint32_t)fp4_float_to_f16(high) << 16)
 #define two_bf16(low, high) (fp4_float_to_bf16(low) | (uint32_t)fp4_float_to_bf16(high) << 16)
 #define two_fp4(low, high) (fp4_float_to_e2m1(low) | (uint32_t)fp4_float_to_e2m1(high) << 4)
+/* An expression of p and q, for the low halves of a and b and then for their high halves. */
+#define HALF(shift, expression)                                                                                        \
+  (p = a >> (shift)&0xffff, q = b >> (shift)&0xffff, (uint32_t)(uint16_t)(expression) << (shift))
+#define BOTH(expression)                                                                                               \
+  __extension__({                                                                                                      \
+    uint32_t p, q;                                                                                                     \
+    const uint32_t low = HALF(0, expression);                                                                          \
+    low | HALF(16, expression);                                                                                        \
+  })
 #define WORD(index) words[index]
 #define A(index) WORD(index)
 #define B(index) WORD(LANES + (index))

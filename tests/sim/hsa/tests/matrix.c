@@ -39,16 +39,14 @@ static void format_mfma(char *text, size_t size, const matrix_case *it) {
 static void write_case(FILE *text, int number, const matrix_case *it) {
   char mfma[256];
   format_mfma(mfma, sizeof mfma, it);
-  const char *const pieces[] = {
+  static const char load[] =
       "s_load_dwordx2 s[4:5], s[0:1], 0; v_mul_u32_u24 v0, 112, v0; s_waitcnt 0; .irp i,0,4,8,12,16,20,24;"
       "global_load_dwordx4 v[8+\\i:11+\\i], v0, s[4:5] offset:4*\\i;"
-      "global_load_dwordx4 a[8+\\i:11+\\i], v0, s[4:5] offset:4*\\i; .endr; s_waitcnt 0; s_mov_b32 exec_lo, 0",
-      mfma,
-      "s_mov_b64 exec, -1; s_nop 11; .irp i,12,16,20,24",
-      it->agprs ? "global_store_dwordx4 v0, a[8+\\i:11+\\i], s[4:5] offset:4*\\i"
-                : "global_store_dwordx4 v0, v[8+\\i:11+\\i], s[4:5] offset:4*\\i",
-      ".endr; s_endpgm",
-      NULL};
+      "global_load_dwordx4 a[8+\\i:11+\\i], v0, s[4:5] offset:4*\\i; .endr; s_waitcnt 0; s_mov_b32 exec_lo, 0";
+  const char *store = it->agprs ? "global_store_dwordx4 v0, a[8+\\i:11+\\i], s[4:5] offset:4*\\i"
+                                : "global_store_dwordx4 v0, v[8+\\i:11+\\i], s[4:5] offset:4*\\i";
+  const char *const pieces[] = {
+      load, mfma, "s_mov_b64 exec, -1; s_nop 11; .irp i,12,16,20,24", store, ".endr; s_endpgm", NULL};
   write_kernel(text, number, ".amdhsa_next_free_vgpr 80; .amdhsa_accum_offset 40; .amdhsa_next_free_sgpr 8", pieces);
 }
 

@@ -78,7 +78,8 @@ static void test_machines(void) {
   machine = NO_GPU;
   REFUSED(FP4_ERROR_NO_DRIVER, "no HSA runtime", WITH(hsa_init, NULL));
   REFUSED(FP4_ERROR_NO_DEVICE, "finds no AMD GPU", WITH(hsa_init, run_out));
-  REFUSED(FP4_ERROR_NO_DEVICE, "lists no GPU", WITH(hsa_system_get_info, old_version), WITH(hsa_iterate_agents, list_nothing));
+  REFUSED(FP4_ERROR_NO_DEVICE, "lists no GPU", WITH(hsa_system_get_info, old_version),
+          WITH(hsa_iterate_agents, list_nothing));
   machine = GPU_FORBIDDEN;
   REFUSED(FP4_ERROR_DRIVER, "group `render`", WITH(hsa_init, run_out));
   machine = GPU_ALLOWED;
@@ -94,7 +95,8 @@ static void test_machines(void) {
 
 static int signals_left, allocations;
 
-static hsa_status_t scarce_signals(hsa_signal_value_t value, uint32_t count, const hsa_agent_t *agents, hsa_signal_t *signal) {
+static hsa_status_t scarce_signals(hsa_signal_value_t value, uint32_t count, const hsa_agent_t *agents,
+                                   hsa_signal_t *signal) {
   return signals_left-- ? hsa_signal_create(value, count, agents, signal) : run_out();
 }
 

@@ -38,7 +38,8 @@ static fp4_status enqueue_chain(void *user, fp4_error *failure) {
   const chain *it = user;
   fp4_status status = FP4_OK;
   for (int i = 0; i < it->length && !status; i++) {
-    fp4_moe_sum_desc sum = {FP4_INIT(sum), .tokens = 1, .top_k = 2, .rows = 2, .n = 1, .slots = slots, .weights = weights};
+    fp4_moe_sum_desc sum = {FP4_INIT(sum), .tokens = 1,    .top_k = 2,        .rows = 2,
+                            .n = 1,        .slots = slots, .weights = weights};
     sum.in = (fp4_matrix){.type = FP4_F32, .data = it->values + i};
     sum.out = (fp4_matrix){.data = it->values + i + 2};
     status = fp4_moe_sum(device, &sum, it->stream, failure);
@@ -93,7 +94,10 @@ static void test_large_arguments(void) {
   for (int call = 0; call < CALLS; call++) {
     fp4_gemm_desc groups[GROUPS];
     for (int i = 0; i < GROUPS; i++)
-      groups[i] = (fp4_gemm_desc){FP4_INIT(groups[i]), .m = 1, .n = 1, .k = 32,
+      groups[i] = (fp4_gemm_desc){FP4_INIT(groups[i]),
+                                  .m = 1,
+                                  .n = 1,
+                                  .k = 32,
                                   .a = {.data = codes, .scales = codes + 16},
                                   .b = {.type = FP4_MXFP4, .data = codes, .scales = codes + 16 + call},
                                   .c = {.type = FP4_F32, .data = out + call * GROUPS + i}};
@@ -194,8 +198,9 @@ static void require_caught(const replacement *replacements, const char *message)
 
 int main(void) {
   test_queue_fault();
-  require_caught(REPLACING(WITH(hsa_signal_load_scacquire, always_complete), WITH(hsa_signal_silent_store_relaxed, arm_if_idle)),
-                 "kernarg slot was reused");
+  require_caught(
+      REPLACING(WITH(hsa_signal_load_scacquire, always_complete), WITH(hsa_signal_silent_store_relaxed, arm_if_idle)),
+      "kernarg slot was reused");
   require_caught(REPLACING(WITH(hsa_queue_load_read_index_scacquire, always_room)), "full queue");
   require_caught(REPLACING(WITH(hsa_queue_create, watch_queue), WITH(hsa_signal_store_screlease, ring_without_barrier)),
                  "no barrier bit");
