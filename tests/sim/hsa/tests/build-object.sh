@@ -11,9 +11,12 @@ if [ -z "$LLVM_MC" ] || { [ "$source" != "$stem.s" ] && [ ! -x "$llc" ]; }; then
   echo "skipped: gfx950 is left out of the build, or llc is not beside llvm-mc"
   exit 77
 fi
+compile() {
+  "$llc" -mtriple=amdgcn-amd-amdhsa -mcpu=gfx950 -filetype=obj "$@" "$source" -o "$stem.o"
+}
 case $source in
 *.s) "$LLVM_MC" -triple=amdgcn-amd-amdhsa -mcpu=gfx950 -filetype=obj "$source" -o "$stem.o" ;;
-*.ll) "$llc" -mtriple=amdgcn-amd-amdhsa -mcpu=gfx950 -filetype=obj "$source" -o "$stem.o" ;;
-*) "$llc" -mtriple=amdgcn-amd-amdhsa -mcpu=gfx950 -filetype=obj -start-before=post-RA-hazard-rec "$source" -o "$stem.o" ;;
+*.ll) compile ;;
+*) compile -start-before=post-RA-hazard-rec ;;
 esac
 "$LLD" -shared "$stem.o" -o "$stem.hsaco"

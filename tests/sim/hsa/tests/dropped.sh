@@ -4,6 +4,7 @@
 set -eu
 [ -s build/gpu/gfx950/kernels.hsaco ] || { echo "skipped: gfx950 is left out of the build" && exit 77; }
 listing=$("$FP4_BUILD/tests/sim/hsa/inspect" list build/gpu/gfx950/kernels.hsaco)
+harness=$FP4_BUILD/tests/core/harness
 caught=0 missed=0
 
 drop() { # INSTRUCTION MESSAGE_PATTERN
@@ -14,7 +15,7 @@ drop() { # INSTRUCTION MESSAGE_PATTERN
     *) selection="--kernel $kernel --cases 8" ;;
     esac
     # shellcheck disable=SC2086
-    said=$(FP4_SIM_DROP="$kernel $1" tests/simulate gfx950 "$FP4_BUILD/tests/core/harness" --device hsa $selection 2>&1) || true
+    said=$(FP4_SIM_DROP="$kernel $1" tests/simulate gfx950 "$harness" --device hsa $selection 2>&1) || true
     if echo "$said" | grep -Eq "gfx950 simulator: kernel $kernel, .*($2)"; then
       caught=$((caught + 1))
     else

@@ -25,7 +25,7 @@ static void format_mfma(char *text, size_t size, const matrix_case *it) {
   const int inputs = it->side * it->depth * element_bits(it) / 32 / LANES;
   const bool scaled = it->scale_byte[0] >= 0;
   char result[16];
-  char scales[64] = "";
+  char scales[96] = "";
   (void)snprintf(result, sizeof result, "%c[20:%d]", file, 19 + it->side * it->side / LANES);
   if (scaled)
     (void)snprintf(scales, sizeof scales, ", v16, v17 op_sel:[%d,%d,0] op_sel_hi:[%d,%d,0]", it->scale_byte[0] % 2,
