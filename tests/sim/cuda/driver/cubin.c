@@ -59,6 +59,7 @@ bool read_resources(const cubin *image, kernel *k) {
   uint32_t shared = (uint32_t)find_section(image, ".nv.shared.", k->name).sh_size;
   /* From sm_90 on, the section counts the system's part too. */
   k->static_shared = image->target >= 90 && shared >= RESERVED_SHARED ? shared - RESERVED_SHARED : shared;
+  k->dynamic_shared_limit = SHARED_WITHOUT_OPT_IN - k->static_shared;
   k->register_count = register_count(image, text.sh_info & 0xffffff);
   return k->register_count > 0;
 }

@@ -28,6 +28,8 @@ typedef enum result {
   INVALID_CLUSTER_SIZE = 912,
 } result;
 
+enum { SHARED_WITHOUT_OPT_IN = 48 * 1024 };
+
 typedef struct context {
   int device;
   int references;

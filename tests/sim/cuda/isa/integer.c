@@ -11,7 +11,7 @@ typedef struct integers {
   const instruction *in;
 } integers;
 
-static inline void apply(warp *w, const instruction *in, uint64_t (*operation)(integers)) {
+__attribute__((always_inline)) static inline void apply(warp *w, const instruction *in, uint64_t (*operation)(integers)) {
   uint64_t a[LANES];
   uint64_t b[LANES];
   uint64_t c[LANES];
@@ -24,6 +24,7 @@ static inline void apply(warp *w, const instruction *in, uint64_t (*operation)(i
   const uint32_t *d32 = row(w, &o[4]);
   unsigned bits = type_bits[in->type[0]];
   bool with_sign = is_signed(in->type[0]);
+#pragma GCC unroll 1
   for (int i = 0; i < LANES; i++)
     a[i] = operation((integers){a[i], b[i], c[i], b32[i], c32[i], d32[i], bits, with_sign, in});
   put_values(w, &o[0], a);

@@ -51,6 +51,20 @@ static void end_strong(warp *w, bool shared) {
     release(w, w->cluster->flag_clock);
 }
 
+static void fill_register(const warp *w, const operand *to, ptx_type type, const uint8_t *const sources[LANES],
+                          uint32_t offset) {
+  uint32_t size = type_bits[type] / 8;
+  uint32_t *words = row(w, to);
+  if (size * 8 == to->bits && size >= sizeof *words) {
+    for (uint32_t at = offset; at < offset + size; at += sizeof *words, words += LANES)
+      FOR_LANES (lane, w->active)
+        memcpy(&words[lane], sources[lane] + at, sizeof *words);
+    return;
+  }
+  FOR_LANES (lane, w->active)
+    set_lane(w, to, lane, extend(read_element(sources[lane] + offset, size), type));
+}
+
 static void load_lanes(warp *w, const instruction *in) {
   const operand *to = &in->operands[0];
   ptx_type type = in->type[0];
@@ -70,12 +84,8 @@ static void load_lanes(warp *w, const instruction *in) {
     }
     sources[lane] = last_source;
   }
-  for (uint32_t i = 0; i < count; i++) {
-    FOR_LANES (lane, w->active) {
-      uint64_t value = read_element(sources[lane] + (size_t)i * size, size);
-      set_lane(w, element(to, i), lane, is_signed(type) ? extend(value, type) : value);
-    }
-  }
+  for (uint32_t i = 0; i < count; i++)
+    fill_register(w, element(to, i), type, sources, i * size);
 }
 
 static void load(warp *w, const instruction *in) {

@@ -3,8 +3,9 @@
 #include "../machine/machine.h"
 #include "numbers.h"
 
-/* A step adds 16 exact products and the accumulator, each cut off this many bits below the largest exponent. */
-enum { KEPT_BITS = 25, NO_EXPONENT = -400 };
+/* An H100 adds 16 exact products and the accumulator, each cut off 25 bits below the largest exponent, or below 2^-133
+ * if that is larger. A product's exponent is the sum of its factors'. */
+enum { KEPT_BITS = 25, LEAST_TOP = -133, NO_EXPONENT = -400 };
 
 const float e2m1_values[16] = {0, 0.5F, 1, 1.5F, 2, 3, 4, 6, -0.0F, -0.5F, -1, -1.5F, -2, -3, -4, -6};
 
@@ -23,47 +24,61 @@ void decode_halves(const uint16_t *restrict codes, int count, ptx_type type, boo
   }
 }
 
+/* Left rolled up, the loop becomes vector instructions; unrolled first, it often does not. */
+#define FOR_COLUMNS(n) _Pragma("GCC unroll 1") for (size_t n = 0; n < TILE_COLUMNS; n++)
+
 /* The sums are rounded toward zero, but overflow to infinity. */
 static inline float truncated(double sum) {
   float nearest = (float)sum;
-  uint32_t bits = float_bits(nearest) - ((fabs((double)nearest) > fabs(sum)) & (fabs(sum) < 0x1p128));
-  return isnan(nearest) ? as_float(CANONICAL_NAN) : as_float(bits);
+  uint64_t magnitude = double_bits(fabs(sum));
+  /* Differences of bit patterns, since comparisons of mixed widths do not vectorise. */
+  uint64_t too_far = (magnitude - double_bits(fabsf(nearest))) & (magnitude - double_bits(0x1p128));
+  return as_float(isnan(nearest) ? CANONICAL_NAN : float_bits(nearest) - (uint32_t)(too_far >> 63));
 }
 
 static inline double power_of_two(int64_t exponent) {
   return as_double((uint64_t)(exponent + 1023) << 52);
 }
 
-static void multiply_row(const double *restrict a, const int32_t *restrict a_exponent, const half_tile *restrict b,
-                         float *restrict sums) {
-  int32_t top[TILE_COLUMNS];
-  double scale[TILE_COLUMNS];
-  double total[TILE_COLUMNS];
-  for (int n = 0; n < TILE_COLUMNS; n++)
-    top[n] = exponent_of(sums[n], -126);
-  for (int k = 0; k < HALF_K; k++) {
-#pragma GCC unroll 1
-    for (int n = 0; n < TILE_COLUMNS; n++) {
-      int32_t exponent = a_exponent[k] + b->exponent[k * TILE_COLUMNS + n];
+static void raise_to_products(const int32_t *restrict a, const int32_t *restrict b, int32_t *restrict top) {
+  FOR_COLUMNS (n) {
+#pragma GCC unroll 16
+    for (size_t k = 0; k < HALF_K; k++) {
+      int32_t exponent = a[k] + b[k * TILE_COLUMNS + n];
       top[n] = exponent > top[n] ? exponent : top[n];
     }
   }
-  for (int n = 0; n < TILE_COLUMNS; n++) {
-    scale[n] = power_of_two(KEPT_BITS - top[n]);
-    total[n] = trunc(sums[n] * scale[n]);
+}
+
+static void add_products(const double *restrict a, const double *restrict b, const double *restrict scale,
+                         double *restrict total) {
+  FOR_COLUMNS (n) {
+#pragma GCC unroll 16
+    for (size_t k = 0; k < HALF_K; k++)
+      total[n] += trunc(a[k] * b[k * TILE_COLUMNS + n] * scale[n]);
   }
-  for (int k = 0; k < HALF_K; k++) {
-#pragma GCC unroll 1
-    for (int n = 0; n < TILE_COLUMNS; n++)
-      total[n] += trunc(a[k] * b->value[k * TILE_COLUMNS + n] * scale[n]);
-  }
-  for (int n = 0; n < TILE_COLUMNS; n++)
-    sums[n] = truncated((total[n] + 0.0) * power_of_two(top[n] - KEPT_BITS));
 }
 
 void multiply_halves(const half_tile *a, const half_tile *b, float sums[TILE_ROWS][TILE_COLUMNS]) {
+  enum { CELLS = TILE_ROWS * TILE_COLUMNS };
+  float flat[CELLS];
+  int32_t top[CELLS];
+  double scale[CELLS];
+  double total[CELLS];
+  memcpy(flat, sums, sizeof flat);
+  for (size_t i = 0; i < CELLS; i++)
+    top[i] = flat[i] == 0 ? LEAST_TOP : exponent_of(flat[i], -126);
   for (size_t m = 0; m < TILE_ROWS; m++)
-    multiply_row(&a->value[m * HALF_K], &a->exponent[m * HALF_K], b, sums[m]);
+    raise_to_products(&a->exponent[m * HALF_K], b->exponent, &top[m * TILE_COLUMNS]);
+  for (size_t i = 0; i < CELLS; i++) {
+    scale[i] = power_of_two(KEPT_BITS - top[i]);
+    total[i] = trunc(flat[i] * scale[i]);
+  }
+  for (size_t m = 0; m < TILE_ROWS; m++)
+    add_products(&a->value[m * HALF_K], b->value, &scale[m * TILE_COLUMNS], &total[m * TILE_COLUMNS]);
+  for (size_t i = 0; i < CELLS; i++)
+    flat[i] = truncated((total[i] + 0.0) * power_of_two(top[i] - KEPT_BITS));
+  memcpy(sums, flat, sizeof flat);
 }
 
 bool decode_scale(uint32_t word, ptx_type type, bool four, uint32_t first_byte, int group, double *scale) {
@@ -74,19 +89,20 @@ bool decode_scale(uint32_t word, ptx_type type, bool four, uint32_t first_byte, 
 
 /* Each group's sum is exact in f32, and its scaled value in f64. */
 void multiply_fp4(const fp4_row *restrict a, const fp4_columns *restrict b, float sums[restrict TILE_COLUMNS]) {
-  float partial[SCALE_GROUPS][TILE_COLUMNS] = {{0}};
-  for (int k = 0; k < GROUP_K; k++) {
-#pragma GCC unroll 4
-    for (int g = 0; g < SCALE_GROUPS; g++) {
-#pragma GCC unroll 1
-      for (int n = 0; n < TILE_COLUMNS; n++)
-        partial[g][n] += a->value[g * GROUP_K + k] * b->value[g * GROUP_K + k][n];
+  float partial[SCALE_GROUPS][TILE_COLUMNS];
+  for (size_t g = 0; g < SCALE_GROUPS; g++) {
+    FOR_COLUMNS (n) {
+      float sum = 0;
+#pragma GCC unroll 16
+      for (size_t k = 0; k < GROUP_K; k++)
+        sum += a->value[g * GROUP_K + k] * b->value[g * GROUP_K + k][n];
+      partial[g][n] = sum;
     }
   }
-  for (int n = 0; n < TILE_COLUMNS; n++) {
+  FOR_COLUMNS (n) {
     double total = sums[n];
 #pragma GCC unroll 4
-    for (int g = 0; g < SCALE_GROUPS; g++)
+    for (size_t g = 0; g < SCALE_GROUPS; g++)
       total += partial[g][n] * (a->scale[g] * b->scale[g][n]);
     sums[n] = truncated(total);
   }

@@ -2,14 +2,17 @@
 
 #include <stdio.h>
 
+/* Clocks are zeroed for this many agents at a time, as they come to be needed. */
+enum { AGENT_BATCH = 64 };
+
 stamp new_agent(warp *owner, const char *kind) {
   cluster *c = owner->cluster;
   if (c->agent_count == MAX_AGENTS)
     fault(owner, WHOLE_WARP, "the simulator tracks at most %d warps, queues and mbarriers in a cluster", MAX_AGENTS);
   uint32_t index = c->agent_count++;
   c->agents[index] = (agent){kind, owner};
-  for (vector_clock *clock = c->clocks; clock; clock = clock->next)
-    memset(clock->latest[index], 0, sizeof clock->latest[index]);
+  for (vector_clock *clock = c->clocks; clock && index % AGENT_BATCH == 0; clock = clock->next)
+    memset(clock->latest + index, 0, AGENT_BATCH * sizeof clock->latest[0]);
   return index << TIME_BITS;
 }
 
@@ -27,7 +30,7 @@ vector_clock *new_clock(cluster *c) {
 }
 
 void clear_clock(const cluster *c, vector_clock *clock) {
-  memset(clock->latest, 0, c->agent_count * sizeof clock->latest[0]);
+  memset(clock->latest, 0, round_up(c->agent_count, AGENT_BATCH) * sizeof clock->latest[0]);
 }
 
 void copy_clock(const cluster *c, vector_clock *to, const vector_clock *from) {

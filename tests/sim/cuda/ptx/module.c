@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { STATIC_SHARED_LIMIT = 48 * 1024, CONSTANT_BANK_BYTES = 65536 };
+enum { CONSTANT_BANK_BYTES = 65536 };
 
 static void read_target(scanner *s) {
   word name = read_word(s);
@@ -22,8 +22,7 @@ static void locate_kernel(scanner *s) {
   m->kernels[m->kernel_count++] = (kernel){.module = m,
                                            .name = arena_string(&m->storage, name.text, name.length),
                                            .source = s->at,
-                                           .line = s->line,
-                                           .dynamic_shared_limit = STATIC_SHARED_LIMIT};
+                                           .line = s->line};
   skip_braces(s);
 }
 

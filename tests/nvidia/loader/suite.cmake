@@ -1,0 +1,18 @@
+set(loader "${OUT}/tests/nvidia/loader/loader")
+
+foreach(scenario old_driver no_gpu unknown_gpu left_out_target failed_capability_query no_current_context
+                 callers_context resolver two_threads)
+  fp4_test(nvidia.loader.${scenario} "${ROOT}/tests/simulate" sm_90 "${loader}" ${scenario})
+endforeach()
+
+fp4_test(nvidia.loader.real_limits "${ROOT}/tests/simulate" sm_89 "${loader}" real_limits)
+
+# The SM count, and shared memory per SM and per block.
+foreach(attribute 16 81 97)
+  fp4_test(nvidia.loader.failed_query_${attribute}
+           env FP4_SIM_FAIL_ATTRIBUTE=${attribute} "${ROOT}/tests/simulate" sm_90 "${loader}" failed_query)
+endforeach()
+
+foreach(target sm_80 sm_90 sm_100 sm_120)
+  fp4_test(nvidia.loader.first_call_captured_${target} "${ROOT}/tests/simulate" ${target} "${loader}" first_call_captured)
+endforeach()
