@@ -78,7 +78,8 @@ static void *filled(size_t bytes, int value) {
 
 /* Ones times ones: every result is K. */
 static fp4_gemm_desc product_of_ones(void) {
-  fp4_matrix ones = {.type = FP4_NVFP4, .data = filled(N * K / 2, ONE_AND_ONE), .scales = filled(N * K / 16, UNIT_SCALE)};
+  fp4_matrix ones = {
+      .type = FP4_NVFP4, .data = filled(N * K / 2, ONE_AND_ONE), .scales = filled(N * K / 16, UNIT_SCALE)};
   return (fp4_gemm_desc){.size = sizeof(fp4_gemm_desc),
                          .m = M,
                          .n = N,
@@ -308,13 +309,16 @@ static void two_threads(void) {
 }
 
 int main(int argc, char **argv) {
-#define SCENARIO(name) {#name, name}
+#define SCENARIO(name)                                                                                                 \
+  { #name, name }
   static const struct {
     const char *name;
     void (*run)(void);
-  } scenarios[] = {SCENARIO(old_driver), SCENARIO(no_gpu), SCENARIO(unknown_gpu), SCENARIO(left_out_target),
-                   SCENARIO(failed_query), SCENARIO(failed_capability_query), SCENARIO(real_limits),
-                   SCENARIO(no_current_context), SCENARIO(callers_context), SCENARIO(resolver),
+  } scenarios[] = {SCENARIO(old_driver),          SCENARIO(no_gpu),
+                   SCENARIO(unknown_gpu),         SCENARIO(left_out_target),
+                   SCENARIO(failed_query),        SCENARIO(failed_capability_query),
+                   SCENARIO(real_limits),         SCENARIO(no_current_context),
+                   SCENARIO(callers_context),     SCENARIO(resolver),
                    SCENARIO(first_call_captured), SCENARIO(two_threads)};
   library = getenv("FP4_SIM_TARGET") ? dlopen("libcuda.so.1", RTLD_NOW) : NULL;
   if (argc != 2 || !library)

@@ -134,7 +134,7 @@ EXPORT(cuDeviceGetAttribute, (int *value, int attribute, int device)) {
   const gpu_model *gpu = &settings.gpu;
   const int known[][2] = {
       {1, 1024},                    /* threads per block */
-      {8, SHARED_WITHOUT_OPT_IN},               /* shared memory per block */
+      {8, SHARED_WITHOUT_OPT_IN},   /* shared memory per block */
       {10, LANES},                  /* warp size */
       {16, gpu->sm_count},          /* multiprocessors */
       {18, gpu->integrated},        /* integrated */

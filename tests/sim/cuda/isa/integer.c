@@ -11,7 +11,8 @@ typedef struct integers {
   const instruction *in;
 } integers;
 
-__attribute__((always_inline)) static inline void apply(warp *w, const instruction *in, uint64_t (*operation)(integers)) {
+__attribute__((always_inline)) static inline void apply(warp *w, const instruction *in,
+                                                        uint64_t (*operation)(integers)) {
   uint64_t a[LANES];
   uint64_t b[LANES];
   uint64_t c[LANES];

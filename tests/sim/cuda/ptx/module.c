@@ -19,10 +19,8 @@ static void locate_kernel(scanner *s) {
   ptx_module *m = s->module;
   word name = read_word(s);
   m->kernels = arena_grow(&m->storage, m->kernels, m->kernel_count, sizeof *m->kernels);
-  m->kernels[m->kernel_count++] = (kernel){.module = m,
-                                           .name = arena_string(&m->storage, name.text, name.length),
-                                           .source = s->at,
-                                           .line = s->line};
+  m->kernels[m->kernel_count++] = (kernel){
+      .module = m, .name = arena_string(&m->storage, name.text, name.length), .source = s->at, .line = s->line};
   skip_braces(s);
 }
 
