@@ -8,3 +8,4 @@ endforeach()
 
 fp4_test(examples.quickstart "${ROOT}/tests/tools/quickstart.sh" "${OUT}/tools/examples/quickstart")
 fp4_test(package.install "${ROOT}/tests/tools/install.sh")
+fp4_test(simulated.tools "${ROOT}/tests/tools/python.sh" test_simulated)

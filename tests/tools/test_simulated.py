@@ -26,6 +26,8 @@ class Simulated(ToolTest):
         if not (ROOT / "build/config" / target).read_text().strip():
             raise unittest.SkipTest(f"{target} is left out of the build")
         command = [ROOT / "tests/simulate", target, BUILD / program, *arguments]
+        if program == "fp4run":
+            command += ["--device", "hsa" if target.startswith("gfx") else "cuda"]
         done = subprocess.run(command, capture_output=True, text=True)
         self.assertEqual(done.returncode, 0, done.stdout + done.stderr)
         return done.stdout
