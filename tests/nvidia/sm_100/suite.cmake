@@ -1,9 +1,9 @@
-set(here "${ROOT}/tests/nvidia/sm_100")
+set(simulated "${ROOT}/tests/nvidia/simulated.sh")
 set(harness "${OUT}/tests/core/harness" --device cuda)
 
 # With few SMs a CTA takes many tiles, so that stages, scale slots, records and both buffers of sums are reused.
 function(sm100_harness name target schedule sms)
-  fp4_test(sm_100.${name} env FP4_SIM_SEED=${schedule} FP4_SIM_SMS=${sms} "${here}/simulate.sh" ${target} ${harness}
+  fp4_test(sm_100.${name} env FP4_SIM_SEED=${schedule} FP4_SIM_SMS=${sms} "${simulated}" ${target} ${harness}
            --seed 10${schedule} ${ARGN})
 endfunction()
 
@@ -14,11 +14,14 @@ sm100_harness(many_tiles sm_100 3 2 --kernel sm100_ --cases 2 --op gemm,gated --
 sm100_harness(odd_starts.sm_100 sm_100 4 2 --kernel sm100_192_pair --cases 12 --op gemm --shape 300,16,320)
 sm100_harness(odd_starts.sm_103 sm_103 4 2 --kernel sm100_192_pair --cases 12 --op gemm --shape 300,16,320)
 sm100_harness(many_groups sm_100 5 6 --kernel sm100_64 --cases 24 --op grouped --max-work 1e6)
+sm100_harness(bands sm_100 7 6 --kernel sm100_64 --cases 4 --op gemm,moe --shape 1100,144,32)
+sm100_harness(past_4_gib sm_100 8 148 --kernel sm100_ --cases 4 --max-work 1e6 --align far)
+sm100_harness(same_bits sm_100 9 148 --kernel _split --cases 1 --shape 40,48,1344 --repeat 3)
 sm100_harness(rows_of_90_scales sm_100 6 2 --kernel sm100_gated_64 --cases 6 --op moe --shape 70,48,2880 --align dense)
 
 foreach(target sm_100 sm_103 sm_110)
-  fp4_test(sm_100.choice.${target} "${here}/simulate.sh" ${target} "${OUT}/tests/nvidia/sm_100/choice")
-  fp4_test(sm_100.disassembly.${target} "${here}/disassembly.sh" ${target})
+  fp4_test(sm_100.choice.${target} "${simulated}" ${target} "${OUT}/tests/nvidia/sm_100/choice")
+  fp4_test(sm_100.disassembly.${target} "${ROOT}/tests/nvidia/sm_100/disassembly.sh" ${target})
 endforeach()
 
 # Each fault is an edit of the expanded PTX, the complaint that it must draw, and the harness's options.
