@@ -99,6 +99,9 @@ static void print_row_json(bench *state, const workload *work, const row *next) 
   printf("%s\n  {", state->has_printed ? "," : "");
   state->has_printed = true;
   print_json_text("case", work->of->shape, ", ");
+  for (int64_t i = 0; i < work->of->groups; i++)
+    printf("%s%" PRId64, i ? ", " : "\"m\": [", work->of->m[i]);
+  printf("], ");
   print_json_text("kernel", next->kernel, ", ");
   printf("\"chosen\": %s, ", next->chosen ? "true" : "false");
   print_json_number("us", next->plain.seconds * 1e6, ", ");

@@ -47,8 +47,9 @@ def read_ours(output: str) -> Run:
     run.about |= {name: package_version(name) for name in ("torch", "triton", "humming-kernels")}
     for suite in bench["suites"]:
         for row in suite["cases"]:
+            shape = "+".join(map(str, row["m"])) + "," + row["case"].split(",", 1)[1]
             run.results.append(
-                Result(suite["suite"], row["case"], OURS, row["kernel"], row["us"], row["fault"], row["overlapped_us"])
+                Result(suite["suite"], shape, OURS, row["kernel"], row["us"], row["fault"], row["overlapped_us"])
             )
     return run
 
