@@ -54,6 +54,13 @@ def read_ours(output: str) -> Run:
     return run
 
 
+def add_overlapped(run: Run, second: Run) -> None:
+    """These come from a run of their own, as their load would lower the clock under the headline figures."""
+    for result, again in zip(run.results, second.results, strict=False):
+        result.overlapped_us = again.overlapped_us
+        result.fault = result.fault or again.fault
+
+
 def plan_peers(cases: list[Case], peers: list[str]) -> dict[str, list[Case]]:
     plan = {"cuBLAS": [*cases, PEAK_CASE] if "cuBLAS" in peers else [PEAK_CASE], "read": cases}
     if "Humming" in peers:
@@ -68,7 +75,7 @@ def measure(arguments: argparse.Namespace) -> Run:
     if not arguments.fp4run.is_file():
         sys.exit(f"peers: there is no {arguments.fp4run}; run ninja, or pass --fp4run")
     command = [arguments.fp4run.resolve(), "bench", *dict.fromkeys(arguments.suites), "--json", "--device", "cuda"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as bench:
+    with subprocess.Popen([*command, "--no-overlap"], stdout=subprocess.PIPE, text=True) as bench:
         try:
             from workers import run_peers  # PyTorch loads while libfp4 has the GPU
         except ImportError as error:
@@ -88,6 +95,8 @@ def measure(arguments: argparse.Namespace) -> Run:
 
     run.save(arguments.out / "peers.json")
     run_peers(plan_peers(run.cases(), arguments.peers), arguments.compile_seconds, record)
+    add_overlapped(run, read_ours(subprocess.run(command, stdout=subprocess.PIPE, text=True).stdout))
+    run.save(arguments.out / "peers.json")
     return run
 
 
