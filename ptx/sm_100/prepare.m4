@@ -6,7 +6,6 @@
 DEF(`CODE_WORDS', BLOCK / 8)
 .visible .entry NAME`'(.param .align 128 .b8 job[EVAL(JOB_PROBLEMS + INLINE_PROBLEMS * PROBLEM_BYTES)])
 .maxntid PREPARE_THREADS
-.minnctapersm 4
 {
   .reg .pred test, in_table, indexed, packed, is_bf16, has_codes, readable, usable;
   .reg .b64 problems, problem, row_index, data, row_stride, entry_stride, from_scales, from_pitch, codes;
