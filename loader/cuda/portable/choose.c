@@ -1,10 +1,11 @@
 /* Picks the tile with the shortest estimated time. */
 #include "tiles.h"
 
-#include <math.h>
+#include "ptx/common/tile/args.h"
 
 #define SHARED_RESERVED_PER_BLOCK 1024
-#define LOAD_LATENCY 900.0F  /* cycles from a copy's start to its data */
+#define ENOUGH_WARPS 8
+#define LOAD_LATENCY 1100.0F /* cycles from a copy's start to its data */
 #define START_CYCLES 2500.0F /* finding the tile, and filling the pipeline */
 #define CYCLES_PER_SUM 0.12F /* storing the tile */
 
@@ -12,16 +13,44 @@ static float larger(float one, float other) {
   return one > other ? one : other;
 }
 
-/* How rows fall to groups or experts is not looked at: each that has any is taken to end in a half-full tile. */
+static int resident_blocks(const fp4_tile_shape *shape, int shared_bytes, const fp4_cuda_gpu *gpu) {
+  int blocks = shared_bytes > gpu->shared_per_block ? 0 : shape->resident;
+  while (blocks > 1 && blocks * (shared_bytes + SHARED_RESERVED_PER_BLOCK) > gpu->shared_per_sm)
+    blocks--;
+  return blocks;
+}
+
+/* Stages are given up where that lets another block cover the waits of an SM's few warps. */
+fp4_tile_fit fp4_tiles_fit(const fp4_tile_family *family, const fp4_tile_shape *shape, const fp4_cuda_gpu *gpu) {
+  const fp4_tile_fit deep = {shape->stages, shape->shared_bytes, resident_blocks(shape, shape->shared_bytes, gpu)};
+  if (deep.resident * shape->token_warps * shape->row_warps * shape->slices >= ENOUGH_WARPS)
+    return deep;
+  const int stage_bytes = shape->slices * (shape->tokens * family->token_bytes + shape->rows * family->slice_k / 2);
+  const int shared_bytes = shape->shared_bytes - (shape->stages - TILE_LEAST_STAGES) * stage_bytes;
+  const fp4_tile_fit shallow = {TILE_LEAST_STAGES, shared_bytes, resident_blocks(shape, shared_bytes, gpu)};
+  return shallow.resident > deep.resident ? shallow : deep;
+}
+
+static float tiles_covering(int64_t size, int step) {
+  const uint32_t tiles = ((uint32_t)size + (uint32_t)step - 1) / (uint32_t)step;
+  return (float)tiles;
+}
+
+/* Token tiles of the job's full n and k; a smaller group counts in proportion. The routing is not known here, so each
+ * expert that has rows is taken to end in a half-full tile. */
 static float token_tiles(const fp4_job *job, int tokens) {
-  const uint32_t step = (uint32_t)tokens;
-  if (job->kind == FP4_JOB_GEMM) {
-    const uint32_t tiles = ((uint32_t)job->gemm.m + step - 1) / step;
-    return (float)tiles * (float)job->gemm.batch;
+  if (job->kind == FP4_JOB_GEMM)
+    return tiles_covering(job->gemm.m, tokens) * (float)job->gemm.batch;
+  if (job->kind == FP4_JOB_MOE) {
+    const float used = (float)(job->routing.experts < job->gemm.m ? job->routing.experts : job->gemm.m);
+    return larger(used, (float)job->gemm.m / (float)tokens + used / 2);
   }
-  const int64_t parts = job->kind == FP4_JOB_MOE ? job->routing.experts : job->group_count;
-  const float used = (float)(parts < job->gemm.m ? parts : job->gemm.m);
-  return larger(used, (float)job->gemm.m / (float)tokens + used / 2);
+  float weights = 0;
+  for (int64_t i = 0; i < job->group_count; i++) {
+    const fp4_gemm_desc *group = fp4_group_sizes(job, i);
+    weights += tiles_covering(group->m, tokens) * (float)(group->n * group->k);
+  }
+  return weights / larger(1, (float)(job->gemm.n * job->gemm.k));
 }
 
 static float rounded_up(float value) {
@@ -31,21 +60,19 @@ static float rounded_up(float value) {
   return whole < value ? whole + 1 : whole;
 }
 
-static float estimated_cycles(const fp4_tile_family *family, const fp4_tile_shape *shape, const fp4_job *job,
-                              const fp4_cuda_gpu *gpu) {
+static float estimated_cycles(const fp4_tile_family *family, const fp4_tile_shape *shape, const fp4_tile_fit *fit,
+                              const fp4_job *job, const fp4_cuda_gpu *gpu) {
   const fp4_tile_costs costs = family->stage_costs(shape, gpu);
-  const int fitting = gpu->shared_per_sm / (shape->shared_bytes + SHARED_RESERVED_PER_BLOCK);
-  const float resident = larger(1, (float)(fitting < shape->resident ? fitting : shape->resident));
-  const uint32_t columns = (uint32_t)(job->gated ? shape->rows / 2 : shape->rows);
-  const uint32_t column_tiles = ((uint32_t)job->gemm.n + columns - 1) / columns;
-  const float blocks = rounded_up(token_tiles(job, shape->tokens) * (float)column_tiles / (float)gpu->sm_count);
-  const float stages = rounded_up((float)job->gemm.k / (float)(family->slice_k * shape->slices));
+  const float resident = (float)fit->resident;
+  const float column_tiles = tiles_covering(job->gemm.n, job->gated ? shape->rows / 2 : shape->rows);
+  const float blocks = larger(1, rounded_up(token_tiles(job, shape->tokens) * column_tiles / (float)gpu->sm_count));
+  const float stages = tiles_covering(job->gemm.k, family->slice_k * shape->slices);
   const float store = CYCLES_PER_SUM * (float)(shape->tokens * shape->rows);
 
   /* The busiest SM works through its blocks, `resident` at a time; the last few may leave it waiting. */
   const float full_rounds = rounded_up(blocks / resident) - 1;
   const float last_blocks = blocks - full_rounds * resident;
-  const float alone = START_CYCLES + store + stages * larger(costs.serial, LOAD_LATENCY / (float)(shape->stages - 2));
+  const float alone = START_CYCLES + store + stages * larger(costs.serial, LOAD_LATENCY / (float)(fit->stages - 2));
   const float share = store + stages * costs.busy;
   return full_rounds * larger(alone, resident * share) + larger(alone, START_CYCLES + last_blocks * share);
 }
@@ -53,14 +80,17 @@ static float estimated_cycles(const fp4_tile_family *family, const fp4_tile_shap
 bool fp4_tiles_choose(const fp4_tile_family *family, const fp4_job *job, const fp4_cuda_gpu *gpu, fp4_tile_need need,
                       int kernel, fp4_cuda_choice *choice) {
   int fastest = FP4_CUDA_ANY_KERNEL;
-  float shortest = INFINITY;
+  float shortest = 0;
   for (int i = 0; i < family->shape_count; i++) {
     const fp4_tile_shape *shape = &family->shapes[i];
     const bool allowed = kernel == FP4_CUDA_ANY_KERNEL || kernel == i;
-    if (!allowed || shape->kind != need.kind || shape->shared_bytes > gpu->shared_per_block)
+    if (!allowed || shape->kind != need.kind)
       continue;
-    const float cycles = estimated_cycles(family, shape, job, gpu);
-    if (cycles <= shortest) {
+    const fp4_tile_fit fit = fp4_tiles_fit(family, shape, gpu);
+    if (!fit.resident)
+      continue;
+    const float cycles = estimated_cycles(family, shape, &fit, job, gpu);
+    if (fastest == FP4_CUDA_ANY_KERNEL || cycles < shortest) {
       fastest = i;
       shortest = cycles;
     }

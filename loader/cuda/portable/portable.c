@@ -48,7 +48,8 @@ static fp4_tile_costs stage_costs(const fp4_tile_shape *shape, const fp4_cuda_gp
   return (fp4_tile_costs){.busy = busy, .serial = busy + BARRIER_CYCLES};
 }
 
-static const fp4_tile_family tiles = {shapes, sizeof shapes / sizeof *shapes, PORTABLE_SLICE_K, stage_costs};
+static const fp4_tile_family tiles = {shapes, sizeof shapes / sizeof *shapes, PORTABLE_SLICE_K, 2 * PORTABLE_SLICE_K,
+                                      stage_costs};
 
 static bool choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int kernel, fp4_cuda_choice *choice) {
   return fp4_tiles_choose(&tiles, job, gpu, (fp4_tile_need){(int)best_arithmetic(job), staged_type(job)}, kernel,

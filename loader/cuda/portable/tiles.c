@@ -61,7 +61,7 @@ size_t fp4_tiles_workspace(const fp4_job *job, fp4_type staged) {
     return staged_size(staged, activation_matrices(job, gemm) * activation_rows(job, gemm), gemm->k);
   size_t size = TABLE_BYTES;
   for (int64_t i = 0; staged && i < job->group_count; i++) {
-    const fp4_gemm_desc *group = (const fp4_gemm_desc *)((const char *)job->groups + (size_t)i * job->groups->size);
+    const fp4_gemm_desc *group = fp4_group_sizes(job, i);
     size += staged_size(staged, group->m, group->k);
   }
   return size;
@@ -211,6 +211,8 @@ static fp4_status run_problems(const batch *work) {
   const fp4_status status = prepared ? run_prepare(work) : FP4_OK;
   if (status)
     return status;
+  const fp4_tile_shape *shape = &work->family->shapes[work->kernel];
+  const fp4_tile_fit fit = fp4_tiles_fit(work->family, shape, work->call->gpu);
   const fp4_tile_args args = {
       .gate = fp4_make_gate_args(&job->gemm.gate),
       .groups = work->args.table,
@@ -219,14 +221,14 @@ static fp4_status run_problems(const batch *work) {
       .count = routed ? (uint32_t)job->routing.experts : work->count,
       .gated = job->gated,
       .format = job->gemm.b.type,
+      .shallow = fit.stages < shape->stages,
       .problem = work->args.problems[0],
   };
-  return fp4_cuda_run(work->call,
-                      &(fp4_cuda_launch){.kernel = work->kernel,
-                                         .grid = {work->blocks},
-                                         .shared_bytes = (unsigned)work->family->shapes[work->kernel].shared_bytes,
-                                         .overlap = prepared,
-                                         .arguments = &args});
+  return fp4_cuda_run(work->call, &(fp4_cuda_launch){.kernel = work->kernel,
+                                                     .grid = {work->blocks},
+                                                     .shared_bytes = (unsigned)fit.shared_bytes,
+                                                     .overlap = prepared,
+                                                     .arguments = &args});
 }
 
 static void start_batch(batch *work) {

@@ -29,6 +29,7 @@ typedef struct fp4_tile_family {
   const fp4_tile_shape *shapes;
   int shape_count;
   int slice_k;
+  int token_bytes; /* of one token in a slice */
   fp4_tile_costs (*stage_costs)(const fp4_tile_shape *shape, const fp4_cuda_gpu *gpu);
 } fp4_tile_family;
 
@@ -39,6 +40,19 @@ typedef struct fp4_tile_need {
 
 static inline bool fp4_has_fp4_activations(const fp4_job *job) {
   return fp4_is_packed(job->gemm.a.type) || job->gemm.quantize;
+}
+
+/* How a shape runs on a device. */
+typedef struct fp4_tile_fit {
+  int stages, shared_bytes;
+  int resident; /* blocks on an SM; 0 where the shape does not fit */
+} fp4_tile_fit;
+
+fp4_tile_fit fp4_tiles_fit(const fp4_tile_family *family, const fp4_tile_shape *shape, const fp4_cuda_gpu *gpu);
+
+/* Sizes only: the descriptor is as the caller wrote it. */
+static inline const fp4_gemm_desc *fp4_group_sizes(const fp4_job *job, int64_t index) {
+  return (const fp4_gemm_desc *)((const char *)job->groups + (size_t)index * job->groups->size);
 }
 
 /* fp4_cuda_family.choose, among the shapes of the needed kind that fit the device. */

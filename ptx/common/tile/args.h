@@ -4,6 +4,8 @@
 
 #include "ptx/common/epilogue.h"
 
+#define TILE_LEAST_STAGES 3
+
 #define VIEW_DATA 0
 #define VIEW_SCALES 8
 #define VIEW_ROW_STRIDE 16
@@ -53,6 +55,7 @@
 #define TILE_ARGS_COUNT 40
 #define TILE_ARGS_GATED 44
 #define TILE_ARGS_FORMAT 48
+#define TILE_ARGS_SHALLOW 52
 #define TILE_ARGS_PROBLEM 64
 #define TILE_ARGS_BYTES 432
 
@@ -112,6 +115,7 @@ typedef struct fp4_tile_args {
   uint32_t count; /* of groups or experts */
   uint32_t gated;
   uint32_t format;
+  uint32_t shallow; /* use TILE_LEAST_STAGES, and that much less shared memory */
   fp4_tile_problem problem;
 } fp4_tile_args;
 
@@ -174,6 +178,7 @@ ASSERT_OFFSET(fp4_tile_args, row_index, TILE_ARGS_ROW_INDEX);
 ASSERT_OFFSET(fp4_tile_args, count, TILE_ARGS_COUNT);
 ASSERT_OFFSET(fp4_tile_args, gated, TILE_ARGS_GATED);
 ASSERT_OFFSET(fp4_tile_args, format, TILE_ARGS_FORMAT);
+ASSERT_OFFSET(fp4_tile_args, shallow, TILE_ARGS_SHALLOW);
 ASSERT_OFFSET(fp4_tile_args, problem, TILE_ARGS_PROBLEM);
 _Static_assert(sizeof(fp4_tile_args) == TILE_ARGS_BYTES, "args size");
 

@@ -4,15 +4,15 @@ m4_divert(-1)
 // The warps form SLICES teams. Each covers the whole tile over its own part of every stage's k.
 //
 // Shared memory, in order:
-//   stages      STAGES of them, each STAGE_K values of every token, then of every weight row; later the stashed sums
-//   scale ring  two panels of scale bytes for each row that has scales
 //   row table   each row's data and scale addresses
 //   problem     the fp4_tile_problem
 //   extra       EXTRA_BYTES for the family
+//   scale ring  two panels of scale bytes for each row that has scales
+//   stages      each STAGE_K values of every token, then of every weight row; STAGES of them, or TILE_LEAST_STAGES
 //
 // Who waits on what: all warps both copy and multiply, and each step of the loop has one barrier. Past the barrier of
 // step s, stage s + 1 has landed and every warp has left stage s - 1. So the step refills that buffer with stage
-// s + STAGES - 1, multiplies stage s, and reads the first fragments of stage s + 1. The steps before 0 only copy.
+// s + stages - 1, multiplies stage s, and reads the first fragments of stage s + 1. The steps before 0 only copy.
 //
 // A family defines STAGE_K, EXTRA_BYTES, SUM_FACTOR, the constants of load.m4 that TILE_KERNEL does not, and
 //   SET_UP_FRAGMENTS   declares its registers; a barrier follows before the next two
@@ -46,23 +46,24 @@ m4_define(`TILE_SHAPE', `
   DEF(`B_COUNT', ROWS)
   DEF(`B_AT', TOKENS * A_ROW_BYTES)
   DEF(`STAGE_BYTES', B_AT + ROWS * B_ROW_BYTES)
-  DEF(`RING_AT', STAGES * STAGE_BYTES)
-  DEF(`ROW_TABLE_AT', RING_AT + (A_SCALED * TOKENS + ROWS) * RING_PITCH)
+  DEF(`ROW_TABLE_AT', 0)
   DEF(`PROBLEM_AT', ROW_TABLE_AT + (TOKENS + ROWS) * 16)
   DEF(`EXTRA_AT', PROBLEM_AT + PROBLEM_BYTES)
+  DEF(`RING_AT', EXTRA_AT + EXTRA_BYTES)
+  DEF(`STAGES_AT', ROUND_UP(RING_AT + (A_SCALED * TOKENS + ROWS) * RING_PITCH, 128))
   ASSERT(TOKEN_TILES * $3 * 8 == TOKENS && ROW_TILES * $4 * 16 == ROWS, `the warps share the tile evenly')
-  ASSERT(STAGES >= 3, `one stage is multiplied, one is ready and one is on its way')
+  ASSERT(STAGES >= TILE_LEAST_STAGES, `one stage is multiplied, one is ready and one is on its way')
   ASSERT(STAGES <= PANEL_BYTES * 16 / STAGE_K + 1, `a panel is refilled only after its last use')
-  ASSERT($7 == EXTRA_AT + EXTRA_BYTES, `the $1x$2 tile takes 'EVAL(EXTRA_AT + EXTRA_BYTES)` bytes')')
+  ASSERT($7 == STAGES_AT + STAGES * STAGE_BYTES, `the $1x$2 tile takes 'EVAL(STAGES_AT + STAGES * STAGE_BYTES)` bytes')')
 
 // NEXT_BUFFER(result, address): the following stage buffer, round the ring.
 m4_define(`NEXT_BUFFER', `{
-  .reg .b32 ring_end;
+  .reg .b32 last_stage;
   .reg .pred wraps;
-  add.u32 ring_end, base, EVAL(STAGES * STAGE_BYTES);
+  mad.lo.u32 last_stage, ahead, STAGE_BYTES, first_stage;
   add.u32 $1, $2, STAGE_BYTES;
-  setp.eq.u32 wraps, $1, ring_end;
-  selp.b32 $1, base, $1, wraps;
+  setp.eq.u32 wraps, $2, last_stage;
+  selp.b32 $1, first_stage, $1, wraps;
   }')
 
 // TILE_KERNEL(name, blocks that the registers must allow on an SM), after TILE_SHAPE.
@@ -74,9 +75,9 @@ m4_define(`TILE_KERNEL', `
   .reg .b32 thread, lane, quad, in_quad, warp_token, warp_row, slice, base, problem, format;
   .reg .b32 entry, first_token, end_token, first_column;
   .reg .b32 k, block_shift, stage_scales, stage_count, last_loading;
-  .reg .b32 loading, loading_at, stage_at, next_at, stage_scale, next_scale;
+  .reg .b32 loading, ahead, first_stage, loading_at, stage_at, next_at, stage_scale, next_scale;
   .reg .f32 sum<EVAL(4 * ROW_TILES * TOKEN_TILES)>;
-  .reg .pred gated, is_mx, holes, usual, priming, more;
+  .reg .pred gated, is_mx, holes, shallow, usual, priming, more;
   mov.u32 thread, %tid.x;
   and.b32 lane, thread, 31;
   shr.u32 quad, lane, 2;
@@ -104,13 +105,18 @@ m4_define(`TILE_KERNEL', `
   ld.shared.u32 k, [problem + PROBLEM_K];
   add.u32 stage_count, k, EVAL(STAGE_K - 1);
   DIVIDE(stage_count, stage_count, STAGE_K)
-  add.u32 last_loading, stage_count, EVAL(STAGES - 2);
+  ld.param.u32 ahead, [args + TILE_ARGS_SHALLOW];
+  setp.ne.u32 shallow, ahead, 0;
+  selp.b32 ahead, EVAL(TILE_LEAST_STAGES - 1), EVAL(STAGES - 1), shallow;
+  add.u32 last_loading, stage_count, ahead;
+  sub.u32 last_loading, last_loading, 1;
   SET_UP_COPIES
   FOR(`SUM', 4 * ROW_TILES * TOKEN_TILES, `
   mov.f32 sum`'SUM, 0f00000000;')
   mov.b32 loading, 0;
-  mov.b32 loading_at, base;
-  mov.b32 next_at, base;
+  add.u32 first_stage, base, STAGES_AT;
+  mov.b32 loading_at, first_stage;
+  mov.b32 next_at, first_stage;
   mov.b32 next_scale, 0;
   setp.eq.u32 more, stage_count, 0;
   @more bra.uni multiplied;
@@ -118,11 +124,12 @@ m4_define(`TILE_KERNEL', `
   PLAN_COPIES(usual)
 step:
   .pragma "nounroll";
-  cp.async.wait_group EVAL(STAGES - 3);
+  cp.async.wait_group EVAL(STAGES - TILE_LEAST_STAGES);
+  IF(STAGES > TILE_LEAST_STAGES, `@shallow cp.async.wait_group 0;')
   bar.sync 0;
   @usual bra.uni multiply;
   COPY_IRREGULAR
-  setp.lt.u32 priming, loading, EVAL(STAGES - 1);
+  setp.lt.u32 priming, loading, ahead;
   @priming bra.uni prime;
 multiply:
   // The last step has no next stage, and reads its own again.
@@ -147,8 +154,8 @@ prime:
   add.u32 loading_at, loading_at, STAGE_BYTES;
   add.u32 loading, loading, 1;
   PLAN_COPIES(usual)
-  setp.lt.u32 priming, loading, EVAL(STAGES - 1);
-  setp.ge.and.u32 usual, loading, EVAL(STAGES - 1), usual;
+  setp.lt.u32 priming, loading, ahead;
+  setp.ge.and.u32 usual, loading, ahead, usual;
   @priming bra.uni step;
   FIRST_FRAGMENTS
   bra.uni step;

@@ -7,7 +7,8 @@ m4_divert(-1)
 //   S_SWIZZLE_SHIFT, S_SWIZZLE_MASK   chunk c of row r is stored as chunk c ^ (r >> shift & mask)
 //   S_SCALED           whether it has scales
 // A whole stage of 16-byte aligned rows is copied directly, from addresses kept in registers. Any other stage goes in
-// pieces of 8 bytes, from the addresses in the row table. What lies past K is stored as zero.
+// pieces of 8 bytes, from the addresses in the row table. What lies past K is stored as zero. No copy
+// names a byte outside its operand, even one that it would not read.
 
 // SIDE(S, NAME): the constant S_NAME.
 m4_define(`SIDE', `m4_indir(`$1_$2')')
@@ -156,7 +157,7 @@ m4_define(`COPY_PIECES', `{
   DEF(`PIECES', SIDE($1, ROW_BYTES) / 8)
   .reg .b32 row, piece, chunk, half, left, first, at, to, alignment, low, high;
   .reg .b64 offset, from;
-  .reg .pred within, present, absent, aligned, more;
+  .reg .pred within, present, aligned, whole, more;
   @$1_direct bra.uni copied;
   DIVIDE(row, worker, PIECES)
   REMAINDER(piece, worker, PIECES)
@@ -175,14 +176,14 @@ next_piece:
   mad.lo.u32 at, row, 16, base;
   ld.shared.u64 from, [at + EVAL(ROW_TABLE_AT + 16 * SIDE($1, FIRST))];
   setp.ne.and.u64 present, from, 0, within;
-  not.pred absent, present;
   add.u64 from, from, offset;
   STAGED_CHUNK($1, to, row, chunk)
   mad.lo.u32 to, half, 8, to;
   add.u32 to, to, loading_at;
-  @!aligned bra.uni by_bytes;
-  cp.async.ca.shared.global.L2::128B [to], [from], 8, absent;
-  bra.uni piece_done;
+  and.pred whole, aligned, present;
+  @!whole bra by_bytes;
+  cp.async.ca.shared.global.L2::128B [to], [from], 8;
+  bra piece_done;
 by_bytes:
   LOAD_BYTES(low, from, 0, present)
   LOAD_BYTES(high, from, 4, present)
@@ -226,15 +227,16 @@ m4_define(`COPY_PANEL', `IF(SIDE($1, SCALED), `{
   mad.lo.u32 to, row, RING_PITCH, to;
   add.u32 to, to, base;
   ld.shared.u8 whole, [problem + PROBLEM_$1 + VIEW_SCALE_WORDS];
-  setp.ne.u32 in_words, whole, 0;
+  setp.ne.and.u32 in_words, whole, 0, !holes;
+  setp.eq.and.u32 in_words, count, 4, in_words;
   mov.b32 trips, EVAL(PANEL_TRIPS / IN_FLIGHT);
 next_rows:
   .pragma "nounroll";
-  @!in_words bra.uni by_bytes;
+  @!in_words bra by_bytes;
   FOR(`TRIP', IN_FLIGHT, `
   PANEL_SOURCE($1, TRIP)
-  cp.async.ca.shared.global.L2::128B [to + EVAL(RING_OF($1) + TRIP * PANEL_ROWS * RING_PITCH)], [from], 4, size;')
-  bra.uni rows_done;
+  cp.async.ca.shared.global.L2::128B [to + EVAL(RING_OF($1) + TRIP * PANEL_ROWS * RING_PITCH)], [from], 4;')
+  bra rows_done;
 by_bytes:
   FOR(`TRIP', IN_FLIGHT, `
   PANEL_SOURCE($1, TRIP)

@@ -35,7 +35,7 @@ m4_define(`STASH_SUMS', `{
   sub.u32 token, warp_token, pass_token;
   mad.lo.u32 to, in_quad, 2, token;
   mad.lo.u32 to, slice, PASS_TOKENS, to;
-  mad.lo.u32 to, to, STASH_PITCH, base;
+  mad.lo.u32 to, to, STASH_PITCH, stash;
   mad.lo.u32 to, warp_row, 4, to;
   mad.lo.u32 to, quad, 4, to;
   FOR(`TOKEN_TILE', TOKEN_TILES, `
@@ -83,10 +83,11 @@ written:
 // STORE_TILE: a thread keeps four columns and walks down the tokens. SUM_FACTOR undoes a scaling of the sums.
 m4_define(`STORE_TILE', `{
   DEF(`STASH_PITCH', 4 * (ROWS + 4))
-  DEF(`PASSES', 1 << LOG2(2 * CEIL_DIV(SLICES * TOKENS * STASH_PITCH, ROW_TABLE_AT) - 1))
+  DEF(`STASH_ROOM', STAGES_AT + TILE_LEAST_STAGES * STAGE_BYTES - RING_AT)
+  DEF(`PASSES', 1 << LOG2(2 * CEIL_DIV(SLICES * TOKENS * STASH_PITCH, STASH_ROOM) - 1))
   DEF(`PASS_TOKENS', TOKENS / PASSES)
   .reg .b32 own_token, token_step, in_tile, column, columns_left, expert, tokens, pass_token, pass_end, token, from;
-  .reg .b32 c_type, c_bytes, c_quads;
+  .reg .b32 c_type, c_bytes, c_quads, stash;
   .reg .b64 c_at, c_stride, to, wide;
   .reg .f32 a_multiplier, multiplier, up_multiplier, bias<4>, up_bias<4>, value<4>, up<4>, addend<4>;
   .reg .pred routed, whole_quad, c_is_f16, c_is_f32, more;
@@ -127,6 +128,7 @@ m4_define(`STORE_TILE', `{
   mad.lo.u64 c_at, wide, c_stride, c_at;
   mad.wide.u32 c_at, column, c_bytes, c_at;
 
+  add.u32 stash, base, RING_AT;
   mov.b32 pass_token, 0;
 next_pass:
   .pragma "nounroll";
@@ -136,7 +138,7 @@ next_pass:
   add.u32 pass_end, pass_token, PASS_TOKENS;
   min.u32 pass_end, pass_end, tokens;
   add.u32 token, pass_token, own_token;
-  mad.lo.u32 from, own_token, STASH_PITCH, base;
+  mad.lo.u32 from, own_token, STASH_PITCH, stash;
   mad.lo.u32 from, in_tile, 16, from;
   setp.lt.u32 more, token, pass_end;
   IF(THREADS % (ROWS / 4), `setp.lt.and.u32 more, own_token, token_step, more;')

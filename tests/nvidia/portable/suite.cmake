@@ -9,7 +9,8 @@ portable_harness(random.sm_80 sm_80 0 --kernel portable_ --cases 15 --max-work 1
 portable_harness(random.sm_87 sm_87 1 --kernel portable_ --cases 5 --max-work 1e6)
 # Blackwell expands f16 with its own conversion.
 portable_harness(random.sm_100 sm_100 2 --kernel portable_f16_ --cases 10 --max-work 1e6)
-# 99 KiB of shared memory.
+# With 99 KiB of shared memory the largest tiles are out, and 64 x 128 gives up a stage.
+portable_harness(shallow sm_86 8 --kernel _64x128 --op gemm,gated --cases 4 --shape 70,24,1216 --align dense)
 portable_harness(chosen.sm_89 sm_89 3 --kernel default --op gemm,gated,grouped,moe --cases 4)
 # Every stage buffer and both scale panels are reused, by direct copies and by pieces.
 portable_harness(deep.dense sm_80 4 --kernel portable_ --op gated --cases 1 --shape 40,24,2880 --align dense)
