@@ -6,3 +6,45 @@ fp4_test(sim.cuda.probes_sm_90 "${checks}/probes.sh" sm_90)
 fp4_test(sim.cuda.probes_sm_100 "${checks}/probes.sh" sm_100)
 fp4_test(sim.cuda.limits "${ROOT}/tests/simulate" sm_90 "${OUT}/tests/sim/cuda/checks/limits"
          build/gpu/sim_checks/probes_sm_90.cubin build/gpu/sim_checks/probes_sm_100.cubin)
+
+# Faults planted in the library's own kernels; sm_100's are in its suite. Each is an edit of the expanded PTX, and the
+# complaint that it must draw from a harness run with the options in `run`.
+function(planted name edit expected)
+  fp4_test(sim.cuda.planted.${family}.${name} env FP4_SIM_SMS=2 "${ROOT}/tests/sim/cuda/plant" ${target} ${family}
+           "${edit}" "${expected}" "${OUT}/tests/core/harness" --device cuda --op gemm --cases 12 ${run})
+endfunction()
+
+function(plant_in_copy_pipeline)
+  planted(no_wait_for_copies "/cp.async.wait_group/d" "race.*cp.async")
+  planted(one_group_too_few "s/(cp.async.wait_group [0-9]+)/\\1 + 1/" "race.*cp.async")
+  planted(no_barrier "/^ *bar.sync/d" "race|unwritten")
+  planted(no_load_bound [=[s/(cp.async.c[ag].*\], [0-9]+), [^;,]+/\1/]=] "out of bounds|got nan")
+endfunction()
+
+set(target sm_80)
+set(family portable)
+set(run --kernel portable_ --shape 37,45,1376)
+plant_in_copy_pipeline()
+
+set(target sm_120)
+set(family sm_120)
+set(run --kernel sm120_ --shape 37,45,1376)
+plant_in_copy_pipeline()
+planted(wrong_scale_thread [=[s/(scales[0-9]+, \{0, )0\}/\11}/]=] "wrong. first")
+
+set(target sm_90)
+set(family decode)
+set(run --kernel decode_ --shape 5,45,4256)
+plant_in_copy_pipeline()
+
+set(family sm_90)
+set(run --kernel sm90_ --shape 37,300,2880)
+set(passes "setp.eq.u32 \\1, 0, 0")
+planted(no_wait_for_products "/wgmma.wait_group/d" "waited for|race")
+planted(wrong_swizzle "s/0x40000040/0x80000040/" "descriptor|unwritten|race|wrong. first")
+planted(no_proxy_fence "/fence.proxy.async/d" "missing fence.proxy.async")
+planted(no_wgmma_fence "/wgmma.fence/d" "missing wgmma.fence")
+planted(no_mbarrier_waits "s/mbarrier.try_wait[^ ]* ([a-z_]+), .*parity/${passes}/" "race|unwritten|arrivals")
+planted(stage_reused "s/mbarrier.try_wait[^ ]* ([a-z_]+), .barrier .*parity/${passes}/" "race|arrivals")
+planted(no_wait_for_earlier_kernel "/^ *griddepcontrol.wait/d" "griddepcontrol")
+planted(no_store_bound "s/@!?[a-z_0-9]+ +(st.global)/\\1/" "out of bounds")

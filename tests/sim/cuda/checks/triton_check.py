@@ -155,7 +155,8 @@ def main() -> int:
         os.environ.update(FP4_SIM_CUBINS=folder, FP4_SIM_WAIVE="tensor-fence")
         driver = Driver()
         widths = (128, 256) if target == "sm_100" else (64,)
-        return int(any([count_wrong(driver, target, Path(folder), n, block) for n in widths for block in (16, 32)]))
+        wrong = sum(count_wrong(driver, target, Path(folder), n, block) for n in widths for block in (16, 32))
+    return int(wrong > 0)
 
 
 if __name__ == "__main__":

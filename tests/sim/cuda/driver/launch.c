@@ -30,7 +30,7 @@ static uint32_t blocks_per_sm(const launch *l) {
   uint32_t shared = (uint32_t)round_up(l->kernel->static_shared + l->dynamic_shared, 128) + RESERVED_SHARED;
   uint32_t resident_warps =
       smaller(4 * (REGISTERS_PER_QUARTER / warp_registers), (uint32_t)settings.gpu.threads_per_sm / LANES);
-  return smaller(smaller(resident_warps / warps, (uint32_t)settings.gpu.blocks_per_sm),
+  return smaller(smaller(warps ? resident_warps / warps : 0, (uint32_t)settings.gpu.blocks_per_sm),
                  (uint32_t)settings.gpu.shared_per_sm / shared);
 }
 

@@ -24,7 +24,7 @@ static void apply(warp *w, const instruction *in, real_operation *operation) {
     uint64_t b = lane_value(w, &o[2], lane);
     uint64_t c = lane_value(w, &o[3], lane);
     uint64_t result = 0;
-    for (int shift = 0; shift < type_bits[in->type[0]]; shift += 32) {
+    for (int shift = 0; shift <= (in->type[0] == F32X2 ? 32 : 0); shift += 32) {
       double value = operation(in, input(in, (uint32_t)(a >> shift)), input(in, (uint32_t)(b >> shift)),
                                input(in, (uint32_t)(c >> shift)));
       result |= (uint64_t)output(in, value) << shift;

@@ -7,41 +7,30 @@
 
 enum { LANES = 32 };
 
+// clang-format off
 /* Name, spelling, bits. */
 #define PTX_TYPES(X)                                                                                                   \
-  X(PRED, "pred", 1)                                                                                                   \
-  X(B8, "b8", 8)                                                                                                       \
-  X(B16, "b16", 16)                                                                                                    \
-  X(B32, "b32", 32)                                                                                                    \
-  X(B64, "b64", 64) X(U8, "u8", 8) X(U16, "u16", 16) X(U32, "u32", 32) X(U64, "u64", 64) X(S8, "s8", 8)                \
-      X(S16, "s16", 16) X(S32, "s32", 32) X(S64, "s64", 64) X(F16, "f16", 16) X(F16X2, "f16x2", 32)                    \
-          X(BF16, "bf16", 16) X(BF16X2, "bf16x2", 32) X(F32, "f32", 32) X(F32X2, "f32x2", 64) X(F64, "f64", 64)        \
-              X(U16X2, "u16x2", 32) X(S16X2, "s16x2", 32) X(E4M3X2, "e4m3x2", 16) X(E5M2X2, "e5m2x2", 16)              \
-                  X(E2M1X2, "e2m1x2", 8) X(UE8M0X2, "ue8m0x2", 16) X(E2M1, "e2m1", 4) X(UE8M0, "ue8m0", 8)             \
-                      X(UE4M3, "ue4m3", 8)
+  X(PRED, "pred", 1) X(B8, "b8", 8) X(B16, "b16", 16) X(B32, "b32", 32) X(B64, "b64", 64) X(U8, "u8", 8)               \
+  X(U16, "u16", 16) X(U32, "u32", 32) X(U64, "u64", 64) X(S8, "s8", 8) X(S16, "s16", 16) X(S32, "s32", 32)             \
+  X(S64, "s64", 64) X(F16, "f16", 16) X(F16X2, "f16x2", 32) X(BF16, "bf16", 16) X(BF16X2, "bf16x2", 32)                \
+  X(F32, "f32", 32) X(F32X2, "f32x2", 64) X(F64, "f64", 64) X(U16X2, "u16x2", 32) X(S16X2, "s16x2", 32)                \
+  X(E4M3X2, "e4m3x2", 16) X(E5M2X2, "e5m2x2", 16) X(E2M1X2, "e2m1x2", 8) X(UE8M0X2, "ue8m0x2", 16) X(E2M1, "e2m1", 4)  \
+  X(UE8M0, "ue8m0", 8) X(UE4M3, "ue4m3", 8)
 
 /* The modifiers that handlers ask about. Others need only be listed in a form (isa/forms.h). */
 #define PTX_MODIFIERS(X)                                                                                               \
-  X(RN, "rn")                                                                                                          \
-  X(RZ, "rz")                                                                                                          \
-  X(RM, "rm")                                                                                                          \
-  X(RP, "rp")                                                                                                          \
-  X(RNI, "rni") X(RZI, "rzi") X(RMI, "rmi") X(RPI, "rpi") X(FTZ, "ftz") X(SAT, "sat") X(SATFINITE, "satfinite")        \
-      X(RELU, "relu") X(KEEP_NAN, "NaN") X(ABS, "abs") X(XORSIGN, "xorsign") X(LO, "lo") X(HI, "hi") X(CC, "cc")       \
-          X(CLAMP, "clamp") X(SHIFTAMT, "shiftamt") X(EQ, "eq") X(NE, "ne") X(LT, "lt") X(LE, "le") X(GT, "gt")        \
-              X(GE, "ge") X(LS, "ls") X(HS, "hs") X(EQU, "equ") X(NEU, "neu") X(LTU, "ltu") X(LEU, "leu")              \
-                  X(GTU, "gtu") X(GEU, "geu") X(NUM, "num") X(UNORDERED, "nan") X(AND, "and") X(OR, "or")              \
-                      X(XOR, "xor") X(ADD, "add") X(MIN, "min") X(MAX, "max") X(INC, "inc") X(DEC, "dec")              \
-                          X(EXCH, "exch") X(CAS, "cas") X(POPC, "popc") X(UNI, "uni") X(ALL, "all") X(ANY, "any")      \
-                              X(UP, "up") X(DOWN, "down") X(BFLY, "bfly") X(TO, "to") X(NC, "nc")                      \
-                                  X(VOLATILE, "volatile") X(RELAXED, "relaxed") X(ACQUIRE, "acquire")                  \
-                                      X(RELEASE, "release") X(TRANS, "trans") X(ARRIVE, "arrive") X(RED, "red")        \
-                                          X(PARITY, "parity") X(EXPECT_TX, "expect_tx") X(NOINC, "noinc")              \
-                                              X(READ, "read") X(CACHE_HINT, "L2::cache_hint")                          \
-                                                  X(MULTICAST, "multicast::cluster") X(BLOCK16, "block16")             \
-                                                      X(SCALE_4X, "scale_vec::4X") X(PAIR, "cta_group::2")             \
-                                                          X(NO_COMPLETE, "noComplete") X(DROP, "arrive_drop")          \
-                                                              X(SHAPE_16X128, "16x128b") X(SHAPE_16X256, "16x256b")
+  X(RN, "rn") X(RZ, "rz") X(RM, "rm") X(RP, "rp") X(RNI, "rni") X(RZI, "rzi") X(RMI, "rmi") X(RPI, "rpi")              \
+  X(FTZ, "ftz") X(SAT, "sat") X(SATFINITE, "satfinite") X(RELU, "relu") X(KEEP_NAN, "NaN") X(ABS, "abs")               \
+  X(XORSIGN, "xorsign") X(LO, "lo") X(HI, "hi") X(CC, "cc") X(CLAMP, "clamp") X(SHIFTAMT, "shiftamt") X(EQ, "eq")      \
+  X(NE, "ne") X(LT, "lt") X(LE, "le") X(GT, "gt") X(GE, "ge") X(LS, "ls") X(HS, "hs") X(EQU, "equ") X(NEU, "neu")      \
+  X(LTU, "ltu") X(LEU, "leu") X(GTU, "gtu") X(GEU, "geu") X(NUM, "num") X(UNORDERED, "nan") X(AND, "and") X(OR, "or")  \
+  X(XOR, "xor") X(ADD, "add") X(MIN, "min") X(MAX, "max") X(INC, "inc") X(DEC, "dec") X(EXCH, "exch") X(CAS, "cas")    \
+  X(POPC, "popc") X(UNI, "uni") X(ALL, "all") X(ANY, "any") X(UP, "up") X(DOWN, "down") X(BFLY, "bfly") X(TO, "to")    \
+  X(NC, "nc") X(VOLATILE, "volatile") X(RELAXED, "relaxed") X(ACQUIRE, "acquire") X(RELEASE, "release")                \
+  X(TRANS, "trans") X(ARRIVE, "arrive") X(RED, "red") X(PARITY, "parity") X(EXPECT_TX, "expect_tx") X(NOINC, "noinc")  \
+  X(CACHE_HINT, "L2::cache_hint") X(MULTICAST, "multicast::cluster") X(BLOCK16, "block16")                             \
+  X(SCALE_4X, "scale_vec::4X") X(DROP, "arrive_drop") X(SHAPE_16X128, "16x128b") X(SHAPE_16X256, "16x256b")
+// clang-format on
 
 #define AS_ENUMERATOR(name, ...) name,
 typedef enum ptx_type { NO_TYPE, PTX_TYPES(AS_ENUMERATOR) TYPE_COUNT } ptx_type;
