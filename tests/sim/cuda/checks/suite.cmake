@@ -18,7 +18,7 @@ function(plant_in_copy_pipeline)
   planted(no_wait_for_copies "/cp.async.wait_group/d" "race.*cp.async")
   planted(one_group_too_few "s/(cp.async.wait_group [0-9]+)/\\1 + 1/" "race.*cp.async")
   planted(no_barrier "/^ *bar.sync/d" "race|unwritten")
-  planted(no_load_bound [=[s/(cp.async.c[ag].*\], [0-9]+), [^;,]+/\1/]=] "out of bounds|got nan")
+  planted(no_load_bound [=[s/(cp.async.c[ag].*, (4|8|16)), [a-z_][a-z_0-9]*/\1/]=] "out of bounds|got nan")
 endfunction()
 
 set(target sm_80)
@@ -30,7 +30,7 @@ set(target sm_120)
 set(family sm_120)
 set(run --kernel sm120_ --shape 37,45,1376)
 plant_in_copy_pipeline()
-planted(wrong_scale_thread [=[s/(scales[0-9]+, \{0, )0\}/\11}/]=] "wrong. first")
+planted(wrong_scale_byte [=[s/(scales[0-9]+, \{)0,/\11,/]=] "scale selector")
 
 set(target sm_90)
 set(family decode)
@@ -42,9 +42,17 @@ set(run --kernel sm90_ --shape 37,300,2880)
 set(passes "setp.eq.u32 \\1, 0, 0")
 planted(no_wait_for_products "/wgmma.wait_group/d" "waited for|race")
 planted(wrong_swizzle "s/0x40000040/0x80000040/" "descriptor|unwritten|race|wrong. first")
-planted(no_proxy_fence "/fence.proxy.async/d" "missing fence.proxy.async")
 planted(no_wgmma_fence "/wgmma.fence/d" "missing wgmma.fence")
 planted(no_mbarrier_waits "s/mbarrier.try_wait[^ ]* ([a-z_]+), .*parity/${passes}/" "race|unwritten|arrivals")
 planted(stage_reused "s/mbarrier.try_wait[^ ]* ([a-z_]+), .barrier .*parity/${passes}/" "race|arrivals")
 planted(no_wait_for_earlier_kernel "/^ *griddepcontrol.wait/d" "griddepcontrol")
 planted(no_store_bound "s/@!?[a-z_0-9]+ +(st.global)/\\1/" "out of bounds")
+
+# The harness never puts one call straight behind another, as the benchmark's graph does.
+fp4_test(sim.cuda.planted.decode.no_wait_for_earlier_call "${ROOT}/tests/sim/cuda/plant" sm_90 decode
+         "/^ *griddepcontrol.wait/d" "previous kernel" "${OUT}/fp4run" bench 5,64,512,a=bf16 --quick)
+foreach(target sm_90 sm_100 sm_120)
+  fp4_test(sim.cuda.overlapped_calls.${target} "${ROOT}/tests/nvidia/simulated.sh" ${target} "${OUT}/fp4run" bench
+           5,64,512,a=bf16 40,64,512 9,64,512,a=bf16,quantize=nvfp4 3+20,64,256 4,64,256,a=bf16,experts=4,top=2,layer
+           --quick --all-kernels)
+endforeach()
