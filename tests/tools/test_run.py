@@ -64,6 +64,7 @@ BAD_CONTAINERS = [
     ("expected an object", container(b"[" * 1000000)),
     ("'t' occurs twice", container(b'{"t":' + EMPTY + b',"\\u0074":' + EMPTY + b"}")),
     ("'k' occurs twice", container(b'{"__metadata__":{"k":"1","k":"2"}}')),
+    ("over 1048576 entries", container(b'{"__metadata__":{' + b'"":"",' * 2**20 + b'"":""}}')),
     ("expected a string", container({"__metadata__": {"act_limit": 7}})),
     ("expected a string", container(b'{"t":' + EMPTY + b",}")),
     ("expected nothing more", container(b"{} x")),

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #define MAX_HEADER_SIZE 100000000 /* the format's own limit */
+#define MAX_METADATA_ENTRIES (1 << 20)
 
 static const struct {
   const char *name;
@@ -99,6 +100,8 @@ static bool read_tensor(json *in, const char *name, tensor_file *file) {
 
 static bool read_metadata_entry(json *in, const char *key, void *user) {
   tensor_file *file = user;
+  if (file->metadata_count == MAX_METADATA_ENTRIES)
+    return FAIL(in->why, "the metadata has over %d entries", MAX_METADATA_ENTRIES);
   metadata_entry *entries = make_room(file->metadata, file->metadata_count, sizeof *entries);
   if (!entries)
     return FAIL(in->why, "out of memory");
