@@ -5,22 +5,24 @@ m4_divert(-1)
 m4_define(`LOAD_GATE', `
   .reg .f32 gate_limit, gate_floor, gate_offset, gate_linear, gate_cubic;
   ld.param.v4.f32 {gate_limit, gate_offset, gate_linear, gate_cubic}, [$1];
-  neg.f32 gate_floor, gate_limit;')
+  neg.f32 gate_floor, gate_limit;
+  mul.rn.f32 gate_offset, gate_offset, 0f33800000;')
 
 // GATE(result, x, u): the gated product. NaN passes through, and no form of tanh is used, since 1 + tanh cancels.
+// The sigmoid is computed times 2^24, so that it is not flushed, and the other factor times 2^-24 (0f33800000).
 m4_define(`GATE', `{
   .reg .f32 gate_g, gate_up, gate_power;
   min.NaN.f32 gate_g, $2, gate_limit;
   min.NaN.f32 gate_up, $3, gate_limit;
   max.NaN.f32 gate_up, gate_up, gate_floor;
-  add.rn.f32 gate_up, gate_up, gate_offset;
+  fma.rn.f32 gate_up, gate_up, 0f33800000, gate_offset;
   mul.rn.f32 gate_power, gate_g, gate_cubic;
   fma.rn.f32 gate_power, gate_power, gate_g, gate_linear;
-  mul.rn.f32 gate_power, gate_power, gate_g;
+  fma.rn.f32 gate_power, gate_power, gate_g, 0fC1C00000;
   ex2.approx.ftz.f32 gate_power, gate_power;
-  add.rn.f32 gate_power, gate_power, 0f3F800000;
+  add.rn.f32 gate_power, gate_power, 0f33800000;
   rcp.approx.ftz.f32 gate_power, gate_power;
-  mul.rn.f32 gate_g, gate_g, gate_power;
+  mul.rn.f32 gate_up, gate_up, gate_power;
   mul.rn.f32 $1, gate_g, gate_up;
   }')
 

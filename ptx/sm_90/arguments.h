@@ -4,37 +4,38 @@
 
 #include "ptx/common/epilogue.h"
 
-/* X(weight rows, consumer warpgroups, 64-row slabs in each, most tokens) */
-#define PRODUCT_KERNELS(X) X(64, 1, 1, 128) X(128, 2, 1, 256) X(192, 3, 1, 176) X(256, 2, 2, 160) X(384, 3, 2, 80)
-/* X(name, rows of each thread, problems in the argument block) */
-#define PREPARE_KERNELS(X)                                                                                             \
-  X(few_rows, 1, INLINE_PROBLEMS) X(many_rows, 4, INLINE_PROBLEMS) X(groups, 2, GROUPS_PER_LAUNCH)
+/* X(mode's name, mode, weight rows, most tokens), mode by mode */
+#define PRODUCT_KERNELS(X)                                                                                             \
+  X(nvfp4_f16, MODE_NV_F16, 64, 128)                                                                                   \
+  X(nvfp4_f16, MODE_NV_F16, 128, 256) X(nvfp4_f16, MODE_NV_F16, 192, 168) X(nvfp4_bf16, MODE_NV_BF16, 64, 128)         \
+      X(nvfp4_bf16, MODE_NV_BF16, 128, 256) X(nvfp4_bf16, MODE_NV_BF16, 192, 168) X(mxfp4_bf16, MODE_MX_BF16, 64, 128) \
+          X(mxfp4_bf16, MODE_MX_BF16, 128, 256) X(mxfp4_bf16, MODE_MX_BF16, 192, 168)
+#define KERNELS_PER_MODE 3
+/* X(steps of each warp) */
+#define PREPARE_KERNELS(X) X(1) X(2) X(4)
 
-#define INLINE_PROBLEMS 4
-#define GROUPS_PER_LAUNCH 24
-#define PREPARE_THREADS 256
-#define PREPARE_COLUMNS 256
-#define PREPARE_SHARED_BYTES 32
+#define MOST_PROBLEMS 16 /* in one launch */
+#define PREPARE_THREADS 128
+#define PREPARE_ROWS 8
 
-#define STEP_COLUMNS 64 /* one activation stage */
+#define STEP_COLUMNS 64 /* one token stage */
 #define STEP_BYTES 128  /* of one token */
 #define STEPS_PER_WEIGHT_STAGE 4
-#define SLAB_STAGE_BYTES 9216 /* 64 rows of 128 code bytes and 16 scale bytes */
-#define BAND_TILES 8          /* token tiles that are walked together, to share weights in L2 */
-#define SUMS_PER_PASS 16      /* of each thread, in the epilogue */
+#define GROUP_ROWS 64
+#define GROUP_STAGE_BYTES 9216 /* 128 code bytes and 16 scale bytes for each row of a warpgroup */
+#define BAND_TILES 8           /* token tiles that are walked together, to share weights in L2 */
+#define PASS_TOKENS 32         /* that the epilogue takes at a time */
 
-#define TILE_SLOTS 32
-#define MAX_TOKEN_STAGES 16
-#define MAX_WEIGHT_STAGES 8
+#define MAX_TOKEN_STAGES 12
+#define MAX_WEIGHT_STAGES 4
 
-#define SHARED_TILE_READY 0
-#define SHARED_TOKENS_FULL 256
-#define SHARED_TOKENS_EMPTY 384
-#define SHARED_WEIGHTS_FULL 512
-#define SHARED_WEIGHTS_EMPTY 704
-#define SHARED_BARRIERS_END 896
-#define SHARED_TILES 1024
-#define SHARED_STAGES 9216
+#define SHARED_TOKENS_FULL 0
+#define SHARED_TOKENS_EMPTY 96
+#define SHARED_WEIGHTS_FULL 192
+#define SHARED_WEIGHTS_EMPTY 288
+#define SHARED_CLUSTER_IDLE 384
+#define SHARED_PARTIALS_FULL 392
+#define SHARED_STAGES 1024
 
 /* What the tensor cores multiply. */
 #define MODE_NV_F16 0
@@ -59,56 +60,45 @@
 #define SIDE_BIAS_STRIDE 60
 #define SIDE_BYTES 64
 
-#define PROBLEM_C 128
-#define PROBLEM_C_PITCH 136
-#define PROBLEM_C_BATCH 144
-#define PROBLEM_A_GLOBAL 152
-#define PROBLEM_X 160
-#define PROBLEM_X_ROWS 168
-#define PROBLEM_M 172
-#define PROBLEM_N 176
-#define PROBLEM_K 180
-#define PROBLEM_CODE_PITCH 184
-#define PROBLEM_SCALE_PITCH 188
-#define PROBLEM_TILE_BEGIN 192
-#define PROBLEM_TILE_END 196
-#define PROBLEM_ROW_TILES 200
-#define PROBLEM_TOKEN_TILES 204
-#define PROBLEM_TILE_TOKENS 208
-#define PROBLEM_RANK_STEPS 212
+#define PROBLEM_TILE_BEGIN 0
+#define PROBLEM_TILE_END 4
+#define PROBLEM_ROW_TILES 8
+#define PROBLEM_TOKEN_TILES 12
+#define PROBLEM_TILE_TOKENS 16
+#define PROBLEM_RANK_STEPS 20
+#define PROBLEM_X_ROWS 24
+#define PROBLEM_M 28
+#define PROBLEM_N 32
+#define PROBLEM_K 36
+#define PROBLEM_CODE_PITCH 40
+#define PROBLEM_SCALE_PITCH 44
+#define PROBLEM_SIDES 48
+#define PROBLEM_C 176
+#define PROBLEM_C_PITCH 184
+#define PROBLEM_C_BATCH 192
+#define PROBLEM_A_GLOBAL 200
+#define PROBLEM_X 208
 #define PROBLEM_BIAS_TYPES 216
 #define PROBLEM_WIDE_STORES 220
+#define PROBLEM_LOADS_FACTORS 222
 #define PROBLEM_BYTES 224
-
-/* A tile in shared memory is its problem, and then: */
-#define TILE_STACK 224 /* batch entry or expert */
-#define TILE_FIRST_N 228
-#define TILE_FIRST_ROW 232 /* a multiple of 8, like the next */
-#define TILE_TOKENS 236
-#define TILE_KEEP_BEGIN 240 /* the rows of c to write */
-#define TILE_KEEP_END 244
-#define TILE_FIRST_STEP 248
-#define TILE_STEPS 252 /* 0 after the last tile */
-#define TILE_BYTES 256
 
 /* An MoE call's token tiles: their count, and from SEGMENT_BYTES on {expert, first row, keep begin, keep end}. */
 #define SEGMENT_BYTES 16
 
 #define PRODUCT_GATE 0
-#define PRODUCT_TABLE 16
-#define PRODUCT_SEGMENTS 24
-#define PRODUCT_TILE_COUNT 32
-#define PRODUCT_SPLIT 36
-#define PRODUCT_MODE 40
-#define PRODUCT_GATED 44
-#define PRODUCT_CODE_LAYOUT 48
-#define PRODUCT_SCALE_LAYOUT 52
-#define PRODUCT_OUT_TYPE 56
-#define PRODUCT_TOKEN_STAGES 60
-#define PRODUCT_TOKEN_STAGE_BYTES 64
-#define PRODUCT_WEIGHT_STAGES 68
-#define PRODUCT_WEIGHTS_AT 72
-#define PRODUCT_PROBLEMS 80
+#define PRODUCT_SEGMENTS 16
+#define PRODUCT_TILE_COUNT 24
+#define PRODUCT_SPLIT 28
+#define PRODUCT_GATED 32
+#define PRODUCT_CODE_LAYOUT 36
+#define PRODUCT_SCALE_LAYOUT 40
+#define PRODUCT_OUT_TYPE 44
+#define PRODUCT_TOKEN_STAGES 48
+#define PRODUCT_TOKEN_STAGE_BYTES 52
+#define PRODUCT_WEIGHT_STAGES 56
+#define PRODUCT_WEIGHTS_AT 60
+#define PRODUCT_PROBLEMS 64
 
 #define SOURCE_DATA 0
 #define SOURCE_SCALES 8
@@ -127,17 +117,16 @@
 #define PREPARE_ROW_INDEX 0
 #define PREPARE_OFFSETS 8
 #define PREPARE_SEGMENTS 16
-#define PREPARE_TABLE 24
-#define PREPARE_READ 32
-#define PREPARE_IS_BF16 36
-#define PREPARE_RULE 40
-#define PREPARE_SCALE_LAYOUT 44
-#define PREPARE_EXPERTS 48
-#define PREPARE_A_ROWS 52
-#define PREPARE_TILE_TOKENS 56
-#define PREPARE_SEGMENT_ROOM 60
-#define PREPARE_GROUPED 64
-#define PREPARE_SOURCES 72
+#define PREPARE_READ 24
+#define PREPARE_IS_BF16 28
+#define PREPARE_RULE 32
+#define PREPARE_SCALE_LAYOUT 36
+#define PREPARE_EXPERTS 40
+#define PREPARE_A_ROWS 44
+#define PREPARE_TILE_TOKENS 48
+#define PREPARE_SEGMENT_ROOM 52
+#define PREPARE_GROUPED 56
+#define PREPARE_SOURCES 64
 
 #ifndef __ASSEMBLER__
 /* The weights that feed one half of each fragment: b and b2 where gated, else b's even and odd rows. */
@@ -152,26 +141,26 @@ typedef struct fp4_sm90_side {
 } fp4_sm90_side;
 
 typedef struct fp4_sm90_problem {
+  uint32_t tile_begin, tile_end, row_tiles, token_tiles, tile_tokens;
+  uint32_t rank_steps; /* of K, for each block of a cluster */
+  uint32_t x_rows, m, n, k;
+  uint32_t code_pitch, scale_pitch;
   fp4_sm90_side sides[2];
   const void *c;
   int64_t c_pitch, c_batch;
   const float *a_global;
   void *x; /* the prepared activations */
-  uint32_t x_rows, m, n, k;
-  uint32_t code_pitch, scale_pitch;
-  uint32_t tile_begin, tile_end, row_tiles, token_tiles, tile_tokens;
-  uint32_t rank_steps; /* of K, for each block of a cluster */
   uint16_t bias_types[2];
-  uint32_t wide_stores; /* a thread's neighbouring columns of c are aligned, and all inside or all outside */
+  uint16_t wide_stores;   /* a thread's neighbouring columns of c are aligned, and both inside or both outside */
+  uint16_t loads_factors; /* there is a bias or a global scale on the device */
 } fp4_sm90_problem;
 
 typedef struct fp4_sm90_product_args {
   fp4_gate_args gate;
-  const fp4_sm90_problem *table; /* where there are too many problems for this block */
-  const void *segments;          /* MoE only */
-  uint32_t tile_count, split, mode, gated, code_layout, scale_layout, out_type;
+  const void *segments; /* MoE only */
+  uint32_t tile_count, split, gated, code_layout, scale_layout, out_type;
   uint32_t token_stages, token_stage_bytes, weight_stages, weights_at;
-  fp4_sm90_problem problems[INLINE_PROBLEMS];
+  fp4_sm90_problem problems[MOST_PROBLEMS];
 } fp4_sm90_product_args;
 
 typedef struct fp4_sm90_source {
@@ -183,14 +172,11 @@ typedef struct fp4_sm90_source {
   uint32_t m, k, x_rows;
 } fp4_sm90_source;
 
-/* The kernels that take INLINE_PROBLEMS read only as far as that many sources. */
 typedef struct fp4_sm90_prepare_args {
   const int32_t *row_index, *offsets;
   void *segments;
-  fp4_sm90_problem *table; /* where to copy `problems` */
   uint32_t read, is_bf16, rule, scale_layout, experts, a_rows, tile_tokens, segment_room, grouped;
-  fp4_sm90_source sources[GROUPS_PER_LAUNCH];
-  fp4_sm90_problem problems[GROUPS_PER_LAUNCH];
+  fp4_sm90_source sources[MOST_PROBLEMS];
 } fp4_sm90_prepare_args;
 
 ASSERT_OFFSET(fp4_sm90_side, codes, SIDE_CODES);
@@ -202,6 +188,8 @@ ASSERT_OFFSET(fp4_sm90_side, bias_batch, SIDE_BIAS_BATCH);
 ASSERT_OFFSET(fp4_sm90_side, global, SIDE_GLOBAL);
 ASSERT_OFFSET(fp4_sm90_side, multiplier, SIDE_MULTIPLIER);
 ASSERT_OFFSET(fp4_sm90_side, bias_stride, SIDE_BIAS_STRIDE);
+ASSERT_OFFSET(fp4_sm90_problem, sides, PROBLEM_SIDES);
+ASSERT_OFFSET(fp4_sm90_problem, loads_factors, PROBLEM_LOADS_FACTORS);
 ASSERT_OFFSET(fp4_sm90_problem, c, PROBLEM_C);
 ASSERT_OFFSET(fp4_sm90_problem, c_pitch, PROBLEM_C_PITCH);
 ASSERT_OFFSET(fp4_sm90_problem, c_batch, PROBLEM_C_BATCH);
@@ -222,11 +210,9 @@ ASSERT_OFFSET(fp4_sm90_problem, rank_steps, PROBLEM_RANK_STEPS);
 ASSERT_OFFSET(fp4_sm90_problem, bias_types, PROBLEM_BIAS_TYPES);
 ASSERT_OFFSET(fp4_sm90_problem, wide_stores, PROBLEM_WIDE_STORES);
 ASSERT_OFFSET(fp4_sm90_product_args, gate, PRODUCT_GATE);
-ASSERT_OFFSET(fp4_sm90_product_args, table, PRODUCT_TABLE);
 ASSERT_OFFSET(fp4_sm90_product_args, segments, PRODUCT_SEGMENTS);
 ASSERT_OFFSET(fp4_sm90_product_args, tile_count, PRODUCT_TILE_COUNT);
 ASSERT_OFFSET(fp4_sm90_product_args, split, PRODUCT_SPLIT);
-ASSERT_OFFSET(fp4_sm90_product_args, mode, PRODUCT_MODE);
 ASSERT_OFFSET(fp4_sm90_product_args, gated, PRODUCT_GATED);
 ASSERT_OFFSET(fp4_sm90_product_args, code_layout, PRODUCT_CODE_LAYOUT);
 ASSERT_OFFSET(fp4_sm90_product_args, scale_layout, PRODUCT_SCALE_LAYOUT);
@@ -251,7 +237,6 @@ ASSERT_OFFSET(fp4_sm90_source, x_rows, SOURCE_X_ROWS);
 ASSERT_OFFSET(fp4_sm90_prepare_args, row_index, PREPARE_ROW_INDEX);
 ASSERT_OFFSET(fp4_sm90_prepare_args, offsets, PREPARE_OFFSETS);
 ASSERT_OFFSET(fp4_sm90_prepare_args, segments, PREPARE_SEGMENTS);
-ASSERT_OFFSET(fp4_sm90_prepare_args, table, PREPARE_TABLE);
 ASSERT_OFFSET(fp4_sm90_prepare_args, read, PREPARE_READ);
 ASSERT_OFFSET(fp4_sm90_prepare_args, is_bf16, PREPARE_IS_BF16);
 ASSERT_OFFSET(fp4_sm90_prepare_args, rule, PREPARE_RULE);
@@ -262,7 +247,6 @@ ASSERT_OFFSET(fp4_sm90_prepare_args, tile_tokens, PREPARE_TILE_TOKENS);
 ASSERT_OFFSET(fp4_sm90_prepare_args, segment_room, PREPARE_SEGMENT_ROOM);
 ASSERT_OFFSET(fp4_sm90_prepare_args, grouped, PREPARE_GROUPED);
 ASSERT_OFFSET(fp4_sm90_prepare_args, sources, PREPARE_SOURCES);
-ASSERT_OFFSET(fp4_sm90_prepare_args, problems, PREPARE_SOURCES + GROUPS_PER_LAUNCH * SOURCE_BYTES);
 _Static_assert(sizeof(fp4_sm90_side) == SIDE_BYTES && sizeof(fp4_sm90_problem) == PROBLEM_BYTES &&
                    sizeof(fp4_sm90_source) == SOURCE_BYTES,
                "record sizes");

@@ -1,11 +1,14 @@
 m4_divert(-1)
-// What the three roles of a product kernel share: waiting, the ring of tiles, and which weight row a thread has.
+// The rings of stages, and the warp that fills the ring of tokens.
+
+// PROBE(arrived, barrier address, parity): its answer takes a while, so the main loop asks early.
+m4_define(`PROBE', `mbarrier.try_wait.parity.shared::cta.b64 $1, [$2], $3;')
 
 // WAIT(barrier address, parity)
 m4_define(`WAIT', `{
   .reg .pred arrived;
 retry:
-  mbarrier.try_wait.parity.shared::cta.b64 arrived, [$1], $2;
+  PROBE(arrived, $1, $2)
   @!arrived bra retry;
   }')
 
@@ -14,49 +17,53 @@ m4_define(`NEXT_STAGE', `{
   .reg .pred wrapped;
   add.u32 $1, $1, 1;
   setp.eq.u32 wrapped, $1, $3;
-  @wrapped mov.b32 $1, 0;
+  selp.b32 $1, 0, $1, wrapped;
   @wrapped xor.b32 $2, $2, 1;
   }')
 
-// TILE_SLOT(record, barrier, tile number): where a tile of this block is published.
-m4_define(`TILE_SLOT', `
-  and.b32 $2, $3, TILE_SLOTS - 1;
-  mad.lo.u32 $1, $2, TILE_BYTES, base;
-  add.u32 $1, $1, SHARED_TILES;
-  mad.lo.u32 $2, $2, 8, base;')
+// WEIGHT_STAGE(address, barrier, stage): of warpgroup `group'. The barrier wants SHARED_WEIGHTS_FULL or _EMPTY added.
+m4_define(`WEIGHT_STAGE', `
+  mad.lo.u32 $1, $3, GROUPS, group;
+  mad.lo.u32 $2, $1, 8, base;
+  mad.lo.u32 $1, $1, GROUP_STAGE_BYTES, weights_at;')
 
-// TAKE_TILE(label to go to after the last): waits for tile number `tiles_taken', and sets `tile' and `steps'.
-m4_define(`TAKE_TILE', `{
-  .reg .pred ended;
-  .reg .b32 ready, parity;
-  TILE_SLOT(tile, ready, tiles_taken)
-  div.u32 parity, tiles_taken, TILE_SLOTS;
-  and.b32 parity, parity, 1;
-  WAIT(ready + SHARED_TILE_READY, parity)
-  ld.shared.u32 steps, [tile + TILE_STEPS];
-  setp.eq.u32 ended, steps, 0;
-  @ended bra.uni $1;
-  }')
+// The consumers set up the barriers, and a producer meets them here once it has something to do.
+m4_define(`MEET_ONCE', `
+  setp.eq.u32 is, wave, 1;
+  @is bar.sync 0;')
 
-// A consumer thread has STREAMS weight rows: fragment rows g and g + 8 (the two sides) of each of its slabs. They are
-// neighbours in c, so that it can store them together. Its `position' is 32 * warpgroup + 8 * warp + g.
-// STREAM_ROW(row, first n of the tile, position, stream)
-m4_define(`STREAM_ROW', `{
-  .reg .b32 within;
-  mad.lo.u32 $1, $3, columns_per_thread, $2;
-  selp.b32 within, EVAL(($4) / 2), $4, gated;
-  add.u32 $1, $1, within;
-  }')
-
-// STREAM_SCALES(address64, row, stream): the first scale of that row in the tile's batch entry or expert.
-m4_define(`STREAM_SCALES', `{
-  .reg .b64 origin, batch, stack, pitch;
-  ld.shared.u64 origin, [tile + EVAL(($3) % 2 * SIDE_BYTES) + SIDE_SCALES];
-  ld.shared.u64 batch, [tile + EVAL(($3) % 2 * SIDE_BYTES) + SIDE_SCALE_BATCH];
-  ld.shared.u32 stack, [tile + TILE_STACK];
-  ld.shared.u32 pitch, [tile + PROBLEM_SCALE_PITCH];
-  LAYOUT_SCALE_ROW($1, $2, scale_layout, pitch)
-  mad.lo.u64 origin, stack, batch, origin;
-  add.u64 $1, $1, origin;
+m4_define(`TOKEN_WARP', `{
+  .reg .b32 stage, parity, bytes, x_rows, batch_rows, barrier, to;
+  .reg .b64 from, x;
+  mov.b32 stage, 0;
+  mov.b32 parity, 1;
+next_tile:
+  NEXT_TILE(finished)
+  ld.param.u64 x, [problem + PROBLEM_X];
+  ld.param.v2.u32 {x_rows, batch_rows}, [problem + PROBLEM_X_ROWS];
+  add.u32 batch_rows, batch_rows, 7;
+  and.b32 batch_rows, batch_rows, ~7;
+  @!routed mad.lo.u32 first_row, stack, batch_rows, first_row;
+  cvt.u64.u32 from, first_row;
+  mad.wide.u32 from, first_step, x_rows, from;
+  mad.lo.u64 from, from, STEP_BYTES, x;
+  mul.lo.u32 bytes, tokens, STEP_BYTES;
+  MEET_ONCE
+  griddepcontrol.wait;
+next_step:
+  mad.lo.u32 barrier, stage, 8, base;
+  mad.lo.u32 to, stage, token_stage_bytes, base;
+  WAIT(barrier + SHARED_TOKENS_EMPTY, parity)
+  elect.sync _|is, 0xFFFFFFFF;
+  @is mbarrier.arrive.expect_tx.shared::cta.b64 _, [barrier + SHARED_TOKENS_FULL], bytes;
+  @is cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [to + SHARED_STAGES], [from], bytes,
+    [barrier + SHARED_TOKENS_FULL];
+  mad.wide.u32 from, x_rows, STEP_BYTES, from;
+  NEXT_STAGE(stage, parity, token_stages)
+  sub.u32 steps, steps, 1;
+  setp.ne.u32 is, steps, 0;
+  @is bra.uni next_step;
+  bra.uni next_tile;
+finished:
   }')
 m4_divert(0)m4_dnl

@@ -1,153 +1,142 @@
 m4_divert(-1)
-// sm90_prepare_*: the first kernel of a call. It writes the activations, whatever they are, as x: 16-bit values in the
-// order and swizzle that wgmma reads, so that a stage of the product is one bulk copy.
+// sm90_prepare*: the first kernel of a call. It writes the activations, whatever they are, as x: 16-bit values in the
+// order and swizzle that wgmma reads, so that a token stage of the product is one bulk copy.
 //
-// x is [K / 64][rows, padded to 8 in each batch entry][8 chunks of 16 bytes], zero where there is no input. Chunk c of
-// row r lies at c ^ (r % 8). A product thread t expands weights 16t to 16t + 15 of each 64, as words w = 0, 1 of pairs
-// q = 0..3 (see expand.m4), so chunk 4w + q holds that pair for t = 0..3.
+// x is [steps of 64 columns][rows, padded to 8 in each batch entry][8 chunks of 16 bytes], zero where there is no input.
+// Chunk c of row r lies at c ^ (r % 8). A product thread t expands weights 16t to 16t + 15 of a step, as words w = 0, 1
+// of pairs q = 0..3 (see expand.m4), so chunk 4w + q holds that pair for t = 0..3.
 //
-// Grid: (K / 256, rows, batch entry or group). A warp takes 256 columns of a row, a lane eight of them. With MoE the
-// first row of blocks lists the segments instead. No thread waits for another.
+// Grid: (columns, rows / 8, batch entry or group). A warp takes STEPS steps of 8 rows, and lane 4g + t the same 16
+// columns of row g as product thread t, so that stmatrix does the reordering. With MoE the first row of blocks lists
+// the segments instead.
+//
+// Shared memory: 1024 bytes for each step of each warp. No warp waits for another.
 
-// For each of a thread's rows I: source_row<I>, and whether there is anything to read.
-m4_define(`FIND_SOURCE_ROWS', `
-  FOR(`I', ROWS, `
-  add.u32 REG(source_row, I), row, 8 * I;
-  setp.lt.and.u32 REG(present, I), REG(source_row, I), m, in_columns;')
+// Sets `data' to the lane's row, and present<I> where step I has anything to read.
+m4_define(`FIND_SOURCE_ROW', `{
+  .reg .pred in_rows;
+  .reg .b32 a_rows;
+  .reg .b64 row_index;
+  setp.lt.u32 in_rows, row, m;
   ld.param.u64 row_index, [arguments + PREPARE_ROW_INDEX];
   setp.eq.u64 is, row_index, 0;
-  @is bra.uni rows_found;
+  @is bra.uni found;
   ld.param.u32 a_rows, [arguments + PREPARE_A_ROWS];
-  FOR(`I', ROWS, `
-  mad.wide.u32 address, REG(source_row, I), 4, row_index;
-  @REG(present, I) ld.global.u32 REG(source_row, I), [address];')
-  FOR(`I', ROWS, `
-  setp.lt.and.u32 REG(present, I), REG(source_row, I), a_rows, REG(present, I);')
-rows_found:')
+  mad.wide.u32 address, row, 4, row_index;
+  @in_rows ld.global.u32 row, [address];
+  setp.lt.and.u32 in_rows, row, a_rows, in_rows;
+found:
+  sub.s32 a_rows, k, column;
+  FOR(`I', STEPS, `
+  setp.gt.and.s32 REG(present, I), a_rows, STEP_COLUMNS * I, in_rows;')
+  cvt.u64.u32 address, row;
+  mad.lo.u64 data, address, pitch, data;
+  }')
 
-m4_define(`ADDRESS_OF_ROW', `
-  cvt.u64.u32 address, REG(source_row, I);
-  mad.lo.u64 address, address, pitch, data;')
-
-// READ_FP4(log2 of the block length): code<I> and scale<I>.
+// READ_FP4(log2 of the block length): two words of code<> and one scale<> for each step.
 m4_define(`READ_FP4', `{
   .reg .b32 layout, block;
   .reg .b64 scales, scale_pitch, scale_batch;
+  shr.u32 block, column, 1;
+  mad.wide.u32 data, block, 1, data;
+  FOR(`I', STEPS, `
+  mov.b32 REG(code, 2 * I), 0;
+  mov.b32 REG(code, 2 * I + 1), 0;
+  mov.b32 REG(scale, I), 0;
+  @REG(present, I) ld.global.v2.b32 REGS(code, 2 * I, 2), [data + I * STEP_COLUMNS / 2];')
   ld.param.u32 layout, [arguments + PREPARE_SCALE_LAYOUT];
   ld.param.u64 scales, [source + SOURCE_SCALES];
   ld.param.u64 scale_pitch, [source + SOURCE_SCALE_PITCH];
   ld.param.u64 scale_batch, [source + SOURCE_SCALE_BATCH];
   mad.lo.u64 scales, wide_entry, scale_batch, scales;
   shr.u32 block, column, $1;
-  LAYOUT_ADD_SCALE_COLUMN(scales, block, layout)
-  mad.wide.u32 data, word, 4, data;
-  FOR(`I', ROWS, `
-  mov.b32 REG(code, I), 0;
-  mov.b32 REG(scale, I), 0;
-  ADDRESS_OF_ROW
-  @REG(present, I) ld.global.u32 REG(code, I), [address];
-  LAYOUT_SCALE_ROW(address, REG(source_row, I), layout, scale_pitch)
-  add.u64 address, address, scales;
+  setp.ne.u32 is, layout, LAYOUT_LINEAR;
+  @is bra.uni shuffled;
+  mad.lo.u64 scales, address, scale_pitch, scales;
+  mad.wide.u32 scales, block, 1, scales;
+  FOR(`I', STEPS, `
+  @REG(present, I) ld.global.u8 REG(scale, I), [scales + EVAL(I * STEP_COLUMNS >> $1)];')
+  bra.uni fetched;
+shuffled:
+  LAYOUT_SCALE_ROW(address, row, layout, scale_pitch)
+  add.u64 scales, scales, address;
+  FOR(`I', STEPS, `
+  mov.b64 address, scales;
+  LAYOUT_ADD_SCALE_COLUMN(address, block, layout)
+  add.u32 block, block, STEP_COLUMNS >> $1;
   @REG(present, I) ld.global.u8 REG(scale, I), [address];')
+fetched:
   }')
 
-// QUANTIZE_ROWS(NV or MX, lanes that share a block): raw<4I...> to code<I> and scale<I>.
-m4_define(`QUANTIZE_ROWS', `FOR(`I', ROWS, `{
+// QUANTIZE_STEPS(NV or MX): raw<> to code<> and scale<>. Two lanes share an MXFP4 block.
+m4_define(`QUANTIZE_STEPS', `FOR(`I', STEPS, `{
   .reg .pred usable;
-  .reg .b32 value<8>, peak, other, step, divisor<3>;
-  FOR(`J', 4, `QUANTIZE_WIDEN(REG(value, 2 * J), REG(value, 2 * J + 1), REG(raw, 4 * I + J), is_bf16)')
+  .reg .b32 value<16>, peak, other, step, divisor<3>;
+  FOR(`J', 8, `QUANTIZE_WIDEN(REG(value, 2 * J), REG(value, 2 * J + 1), REG(raw, 8 * I + J), is_bf16)')
   mov.b32 peak, 0;
-  QUANTIZE_PEAK(peak, value, 0, 8)
-  FOR(`J', $2 / 2, `
-  shfl.sync.bfly.b32 other, peak, EVAL(1 << J), 31, 0xFFFFFFFF;
-  max.NaN.f32 peak, peak, other;')
+  QUANTIZE_PEAK(peak, value, 0, 16)
   m4_ifelse($1, NV, `
   QUANTIZE_NV_SCALE(REG(scale, I), step, divisor, usable, peak, global)
-  QUANTIZE_NV_CODES(REG(code, I), value, 0, divisor, usable)', `
+  FOR(`J', 2, `QUANTIZE_NV_CODES(REG(code, 2 * I + J), value, 8 * J, divisor, usable)')
+  // Padding stays zero even under a global scale that makes every block NaN.
+  selp.b32 REG(scale, I), REG(scale, I), 0, REG(present, I);', `
+  shfl.sync.bfly.b32 other, peak, 1, 31, 0xFFFFFFFF;
+  max.NaN.f32 peak, peak, other;
   QUANTIZE_MX_SCALE(REG(scale, I), step, usable, peak, carry)
-  QUANTIZE_MX_CODES(REG(code, I), value, 0, step, usable)')
+  FOR(`J', 2, `QUANTIZE_MX_CODES(REG(code, 2 * I + J), value, 8 * J, step, usable)')')
   }')')
 
-m4_define(`EXPAND_ROWS', `FOR(`I', ROWS, `
-  EXPAND_SCALES($1, factor, spare_factor, REG(scale, I), REG(scale, I))
-  EXPAND_WORD($1, pair, 4 * I, 1, REG(code, I), factor)')')
+m4_define(`STAGE_WORD', `
+  stmatrix.sync.aligned.m8n8.x4.shared.b16 [REG(matrix_row, J) + 1024 * I], REGS(pair, 0, 4);')
 
-// SWAP_ACROSS(first, second, lane bit, predicate of that bit): one step of a 4 x 4 transposition over lanes.
-m4_define(`SWAP_ACROSS', `
-  selp.b32 passed, $1, $2, $4;
-  shfl.sync.bfly.b32 passed, passed, $3, 31, 0xFFFFFFFF;
-  selp.b32 $1, passed, $1, $4;
-  selp.b32 $2, $2, passed, $4;')
+m4_define(`EXPAND_STEPS', `FOR(`I', STEPS, `
+  IF(I % 2 == 0, `EXPAND_SCALES($1, factor0, factor1, REG(scale, I), REG(scale, MIN(I + 1, STEPS - 1)))')
+  FOR(`J', 2, `
+  EXPAND_WORD($1, pair, 0, 1, REG(code, 2 * I + J), REG(factor, I % 2))
+  STAGE_WORD')')')
 
-m4_define(`WRITE_ROWS', `{
-  .reg .pred odd_quad, high_quad, in_steps, wanted;
-  .reg .b32 passed, chunk, field, step, padded_m, x_rows;
+m4_define(`WRITE_STEPS', `{
+  .reg .b32 x_rows, at;
   .reg .b64 x;
-  and.b32 field, lane, 2;
-  setp.ne.u32 odd_quad, field, 0;
-  and.b32 field, lane, 4;
-  setp.ne.u32 high_quad, field, 0;
-  bfe.u32 chunk, lane, 1, 2;
-  bfi.b32 chunk, lane, chunk, 2, 1;
-  xor.b32 chunk, chunk, warp;
-  shr.u32 step, word, 3;
-  mul.lo.u32 field, step, STEP_COLUMNS;
-  setp.lt.u32 in_steps, field, k;
-  add.u32 padded_m, m, 7;
-  and.b32 padded_m, padded_m, ~7;
   ld.param.u64 x, [source + SOURCE_X];
   ld.param.u32 x_rows, [source + SOURCE_X_ROWS];
-  mad.lo.u32 field, entry, padded_m, row;
-  cvt.u64.u32 address, field;
-  mad.wide.u32 address, step, x_rows, address;
-  mad.lo.u64 address, address, STEP_BYTES, x;
-  mad.wide.u32 address, chunk, 16, address;
-  FOR(`I', ROWS, `
-  FOR(`J', 2, `SWAP_ACROSS(REG(pair, 4 * I + 2 * J), REG(pair, 4 * I + 2 * J + 1), 2, odd_quad)')
-  FOR(`J', 2, `SWAP_ACROSS(REG(pair, 4 * I + J), REG(pair, 4 * I + J + 2), 4, high_quad)')
-  add.u32 field, row, 8 * I;
-  setp.lt.and.u32 wanted, field, padded_m, in_steps;
-  @wanted st.global.v4.b32 [address + 8 * I * STEP_BYTES], REGS(pair, 4 * I, 4);')
-  }')
-
-// The first block of each group puts the group's problem where the product kernel will look for it.
-m4_define(`COPY_PROBLEM', `{
-  .reg .b32 offset;
-  .reg .b64 from, piece;
-  or.b32 offset, block_x, block_y;
-  setp.eq.u32 is, offset, 0;
-  setp.lt.and.u32 is, thread, PROBLEM_BYTES / 8, is;
-  @!is bra copied;
-  mul.lo.u32 offset, group, PROBLEM_BYTES;
-  mad.lo.u32 offset, thread, 8, offset;
-  mov.u64 from, arguments;
-  mad.wide.u32 from, offset, 1, from;
-  ld.param.u64 piece, [from + PREPARE_SOURCES + GROUPS_PER_LAUNCH * SOURCE_BYTES];
-  ld.param.u64 address, [arguments + PREPARE_TABLE];
-  mad.wide.u32 address, offset, 1, address;
-  st.global.u64 [address], piece;
-copied:
+  add.u32 at, m, PREPARE_ROWS - 1;
+  and.b32 at, at, -PREPARE_ROWS;
+  mad.lo.u32 at, entry, at, first_row;
+  cvt.u64.u32 address, at;
+  mad.wide.u32 address, first_step, x_rows, address;
+  mad.lo.u64 x, address, STEP_BYTES, x;
+  mad.wide.u32 x, lane, 16, x;
+  mad.lo.u32 at, lane, 16, image;
+  bar.warp.sync 0xFFFFFFFF;
+  FOR(`I', STEPS, `
+  setp.gt.s32 is, columns_left, STEP_COLUMNS * I;
+  FOR(`J', 2, `
+  ld.shared.v4.b32 REGS(pair, 0, 4), [at + 1024 * I + 512 * J];
+  @is st.global.v4.b32 [x + 512 * J], REGS(pair, 0, 4);')
+  mad.wide.u32 x, x_rows, STEP_BYTES, x;')
   }')
 
 m4_define(`PREPARE_KERNEL', `
-DEF(`ROWS', $2)
-DEF(`COPIES_PROBLEMS', $3 > INLINE_PROBLEMS)
-.visible .entry sm90_prepare_$1(
-  .param .align 8 .b8 arguments[EVAL(PREPARE_SOURCES + $3 * (SOURCE_BYTES + COPIES_PROBLEMS * PROBLEM_BYTES))])
+DEF(`STEPS', $1)
+.visible .entry sm90_prepare$1(.param .align 8 .b8 arguments[EVAL(PREPARE_SOURCES + MOST_PROBLEMS * SOURCE_BYTES)])
 .maxntid PREPARE_THREADS
-.minnctapersm IF(ROWS == 1, 8, 4)
+.minnctapersm 6
 {
-  .reg .pred is, is_bf16, in_columns, present<ROWS>;
-  .reg .b32 thread, lane, warp, block_x, block_y, group, entry, m, k, row, word, column, read, a_rows, global, carry;
-  .reg .b32 source_row<ROWS>, code<ROWS>, scale<ROWS>, raw<EVAL(4 * ROWS)>, pair<EVAL(4 * ROWS)>, factor, spare_factor;
-  .reg .b64 source, data, pitch, batch, wide_entry, address, row_index, offsets;
+  .reg .pred is, is_bf16, present<STEPS>;
+  .reg .b32 thread, lane, warp, group, entry, m, k, first_row, row, first_step, column, columns_left, read;
+  .reg .b32 global, carry, image, matrix_row<2>;
+  .reg .b32 code<EVAL(2 * STEPS)>, scale<STEPS>, raw<EVAL(8 * STEPS)>, pair<4>, factor<2>;
+  .reg .b64 source, data, pitch, batch, wide_entry, address, offsets;
 
   griddepcontrol.launch_dependents;
   mov.u32 thread, %tid.x;
   and.b32 lane, thread, 31;
   shr.u32 warp, thread, 5;
-  mov.u32 block_x, %ctaid.x;
-  mov.u32 block_y, %ctaid.y;
+  mov.u32 first_step, %ctaid.x;
+  mad.lo.u32 first_step, first_step, PREPARE_THREADS / 32, warp;
+  mul.lo.u32 first_step, first_step, STEPS;
+  mov.u32 first_row, %ctaid.y;
   mov.u32 entry, %ctaid.z;
   ld.param.u32 group, [arguments + PREPARE_GROUPED];
   mul.lo.u32 group, group, entry;
@@ -163,79 +152,87 @@ DEF(`COPIES_PROBLEMS', $3 > INLINE_PROBLEMS)
   ld.param.u64 batch, [source + SOURCE_BATCH];
   mad.lo.u64 data, wide_entry, batch, data;
   ld.param.u32 read, [arguments + PREPARE_READ];
-  griddepcontrol.wait;
-
-  IF(COPIES_PROBLEMS, `COPY_PROBLEM', `
   ld.param.u64 offsets, [arguments + PREPARE_OFFSETS];
-  setp.eq.u64 is, offsets, 0;
-  @is bra.uni convert;
-  setp.ne.u32 is, block_y, 0;
-  sub.u32 block_y, block_y, 1;
-  @is bra.uni convert;
-  setp.ne.u32 is, block_x, 0;
-  @is ret;
-  LIST_SEGMENTS
-  ret;')
+  griddepcontrol.wait;
+  setp.ne.u64 is, offsets, 0;
+  @is bra.uni routed;
 
 convert:
-  mul.lo.u32 row, block_y, 8 * ROWS;
-  setp.ge.u32 is, row, m;
+  mul.lo.u32 first_row, first_row, PREPARE_ROWS;
+  mul.lo.u32 column, first_step, STEP_COLUMNS;
+  sub.s32 columns_left, k, column;
+  setp.ge.u32 is, first_row, m;
+  setp.le.or.s32 is, columns_left, 0, is;
   @is ret;
-  add.u32 row, row, warp;
-  mad.lo.u32 word, block_x, 32, lane;
-  shl.b32 column, word, 3;
-  setp.lt.u32 in_columns, column, k;
-  FIND_SOURCE_ROWS
-  setp.ge.u32 is, read, READ_16_BIT;
-  @is bra.uni read_16_bit;
+  shr.u32 row, lane, 2;
+  add.u32 row, row, first_row;
+  bfi.b32 column, lane, column, 4, 2;
+  FIND_SOURCE_ROW
+  // Lane 8q + r gives the address of row r of matrix q.
+  mov.u32 image, shared;
+  mad.lo.u32 image, warp, 1024 * STEPS, image;
+  and.b32 carry, lane, 7;
+  shr.u32 matrix_row0, lane, 3;
+  xor.b32 matrix_row0, matrix_row0, carry;
+  mad.lo.u32 matrix_row0, carry, 8, matrix_row0;
+  mad.lo.u32 matrix_row0, matrix_row0, 16, image;
+  xor.b32 matrix_row1, matrix_row0, 64;
+  setp.ne.u32 is, read, READ_NVFP4;
+  @is bra.uni not_nvfp4;
+  READ_FP4(4)
+expand_nvfp4:
+  EXPAND_STEPS(MODE_NV_F16)
+write:
+  WRITE_STEPS
+  ret;
+
+not_nvfp4:
   setp.eq.u32 is, read, READ_MXFP4;
   @is bra.uni read_mxfp4;
-  READ_FP4(4)
-  bra.uni expand_nvfp4;
-read_mxfp4:
-  READ_FP4(5)
-  bra.uni expand_mxfp4;
-
-read_16_bit:
-  mad.wide.u32 data, word, 16, data;
-  FOR(`I', ROWS, `
+  mad.wide.u32 data, column, 2, data;
+  FOR(`I', 2 * STEPS, `
   FOR(`J', 4, `
   mov.b32 REG(raw, 4 * I + J), 0;')
-  ADDRESS_OF_ROW
-  @REG(present, I) ld.global.v4.b32 REGS(raw, 4 * I, 4), [address];')
+  @REG(present, I / 2) ld.global.v4.b32 REGS(raw, 4 * I, 4), [data + EVAL(I / 2 * STEP_BYTES + I % 2 * 16)];')
   setp.ne.u32 is, read, READ_16_BIT;
   @is bra.uni quantize;
-  FOR(`I', ROWS, `FOR(`J', 4, `
-  prmt.b32 REG(pair, 4 * I + J), REG(raw, 4 * I + J / 2), REG(raw, 4 * I + J / 2 + 2), IF(J % 2, 0x7632, 0x5410);')')
+  FOR(`I', STEPS, `FOR(`J', 2, `FOR(`Q', 4, `
+  prmt.b32 REG(pair, Q), REG(raw, 8 * I + 4 * J + Q / 2), REG(raw, 8 * I + 4 * J + Q / 2 + 2), IF(Q % 2, 0x7632, 0x5410);')
+  STAGE_WORD')')
   bra.uni write;
 
 quantize:
   ld.param.u32 carry, [arguments + PREPARE_IS_BF16];
   setp.ne.u32 is_bf16, carry, 0;
-  setp.eq.u32 is, read, READ_AND_QUANTIZE_MX;
-  @is bra.uni quantize_mxfp4;
-  ld.param.u64 address, [source + SOURCE_GLOBAL_AT];
-  setp.ne.u64 is, address, 0;
-  mov.b32 factor, 0f3F800000;
-  @is ld.global.f32 factor, [address];
-  ld.param.f32 global, [source + SOURCE_GLOBAL];
-  mul.rn.f32 global, global, factor;
-  QUANTIZE_ROWS(NV, 2)
-  // Padding stays zero even under a global scale that makes every block NaN.
-  FOR(`I', ROWS, `
-  selp.b32 REG(scale, I), REG(scale, I), 0, REG(present, I);')
-expand_nvfp4:
-  EXPAND_ROWS(MODE_NV_F16)
-  bra.uni write;
-quantize_mxfp4:
+  setp.eq.u32 is, read, READ_AND_QUANTIZE_NV;
+  @is bra.uni quantize_nvfp4;
   ld.param.u32 read, [arguments + PREPARE_RULE];
   QUANTIZE_MX_CARRY(carry, read)
-  QUANTIZE_ROWS(MX, 4)
+  QUANTIZE_STEPS(MX)
 expand_mxfp4:
-  EXPAND_ROWS(MODE_MX_BF16)
+  EXPAND_STEPS(MODE_MX_BF16)
+  bra.uni write;
+read_mxfp4:
+  READ_FP4(5)
+  bra.uni expand_mxfp4;
+quantize_nvfp4:
+  ld.param.u64 address, [source + SOURCE_GLOBAL_AT];
+  setp.ne.u64 is, address, 0;
+  mov.b32 factor0, 0f3F800000;
+  @is ld.global.f32 factor0, [address];
+  ld.param.f32 global, [source + SOURCE_GLOBAL];
+  mul.rn.f32 global, global, factor0;
+  QUANTIZE_STEPS(NV)
+  bra.uni expand_nvfp4;
 
-write:
-  WRITE_ROWS
+routed:
+  setp.ne.u32 is, first_row, 0;
+  sub.u32 first_row, first_row, 1;
+  @is bra.uni convert;
+  mov.u32 column, %ctaid.x;
+  setp.ne.u32 is, column, 0;
+  @is ret;
+  LIST_SEGMENTS
   ret;
 }
 ')

@@ -1,26 +1,27 @@
 m4_divert(-1)
 // LIST_SEGMENTS: one block of the first kernel cuts each expert's rows into token tiles of about equal length.
-// A thread takes four experts. A tile starts at a multiple of 8 rows, where the swizzle of x starts, so it may carry
+// A thread takes OWN_EXPERTS of them. A tile starts at a multiple of 8 rows, where the swizzle of x starts, so it may carry
 // up to 7 rows of the expert before; `keep' says which rows are its own. Falling offsets can ask for more tiles than
 // there is room for, and the rest are dropped.
+DEF(`OWN_EXPERTS', 1024 / PREPARE_THREADS)
 m4_define(`LIST_SEGMENTS', `{
   .reg .pred wanted, more;
-  .reg .b32 experts, most_tokens, room, expert, edge<5>, tiles<4>, span, own, running, other, at;
+  .reg .b32 experts, most_tokens, room, expert, edge<EVAL(OWN_EXPERTS + 1)>, tiles<OWN_EXPERTS>, span, own, running, other, at;
   .reg .b32 first_row, tile_tokens, keep_begin, keep_end;
   .reg .b64 address, segments;
   ld.param.u32 experts, [arguments + PREPARE_EXPERTS];
   ld.param.u32 most_tokens, [arguments + PREPARE_TILE_TOKENS];
   ld.param.u32 room, [arguments + PREPARE_SEGMENT_ROOM];
   ld.param.u64 segments, [arguments + PREPARE_SEGMENTS];
-  FOR(`I', 5, `
-  mad.lo.u32 expert, thread, 4, I;
+  FOR(`I', OWN_EXPERTS + 1, `
+  mad.lo.u32 expert, thread, OWN_EXPERTS, I;
   min.u32 expert, expert, experts;
   mad.wide.u32 address, expert, 4, offsets;
   ld.global.s32 REG(edge, I), [address];
   max.s32 REG(edge, I), REG(edge, I), 0;
   min.s32 REG(edge, I), REG(edge, I), m;')
   mov.b32 own, 0;
-  FOR(`I', 4, `
+  FOR(`I', OWN_EXPERTS, `
   and.b32 first_row, REG(edge, I), ~7;
   sub.u32 span, REG(edge, I + 1), first_row;
   add.u32 span, span, most_tokens;
@@ -48,10 +49,10 @@ m4_define(`LIST_SEGMENTS', `{
   @wanted st.global.u32 [segments], other;
   sub.u32 at, running, own;
 
-  FOR(`I', 4, `{
+  FOR(`I', OWN_EXPERTS, `{
   setp.eq.u32 wanted, REG(tiles, I), 0;
   @wanted bra listed;
-  mad.lo.u32 expert, thread, 4, I;
+  mad.lo.u32 expert, thread, OWN_EXPERTS, I;
   mov.b32 keep_begin, REG(edge, I);
   and.b32 first_row, keep_begin, ~7;
 next_segment:

@@ -21,9 +21,10 @@ static bool takes_weights(const fp4_matrix *b) {
 static bool takes_product(const fp4_gemm_desc *gemm, bool gated) {
   const fp4_matrix *a = &gemm->a;
   if (gemm->k == 0 || gemm->k % 32 || gemm->k >= MOST_PITCH || gemm->n >= MOST_COUNT ||
-      gemm->m >= 8 * (int64_t)MOST_GRID_SIDE || gemm->batch > MOST_GRID_SIDE || fp4_sm90_x_rows(gemm) >= MOST_COUNT)
+      gemm->m > PREPARE_ROWS * (int64_t)(MOST_GRID_SIDE - 1) || gemm->batch > MOST_GRID_SIDE ||
+      fp4_sm90_x_rows(gemm) >= MOST_COUNT)
     return false;
-  if (!aligned(a->data, a->row_stride, a->batch_stride, fp4_is_packed(a->type) ? 4 : 16) || !takes_weights(&gemm->b))
+  if (!aligned(a->data, a->row_stride, a->batch_stride, fp4_is_packed(a->type) ? 8 : 16) || !takes_weights(&gemm->b))
     return false;
   return !gated || (takes_weights(&gemm->b2) && gemm->b2.row_stride == gemm->b.row_stride &&
                     gemm->b2.scale_row_stride == gemm->b.scale_row_stride);

@@ -18,7 +18,7 @@ static uint32_t ceil_div(uint32_t value, uint32_t divisor) {
 
 static float step_cycles(const fp4_sm90_tile *tile, int tokens) {
   const float tensor = (float)(tile->rows * tokens) / 32;
-  const float expansion = larger((float)tile->rows * 1.7F, (float)(130 * tile->slabs + 130));
+  const float expansion = larger((float)tile->rows * 1.7F, 300);
   const float traffic = (float)(tokens * STEP_BYTES + tile->rows * 36) / 45;
   return larger(tensor, larger(expansion, traffic));
 }
@@ -30,9 +30,8 @@ static bool can_split(const fp4_job *job, const fp4_sm90_summary *summary, int s
 }
 
 static bool partials_fit(const fp4_sm90_tile *tile, int tokens, int split) {
-  const uint32_t passes = ceil_div((uint32_t)(tokens * tile->slabs), 2 * SUMS_PER_PASS);
-  return ceil_div(passes, split) * split * tile->warpgroups * 128 * SUMS_PER_PASS * 4 <=
-         SM90_SHARED_BYTES - SHARED_STAGES;
+  const uint32_t passes = ceil_div((uint32_t)tokens, PASS_TOKENS);
+  return ceil_div(passes, split) * (split - 1) * tile->rows * PASS_TOKENS * 4 <= SM90_SHARED_BYTES - SHARED_STAGES;
 }
 
 static void consider(const fp4_job *job, const fp4_sm90_summary *summary, const fp4_cuda_gpu *gpu, int kernel,
@@ -63,15 +62,21 @@ bool fp4_sm90_choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int kernel, fp
   if (gpu->shared_per_block < SM90_SHARED_BYTES || !fp4_sm90_summarize(job, &summary))
     return false;
   candidate best = {.kernel = -1};
-  for (int i = 0; i < SM90_PRODUCT_COUNT; i++)
+  const int first = fp4_sm90_mode(&job->gemm) * KERNELS_PER_MODE;
+  for (int i = first; i < first + KERNELS_PER_MODE; i++)
     if (kernel == FP4_CUDA_ANY_KERNEL || kernel == i)
       consider(job, &summary, gpu, i, &best);
+  if (best.kernel < 0)
+    return false;
   if (job->kind != FP4_JOB_GEMM && best.split == 1)
     best.tokens = fp4_sm90_tiles[best.kernel].most_tokens;
+  const size_t warps = summary.workspace / (PREPARE_ROWS * STEP_BYTES) / (size_t)gpu->sm_count;
   *choice = (fp4_cuda_choice){.kernel = best.kernel,
                               .workspace = summary.workspace,
                               .detail = {[SM90_TOKENS] = best.tokens,
                                          [SM90_SPLIT] = best.split,
-                                         [SM90_PROBLEMS] = job->kind == FP4_JOB_GROUPED ? (int)summary.count : 1}};
+                                         [SM90_PREPARE_STEPS] = warps < 12   ? 1
+                                                                : warps < 24 ? 2
+                                                                             : 4}};
   return true;
 }

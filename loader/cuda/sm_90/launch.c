@@ -4,16 +4,12 @@
 
 #include <string.h>
 
-#define PRODUCT_ENTRY(rows, warpgroups, slabs, most_tokens)                                                            \
-  {"sm90_rows" #rows, 128 * (warpgroups) + 128, SM90_SHARED_BYTES},
-#define PREPARE_ENTRY(name, rows, problems) {"sm90_prepare_" #name, PREPARE_THREADS, PREPARE_SHARED_BYTES},
+#define PREPARE_WARPS (PREPARE_THREADS / 32)
+#define PREPARE_SHARED_BYTES(steps) (PREPARE_WARPS * PREPARE_ROWS * STEP_BYTES * (steps))
+
+#define PRODUCT_ENTRY(name, mode, rows, most_tokens) {"sm90_" #name "_rows" #rows, 2 * (rows) + 128, SM90_SHARED_BYTES},
+#define PREPARE_ENTRY(steps) {"sm90_prepare" #steps, PREPARE_THREADS, PREPARE_SHARED_BYTES(steps)},
 static const fp4_cuda_kernel kernels[] = {PRODUCT_KERNELS(PRODUCT_ENTRY) PREPARE_KERNELS(PREPARE_ENTRY)};
-
-#define PREPARE_BLOCK_ROWS(name, rows, problems) 8 * (rows),
-static const int prepare_block_rows[] = {PREPARE_KERNELS(PREPARE_BLOCK_ROWS)};
-enum { PREPARE_FEW_ROWS, PREPARE_MANY_ROWS, PREPARE_GROUPS };
-
-#define PREPARE_BLOCKS_PER_SM 8
 
 typedef struct builder {
   const fp4_cuda_call *call;
@@ -21,18 +17,11 @@ typedef struct builder {
   const fp4_cuda_choice *choice;
   const fp4_sm90_tile *tile;
   char *next_x;
-  int pending; /* problems in `prepare` that are not yet launched */
-  int launches;
-  uint32_t widest_tile;
+  int pending; /* problems that are not yet launched */
+  bool launched;
   fp4_sm90_product_args product;
   fp4_sm90_prepare_args prepare;
 } builder;
-
-static uint32_t mode_of(const fp4_gemm_desc *gemm) {
-  if (gemm->b.type == FP4_MXFP4)
-    return MODE_MX_BF16;
-  return gemm->a.type == FP4_BF16 && !gemm->quantize ? MODE_NV_BF16 : MODE_NV_F16;
-}
 
 static uint32_t read_of(const fp4_gemm_desc *gemm) {
   const bool mx = gemm->b.type == FP4_MXFP4;
@@ -62,13 +51,17 @@ static fp4_sm90_side side_of(const fp4_gemm_desc *gemm, const fp4_matrix *b, con
                          .bias_stride = bias->stride};
 }
 
+static uint16_t bias_type(const fp4_bias *bias) {
+  return bias->data ? (uint16_t)bias->type : 0;
+}
+
 static bool has_wide_stores(const fp4_gemm_desc *gemm, int columns) {
   const uintptr_t bytes = (uintptr_t)columns * (gemm->c.type == FP4_F32 ? 4 : 2);
   const uintptr_t offsets = (uintptr_t)gemm->c.data | (uintptr_t)gemm->c.row_stride | (uintptr_t)gemm->c.batch_stride;
   return (offsets & (bytes - 1)) == 0 && (gemm->n & (columns - 1)) == 0;
 }
 
-/* tile_end holds the problem's own count of tiles until number_tiles. */
+/* tile_end holds the problem's own count of tiles until the product is launched. */
 static void describe_problem(const builder *build, const fp4_gemm_desc *gemm, fp4_sm90_problem *problem) {
   const bool gated = build->job->gated;
   const bool routed = build->job->kind == FP4_JOB_MOE;
@@ -96,8 +89,10 @@ static void describe_problem(const builder *build, const fp4_gemm_desc *gemm, fp
       .token_tiles = token_tiles,
       .tile_tokens = routed ? most_tokens : (m + 8 * token_tiles - 1) / (8 * token_tiles) * 8,
       .rank_steps = (uint32_t)fp4_sm90_rank_steps(fp4_sm90_steps(gemm->k), build->choice->detail[SM90_SPLIT]),
-      .bias_types = {(uint16_t)gemm->bias.type, (uint16_t)second_bias->type},
-      .wide_stores = has_wide_stores(gemm, build->tile->slabs * (gated ? 1 : 2)),
+      .bias_types = {bias_type(&gemm->bias), bias_type(second_bias)},
+      .loads_factors =
+          gemm->bias.data || second_bias->data || gemm->a.global_ptr || gemm->b.global_ptr || gemm->b2.global_ptr,
+      .wide_stores = has_wide_stores(gemm, gated ? 1 : 2),
   };
 }
 
@@ -125,107 +120,103 @@ static uint64_t tile_work(const fp4_sm90_problem *problem) {
 static void add_problem(builder *build, const fp4_gemm_desc *gemm) {
   fp4_sm90_problem problem;
   describe_problem(build, gemm, &problem);
-  fp4_sm90_problem *problems = build->prepare.problems;
+  fp4_sm90_problem *problems = build->product.problems;
   int at = build->pending;
   for (; at > 0 && tile_work(&problems[at - 1]) < tile_work(&problem); at--)
     problems[at] = problems[at - 1];
   problems[at] = problem;
   build->prepare.sources[build->pending++] = source_of(gemm, build->next_x);
   build->next_x += fp4_sm90_x_bytes(gemm);
-  if (problem.tile_tokens > build->widest_tile)
-    build->widest_tile = problem.tile_tokens;
-}
-
-static void number_tiles(builder *build) {
-  for (int i = 0; i < build->pending; i++) {
-    fp4_sm90_problem *problem = &build->prepare.problems[i];
-    problem->tile_begin = build->product.tile_count;
-    build->product.tile_count += problem->tile_end;
-    problem->tile_end = build->product.tile_count;
-  }
-}
-
-static fp4_status launch_prepare(builder *build) {
-  const fp4_job *job = build->job;
-  uint32_t m = 0;
-  uint32_t k = 0;
-  for (int i = 0; i < build->pending; i++) {
-    m = build->prepare.sources[i].m > m ? build->prepare.sources[i].m : m;
-    k = build->prepare.sources[i].k > k ? build->prepare.sources[i].k : k;
-  }
-  const int64_t column_blocks = fp4_ceil_div(k, PREPARE_COLUMNS);
-  const int64_t layers = job->kind == FP4_JOB_GROUPED ? build->pending : job->gemm.batch;
-  const bool one_wave =
-      column_blocks * layers * fp4_ceil_div(m, 8) <= (int64_t)PREPARE_BLOCKS_PER_SM * build->call->gpu->sm_count;
-  int kernel = one_wave ? PREPARE_FEW_ROWS : PREPARE_MANY_ROWS;
-  if (build->product.table)
-    kernel = PREPARE_GROUPS;
-  const uint32_t row_blocks = (m + prepare_block_rows[kernel] - 1) / prepare_block_rows[kernel];
-  number_tiles(build);
-  const fp4_cuda_launch launch = {
-      .kernel = SM90_PRODUCT_COUNT + kernel,
-      .grid = {(unsigned)column_blocks, row_blocks + (job->kind == FP4_JOB_MOE), (unsigned)layers},
-      .shared_bytes = PREPARE_SHARED_BYTES,
-      .overlap = build->launches++ > 0 || (job->gemm.flags & FP4_CONSTANT_WEIGHTS),
-      .arguments = &build->prepare,
-  };
-  const fp4_status status = fp4_cuda_run(build->call, &launch);
-  if (build->prepare.table)
-    build->prepare.table += build->pending;
-  else
-    memcpy(build->product.problems, build->prepare.problems, build->pending * sizeof(fp4_sm90_problem));
-  build->pending = 0;
-  return status;
-}
-
-static fp4_status prepare_all(builder *build) {
-  const fp4_job *job = build->job;
-  if (job->kind != FP4_JOB_GROUPED)
-    add_problem(build, &job->gemm);
-  for (int64_t i = 0; job->kind == FP4_JOB_GROUPED && i < job->group_count; i++) {
-    fp4_gemm_desc group;
-    fp4_job_group(job, i, &group);
-    if (group.m == 0)
-      continue;
-    const fp4_status status = build->pending == GROUPS_PER_LAUNCH ? launch_prepare(build) : FP4_OK;
-    if (status)
-      return status;
-    add_problem(build, &group);
-  }
-  return launch_prepare(build);
 }
 
 static uint32_t at_most(uint32_t value, uint32_t limit) {
   return value < limit ? value : limit;
 }
 
+static uint32_t at_least(uint32_t value, uint32_t limit) {
+  return value > limit ? value : limit;
+}
+
+static fp4_status launch_prepare(const builder *build) {
+  const fp4_job *job = build->job;
+  uint32_t m = 0;
+  uint32_t k = 0;
+  for (int i = 0; i < build->pending; i++) {
+    m = at_least(m, build->prepare.sources[i].m);
+    k = at_least(k, build->prepare.sources[i].k);
+  }
+  const uint32_t steps = (uint32_t)build->choice->detail[SM90_PREPARE_STEPS];
+  const uint32_t block_columns = PREPARE_WARPS * STEP_COLUMNS * steps;
+  const fp4_cuda_launch launch = {
+      .kernel = SM90_PRODUCT_COUNT + (int)steps / 2,
+      .grid = {(k + block_columns - 1) / block_columns,
+               (m + PREPARE_ROWS - 1) / PREPARE_ROWS + (job->kind == FP4_JOB_MOE),
+               (unsigned)(job->kind == FP4_JOB_GROUPED ? build->pending : job->gemm.batch)},
+      .shared_bytes = PREPARE_SHARED_BYTES(steps),
+      .overlap = build->launched || (job->gemm.flags & FP4_CONSTANT_WEIGHTS),
+      .arguments = &build->prepare,
+  };
+  return fp4_cuda_run(build->call, &launch);
+}
+
 /* Both rings get about the same depth in K; the weights, which come from further away, get what is left over. */
 static void divide_shared_memory(fp4_sm90_product_args *args, const fp4_sm90_tile *tile, uint32_t tokens) {
   const uint32_t room = SM90_SHARED_BYTES - SHARED_STAGES;
   const uint32_t token_bytes = tokens * STEP_BYTES;
-  const uint32_t weight_bytes = (uint32_t)tile->rows / 64 * SLAB_STAGE_BYTES;
-  const uint32_t weight_stages = at_most(room / (weight_bytes + STEPS_PER_WEIGHT_STAGE * token_bytes) + 1,
-                                         (room - 4 * token_bytes) / weight_bytes);
+  const uint32_t weight_bytes = (uint32_t)tile->rows / GROUP_ROWS * GROUP_STAGE_BYTES;
+  const uint32_t weight_stages =
+      at_most(room / (weight_bytes + STEPS_PER_WEIGHT_STAGE * token_bytes) + 1, MAX_WEIGHT_STAGES);
   args->token_stage_bytes = token_bytes;
-  args->token_stages =
-      at_most((room - at_most(weight_stages, MAX_WEIGHT_STAGES) * weight_bytes) / token_bytes, MAX_TOKEN_STAGES);
+  args->token_stages = at_most((room - weight_stages * weight_bytes) / token_bytes, MAX_TOKEN_STAGES);
   args->weight_stages = at_most((room - args->token_stages * token_bytes) / weight_bytes, MAX_WEIGHT_STAGES);
   args->weights_at = SHARED_STAGES + args->token_stages * token_bytes;
 }
 
 static fp4_status launch_product(builder *build) {
   fp4_sm90_product_args *args = &build->product;
-  divide_shared_memory(args, build->tile, build->widest_tile);
+  uint32_t widest = 0;
+  args->tile_count = 0;
+  for (int i = 0; i < build->pending; i++) {
+    fp4_sm90_problem *problem = &args->problems[i];
+    problem->tile_begin = args->tile_count;
+    args->tile_count += problem->tile_end;
+    problem->tile_end = args->tile_count;
+    widest = at_least(widest, problem->tile_tokens);
+  }
+  divide_shared_memory(args, build->tile, widest);
   const bool split = args->split > 1;
   const fp4_cuda_launch launch = {
       .kernel = build->choice->kernel,
-      .grid = {split ? args->tile_count * args->split : at_most(args->tile_count, build->call->gpu->sm_count)},
+      .grid = {args->split, split ? args->tile_count : at_most(args->tile_count, build->call->gpu->sm_count)},
       .cluster = {split ? args->split : 0},
       .shared_bytes = SM90_SHARED_BYTES,
       .overlap = true,
       .arguments = args,
   };
   return fp4_cuda_run(build->call, &launch);
+}
+
+static fp4_status launch_pending(builder *build) {
+  fp4_status status = launch_prepare(build);
+  if (!status)
+    status = launch_product(build);
+  build->pending = 0;
+  build->launched = true;
+  return status;
+}
+
+static fp4_status launch_groups(builder *build) {
+  for (int64_t i = 0; i < build->job->group_count; i++) {
+    fp4_gemm_desc group;
+    fp4_job_group(build->job, i, &group);
+    if (group.m == 0)
+      continue;
+    const fp4_status status = build->pending == MOST_PROBLEMS ? launch_pending(build) : FP4_OK;
+    if (status)
+      return status;
+    add_problem(build, &group);
+  }
+  return launch_pending(build);
 }
 
 /* Sets all but the arrays of records, which are large and mostly unused. */
@@ -239,8 +230,6 @@ static void start_arguments(builder *build) {
   prepare->rule = gemm->quantize;
   prepare->scale_layout = gemm->a.scale_layout;
   prepare->grouped = job->kind == FP4_JOB_GROUPED;
-  if (build->choice->detail[SM90_PROBLEMS] > INLINE_PROBLEMS)
-    prepare->table = gemm->workspace;
   if (job->kind == FP4_JOB_MOE) {
     prepare->row_index = job->routing.row_index;
     prepare->offsets = job->routing.offsets;
@@ -250,15 +239,14 @@ static void start_arguments(builder *build) {
     prepare->tile_tokens = (uint32_t)build->choice->detail[SM90_TOKENS];
     prepare->segment_room = (uint32_t)fp4_sm90_segment_room(job, build->choice->detail[SM90_TOKENS]);
   }
-  build->product = (fp4_sm90_product_args){.gate = fp4_make_gate_args(&gemm->gate),
-                                           .table = prepare->table,
-                                           .segments = prepare->segments,
-                                           .split = (uint32_t)build->choice->detail[SM90_SPLIT],
-                                           .mode = mode_of(gemm),
-                                           .gated = job->gated,
-                                           .code_layout = gemm->b.data_layout,
-                                           .scale_layout = gemm->b.scale_layout,
-                                           .out_type = gemm->c.type};
+  fp4_sm90_product_args *product = &build->product;
+  product->gate = fp4_make_gate_args(&gemm->gate);
+  product->segments = prepare->segments;
+  product->split = (uint32_t)build->choice->detail[SM90_SPLIT];
+  product->gated = job->gated;
+  product->code_layout = gemm->b.data_layout;
+  product->scale_layout = gemm->b.scale_layout;
+  product->out_type = gemm->c.type;
 }
 
 static fp4_status launch(const fp4_cuda_call *call, const fp4_job *job, const fp4_cuda_choice *choice) {
@@ -270,8 +258,10 @@ static fp4_status launch(const fp4_cuda_call *call, const fp4_job *job, const fp
   build.tile = &fp4_sm90_tiles[choice->kernel];
   build.next_x = (char *)job->gemm.workspace + fp4_sm90_list_bytes(job);
   start_arguments(&build);
-  const fp4_status status = prepare_all(&build);
-  return status ? status : launch_product(&build);
+  if (job->kind == FP4_JOB_GROUPED)
+    return launch_groups(&build);
+  add_problem(&build, &job->gemm);
+  return launch_pending(&build);
 }
 
 const fp4_cuda_family fp4_cuda_sm_90_family = {

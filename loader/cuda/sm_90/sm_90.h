@@ -8,15 +8,21 @@
 #define SM90_SHARED_BYTES 232448
 
 typedef struct fp4_sm90_tile {
-  int rows, warpgroups, slabs, most_tokens;
+  int rows, most_tokens;
 } fp4_sm90_tile;
 
-#define SM90_TILE(rows, warpgroups, slabs, most_tokens) {rows, warpgroups, slabs, most_tokens},
+#define SM90_TILE(name, mode, rows, most_tokens) {rows, most_tokens},
 static const fp4_sm90_tile fp4_sm90_tiles[] = {PRODUCT_KERNELS(SM90_TILE)};
 #define SM90_PRODUCT_COUNT ((int)(sizeof fp4_sm90_tiles / sizeof *fp4_sm90_tiles))
 
 /* Indices into fp4_cuda_choice.detail. */
-enum { SM90_TOKENS, SM90_SPLIT, SM90_PROBLEMS };
+enum { SM90_TOKENS, SM90_SPLIT, SM90_PREPARE_STEPS };
+
+static inline int fp4_sm90_mode(const fp4_gemm_desc *gemm) {
+  if (gemm->b.type == FP4_MXFP4)
+    return MODE_MX_BF16;
+  return gemm->a.type == FP4_BF16 && !gemm->quantize ? MODE_NV_BF16 : MODE_NV_F16;
+}
 
 /* A job as the chooser sees it: `count` products of the same size. Groups and experts are averaged. */
 typedef struct fp4_sm90_summary {
@@ -53,14 +59,11 @@ static inline int64_t fp4_sm90_segment_room(const fp4_job *job, int tile_tokens)
   return job->gemm.m / tile_tokens + 2 * job->routing.experts;
 }
 
-/* The workspace starts with the segments or the table of groups; x follows. */
+/* The workspace starts with an MoE call's segments; x follows. */
 static inline size_t fp4_sm90_list_bytes(const fp4_job *job) {
-  int64_t bytes = 0;
-  if (job->kind == FP4_JOB_MOE)
-    bytes = (fp4_sm90_segment_room(job, 8) + 1) * SEGMENT_BYTES;
-  else if (job->kind == FP4_JOB_GROUPED)
-    bytes = job->group_count * PROBLEM_BYTES;
-  return (size_t)fp4_round_up(bytes, FP4_WORKSPACE_ALIGNMENT);
+  if (job->kind != FP4_JOB_MOE)
+    return 0;
+  return (size_t)fp4_round_up((fp4_sm90_segment_room(job, 8) + 1) * SEGMENT_BYTES, FP4_WORKSPACE_ALIGNMENT);
 }
 
 #endif

@@ -1,0 +1,125 @@
+m4_divert(-1)
+// Which tiles a block has. Every warp works this out for itself, so that none waits for another at the start.
+// Tiles are dealt out to and fro, which evens the load when they come longest first.
+
+// With MoE the count is the first kernel's to give, and a block may turn out to have no tile.
+m4_define(`START_TILES', `
+  .reg .b32 tile_count, wave, dealt;
+  .reg .b32 stack, first_n, first_row, tokens, keep_begin, keep_end, first_step, steps;
+  .reg .b64 problem;
+  mov.b32 wave, 0;
+  mov.u32 dealt, %ctaid.y;
+  mov.u64 problem, arguments;
+  add.u64 problem, problem, PRODUCT_PROBLEMS;
+  ld.param.u32 tile_count, [arguments + PRODUCT_TILE_COUNT];
+  @!routed bra.uni counted;
+  griddepcontrol.wait;
+  ld.global.u32 tile_count, [segments];
+  UNIFORM(tile_count)
+  ld.param.u32 steps, [problem + PROBLEM_ROW_TILES];
+  mul.lo.u32 tile_count, tile_count, steps;
+  setp.ge.u32 is, dealt, tile_count;
+  @is ret;
+counted:')
+
+// UNIFORM(value): tells ptxas that every lane has the same value, so that what follows runs on uniform registers.
+m4_define(`UNIFORM', `shfl.sync.idx.b32 $1, $1, 0, 31, 0xFFFFFFFF;')
+
+// DIVIDE(quotient, number and then remainder, divisor): skips the slow division in the common case.
+m4_define(`DIVIDE', `{
+  .reg .pred small;
+  .reg .b32 whole;
+  mov.b32 $1, 0;
+  setp.lt.u32 small, $2, $3;
+  @small bra.uni divided;
+  div.u32 $1, $2, $3;
+  mul.lo.u32 whole, $1, $3;
+  sub.u32 $2, $2, whole;
+divided:
+  }')
+
+// NEXT_TILE(label to go to after the last) sets:
+//   problem                the tile's fp4_sm90_problem
+//   stack                  its batch entry or expert
+//   first_n                its first column of c
+//   first_row, tokens      its rows of x; multiples of 8
+//   keep_begin, keep_end   the rows of c to write
+//   first_step, steps      this block's share of K
+m4_define(`NEXT_TILE', `{
+  .reg .b32 clusters, number, tile_begin, tile_end, row_tiles, token_tiles, tile_tokens, rank_steps, m, k;
+  .reg .b32 count, band, row_tile;
+  .reg .b64 segment;
+  mov.u32 clusters, %nctaid.y;
+  mad.lo.u32 number, wave, clusters, dealt;
+  setp.ge.u32 is, number, tile_count;
+  @is bra.uni $1;
+  add.u32 wave, wave, 1;
+  not.b32 dealt, dealt;
+  add.u32 dealt, dealt, clusters;
+try_problem:
+  ld.param.v4.u32 {tile_begin, tile_end, row_tiles, token_tiles}, [problem + PROBLEM_TILE_BEGIN];
+  setp.ge.u32 is, number, tile_end;
+  @is add.u64 problem, problem, PROBLEM_BYTES;
+  @is bra.uni try_problem;
+  ld.param.v2.u32 {tile_tokens, rank_steps}, [problem + PROBLEM_TILE_TOKENS];
+  ld.param.u32 m, [problem + PROBLEM_M];
+  ld.param.u32 k, [problem + PROBLEM_K];
+  sub.u32 number, number, tile_begin;
+  @!routed bra.uni from_grid;
+  DIVIDE(count, number, row_tiles)
+  mov.b32 row_tile, number;
+  mad.wide.u32 segment, count, SEGMENT_BYTES, segments;
+  ld.global.v4.u32 {stack, first_row, keep_begin, keep_end}, [segment + SEGMENT_BYTES];
+  bra.uni placed;
+from_grid:
+  mov.b32 stack, 0;
+  mov.b32 band, 0;
+  min.u32 count, token_tiles, BAND_TILES;
+  mul.lo.u32 row_tile, row_tiles, count;
+  setp.lt.u32 is, number, row_tile;
+  @is bra.uni in_band;
+  mul.lo.u32 count, row_tiles, token_tiles;
+  DIVIDE(stack, number, count)
+  mul.lo.u32 count, row_tiles, BAND_TILES;
+  DIVIDE(band, number, count)
+  mul.lo.u32 band, band, BAND_TILES;
+  sub.u32 count, token_tiles, band;
+  min.u32 count, count, BAND_TILES;
+in_band:
+  div.u32 row_tile, number, count;
+  mul.lo.u32 count, row_tile, count;
+  sub.u32 number, number, count;
+  add.u32 number, number, band;
+  mul.lo.u32 first_row, number, tile_tokens;
+  mov.b32 keep_begin, first_row;
+  add.u32 keep_end, first_row, tile_tokens;
+  min.u32 keep_end, keep_end, m;
+placed:
+  mul.lo.u32 first_n, row_tile, columns_per_thread;
+  mul.lo.u32 first_n, first_n, 32 * GROUPS;
+  sub.u32 tokens, keep_end, first_row;
+  add.u32 tokens, tokens, 7;
+  and.b32 tokens, tokens, ~7;
+  mul.lo.u32 first_step, rank, rank_steps;
+  add.u32 steps, k, STEP_COLUMNS - 1;
+  shr.u32 steps, steps, 6;
+  sub.u32 steps, steps, first_step;
+  min.u32 steps, steps, rank_steps;
+  }')
+
+// A consumer thread has two weight rows, fragment rows g and g + 8: a row of b and of b2 where gated, else neighbouring
+// rows of b, which it can store together. Its position is 32 * warpgroup + 8 * warp + g.
+// SIDE_ROW(row, position, side)
+m4_define(`SIDE_ROW', `
+  mad.lo.u32 $1, $2, columns_per_thread, first_n;
+  IF($3, `@!gated add.u32 $1, $1, 1;')')
+
+// SIDE_ORIGIN(address64, side, field, its batch field): that pointer, moved on to the tile's batch entry or expert.
+m4_define(`SIDE_ORIGIN', `{
+  .reg .b64 batch, wide_stack;
+  ld.param.u64 $1, [problem + PROBLEM_SIDES + $2 * SIDE_BYTES + $3];
+  ld.param.u64 batch, [problem + PROBLEM_SIDES + $2 * SIDE_BYTES + $4];
+  cvt.u64.u32 wide_stack, stack;
+  mad.lo.u64 $1, wide_stack, batch, $1;
+  }')
+m4_divert(0)m4_dnl
