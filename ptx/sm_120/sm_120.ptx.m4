@@ -1,8 +1,8 @@
 // The sm_120 family: FP4 x FP4 on the block-scaled mma.sync m16n8k64 of RTX 50 and DGX Spark.
 //
 // ptx/common/tile/kernel.m4 gives the tiling, the memory map and who waits on what. Both sides reach shared memory as
-// codes, 64 bytes of each row to a stage, swizzled so that ldmatrix meets no bank conflict. A stage is two halves of one
-// instruction's depth. While one half is multiplied, the next one's fragments and scales are read.
+// codes, 64 bytes of each row to a stage, swizzled so that ldmatrix meets no bank conflict. A stage is two halves of
+// one instruction's depth. While one half is multiplied, the next one's fragments and scales are read.
 //
 // A test build sets MMA_SOURCE to a file that defines SCALED_MMA without FP4 instructions.
 m4_include(`ptx/common/tile/kernel.m4')

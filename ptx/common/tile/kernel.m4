@@ -14,7 +14,7 @@ m4_divert(-1)
 // step s, stage s + 1 has landed and every warp has left stage s - 1. So the step refills that buffer with stage
 // s + stages - 1, multiplies stage s, and reads the first fragments of stage s + 1. The steps before 0 only copy.
 //
-// A family defines STAGE_K, EXTRA_BYTES, SUM_FACTOR, the constants of load.m4 that TILE_KERNEL does not, and
+// A family defines STAGE_K, EXTRA_BYTES, SUM_FACTOR, the constants of load.m4 that TILE_SHAPE does not, and
 //   SET_UP_FRAGMENTS   declares its registers; a barrier follows before the next two
 //   FIRST_FRAGMENTS    reads from next_at and next_scale what MULTIPLY_STAGE expects to find in registers
 //   MULTIPLY_STAGE     adds the stage at stage_at and stage_scale to the sums, places every SPREAD_COPIES, and leaves
@@ -54,7 +54,8 @@ m4_define(`TILE_SHAPE', `
   ASSERT(TOKEN_TILES * $3 * 8 == TOKENS && ROW_TILES * $4 * 16 == ROWS, `the warps share the tile evenly')
   ASSERT(STAGES >= TILE_LEAST_STAGES, `one stage is multiplied, one is ready and one is on its way')
   ASSERT(STAGES <= PANEL_BYTES * 16 / STAGE_K + 1, `a panel is refilled only after its last use')
-  ASSERT($7 == STAGES_AT + STAGES * STAGE_BYTES, `the $1x$2 tile takes 'EVAL(STAGES_AT + STAGES * STAGE_BYTES)` bytes')')
+  DEF(`SHARED_BYTES', STAGES_AT + STAGES * STAGE_BYTES)
+  ASSERT($7 == SHARED_BYTES, `the $1x$2 tile takes 'SHARED_BYTES` bytes')')
 
 // NEXT_BUFFER(result, address): the following stage buffer, round the ring.
 m4_define(`NEXT_BUFFER', `{
