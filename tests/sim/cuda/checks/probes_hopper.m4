@@ -52,6 +52,19 @@ PROBE(neighbouring_bytes, `race', `
   @faulty shr.u32 x, x, 1;
   add.u32 x, x, tile;
   st.shared.b8 [x], thread;')
+PROBE(neighbouring_lane, `missing bar.warp.sync', `
+  st.shared.b32 [own], thread;
+  @!faulty bar.warp.sync -1;
+  xor.b32 x, own, 16;
+  ld.shared.b32 x, [x];')
+PROBE(neighbouring_lanes_copy, `missing bar.warp.sync', `
+  cp.async.cg.shared.global [own], [data], 16;
+  bar.warp.sync -1;
+  cp.async.wait_all;
+  ld.shared.b32 x, [own];
+  @!faulty bar.warp.sync -1;
+  xor.b32 x, own, 16;
+  ld.shared.b32 x, [x];')
 PROBE(barrier_count, `deadlock', `
   CHOOSE(x, THREADS, THREADS + 32)
   bar.sync 1, x;')

@@ -12,6 +12,7 @@ static void settle_warp_barrier(warp *w) {
 }
 
 static void warp_barrier(warp *w, const instruction *in) {
+  synchronise_lanes(w);
   if (w->active == w->alive && in->operands[0].kind == IMMEDIATE && (uint32_t)in->operands[0].value == ALL_LANES)
     return;
   FOR_LANES (lane, w->active)

@@ -47,6 +47,8 @@ uint8_t *touch_shared(const accessor *by, shared_place place, uint32_t size, acc
       record_write(by, memory, at / GRANULE, bytes);
     at += count;
   }
+  if (kind == STORE || kind == UPDATE)
+    memset(memory->writer_lanes + place.offset, by->lane, size);
   return place.block->shared + place.offset;
 }
 

@@ -131,7 +131,7 @@ static void start_warp(cluster *c, block *b, uint32_t index) {
               .local = arena_zeroed(c->storage, (size_t)k->local_bytes * LANES),
               .clock = new_clock(c)};
   w->now = new_agent(w, "warp");
-  start_epoch(w);
+  synchronise_lanes(w);
   start_registers(w);
   c->by_priority[c->warp_count++] = w;
 }
@@ -144,7 +144,8 @@ static void start_shared_memory(cluster *c, block *b) {
   b->shared = memset(arena_take(c->storage, cells * GRANULE), 0xff, cells * GRANULE);
   b->shared_shadow = (shadow){.name = "shared memory",
                               .cells = arena_zeroed(c->storage, cells * sizeof(shadow_cell)),
-                              .written = arena_zeroed(c->storage, cells * sizeof(uint16_t))};
+                              .written = arena_zeroed(c->storage, cells * sizeof(uint16_t)),
+                              .writer_lanes = arena_take(c->storage, cells * GRANULE)};
 }
 
 static void start_block(cluster *c, uint32_t rank, uint32_t warp_count) {

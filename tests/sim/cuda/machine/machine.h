@@ -79,6 +79,8 @@ typedef struct warp {
 
   stamp now;
   vector_clock *clock;
+  stamp stores_shared; /* the last stores and copies that its lanes have shown one another */
+  stamp copies_shared;
   queue *copies;
   queue *bulk_copies;
   queue *matrix_products;

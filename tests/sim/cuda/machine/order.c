@@ -56,6 +56,14 @@ void release(warp *w, vector_clock *to) {
 
 void acquire(warp *w, const vector_clock *from) {
   join_clock(w->cluster, w->clock, from);
+  synchronise_lanes(w);
+}
+
+void synchronise_lanes(warp *w) {
+  w->stores_shared = w->now;
+  if (w->copies)
+    w->copies_shared = w->clock->latest[w->copies->issued >> TIME_BITS][SEEN];
+  start_epoch(w);
 }
 
 void fence_proxy(warp *w) {
@@ -103,13 +111,34 @@ static access_record record_of(const accessor *by, uint16_t bytes) {
   return (access_record){by->when, bytes, (uint16_t)(by->warp->instruction - by->warp->launch->kernel->code)};
 }
 
+static bool is_private_to_its_lane(const warp *w, stamp when) {
+  if (when > w->stores_shared && when <= w->now)
+    return true;
+  return w->copies && when > w->copies_shared && when >> TIME_BITS == w->copies->issued >> TIME_BITS;
+}
+
+static void check_writer_lanes(const accessor *by, const shadow *memory, uint32_t cell, const access_record *write,
+                               uint16_t bytes) {
+  for (uint32_t i = 0; i < GRANULE; i++) {
+    int writer = memory->writer_lanes[cell * GRANULE + i];
+    if ((bytes >> i & 1) && writer != by->lane && !waived(WAIVE_RACES))
+      fault(by->warp, by->lane, "missing bar.warp.sync: lane %d wrote byte 0x%x of %s at line %d", writer,
+            cell * GRANULE + i, memory->name, by->warp->launch->kernel->code[write->instruction].line);
+  }
+}
+
 void check_read(const accessor *by, const shadow *memory, uint32_t cell, uint16_t bytes) {
   if (bytes & ~memory->written[cell])
     unwritten(by, memory, cell, bytes & ~memory->written[cell]);
   const access_record *writes = memory->cells[cell].writes;
-  for (int i = 0; i < RECORDS; i++)
-    if ((writes[i].bytes & bytes) && !has_seen(by->clock, by->view, writes[i].when))
-      conflict(by, "read", memory, cell, &writes[i], "write");
+  for (const access_record *write = writes; write < writes + RECORDS; write++) {
+    if (!(write->bytes & bytes))
+      continue;
+    if (!has_seen(by->clock, by->view, write->when))
+      conflict(by, "read", memory, cell, write, "write");
+    else if (memory->writer_lanes && is_private_to_its_lane(by->warp, write->when))
+      check_writer_lanes(by, memory, cell, write, write->bytes & bytes);
+  }
 }
 
 void record_read(const accessor *by, const shadow *memory, uint32_t cell, uint16_t bytes) {

@@ -41,6 +41,7 @@ typedef struct shadow {
   const char *name;
   shadow_cell *cells;
   uint16_t *written;
+  int8_t *writer_lanes; /* by byte; NULL where lanes are not told apart */
 } shadow;
 
 typedef struct accessor {
@@ -63,6 +64,7 @@ void copy_clock(const struct cluster *c, vector_clock *to, const vector_clock *f
 void join_clock(const struct cluster *c, vector_clock *to, const vector_clock *from);
 void release(struct warp *w, vector_clock *to);
 void acquire(struct warp *w, const vector_clock *from);
+void synchronise_lanes(struct warp *w);
 void fence_proxy(struct warp *w);
 
 static inline bool has_seen(const vector_clock *clock, view through, stamp when) {
