@@ -10,10 +10,12 @@ typedef struct selection {
 } selection;
 
 static const char *kernel_name(const fp4_device *device, size_t index) {
-  for (const fp4_cuda_module *module = fp4_cuda_state_of(device)->target->modules; module->family; module++) {
-    if (index < (size_t)module->family->product_count)
-      return module->family->kernels[index].name;
-    index -= (size_t)module->family->product_count;
+  const fp4_cuda_state *state = fp4_cuda_state_of(device);
+  for (const fp4_cuda_module *module = state->target->modules; module->family; module++) {
+    const fp4_cuda_family *family = module->family;
+    for (int kernel = 0; kernel < family->product_count; kernel++)
+      if ((!family->fits || family->fits(kernel, &state->gpu)) && index-- == 0)
+        return family->kernels[kernel].name;
   }
   return NULL;
 }

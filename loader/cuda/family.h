@@ -40,6 +40,8 @@ typedef struct fp4_cuda_family {
   const fp4_cuda_kernel *kernels; /* the product kernels, then the helpers that they launch */
   int kernel_count;
   int product_count; /* how many of them can be asked for by name */
+  /* Whether the device can run a product kernel at all; fp4_kernel_name lists only those. NULL means that it can. */
+  bool (*fits)(int kernel, const fp4_cuda_gpu *gpu);
   /* Pure and quick. With FP4_CUDA_ANY_KERNEL it may decline a job that a later family does better; with an index it
    * accepts whatever that kernel computes correctly. NULL pointers count as aligned. */
   bool (*choose)(const fp4_job *job, const fp4_cuda_gpu *gpu, int kernel, fp4_cuda_choice *choice);

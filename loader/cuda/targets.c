@@ -11,9 +11,9 @@
 #if SM == 90
 #define FAMILIES(X) X(utility) X(decode) X(sm_90) X(portable)
 #elif SM >= 100 && SM < 120
-#define FAMILIES(X) X(utility) X(sm_100) X(decode) X(portable)
+#define FAMILIES(X) X(utility) X(sm_100) X(decode) X(portable_core)
 #elif SM >= 120
-#define FAMILIES(X) X(utility) X(sm_120) X(decode) X(portable)
+#define FAMILIES(X) X(utility) X(sm_120) X(decode) X(portable_core)
 #else
 #define FAMILIES(X) X(utility) X(decode) X(portable)
 #endif

@@ -1,7 +1,16 @@
-/* The portable family, which takes every job: picks the arithmetic from the types, and the tile by estimated time. */
+/* The portable family, which takes every job: picks the arithmetic from the types, and the tile by estimated time.
+ * This file is compiled a second time with CORE defined, for the targets whose cubins have only the core kernels. */
 #include "tiles.h"
 
 #include "ptx/portable/portable.h"
+
+#ifdef CORE
+#define FAMILY fp4_cuda_portable_core_family
+#define PORTABLE_KERNELS(X) PORTABLE_CORE_KERNELS(X)
+#else
+#define FAMILY fp4_cuda_portable_family
+#define PORTABLE_KERNELS(X) PORTABLE_CORE_KERNELS(X) PORTABLE_EXTRA_KERNELS(X)
+#endif
 
 #define EXPAND_CYCLES 1.0F /* for a row of one slice */
 #define COPY_CYCLES 0.9F
@@ -51,6 +60,10 @@ static fp4_tile_costs stage_costs(const fp4_tile_shape *shape, const fp4_cuda_gp
 static const fp4_tile_family tiles = {shapes, sizeof shapes / sizeof *shapes, PORTABLE_SLICE_K, 2 * PORTABLE_SLICE_K,
                                       stage_costs};
 
+static bool fits(int kernel, const fp4_cuda_gpu *gpu) {
+  return fp4_tiles_fit(&tiles, &shapes[kernel], gpu).resident > 0;
+}
+
 static bool choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int kernel, fp4_cuda_choice *choice) {
   return fp4_tiles_choose(&tiles, job, gpu, (fp4_tile_need){(int)best_arithmetic(job), staged_type(job)}, kernel,
                           choice);
@@ -65,10 +78,11 @@ static fp4_status launch(const fp4_cuda_call *call, const fp4_job *job, const fp
   return fp4_tiles_launch(&tiles, call, job, choice->kernel, staged_type(job));
 }
 
-const fp4_cuda_family fp4_cuda_portable_family = {
+const fp4_cuda_family FAMILY = {
     .kernels = kernels,
     .kernel_count = sizeof kernels / sizeof *kernels,
     .product_count = sizeof shapes / sizeof *shapes,
+    .fits = fits,
     .choose = choose,
     .workspace_bound = workspace_bound,
     .launch = launch,

@@ -5,7 +5,7 @@
 
 #include <string.h>
 
-extern const fp4_cuda_family fp4_cuda_portable_family;
+extern const fp4_cuda_family fp4_cuda_portable_family, fp4_cuda_portable_core_family;
 
 enum { DRAWS = 20000, SPARE_WORKSPACE = 16 << 20 };
 
@@ -39,7 +39,7 @@ static fp4_job random_job(generator *source) {
 }
 
 static void takes_every_job_within_the_limits(const fp4_cuda_gpu *gpu) {
-  const fp4_cuda_family *family = &fp4_cuda_portable_family;
+  const fp4_cuda_family *family = gpu->capability < 100 ? &fp4_cuda_portable_family : &fp4_cuda_portable_core_family;
   generator source = {(uint64_t)gpu->capability};
   bool holds = true;
   for (int i = 0; holds && i < DRAWS; i++) {

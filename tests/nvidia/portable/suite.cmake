@@ -11,6 +11,7 @@ portable_harness(random.sm_87 sm_87 1 --kernel portable_ --cases 5 --max-work 1e
 portable_harness(random.sm_100 sm_100 2 --kernel portable_f16_ --cases 10 --max-work 1e6)
 # With 99 KiB of shared memory the largest tiles are out, and 64 x 128 gives up a stage.
 portable_harness(shallow sm_86 8 --kernel _64x128 --op gemm,gated --cases 4 --shape 70,24,1216 --align dense)
+portable_harness(listed.sm_89 sm_89 9 --kernel portable_ --cases 5 --max-work 1e6)
 portable_harness(chosen.sm_89 sm_89 3 --kernel default --op gemm,gated,grouped,moe --cases 4)
 # Every stage buffer and both scale panels are reused, by direct copies and by pieces.
 portable_harness(deep.dense sm_80 4 --kernel portable_ --op gated --cases 1 --shape 40,24,2880 --align dense)
