@@ -10,7 +10,6 @@
  * The arithmetic is f16, bf16, or split: f16 activations as two bf16 terms. */
 // clang-format off
 #define PORTABLE_CORE_KERNELS(X)                                                                                       \
-  X(f16, 128, 128, 1, 4, 2, 3, 137088, 1)                                                                              \
   X(f16, 64, 128, 1, 4, 1, 4, 62336, 3)                                                                                \
   X(f16, 32, 64, 1, 4, 1, 6, 44160, 4)                                                                                 \
   X(bf16, 128, 128, 1, 4, 2, 3, 137088, 1)                                                                             \
@@ -20,6 +19,7 @@
 
 /* Blackwell's cubins are larger, and go without these to stay within a target's size. */
 #define PORTABLE_EXTRA_KERNELS(X)                                                                                      \
+  X(f16, 128, 128, 1, 4, 2, 3, 137088, 1)                                                                              \
   X(f16, 64, 192, 1, 4, 2, 3, 104576, 1)                                                                               \
   X(bf16, 64, 192, 1, 4, 2, 3, 104576, 1)
 // clang-format on
