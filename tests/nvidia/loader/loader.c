@@ -182,6 +182,8 @@ static void callers_context(void) {
   void *popped = NULL;
   DRIVER("cuCtxPopCurrent_v2", void **)(&popped);
   EXPECT(popped == other && current_context() == own);
+  DRIVER("cuCtxDestroy_v2", void *)(other);
+  DRIVER("cuCtxDestroy_v2", void *)(own);
 }
 
 static int fail_to_launch(const cu_launch_config *config, void *function, void **arguments, void **extra) {
@@ -269,10 +271,13 @@ static void first_call_captured(void) {
   EXPECT(DRIVER("cuGraphInstantiateWithFlags", void **, void *, unsigned long long)(&runnable, graph, 0) == 0);
   EXPECT(DRIVER("cuGraphLaunch", void *, void *)(runnable, stream) == 0);
   expect_results(&gemm, K);
+  DRIVER("cuGraphExecDestroy", void *)(runnable);
+  DRIVER("cuGraphDestroy", void *)(graph);
 
   EXPECT(DRIVER("cuStreamBeginCapture_v2", void *, int)(stream, 0) == 0);
   expect_refusal(fp4_wait(device, stream, &failure), FP4_ERROR_DRIVER, "CAPTURE");
   EXPECT(DRIVER("cuStreamEndCapture", void *, void **)(stream, &graph) != 0);
+  DRIVER("cuStreamDestroy_v2", void *)(stream);
 }
 
 typedef struct caller {
@@ -305,6 +310,7 @@ static void two_threads(void) {
     pthread_join(callers[i].thread, NULL);
     EXPECT(!callers[i].left_a_context);
     expect_results(&callers[i].gemm, (float)(K * (i + 1)));
+    DRIVER("cuStreamDestroy_v2", void *)(callers[i].stream);
   }
 }
 

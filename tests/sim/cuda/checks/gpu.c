@@ -30,7 +30,7 @@ void start_gpu(void) {
 }
 
 void *load_kernel(const char *cubin_path, const char *name) {
-  void *module = NULL;
+  static void *module; /* loaded until the program ends */
   void *kernel = NULL;
   char *cubin = read_whole_file(cubin_path);
   check(driver.module_load(&module, cubin), "load the cubin");

@@ -76,6 +76,7 @@ int main(int argc, char **argv) {
   EXPECT_RESULT(driver.upload(arguments.data, own, TILE_BYTES + 1, NULL), INVALID_VALUE);
   check_tensor_maps();
   check_launches(kernel);
+  EXPECT_RESULT(driver.module_unload(module), 0);
   free(own);
   free(foreign);
   return finish_expectations();
