@@ -120,9 +120,9 @@ static bool is_private_to_its_lane(const warp *w, stamp when) {
 static void check_writer_lanes(const accessor *by, const shadow *memory, uint32_t cell, const access_record *write,
                                uint16_t bytes) {
   for (uint32_t i = 0; i < GRANULE; i++) {
-    int writer = memory->writer_lanes[cell * GRANULE + i];
-    if ((bytes >> i & 1) && writer != by->lane && !waived(WAIVE_RACES))
-      fault(by->warp, by->lane, "missing bar.warp.sync: lane %d wrote byte 0x%x of %s at line %d", writer,
+    unsigned writer = memory->writer_lanes[cell * GRANULE + i];
+    if ((bytes >> i & 1) && writer != (unsigned)by->lane && !waived(WAIVE_RACES))
+      fault(by->warp, by->lane, "missing bar.warp.sync: lane %u wrote byte 0x%x of %s at line %d", writer,
             cell * GRANULE + i, memory->name, by->warp->launch->kernel->code[write->instruction].line);
   }
 }

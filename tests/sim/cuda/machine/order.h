@@ -41,7 +41,7 @@ typedef struct shadow {
   const char *name;
   shadow_cell *cells;
   uint16_t *written;
-  int8_t *writer_lanes; /* by byte; NULL where lanes are not told apart */
+  uint8_t *writer_lanes; /* by byte; NULL where lanes are not told apart */
 } shadow;
 
 typedef struct accessor {
