@@ -150,8 +150,7 @@ REQUESTED:
 
 // STORE_CHUNK(address, first): raw<first>... in the order of SPREAD.
 m4_define(`STORE_CHUNK', `
-  FOR(`AT', 4, `
-  prmt.b32 REG(pair, AT), REG(raw, ($2) + AT / 2), REG(raw, ($2) + AT / 2 + 2), IF(AT % 2, 0x7632, 0x5410);')
+  REORDER(pair, 0, raw, $2)
   st.shared.v4.b32 [$1], REGS(pair, 0, 4);')
 
 // SHARE_PEAK(peak): over the lanes of a block.
@@ -159,41 +158,6 @@ m4_define(`SHARE_PEAK', `
   FOR(`ROUND', BLOCK_SHIFT - 3, `
   shfl.sync.bfly.b32 other, $1, EVAL(1 << ROUND), 31, ALL_LANES;
   max.NaN.f32 $1, $1, other;')')
-
-// ROUND_TO_MXFP4(first): the bf16 pairs raw<first>... become code * scale, with no detour through the codes.
-// Adding 96 times the binade of a value (at least 1) leaves it the precision of E2M1.
-m4_define(`ROUND_TO_MXFP4', `{
-  .reg .pred usable;
-  .reg .b32 peak, other, byte, inverse, scale, binade, bound;
-  IF(SM >= 86, `
-  max.NaN.xorsign.abs.bf16x2 peak, REG(raw, $1), REG(raw, $1 + 1);
-  max.NaN.xorsign.abs.bf16x2 other, REG(raw, $1 + 2), REG(raw, $1 + 3);
-  max.NaN.xorsign.abs.bf16x2 peak, peak, other;', `
-  abs.bf16x2 peak, REG(raw, $1);
-  FOR(`AT', 3, `
-  abs.bf16x2 other, REG(raw, $1 + 1 + AT);
-  max.NaN.bf16x2 peak, peak, other;')')
-  shl.b32 other, peak, 16;
-  and.b32 peak, peak, 0x7FFF0000;
-  abs.f32 other, other;
-  max.NaN.f32 peak, peak, other;
-  SHARE_PEAK(peak)
-  QUANTIZE_MX_SCALE(byte, inverse, usable, peak, carry)
-  prmt.b32 inverse, inverse, 0, 0x3232;
-  MX_SCALE(scale, byte)
-  FOR(`AT', 4, `
-  TIMES(other, REG(raw, $1 + AT), inverse)
-  mov.b32 bound, 0x40C040C0;
-  IF(SM >= 86, `min.xorsign.abs.bf16x2 other, other, bound;', `min.bf16x2 other, other, bound;
-  neg.bf16x2 bound, bound;
-  max.bf16x2 other, other, bound;')
-  and.b32 binade, other, 0x7F807F80;
-  mov.b32 bound, 0x3F803F80;
-  max.bf16x2 binade, binade, bound;
-  TIMES_PLUS(other, binade, 0x42C042C0, other)
-  TIMES_PLUS(other, binade, 0xC2C0C2C0, other)
-  TIMES(REG(raw, $1 + AT), other, scale)')
-  }')
 
 // IN_TWOS(LABEL, `work on raw<0>... and raw<4>...'): a last odd chunk is done twice over.
 m4_define(`IN_TWOS', `
@@ -236,7 +200,7 @@ QUANTIZE:
   QUANTIZE_NV_CODES(codes, value, 0, divisor, usable)', `QUANTIZE_MX_SCALE(byte, inverse, usable, peak, carry)
   QUANTIZE_MX_CODES(codes, value, 0, inverse, usable)')
 CODED:
-  IF(IS_NV, `NV_FACTORS(scale, other, byte)', `MX_SCALE(scale, byte)')
+  IF(IS_NV, `NV_FACTORS(scale, other, byte, NV_IN_ORDER)', `MX_SCALE(scale, byte)')
   EXPAND(pair, 0, codes, scale, !IS_NV)
   st.shared.v4.b32 [at], REGS(pair, 0, 4);
   add.u32 at, at, chunk_step;
@@ -256,18 +220,18 @@ m4_define(`PREPARE_ACTIVATIONS', `{
   AWAIT_COPIES(1)
   IF(IS_BF16, `
   setp.eq.u32 chosen, input, INPUT_PLAIN;
-  @chosen bra.uni REORDER;
+  @chosen bra.uni AS_THEY_ARE;
   IF(IS_NV, `', `
   ARGUMENT(second, ARG_RULE)
   QUANTIZE_MX_CARRY(carry, second)
   setp.eq.u32 chosen, input, INPUT_QUANTIZE_FAST;
   @!chosen bra.uni GENERAL;
-  IN_TWOS(ROUND_PAIRS, `ROUND_TO_MXFP4(0) ROUND_TO_MXFP4(4)')
+  IN_TWOS(ROUND_PAIRS, `ROUND_TO_MXFP4(0, 4, `SHARE_PEAK(peak)') ROUND_TO_MXFP4(4, 4, `SHARE_PEAK(peak)')')
   bra.uni PREPARED;
 GENERAL:')
   THROUGH_CODES
   bra.uni PREPARED;')
-  IN_TWOS(REORDER, `')
+  IN_TWOS(AS_THEY_ARE, `')
 PREPARED:')
   AWAIT_COPIES(0)
   }')

@@ -7,14 +7,34 @@
 /* X(name, weight type, operand type, tokens, registers) */
 #define DECODE_KERNELS(X)                                                                                              \
   X(decode_nvfp4_bf16_m8, TYPE_NVFP4, TYPE_BF16, 8, 128)                                                                \
-  X(decode_nvfp4_bf16_m16, TYPE_NVFP4, TYPE_BF16, 16, 128)                                                              \
-  X(decode_nvfp4_bf16_m32, TYPE_NVFP4, TYPE_BF16, 32, 168)                                                             \
+  X(decode_nvfp4_bf16_m16, TYPE_NVFP4, TYPE_BF16, 16, 128)                                                             \
   X(decode_nvfp4_f16_m8, TYPE_NVFP4, TYPE_F16, 8, 128)                                                                  \
-  X(decode_nvfp4_f16_m16, TYPE_NVFP4, TYPE_F16, 16, 128)                                                                \
-  X(decode_nvfp4_f16_m32, TYPE_NVFP4, TYPE_F16, 32, 168)                                                               \
+  X(decode_nvfp4_f16_m16, TYPE_NVFP4, TYPE_F16, 16, 128)                                                               \
   X(decode_mxfp4_bf16_m8, TYPE_MXFP4, TYPE_BF16, 8, 128)                                                                \
   X(decode_mxfp4_bf16_m16, TYPE_MXFP4, TYPE_BF16, 16, 128)                                                              \
   X(decode_mxfp4_bf16_m32, TYPE_MXFP4, TYPE_BF16, 32, 168)
+
+/* X(name, weight type, operand type, tokens, registers, whether it quantises) */
+#define STREAM_KERNELS(X) \
+  X(stream_nvfp4_bf16_m8, TYPE_NVFP4, TYPE_BF16, 8, 80, 0) \
+  X(stream_nvfp4_bf16_m16, TYPE_NVFP4, TYPE_BF16, 16, 80, 0) \
+  X(stream_nvfp4_bf16_m32, TYPE_NVFP4, TYPE_BF16, 32, 96, 0) \
+  X(stream_nvfp4_f16_m8, TYPE_NVFP4, TYPE_F16, 8, 80, 0) \
+  X(stream_nvfp4_f16_m16, TYPE_NVFP4, TYPE_F16, 16, 80, 0) \
+  X(stream_nvfp4_f16_m32, TYPE_NVFP4, TYPE_F16, 32, 96, 0) \
+  X(stream_mxfp4_bf16_m8, TYPE_MXFP4, TYPE_BF16, 8, 80, 0) \
+  X(stream_mxfp4_bf16_m16, TYPE_MXFP4, TYPE_BF16, 16, 80, 0) \
+  X(stream_mxfp4_bf16_m32, TYPE_MXFP4, TYPE_BF16, 32, 96, 0) \
+  X(stream_mxfp4_quantize_m8, TYPE_MXFP4, TYPE_BF16, 8, 80, 1) \
+  X(stream_mxfp4_quantize_m16, TYPE_MXFP4, TYPE_BF16, 16, 96, 1)
+
+#define STREAM_LOADERS 4 /* warps */
+#define STREAM_MAX_THREADS 640
+#define STREAM_MAX_STAGES 8
+#define STREAM_BARRIER_BYTES 192 /* three for each stage */
+#define TOKEN_PADDING 16
+#define STREAM_MAPS 448
+#define STREAM_SIZE 704
 
 #define DECODE_MAX_THREADS 512
 #define DECODE_MAX_STAGES 5
@@ -97,6 +117,8 @@
 #define ARG_SIZE 400
 
 #ifndef __ASSEMBLER__
+#include "loader/cuda/family.h"
+
 typedef struct fp4_decode_weights {
   const void *codes;
   const void *scales;
@@ -222,6 +244,14 @@ ASSERT_OFFSET(fp4_decode_arguments, experts, ARG_EXPERTS);
 ASSERT_OFFSET(fp4_decode_arguments, inbox_at, ARG_INBOX_AT);
 ASSERT_OFFSET(fp4_decode_arguments, part_bytes, ARG_PART_BYTES);
 _Static_assert(sizeof(fp4_decode_arguments) == ARG_SIZE, "fp4_decode_arguments");
+
+typedef struct fp4_stream_arguments {
+  fp4_decode_arguments common;
+  fp4_cuda_tensor_map maps[2]; /* of the codes of b and b2: bytes, rows, entries */
+} fp4_stream_arguments;
+
+ASSERT_OFFSET(fp4_stream_arguments, maps, STREAM_MAPS);
+_Static_assert(sizeof(fp4_stream_arguments) == STREAM_SIZE, "fp4_stream_arguments");
 #endif
 
 #endif

@@ -1,37 +1,19 @@
-// Products with few rows of activations (tokens), bound by the speed at which the weights can be read.
+// The decode kernels, for every target: all layouts and kinds of activations. block.m4 gives the tiling.
 //
 // Contract. K is a multiple of 32; codes and 16-bit activations are aligned to 16 bytes. Any M, N, layout and epilogue.
 //
-// Tiling, chosen at run time. Weights are the A operand of mma.m16n8k16 and tokens its N dimension. A block takes up to
-// TOKENS tokens and `groups' groups of 32 weight rows; if gated, the later half of the groups is from b2. Each step
-// covers `slices' (2 to 16) slices of 128 values of K, and warp (group, slice) multiplies one group by one slice.
-// The blocks of a cluster share out K.
-//   grid x: column tile, and within it the rank in the cluster;  y: token tile, of any expert;  z: batch entry
-//
-// Shared memory. A ring of `stages' stages, filled by cp.async:
+// A stage, which every warp helps to fill by cp.async:
 //   codes        [group][pair of slices][32 rows][128 bytes], the halves of odd rows exchanged
 //   activations  [slice][token][16 chunks of 8 values], the chunks permuted by CHUNK_POSITION
 //   scales       [group][32 rows][the words of a step, and one more for unaligned rows]
-// After the last step the warps' sums overlay the ring. Past both lie an mbarrier and the inbox for the cluster's sums.
 //
 // Who waits on what. In each step a thread waits for its own copies, turns the activations that it copied into operands,
 // and meets the others at one barrier, which also frees the stage of the step before. finish.m4 orders the sums.
 
-m4_include(`ptx/common/epilogue.m4')
 m4_include(`ptx/common/layout.m4')
-m4_include(`ptx/common/quantize.m4')
-m4_include(`ptx/decode/expand.m4')
-m4_include(`ptx/decode/experts.m4')
+m4_include(`ptx/decode/block.m4')
 m4_include(`ptx/decode/weights.m4')
 m4_include(`ptx/decode/activations.m4')
-m4_include(`ptx/decode/multiply.m4')
-m4_include(`ptx/decode/finish.m4')
-
-m4_define(`ALL_LANES', `0xFFFFFFFF')
-
-// ARGUMENT(register, FIELD): a 32-bit or 64-bit field of the argument block.
-m4_define(`ARGUMENT', `ld.param.b32 $1, [arguments + $2];')
-m4_define(`WIDE_ARGUMENT', `ld.param.b64 $1, [arguments + $2];')
 
 // AWAIT_COPIES(later groups): waits for the current step. Each step commits its activations, then its weights.
 m4_define(`AWAIT_COPIES', `{
@@ -41,52 +23,6 @@ m4_define(`AWAIT_COPIES', `{
   setp.eq.u32 shallow, stages, EVAL(AHEAD + 2);
   @shallow cp.async.wait_group EVAL(2 * AHEAD + $1);')
   }')
-
-// Where this block and warp stand in the product.
-m4_define(`LOCATE', `
-  .reg .pred is_up;
-  .reg .b32 thread, lane, slice, group, slice_shift, slices, groups, column_groups, split_shift, rank;
-  .reg .b32 first_column, last_column, first_k, k_left, step_k, first_row, tokens, entry, weight_entry, ring;
-  {
-  .reg .b32 warp, number, k_share;
-  mov.u32 ring, shared_memory;
-  mov.u32 thread, %tid.x;
-  and.b32 lane, thread, 31;
-  shr.u32 warp, thread, 5;
-  ARGUMENT(slice_shift, ARG_SLICE_SHIFT)
-  ARGUMENT(split_shift, ARG_SPLIT_SHIFT)
-  ARGUMENT(groups, ARG_GROUPS)
-  ARGUMENT(column_groups, ARG_COLUMN_GROUPS)
-  ARGUMENT(last_column, ARG_LAST_COLUMN)
-  shl.b32 slices, 1, slice_shift;
-  shl.b32 step_k, SLICE_K, slice_shift;
-  DIVIDE(group, slice, warp, slice_shift)
-  mov.u32 number, %ctaid.x;
-  DIVIDE(first_column, rank, number, split_shift)
-  mad.lo.u32 first_column, first_column, column_groups, group;
-  setp.ge.u32 is_up, group, column_groups;
-  @is_up sub.u32 first_column, first_column, column_groups;
-  mul.lo.u32 first_column, first_column, GROUP_ROWS;
-  ARGUMENT(k_share, ARG_K_SHARE)
-  ARGUMENT(k_left, ARG_K)
-  mul.lo.u32 first_k, rank, k_share;
-  sub.u32 k_left, k_left, first_k;
-  min.u32 k_left, k_left, k_share;
-  mov.u32 entry, %ctaid.z;
-  mov.u32 weight_entry, entry;
-  mov.u32 first_row, %ctaid.y;
-  mul.lo.u32 first_row, first_row, TOKENS;
-  ARGUMENT(tokens, ARG_M)
-  FIND_EXPERT
-  sub.u32 tokens, tokens, first_row;
-  min.u32 tokens, tokens, TOKENS;
-  }')
-
-// DIVIDE(quotient, remainder, value, shift): by a power of two.
-m4_define(`DIVIDE', `
-  shr.u32 $1, $3, $4;
-  shl.b32 $2, $1, $4;
-  sub.u32 $2, $3, $2;')
 
 // Requests all stages but one. The first `early_steps' of weights do not wait for the preceding kernel.
 m4_define(`FILL_RING', `{
@@ -124,16 +60,73 @@ FILLED:
   @!done bra.uni FILL;
   }')
 
+// Lane 4g + t reads chunk t of rows g, g + 8, g + 16 and g + 24.
+m4_define(`POINT_AT_OPERANDS', `
+  .reg .b32 code_at, own_row, own_k, scale_at<4>, token_at<TOKEN_TILES>;
+  {
+  .reg .pred is_aiter;
+  .reg .b32 g, t, chunk, row, word, byte, number, last_token;
+  .reg .b64 address;
+  DIVIDE(g, t, lane, 2)
+  mov.b32 own_row, g;
+  mad.lo.u32 chunk, slice, 4, t;
+  shl.b32 own_k, chunk, 5;
+  CODE_POSITION(code_at, g, chunk)
+  setp.eq.u32 is_aiter, scale_form, SCALES_AITER;
+  FOR(`AT', 4, `
+  add.u32 row, g, EVAL(8 * AT);
+  SCALE_ROW(address, row)
+  cvt.u32.u64 byte, address;
+  and.b32 byte, byte, 3;
+  mad.lo.u32 byte, chunk, SCALE_WORDS, byte;
+  mov.b32 word, 0;
+  IF(IS_NV, `', `
+  // An AITER word holds rows r and r + 16 of columns c and c + 4, and its 64 words lie here as two for each row.
+  and.b32 number, t, 1;
+  @is_aiter mad.lo.u32 row, number, 16, g;
+  @is_aiter add.u32 row, row, EVAL(AT % 2 * 8);
+  shr.u32 number, t, 1;
+  @is_aiter lop3.b32 word, slice, ~1, number, 0xEA;
+  and.b32 number, slice, 1;
+  @is_aiter mad.lo.u32 byte, number, 2, EVAL(AT / 2);')
+  SCALE_POSITION(REG(scale_at, AT), row, word)
+  add.u32 REG(scale_at, AT), REG(scale_at, AT), byte;')
+  // Absent tokens repeat the last one.
+  sub.u32 last_token, tokens, 1;
+  shl.b32 chunk, t, 2;
+  FOR(`TILE', TOKEN_TILES, `
+  add.u32 number, g, EVAL(8 * TILE);
+  min.u32 number, number, last_token;
+  CHUNK_POSITION(REG(token_at, TILE), slice, number, chunk)')
+  }')
+
+m4_define(`FETCH_OPERAND', `
+  add.u32 at, read_stage, REG(token_at, TILE);
+  xor.b32 at, at, EVAL(16 * WORD);
+  ld.shared.v4.b32 REGS(operand, 0, 4), [at];')
+
+m4_define(`READ_AND_MULTIPLY', `{
+  .reg .pred idle, within_k;
+  .reg .b32 at, bytes<4>, codes<16>;
+  mul.lo.u32 at, slice, SLICE_K;
+  setp.le.s32 idle, k_left, at;
+  @idle bra.uni MULTIPLIED;
+  // Padding may hold NaN scales.
+  setp.gt.s32 within_k, k_left, own_k;
+  FOR(`ROW', 4, `
+  add.u32 at, read_stage, REG(scale_at, ROW);
+  mov.b32 REG(bytes, ROW), 0;
+  @within_k ld.shared.IF(IS_NV, u16, u8) REG(bytes, ROW), [at];')
+  add.u32 at, read_stage, code_at;
+  FOR(`ROW', 4, `
+  ld.shared.v4.b32 REGS(codes, 4 * ROW, 4), [at + EVAL(1024 * ROW)];')
+  MULTIPLY(NV_IN_ORDER)
+MULTIPLIED:
+  }')
+
 // KERNEL(name, weight type, operand type, tokens, registers)
 m4_define(`KERNEL', `
-DEF(`IS_NV', $2 == TYPE_NVFP4)
-DEF(`IS_BF16', $3 == TYPE_BF16)
-DEF(`TOKENS', $4)
-DEF(`TOKEN_TILES', TOKENS / 8)
-DEF(`BLOCK_SHIFT', IF(IS_NV, 4, 5))
-DEF(`NATIVE', SM >= 100 && !IS_BF16)
-m4_define(`HALF', IF(IS_BF16, `bf16', `f16'))
-m4_define(`HALF2', IF(IS_BF16, `bf16x2', `f16x2'))
+SET_TYPES($2, $3, $4)
 .visible .entry $1(.param .align 16 .b8 arguments[ARG_SIZE])
 .maxnreg $5
 {
@@ -141,7 +134,7 @@ m4_define(`HALF2', IF(IS_BF16, `bf16x2', `f16x2'))
   .reg .b32 stages, stage_bytes, ring_end, read_stage, write_stage;
   .reg .f32 sum<EVAL(8 * TOKEN_TILES)>;
   DECLARE_ACTIVATIONS
-  LOCATE
+  LOCATE(0)
   ARGUMENT(stages, ARG_STAGES)
   ARGUMENT(stage_bytes, ARG_STAGE_BYTES)
   POINT_AT_WEIGHTS
@@ -162,7 +155,7 @@ STEP:
   cp.async.commit_group;
   REQUEST_WEIGHTS
   cp.async.commit_group;
-  MULTIPLY
+  READ_AND_MULTIPLY
   mov.b32 write_stage, read_stage;
   add.u32 read_stage, read_stage, stage_bytes;
   setp.eq.u32 wraps, read_stage, ring_end;
@@ -173,7 +166,5 @@ STEP:
   FINISH
   ret;
 }')
-
-.extern .shared .align 128 .b8 shared_memory[];
 
 DECODE_KERNELS(`KERNEL')

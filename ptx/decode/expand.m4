@@ -40,16 +40,20 @@ m4_define(`SPREAD_TWO', `
     shl.b32 spread_both, spread_both, IF(IS_BF16, 4, 8);
     and.b32 $2, spread_both, IF(IS_BF16, 0x81C081C0, 0x8E008E00);')
 
-// NV_FACTORS(factor of the low byte, factor of the high byte, two E4M3 bytes): each factor fills both halves.
+// Selectors that leave two scale bytes in their order, or exchange them.
+m4_define(`NV_IN_ORDER', `IF(SM >= 89 && !IS_BF16, 0x4410, 0x4140)')
+m4_define(`NV_EXCHANGED', `IF(SM >= 89 && !IS_BF16, 0x4401, 0x4041)')
+
+// NV_FACTORS(factor of the low byte, factor of the high byte, two E4M3 bytes, order): each factor fills both halves.
 // Taken as a number, the NaN byte is 480, which alone overflows the probe; zero times that is NaN.
 m4_define(`NV_FACTORS', `{
     .reg .b16 factors_half<2>;
     .reg .b32 factors_pair, factors_probe;
+    prmt.b32 factors_pair, $3, 0, $4;
   IF(SM >= 89 && !IS_BF16, `
-    cvt.u16.u32 factors_half0, $3;
+    cvt.u16.u32 factors_half0, factors_pair;
     cvt.rn.f16x2.e4m3x2 factors_pair, factors_half0;
     TIMES(factors_pair, factors_pair, IF(NATIVE, 0x20002000, 0x58005800))', `
-    prmt.b32 factors_pair, $3, 0, 0x4140;
     shl.b32 factors_pair, factors_pair, IF(IS_BF16, 4, 7);
     IF(IS_BF16, `TIMES(factors_pair, factors_pair, 0x7B807B80)')
     TIMES(factors_pair, factors_pair, IF(IS_BF16, 0x7B007B00, 0x78007800))
@@ -72,6 +76,12 @@ m4_define(`MX_SCALE', `
     mul.lo.u32 $1, $2, 0x00800080;
     max.u32 $1, $1, 0x00400040;
     TIMES_PLUS($1, $1, 0, $1)')
+
+// REORDER(pair, first, raw, first): eight 16-bit values in the order of SPREAD.
+m4_define(`REORDER', `FOR(`REORDER_AT', 4, `
+    IF(NATIVE, `mov.b32 REG($1, ($2) + REORDER_AT), REG($3, ($4) + REORDER_AT);',
+    `prmt.b32 REG($1, ($2) + REORDER_AT), REG($3, ($4) + REORDER_AT / 2), REG($3, ($4) + REORDER_AT / 2 + 2),
+      IF(REORDER_AT % 2, 0x7632, 0x5410);')')')
 
 // EXPAND(pair, first, word, factor, whether the factor is an MX_SCALE)
 m4_define(`EXPAND', `

@@ -93,22 +93,24 @@ NEXT_PARTS:
 
 m4_define(`SHARE_SUMS', `{
   .reg .pred wanted;
-  .reg .b32 g, t, quad, within, to;
+  .reg .b32 g, t, quad, within, to, workers;
   DIVIDE(g, t, lane, 2)
   DIVIDE(quad, within, t, 1)
-  mad.lo.u32 to, group, GROUP_ROWS, g;
+  mad.lo.u32 to, group, GROUP_ROWS, own_row;
   mad.lo.u32 to, to, 2, within;
   mad.lo.u32 to, to, 8, ring;
   mad.lo.u32 to, slice, part_bytes, to;
   mad.lo.u32 to, quad, quad_bytes, to;
-  bar.sync 0;
+  mul.lo.u32 workers, groups, 32;
+  shl.b32 workers, workers, slice_shift;
+  bar.sync 1, workers;
   FOR(`TILE', TOKEN_TILES, `
   setp.lt.u32 wanted, quad, quads;
   FOR(`ROW', 4, `
   @wanted st.shared.v2.f32 [to + EVAL(128 * ROW)], REGS(sum, 8 * TILE + 2 * ROW, 2);')
   add.u32 quad, quad, 2;
   mad.lo.u32 to, quad_bytes, 2, to;')
-  bar.sync 0;
+  bar.sync 1, workers;
   }')
 
 // Leaves row_at, parts and part_bytes describing the inbox. Lanes that own nothing leave.

@@ -71,9 +71,7 @@ m4_define(`POINT_AT_WEIGHTS', `
   .reg .pred is_aiter;
   .reg .b32 member, row, chunk, word, shift, number, stride, first_word, word_stride, scale_count;
   .reg .b64 base, wide, wide_entry;
-  mov.u64 own_weights, arguments;
-  selp.b64 wide, ARG_WEIGHTS + WEIGHTS_SIZE, ARG_WEIGHTS, is_up;
-  add.u64 own_weights, own_weights, wide;
+  POINT_AT_OWN_WEIGHTS(is_up)
   cvt.u64.u32 wide_entry, weight_entry;
   mad.lo.u32 member, slice, 32, lane;
   mov.b32 weights_left, k_left;
@@ -138,7 +136,6 @@ m4_define(`REQUEST_SCALES', `
   mad.wide.u32 scale_from$1, scale_step, 1, scale_from$1;
   mad.lo.s32 scales_left$1, slices, -4 * SCALE_WORDS, scales_left$1;')
 
-m4_ifdef(`CODE_HINT', `', `m4_define(`CODE_HINT', `.L2::128B')')
 // The weights of the next step, if there is one, into write_stage.
 m4_define(`REQUEST_WEIGHTS', `{
   .reg .pred past_end;
@@ -148,7 +145,7 @@ m4_define(`REQUEST_WEIGHTS', `{
   setp.le.s32 past_end, weights_left, code_k;
   add.u32 to, write_stage, code_to;
   FOR(`AT', 4, `
-  cp.async.cg.shared.global`'CODE_HINT [to + EVAL(1024 * AT)], [REG(code_from, AT)], 16, past_end;
+  cp.async.cg.shared.global.L2::128B [to + EVAL(1024 * AT)], [REG(code_from, AT)], 16, past_end;
   mad.wide.u32 REG(code_from, AT), code_step, 1, REG(code_from, AT);')
   sub.s32 weights_left, weights_left, step_k;
   FOR(`AT', SCALE_WORDS, `REQUEST_SCALES(AT)')

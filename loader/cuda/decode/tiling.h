@@ -4,8 +4,11 @@
 
 #include "loader/cuda/family.h"
 
+#define SM_REGISTERS 65536
+
 typedef struct fp4_decode_tiling {
-  int tokens, registers; /* the kernel's */
+  bool streams;              /* the kernel is of the stream family */
+  int16_t tokens, registers; /* the kernel's */
   int groups, slice_shift, split_shift, stages;
 } fp4_decode_tiling;
 

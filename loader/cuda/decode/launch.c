@@ -1,0 +1,155 @@
+/* Fills the arguments of the decode and stream kernels. */
+#include "launch.h"
+#include "loader/cuda/pitch.h"
+
+#include <string.h>
+
+#define NVFP4_UNSCALE 128.0F /* see ptx/decode/expand.m4 */
+#define SLAB_ROW_BYTES 128
+
+unsigned fp4_decode_input(const fp4_gemm_desc *gemm) {
+  if (fp4_is_packed(gemm->a.type))
+    return INPUT_FP4;
+  if (gemm->quantize == FP4_QUANTIZE_NONE)
+    return INPUT_PLAIN;
+  return gemm->a.type == FP4_BF16 && gemm->b.type == FP4_MXFP4 ? INPUT_QUANTIZE_FAST : INPUT_QUANTIZE;
+}
+
+static fp4_decode_weights describe_weights(const fp4_matrix *matrix, const fp4_bias *bias, int64_t k) {
+  const uint32_t code_pitch = (uint32_t)fp4_data_pitch(matrix, k);
+  const uint32_t scale_pitch = (uint32_t)fp4_scale_pitch(matrix, k);
+  const uint32_t scale_row_strides[] = {[FP4_LINEAR] = scale_pitch, [FP4_TILED] = 16, [FP4_AITER] = 4};
+  return (fp4_decode_weights){
+      .codes = matrix->data,
+      .scales = matrix->scales,
+      .code_batch_stride = matrix->batch_stride,
+      .scale_batch_stride = matrix->scale_batch_stride,
+      .code_stride_1 = matrix->data_layout == FP4_AITER ? 16 : code_pitch,
+      .code_stride_16 = 16 * code_pitch,
+      .scale_stride_1 = scale_row_strides[matrix->scale_layout],
+      .scale_stride_32 = matrix->scale_layout == FP4_TILED ? 4 : 32 * scale_pitch,
+      .scale_stride_128 = 128 * scale_pitch,
+      .global = matrix->global,
+      .global_ptr = matrix->global_ptr,
+      .bias = bias->data,
+      .bias_batch_stride = bias->batch_stride,
+      .bias_stride = bias->stride,
+      .bias_type = bias->type,
+  };
+}
+
+static void set_weights(fp4_decode_arguments *arguments, const fp4_job *job, unsigned granule) {
+  static const uint32_t word_strides[] = {[FP4_LINEAR] = 4, [FP4_TILED] = 512, [FP4_AITER] = 128};
+  const fp4_gemm_desc *gemm = &job->gemm;
+  arguments->weights[0] = describe_weights(&gemm->b, &gemm->bias, gemm->k);
+  if (job->gated) {
+    arguments->weights[1] = describe_weights(&gemm->b2, &gemm->bias2, gemm->k);
+    arguments->gate = fp4_make_gate_args(&gemm->gate);
+  }
+  arguments->code_chunk_stride = gemm->b.data_layout == FP4_AITER ? 256 : 16;
+  arguments->scale_word_stride = word_strides[gemm->b.scale_layout];
+  arguments->last_column = (uint32_t)gemm->n - 1;
+  arguments->last_scale_row = arguments->last_column;
+  if (gemm->b.scale_layout == FP4_AITER) {
+    arguments->scale_form = SCALES_AITER;
+    arguments->last_scale_row |= GROUP_ROWS - 1;
+  } else if (!fp4_scales_are_aligned(&gemm->b, granule) || (job->gated && !fp4_scales_are_aligned(&gemm->b2, granule))) {
+    arguments->scale_form = SCALES_UNALIGNED;
+  }
+}
+
+static void set_activations(fp4_decode_arguments *arguments, const fp4_job *job) {
+  const fp4_gemm_desc *gemm = &job->gemm;
+  const fp4_matrix *a = &gemm->a;
+  arguments->a = a->data;
+  arguments->a_stride = (uint32_t)a->row_stride;
+  arguments->a_batch_stride = a->batch_stride;
+  arguments->a_type = a->type;
+  arguments->a_rows = (uint32_t)gemm->m;
+  arguments->a_global = a->global;
+  arguments->a_global_ptr = a->global_ptr;
+  arguments->input = fp4_decode_input(gemm);
+  arguments->rule = gemm->quantize;
+  arguments->unscale = 1;
+  if (gemm->b.type == FP4_NVFP4)
+    arguments->unscale = arguments->input == INPUT_PLAIN ? NVFP4_UNSCALE : NVFP4_UNSCALE * NVFP4_UNSCALE;
+  if (arguments->input == INPUT_FP4) {
+    arguments->a_scales = a->scales;
+    arguments->a_scale_pitch = fp4_scale_pitch(a, gemm->k);
+    arguments->a_scale_batch_stride = a->scale_batch_stride;
+    arguments->a_scale_layout = a->scale_layout;
+  }
+  if (job->kind == FP4_JOB_MOE) {
+    arguments->offsets = job->routing.offsets;
+    arguments->experts = (uint32_t)job->routing.experts;
+    arguments->row_index = job->routing.row_index;
+    arguments->a_rows = (uint32_t)job->routing.a_rows;
+  }
+}
+
+static fp4_status map_codes(const fp4_cuda_call *call, const fp4_job *job, const fp4_matrix *weights, unsigned rows,
+                            fp4_cuda_tensor_map *map) {
+  const int64_t entries = job->kind == FP4_JOB_MOE ? job->routing.experts : job->gemm.batch;
+  const fp4_cuda_tensor tensor = {
+      .base = weights->data,
+      .element_bytes = 1,
+      .rank = 3,
+      .size = {job->gemm.k / 2, job->gemm.n, weights->batch_stride ? entries : 1},
+      .stride = {weights->row_stride, weights->batch_stride ? weights->batch_stride : weights->row_stride},
+      .box = {SLAB_ROW_BYTES, rows, 1},
+      .swizzle_bytes = SLAB_ROW_BYTES,
+      .promotion_bytes = 128,
+  };
+  return fp4_cuda_encode(call, &tensor, map);
+}
+
+fp4_status fp4_decode_launch(const fp4_cuda_call *call, const fp4_job *job, const fp4_cuda_choice *choice) {
+  const fp4_gemm_desc *gemm = &job->gemm;
+  fp4_decode_tiling tiling;
+  memcpy(&tiling, choice->detail, sizeof tiling);
+  const fp4_decode_geometry geometry = fp4_decode_measure(job, &tiling);
+  const bool overlap = gemm->flags & FP4_CONSTANT_WEIGHTS;
+  fp4_stream_arguments block;
+  fp4_decode_arguments *arguments = &block.common;
+  *arguments = (fp4_decode_arguments){
+      .m = (uint32_t)gemm->m,
+      .k = (uint32_t)gemm->k,
+      .k_share = geometry.k_share,
+      .split_shift = tiling.split_shift,
+      .slice_shift = tiling.slice_shift,
+      .groups = tiling.groups,
+      .column_groups = tiling.groups >> job->gated,
+      .stages = tiling.stages,
+      .stage_bytes = geometry.stage_bytes,
+      .tokens_at = geometry.tokens_at,
+      .scales_at = geometry.scales_at,
+      .slice_bytes = geometry.slice_bytes,
+      .inbox_at = geometry.inbox_at,
+      .part_bytes = geometry.part_bytes,
+      .c = gemm->c.data,
+      .c_stride = gemm->c.row_stride,
+      .c_batch_stride = gemm->c.batch_stride,
+      .c_type = gemm->c.type,
+  };
+  set_weights(arguments, job, fp4_scale_granule(gemm->b.type, tiling.streams));
+  set_activations(arguments, job);
+  /* A row index delays the first activations, and the first weights need not wait for it. */
+  arguments->early_steps = arguments->offsets ? arguments->row_index != NULL : overlap * (tiling.stages - 1);
+  for (int side = 0; tiling.streams && side <= job->gated; side++) {
+    const fp4_status status = map_codes(call, job, side ? &gemm->b2 : &gemm->b, GROUP_ROWS * arguments->column_groups, &block.maps[side]);
+    if (status)
+      return status;
+  }
+  const unsigned split = 1U << tiling.split_shift;
+  const fp4_cuda_launch settings = {
+      .kernel = choice->kernel,
+      .grid = {(unsigned)geometry.column_tiles * split, (unsigned)geometry.token_tiles, (unsigned)gemm->batch},
+      .cluster = {split > 1 ? split : 0},
+      .threads = geometry.threads,
+      .shared_bytes = geometry.shared_bytes,
+      .overlap = overlap,
+      .arguments = &block,
+  };
+  return fp4_cuda_run(call, &settings);
+}
+

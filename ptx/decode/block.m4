@@ -1,0 +1,94 @@
+m4_divert(-1)
+// What the decode and stream kernels share: products with few rows of activations (tokens), which are bound by the
+// speed at which the weights can be read.
+//
+// Tiling, chosen at run time. Weights are the A operand of mma.m16n8k16 and tokens its N dimension. A block takes up to
+// TOKENS tokens and `groups' groups of 32 weight rows; if gated, the later half of the groups is from b2. Each step
+// covers `slices' (2 to 16) slices of 128 values of K, and worker warp (group, slice) multiplies one group by one slice.
+// The blocks of a cluster share out K.
+//   grid x: column tile, and within it the rank in the cluster;  y: token tile, of any expert;  z: batch entry
+//
+// Shared memory starts with a ring of `stages' stages, one step each. After the last step the warps' sums overlay it.
+// Past both lie the mbarriers, and the inbox for the sums of a cluster.
+
+m4_include(`ptx/common/epilogue.m4')
+m4_include(`ptx/common/quantize.m4')
+m4_include(`ptx/decode/expand.m4')
+m4_include(`ptx/decode/round.m4')
+m4_include(`ptx/decode/experts.m4')
+m4_include(`ptx/decode/multiply.m4')
+m4_include(`ptx/decode/finish.m4')
+
+m4_define(`ALL_LANES', `0xFFFFFFFF')
+
+// ARGUMENT(register, FIELD): a 32-bit or 64-bit field of the argument block.
+m4_define(`ARGUMENT', `ld.param.b32 $1, [arguments + $2];')
+m4_define(`WIDE_ARGUMENT', `ld.param.b64 $1, [arguments + $2];')
+
+// POINT_AT_OWN_WEIGHTS(predicate): sets own_weights to the fields of b2 where it holds, else of b. It uses `wide'.
+m4_define(`POINT_AT_OWN_WEIGHTS', `
+  mov.u64 own_weights, arguments;
+  selp.b64 wide, ARG_WEIGHTS + WEIGHTS_SIZE, ARG_WEIGHTS, $1;
+  add.u64 own_weights, own_weights, wide;')
+
+// DIVIDE(quotient, remainder, value, shift): by a power of two.
+m4_define(`DIVIDE', `
+  shr.u32 $1, $3, $4;
+  shl.b32 $2, $1, $4;
+  sub.u32 $2, $3, $2;')
+
+// SET_TYPES(weight type, operand type, tokens)
+m4_define(`SET_TYPES', `
+DEF(`IS_NV', $1 == TYPE_NVFP4)
+DEF(`IS_BF16', $2 == TYPE_BF16)
+DEF(`TOKENS', $3)
+DEF(`TOKEN_TILES', TOKENS / 8)
+DEF(`BLOCK_SHIFT', IF(IS_NV, 4, 5))
+DEF(`NATIVE', SM >= 100 && !IS_BF16)
+m4_define(`HALF', IF(IS_BF16, `bf16', `f16'))
+m4_define(`HALF2', IF(IS_BF16, `bf16x2', `f16x2'))')
+
+// LOCATE(warps before the workers): where this block and warp stand in the product. Those warps stand as worker 0.
+m4_define(`LOCATE', `
+  .reg .pred is_up;
+  .reg .b32 thread, lane, slice, group, slice_shift, slices, groups, column_groups, split_shift, rank;
+  .reg .b32 first_column, last_column, first_k, k_left, step_k, first_row, tokens, entry, weight_entry, ring;
+  {
+  .reg .b32 warp, number, k_share;
+  mov.u32 ring, shared_memory;
+  mov.u32 thread, %tid.x;
+  and.b32 lane, thread, 31;
+  sub.s32 thread, thread, EVAL(32 * $1);
+  IF($1, `max.s32 warp, thread, 0;', `mov.b32 warp, thread;')
+  shr.u32 warp, warp, 5;
+  ARGUMENT(slice_shift, ARG_SLICE_SHIFT)
+  ARGUMENT(split_shift, ARG_SPLIT_SHIFT)
+  ARGUMENT(groups, ARG_GROUPS)
+  ARGUMENT(column_groups, ARG_COLUMN_GROUPS)
+  ARGUMENT(last_column, ARG_LAST_COLUMN)
+  shl.b32 slices, 1, slice_shift;
+  shl.b32 step_k, SLICE_K, slice_shift;
+  DIVIDE(group, slice, warp, slice_shift)
+  mov.u32 number, %ctaid.x;
+  DIVIDE(first_column, rank, number, split_shift)
+  mad.lo.u32 first_column, first_column, column_groups, group;
+  setp.ge.u32 is_up, group, column_groups;
+  @is_up sub.u32 first_column, first_column, column_groups;
+  mul.lo.u32 first_column, first_column, GROUP_ROWS;
+  ARGUMENT(k_share, ARG_K_SHARE)
+  ARGUMENT(k_left, ARG_K)
+  mul.lo.u32 first_k, rank, k_share;
+  sub.u32 k_left, k_left, first_k;
+  min.u32 k_left, k_left, k_share;
+  mov.u32 entry, %ctaid.z;
+  mov.u32 weight_entry, entry;
+  mov.u32 first_row, %ctaid.y;
+  mul.lo.u32 first_row, first_row, TOKENS;
+  ARGUMENT(tokens, ARG_M)
+  FIND_EXPERT
+  sub.u32 tokens, tokens, first_row;
+  min.u32 tokens, tokens, TOKENS;
+  }')
+m4_divert(0)m4_dnl
+
+.extern .shared .align 1024 .b8 shared_memory[];
