@@ -16,7 +16,8 @@ m4_define(`CHUNK_POSITION', `{
   mad.lo.u32 swizzle, $3, 16, swizzle;
   ARGUMENT(at, ARG_TOKENS_AT)
   mad.lo.u32 $1, swizzle, 16, at;
-  ARGUMENT(at, ARG_SLICE_BYTES)
+  ARGUMENT(at, ARG_TOKEN_ROWS)
+  mul.lo.u32 at, at, TOKEN_BYTES;
   mad.lo.u32 $1, $2, at, $1;
   }')
 
@@ -200,7 +201,7 @@ QUANTIZE:
   QUANTIZE_NV_CODES(codes, value, 0, divisor, usable)', `QUANTIZE_MX_SCALE(byte, inverse, usable, peak, carry)
   QUANTIZE_MX_CODES(codes, value, 0, inverse, usable)')
 CODED:
-  IF(IS_NV, `NV_FACTORS(scale, other, byte, NV_IN_ORDER)', `MX_SCALE(scale, byte)')
+  IF(IS_NV, `NV_FACTORS(scale, other, byte)', `MX_SCALE(scale, byte)')
   EXPAND(pair, 0, codes, scale, !IS_NV)
   st.shared.v4.b32 [at], REGS(pair, 0, 4);
   add.u32 at, at, chunk_step;

@@ -6,35 +6,35 @@
 
 /* X(name, weight type, operand type, tokens, registers) */
 #define DECODE_KERNELS(X)                                                                                              \
-  X(decode_nvfp4_bf16_m8, TYPE_NVFP4, TYPE_BF16, 8, 128)                                                                \
+  X(decode_nvfp4_bf16_m8, TYPE_NVFP4, TYPE_BF16, 8, 128)                                                               \
   X(decode_nvfp4_bf16_m16, TYPE_NVFP4, TYPE_BF16, 16, 128)                                                             \
-  X(decode_nvfp4_f16_m8, TYPE_NVFP4, TYPE_F16, 8, 128)                                                                  \
+  X(decode_nvfp4_f16_m8, TYPE_NVFP4, TYPE_F16, 8, 128)                                                                 \
   X(decode_nvfp4_f16_m16, TYPE_NVFP4, TYPE_F16, 16, 128)                                                               \
-  X(decode_mxfp4_bf16_m8, TYPE_MXFP4, TYPE_BF16, 8, 128)                                                                \
-  X(decode_mxfp4_bf16_m16, TYPE_MXFP4, TYPE_BF16, 16, 128)                                                              \
+  X(decode_mxfp4_bf16_m8, TYPE_MXFP4, TYPE_BF16, 8, 128)                                                               \
+  X(decode_mxfp4_bf16_m16, TYPE_MXFP4, TYPE_BF16, 16, 128)                                                             \
   X(decode_mxfp4_bf16_m32, TYPE_MXFP4, TYPE_BF16, 32, 168)
 
 /* X(name, weight type, operand type, tokens, registers, whether it quantises) */
-#define STREAM_KERNELS(X) \
-  X(stream_nvfp4_bf16_m8, TYPE_NVFP4, TYPE_BF16, 8, 80, 0) \
-  X(stream_nvfp4_bf16_m16, TYPE_NVFP4, TYPE_BF16, 16, 80, 0) \
-  X(stream_nvfp4_bf16_m32, TYPE_NVFP4, TYPE_BF16, 32, 96, 0) \
-  X(stream_nvfp4_f16_m8, TYPE_NVFP4, TYPE_F16, 8, 80, 0) \
-  X(stream_nvfp4_f16_m16, TYPE_NVFP4, TYPE_F16, 16, 80, 0) \
-  X(stream_nvfp4_f16_m32, TYPE_NVFP4, TYPE_F16, 32, 96, 0) \
-  X(stream_mxfp4_bf16_m8, TYPE_MXFP4, TYPE_BF16, 8, 80, 0) \
-  X(stream_mxfp4_bf16_m16, TYPE_MXFP4, TYPE_BF16, 16, 80, 0) \
-  X(stream_mxfp4_bf16_m32, TYPE_MXFP4, TYPE_BF16, 32, 96, 0) \
-  X(stream_mxfp4_quantize_m8, TYPE_MXFP4, TYPE_BF16, 8, 80, 1) \
+#define STREAM_KERNELS(X)                                                                                              \
+  X(stream_nvfp4_bf16_m8, TYPE_NVFP4, TYPE_BF16, 8, 80, 0)                                                             \
+  X(stream_nvfp4_bf16_m16, TYPE_NVFP4, TYPE_BF16, 16, 80, 0)                                                           \
+  X(stream_nvfp4_bf16_m32, TYPE_NVFP4, TYPE_BF16, 32, 128, 0)                                                          \
+  X(stream_nvfp4_f16_m8, TYPE_NVFP4, TYPE_F16, 8, 80, 0)                                                               \
+  X(stream_nvfp4_f16_m16, TYPE_NVFP4, TYPE_F16, 16, 80, 0)                                                             \
+  X(stream_nvfp4_f16_m32, TYPE_NVFP4, TYPE_F16, 32, 128, 0)                                                            \
+  X(stream_mxfp4_bf16_m8, TYPE_MXFP4, TYPE_BF16, 8, 80, 0)                                                             \
+  X(stream_mxfp4_bf16_m16, TYPE_MXFP4, TYPE_BF16, 16, 80, 0)                                                           \
+  X(stream_mxfp4_bf16_m32, TYPE_MXFP4, TYPE_BF16, 32, 128, 0)                                                          \
+  X(stream_mxfp4_quantize_m8, TYPE_MXFP4, TYPE_BF16, 8, 80, 1)                                                         \
   X(stream_mxfp4_quantize_m16, TYPE_MXFP4, TYPE_BF16, 16, 96, 1)
 
 #define STREAM_LOADERS 4 /* warps */
 #define STREAM_MAX_THREADS 640
-#define STREAM_MAX_STAGES 8
-#define STREAM_BARRIER_BYTES 192 /* three for each stage */
-#define TOKEN_PADDING 16
+#define STREAM_MAX_STAGES 6
+#define STREAM_BARRIER_BYTES 144 /* three for each stage */
+#define PANEL_K 64
 #define STREAM_MAPS 448
-#define STREAM_SIZE 704
+#define STREAM_SIZE 832
 
 #define DECODE_MAX_THREADS 512
 #define DECODE_MAX_STAGES 5
@@ -42,6 +42,12 @@
 #define SLICE_K 128
 #define QUAD_PADDING 64  /* keeps the stores of two quads in different banks */
 #define BARRIER_BYTES 16 /* before the inbox */
+
+#define OPTION_OVERLAP 1 /* the preceding kernel may still be running */
+#define OPTION_ONE_B 2   /* broadcast: the tensor map has one entry */
+#define OPTION_ONE_B2 4
+#define OPTION_ONE_A 8
+#define OPTION_GATHER 16 /* a has no tensor map */
 
 /* How activations become operands. */
 #define INPUT_PLAIN 0         /* they are of the operand type */
@@ -72,48 +78,48 @@
 #define WEIGHTS_SIZE 88
 
 #define ARG_OFFSETS 0
-#define ARG_A 8
-#define ARG_A_BATCH_STRIDE 16
-#define ARG_A_STRIDE 24
-#define ARG_INPUT 28
-#define ARG_M 32
+#define ARG_M 8
+#define ARG_K 12
+#define ARG_K_SHARE 16
+#define ARG_SPLIT_SHIFT 20
+#define ARG_SLICE_SHIFT 24
+#define ARG_GROUPS 28
+#define ARG_COLUMN_GROUPS 32
 #define ARG_LAST_COLUMN 36
-#define ARG_K 40
-#define ARG_K_SHARE 44
-#define ARG_SPLIT_SHIFT 48
-#define ARG_SLICE_SHIFT 52
-#define ARG_GROUPS 56
-#define ARG_COLUMN_GROUPS 60
-#define ARG_STAGES 64
-#define ARG_EARLY_STEPS 68
-#define ARG_STAGE_BYTES 72
-#define ARG_TOKENS_AT 76
-#define ARG_SCALES_AT 80
-#define ARG_SLICE_BYTES 84
-#define ARG_CODE_CHUNK_STRIDE 88
-#define ARG_SCALE_WORD_STRIDE 92
-#define ARG_LAST_SCALE_ROW 96
-#define ARG_SCALE_FORM 100
-#define ARG_WEIGHTS 104
-#define ARG_C 280
-#define ARG_GATE 288
-#define ARG_C_STRIDE 304
-#define ARG_C_BATCH_STRIDE 312
-#define ARG_ROW_INDEX 320
-#define ARG_A_GLOBAL_PTR 328
-#define ARG_A_SCALES 336
-#define ARG_A_SCALE_PITCH 344
-#define ARG_A_SCALE_BATCH_STRIDE 352
-#define ARG_A_SCALE_LAYOUT 360
-#define ARG_A_TYPE 364
-#define ARG_A_ROWS 368
-#define ARG_RULE 372
-#define ARG_A_GLOBAL 376
-#define ARG_UNSCALE 380
-#define ARG_C_TYPE 384
-#define ARG_EXPERTS 388
-#define ARG_INBOX_AT 392
-#define ARG_PART_BYTES 396
+#define ARG_STAGES 40
+#define ARG_STAGE_BYTES 44
+#define ARG_INBOX_AT 48
+#define ARG_TOKENS_AT 52
+#define ARG_TOKEN_ROWS 56
+#define ARG_OPTIONS 60
+#define ARG_A 64
+#define ARG_A_BATCH_STRIDE 72
+#define ARG_ROW_INDEX 80
+#define ARG_A_STRIDE 88
+#define ARG_A_ROWS 92
+#define ARG_INPUT 96
+#define ARG_RULE 100
+#define ARG_EXPERTS 104
+#define ARG_SCALES_AT 108
+#define ARG_SCALE_FORM 112
+#define ARG_CODE_CHUNK_STRIDE 116
+#define ARG_SCALE_WORD_STRIDE 120
+#define ARG_LAST_SCALE_ROW 124
+#define ARG_WEIGHTS 128
+#define ARG_GATE 304
+#define ARG_C 320
+#define ARG_C_STRIDE 328
+#define ARG_C_BATCH_STRIDE 336
+#define ARG_A_GLOBAL_PTR 344
+#define ARG_A_GLOBAL 352
+#define ARG_UNSCALE 356
+#define ARG_C_TYPE 360
+#define ARG_PART_BYTES 364
+#define ARG_A_TYPE 368
+#define ARG_A_SCALE_LAYOUT 372
+#define ARG_A_SCALES 376
+#define ARG_A_SCALE_PITCH 384
+#define ARG_A_SCALE_BATCH_STRIDE 392
 #define ARG_SIZE 400
 
 #ifndef __ASSEMBLER__
@@ -154,100 +160,101 @@ ASSERT_OFFSET(fp4_decode_weights, bias_stride, WEIGHTS_BIAS_STRIDE);
 ASSERT_OFFSET(fp4_decode_weights, bias_type, WEIGHTS_BIAS_TYPE);
 _Static_assert(sizeof(fp4_decode_weights) == WEIGHTS_SIZE, "fp4_decode_weights");
 
+/* Each 64 bytes that a kernel touches cost it a cache miss, so the fields stand in the order of their first use. */
 typedef struct fp4_decode_arguments {
   const int32_t *offsets; /* NULL unless there are experts */
-  const void *a;
-  int64_t a_batch_stride;
-  uint32_t a_stride;
-  uint32_t input; /* INPUT_... */
   uint32_t m;
-  uint32_t last_column;
   uint32_t k;
   uint32_t k_share;     /* of each block of a cluster */
   uint32_t split_shift; /* log2 of the blocks in a cluster */
   uint32_t slice_shift; /* log2 of the slices */
   uint32_t groups;
   uint32_t column_groups; /* half the groups, if gated */
+  uint32_t last_column;
   uint32_t stages;
-  uint32_t early_steps; /* whose weights are requested before the preceding kernel has ended */
   uint32_t stage_bytes;
-  uint32_t tokens_at;         /* within a stage */
+  uint32_t inbox_at;
+  uint32_t tokens_at;  /* within a stage */
+  uint32_t token_rows; /* that a stage has room for */
+  uint32_t options;    /* OPTION_... */
+  const void *a;
+  int64_t a_batch_stride;
+  const int32_t *row_index;
+  uint32_t a_stride;
+  uint32_t a_rows;
+  uint32_t input; /* INPUT_... */
+  uint32_t rule;  /* QUANTIZE_... */
+  uint32_t experts;
   uint32_t scales_at;         /* within a stage */
-  uint32_t slice_bytes;       /* of activations */
+  uint32_t scale_form;        /* SCALES_... */
   uint32_t code_chunk_stride; /* from one 16 bytes of a row to the next */
   uint32_t scale_word_stride; /* from one 4 scales of a row to the next */
   uint32_t last_scale_row;
-  uint32_t scale_form; /* SCALES_... */
   fp4_decode_weights weights[2];
-  const void *c;
   fp4_gate_args gate;
+  const void *c;
   int64_t c_stride;
   int64_t c_batch_stride;
-  const int32_t *row_index;
   const float *a_global_ptr;
-  const void *a_scales;
-  int64_t a_scale_pitch;
-  int64_t a_scale_batch_stride;
-  uint32_t a_scale_layout;
-  uint32_t a_type;
-  uint32_t a_rows;
-  uint32_t rule; /* QUANTIZE_... */
   float a_global;
   float unscale; /* undoes the power of two that expansion leaves */
   uint32_t c_type;
-  uint32_t experts;
-  uint32_t inbox_at;
   uint32_t part_bytes; /* of one slice's sums */
+  uint32_t a_type;
+  uint32_t a_scale_layout;
+  const void *a_scales;
+  int64_t a_scale_pitch;
+  int64_t a_scale_batch_stride;
 } fp4_decode_arguments;
 
 ASSERT_OFFSET(fp4_decode_arguments, offsets, ARG_OFFSETS);
-ASSERT_OFFSET(fp4_decode_arguments, a, ARG_A);
-ASSERT_OFFSET(fp4_decode_arguments, a_batch_stride, ARG_A_BATCH_STRIDE);
-ASSERT_OFFSET(fp4_decode_arguments, a_stride, ARG_A_STRIDE);
-ASSERT_OFFSET(fp4_decode_arguments, input, ARG_INPUT);
 ASSERT_OFFSET(fp4_decode_arguments, m, ARG_M);
-ASSERT_OFFSET(fp4_decode_arguments, last_column, ARG_LAST_COLUMN);
 ASSERT_OFFSET(fp4_decode_arguments, k, ARG_K);
 ASSERT_OFFSET(fp4_decode_arguments, k_share, ARG_K_SHARE);
 ASSERT_OFFSET(fp4_decode_arguments, split_shift, ARG_SPLIT_SHIFT);
 ASSERT_OFFSET(fp4_decode_arguments, slice_shift, ARG_SLICE_SHIFT);
 ASSERT_OFFSET(fp4_decode_arguments, groups, ARG_GROUPS);
 ASSERT_OFFSET(fp4_decode_arguments, column_groups, ARG_COLUMN_GROUPS);
+ASSERT_OFFSET(fp4_decode_arguments, last_column, ARG_LAST_COLUMN);
 ASSERT_OFFSET(fp4_decode_arguments, stages, ARG_STAGES);
-ASSERT_OFFSET(fp4_decode_arguments, early_steps, ARG_EARLY_STEPS);
 ASSERT_OFFSET(fp4_decode_arguments, stage_bytes, ARG_STAGE_BYTES);
+ASSERT_OFFSET(fp4_decode_arguments, inbox_at, ARG_INBOX_AT);
 ASSERT_OFFSET(fp4_decode_arguments, tokens_at, ARG_TOKENS_AT);
+ASSERT_OFFSET(fp4_decode_arguments, token_rows, ARG_TOKEN_ROWS);
+ASSERT_OFFSET(fp4_decode_arguments, options, ARG_OPTIONS);
+ASSERT_OFFSET(fp4_decode_arguments, a, ARG_A);
+ASSERT_OFFSET(fp4_decode_arguments, a_batch_stride, ARG_A_BATCH_STRIDE);
+ASSERT_OFFSET(fp4_decode_arguments, row_index, ARG_ROW_INDEX);
+ASSERT_OFFSET(fp4_decode_arguments, a_stride, ARG_A_STRIDE);
+ASSERT_OFFSET(fp4_decode_arguments, a_rows, ARG_A_ROWS);
+ASSERT_OFFSET(fp4_decode_arguments, input, ARG_INPUT);
+ASSERT_OFFSET(fp4_decode_arguments, rule, ARG_RULE);
+ASSERT_OFFSET(fp4_decode_arguments, experts, ARG_EXPERTS);
 ASSERT_OFFSET(fp4_decode_arguments, scales_at, ARG_SCALES_AT);
-ASSERT_OFFSET(fp4_decode_arguments, slice_bytes, ARG_SLICE_BYTES);
+ASSERT_OFFSET(fp4_decode_arguments, scale_form, ARG_SCALE_FORM);
 ASSERT_OFFSET(fp4_decode_arguments, code_chunk_stride, ARG_CODE_CHUNK_STRIDE);
 ASSERT_OFFSET(fp4_decode_arguments, scale_word_stride, ARG_SCALE_WORD_STRIDE);
 ASSERT_OFFSET(fp4_decode_arguments, last_scale_row, ARG_LAST_SCALE_ROW);
-ASSERT_OFFSET(fp4_decode_arguments, scale_form, ARG_SCALE_FORM);
 ASSERT_OFFSET(fp4_decode_arguments, weights, ARG_WEIGHTS);
-ASSERT_OFFSET(fp4_decode_arguments, c, ARG_C);
 ASSERT_OFFSET(fp4_decode_arguments, gate, ARG_GATE);
+ASSERT_OFFSET(fp4_decode_arguments, c, ARG_C);
 ASSERT_OFFSET(fp4_decode_arguments, c_stride, ARG_C_STRIDE);
 ASSERT_OFFSET(fp4_decode_arguments, c_batch_stride, ARG_C_BATCH_STRIDE);
-ASSERT_OFFSET(fp4_decode_arguments, row_index, ARG_ROW_INDEX);
 ASSERT_OFFSET(fp4_decode_arguments, a_global_ptr, ARG_A_GLOBAL_PTR);
-ASSERT_OFFSET(fp4_decode_arguments, a_scales, ARG_A_SCALES);
-ASSERT_OFFSET(fp4_decode_arguments, a_scale_pitch, ARG_A_SCALE_PITCH);
-ASSERT_OFFSET(fp4_decode_arguments, a_scale_batch_stride, ARG_A_SCALE_BATCH_STRIDE);
-ASSERT_OFFSET(fp4_decode_arguments, a_scale_layout, ARG_A_SCALE_LAYOUT);
-ASSERT_OFFSET(fp4_decode_arguments, a_type, ARG_A_TYPE);
-ASSERT_OFFSET(fp4_decode_arguments, a_rows, ARG_A_ROWS);
-ASSERT_OFFSET(fp4_decode_arguments, rule, ARG_RULE);
 ASSERT_OFFSET(fp4_decode_arguments, a_global, ARG_A_GLOBAL);
 ASSERT_OFFSET(fp4_decode_arguments, unscale, ARG_UNSCALE);
 ASSERT_OFFSET(fp4_decode_arguments, c_type, ARG_C_TYPE);
-ASSERT_OFFSET(fp4_decode_arguments, experts, ARG_EXPERTS);
-ASSERT_OFFSET(fp4_decode_arguments, inbox_at, ARG_INBOX_AT);
 ASSERT_OFFSET(fp4_decode_arguments, part_bytes, ARG_PART_BYTES);
+ASSERT_OFFSET(fp4_decode_arguments, a_type, ARG_A_TYPE);
+ASSERT_OFFSET(fp4_decode_arguments, a_scale_layout, ARG_A_SCALE_LAYOUT);
+ASSERT_OFFSET(fp4_decode_arguments, a_scales, ARG_A_SCALES);
+ASSERT_OFFSET(fp4_decode_arguments, a_scale_pitch, ARG_A_SCALE_PITCH);
+ASSERT_OFFSET(fp4_decode_arguments, a_scale_batch_stride, ARG_A_SCALE_BATCH_STRIDE);
 _Static_assert(sizeof(fp4_decode_arguments) == ARG_SIZE, "fp4_decode_arguments");
 
 typedef struct fp4_stream_arguments {
   fp4_decode_arguments common;
-  fp4_cuda_tensor_map maps[2]; /* of the codes of b and b2: bytes, rows, entries */
+  fp4_cuda_tensor_map maps[3]; /* of b, b2 and a */
 } fp4_stream_arguments;
 
 ASSERT_OFFSET(fp4_stream_arguments, maps, STREAM_MAPS);

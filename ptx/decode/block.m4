@@ -51,16 +51,20 @@ m4_define(`HALF2', IF(IS_BF16, `bf16x2', `f16x2'))')
 // LOCATE(warps before the workers): where this block and warp stand in the product. Those warps stand as worker 0.
 m4_define(`LOCATE', `
   .reg .pred is_up;
-  .reg .b32 thread, lane, slice, group, slice_shift, slices, groups, column_groups, split_shift, rank;
+  .reg .b32 thread, worker, lane, slice, group, slice_shift, slices, groups, column_groups, split_shift, rank;
   .reg .b32 first_column, last_column, first_k, k_left, step_k, first_row, tokens, entry, weight_entry, ring;
   {
   .reg .b32 warp, number, k_share;
   mov.u32 ring, shared_memory;
   mov.u32 thread, %tid.x;
   and.b32 lane, thread, 31;
-  sub.s32 thread, thread, EVAL(32 * $1);
-  IF($1, `max.s32 warp, thread, 0;', `mov.b32 warp, thread;')
-  shr.u32 warp, warp, 5;
+  shr.u32 warp, thread, 5;
+  IF($1, `
+  // The shuffle tells ptxas that the warp is of one mind, so that it uses uniform registers.
+  shfl.sync.idx.b32 warp, warp, 0, 31, ALL_LANES;
+  sub.s32 worker, warp, $1;
+  max.s32 warp, worker, 0;
+  sub.s32 thread, thread, EVAL(32 * $1);')
   ARGUMENT(slice_shift, ARG_SLICE_SHIFT)
   ARGUMENT(split_shift, ARG_SPLIT_SHIFT)
   ARGUMENT(groups, ARG_GROUPS)

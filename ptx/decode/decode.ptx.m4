@@ -24,11 +24,14 @@ m4_define(`AWAIT_COPIES', `{
   @shallow cp.async.wait_group EVAL(2 * AHEAD + $1);')
   }')
 
-// Requests all stages but one. The first `early_steps' of weights do not wait for the preceding kernel.
+// Requests all stages but one. With OPTION_OVERLAP the weights do not wait for the preceding kernel.
 m4_define(`FILL_RING', `{
   .reg .pred done, requested;
   .reg .b32 step, early_steps;
-  ARGUMENT(early_steps, ARG_EARLY_STEPS)
+  ARGUMENT(early_steps, ARG_OPTIONS)
+  and.b32 early_steps, early_steps, OPTION_OVERLAP;
+  sub.u32 step, stages, 1;
+  mul.lo.u32 early_steps, early_steps, step;
   mov.b32 write_stage, ring;
   mov.b32 step, 0;
   setp.eq.u32 done, early_steps, 0;
@@ -61,14 +64,15 @@ FILLED:
   }')
 
 // Lane 4g + t reads chunk t of rows g, g + 8, g + 16 and g + 24.
+m4_define(`OWN_ROW', `mov.b32 $1, $2;')
+
 m4_define(`POINT_AT_OPERANDS', `
-  .reg .b32 code_at, own_row, own_k, scale_at<4>, token_at<TOKEN_TILES>;
+  .reg .b32 code_at, own_k, scale_at<4>, token_at<TOKEN_TILES>;
   {
   .reg .pred is_aiter;
   .reg .b32 g, t, chunk, row, word, byte, number, last_token;
   .reg .b64 address;
   DIVIDE(g, t, lane, 2)
-  mov.b32 own_row, g;
   mad.lo.u32 chunk, slice, 4, t;
   shl.b32 own_k, chunk, 5;
   CODE_POSITION(code_at, g, chunk)
@@ -120,7 +124,7 @@ m4_define(`READ_AND_MULTIPLY', `{
   add.u32 at, read_stage, code_at;
   FOR(`ROW', 4, `
   ld.shared.v4.b32 REGS(codes, 4 * ROW, 4), [at + EVAL(1024 * ROW)];')
-  MULTIPLY(NV_IN_ORDER)
+  MULTIPLY
 MULTIPLIED:
   }')
 

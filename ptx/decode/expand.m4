@@ -40,20 +40,16 @@ m4_define(`SPREAD_TWO', `
     shl.b32 spread_both, spread_both, IF(IS_BF16, 4, 8);
     and.b32 $2, spread_both, IF(IS_BF16, 0x81C081C0, 0x8E008E00);')
 
-// Selectors that leave two scale bytes in their order, or exchange them.
-m4_define(`NV_IN_ORDER', `IF(SM >= 89 && !IS_BF16, 0x4410, 0x4140)')
-m4_define(`NV_EXCHANGED', `IF(SM >= 89 && !IS_BF16, 0x4401, 0x4041)')
-
-// NV_FACTORS(factor of the low byte, factor of the high byte, two E4M3 bytes, order): each factor fills both halves.
+// NV_FACTORS(factor of the low byte, factor of the high byte, two E4M3 bytes): each factor fills both halves.
 // Taken as a number, the NaN byte is 480, which alone overflows the probe; zero times that is NaN.
 m4_define(`NV_FACTORS', `{
     .reg .b16 factors_half<2>;
     .reg .b32 factors_pair, factors_probe;
-    prmt.b32 factors_pair, $3, 0, $4;
   IF(SM >= 89 && !IS_BF16, `
-    cvt.u16.u32 factors_half0, factors_pair;
+    cvt.u16.u32 factors_half0, $3;
     cvt.rn.f16x2.e4m3x2 factors_pair, factors_half0;
     TIMES(factors_pair, factors_pair, IF(NATIVE, 0x20002000, 0x58005800))', `
+    prmt.b32 factors_pair, $3, 0, 0x4140;
     shl.b32 factors_pair, factors_pair, IF(IS_BF16, 4, 7);
     IF(IS_BF16, `TIMES(factors_pair, factors_pair, 0x7B807B80)')
     TIMES(factors_pair, factors_pair, IF(IS_BF16, 0x7B007B00, 0x78007800))

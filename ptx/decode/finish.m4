@@ -55,6 +55,7 @@ m4_define(`LOAD_FACTORS', `
   ARGUMENT(REG(multiplier, SIDE), FIELDS + WEIGHTS_GLOBAL)
   WIDE_ARGUMENT(address, FIELDS + WEIGHTS_GLOBAL_PTR)
   TIMES_POINTED(REG(multiplier, SIDE), address, expert)
+  mul.rn.f32 REG(multiplier, SIDE), REG(multiplier, SIDE), a_global;
   mov.b32 REG(bias, SIDE), 0;
   WIDE_ARGUMENT(address, FIELDS + WEIGHTS_BIAS)
   setp.ne.u64 present, address, 0;
@@ -96,7 +97,8 @@ m4_define(`SHARE_SUMS', `{
   .reg .b32 g, t, quad, within, to, workers;
   DIVIDE(g, t, lane, 2)
   DIVIDE(quad, within, t, 1)
-  mad.lo.u32 to, group, GROUP_ROWS, own_row;
+  OWN_ROW(to, g)
+  mad.lo.u32 to, group, GROUP_ROWS, to;
   mad.lo.u32 to, to, 2, within;
   mad.lo.u32 to, to, 8, ring;
   mad.lo.u32 to, slice, part_bytes, to;
@@ -164,6 +166,9 @@ m4_define(`FINISH', `{
   .reg .pred idle, plain, wanted;
   .reg .b32 quads, quad, quad_bytes, parts, part_bytes, row_at, at, column, type, token, unscale, x<4>, u<4>;
   .reg .b64 column_start, address, stride, wide;
+  // Read again, so that they hold no registers during the steps.
+  mov.u32 lane, %laneid;
+  mov.u32 entry, %ctaid.z;
   QUADS(quads, quad_bytes)
   ARGUMENT(part_bytes, ARG_PART_BYTES)
   mov.b32 parts, slices;
@@ -180,8 +185,6 @@ m4_define(`FINISH', `{
   selp.b32 at, 4, 2, wanted;
   mad.wide.u32 column_start, column, at, column_start;
   WIDE_ARGUMENT(stride, ARG_C_STRIDE)
-  mul.rn.f32 multiplier0, multiplier0, a_global;
-  mul.rn.f32 multiplier1, multiplier1, a_global;
   SHARE_SUMS
   IF(SM >= 90, `EXCHANGE_SUMS')
   setp.gt.or.u32 idle, column, last_column, is_up;

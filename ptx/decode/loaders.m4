@@ -12,135 +12,165 @@ m4_define(`SCALE_PITCH', `
   or.b32 $1, $1, 1;
   mul.lo.u32 $1, $1, GRANULE;')
 
+// SWIZZLE(offset, row of 128 bytes, chunk of 16 bytes modulo 8)
+m4_define(`SWIZZLE', `
+  lop3.b32 $1, $2, $3, 7, 0x28;
+  mad.lo.u32 $1, $2, 8, $1;
+  shl.b32 $1, $1, 4;')
+
+m4_define(`MAP_BYTES', 128)
+
+// The first warp fetches the map of b, and the second that of a.
 m4_define(`PREFETCH_MAPS', `{
-  .reg .pred first;
+  .reg .pred chosen;
   .reg .b32 number;
   mov.u64 maps, arguments;
   cvta.param.u64 maps, maps;
   add.u64 maps, maps, STREAM_MAPS;
   mov.u32 number, %tid.x;
-  setp.eq.u32 first, number, 0;
-  @first prefetch.tensormap [maps];
+  setp.eq.u32 chosen, number, 0;
+  @chosen prefetch.tensormap [maps];
+  setp.eq.u32 chosen, number, 32;
+  @chosen prefetch.tensormap [maps + 2 * MAP_BYTES];
   }')
 
-m4_define(`OPEN_BARRIERS', `{
-  .reg .pred opens;
-  .reg .b32 own, workers;
-  setp.lt.u32 opens, lane, stages;
-  mad.lo.u32 own, lane, STAGE_BARRIER_BYTES, barriers;
-  shl.b32 workers, groups, slice_shift;
-  // The lanes of both scale warps arrive, and one lane each of the other two.
-  @opens mbarrier.init.shared.b64 [own + WEIGHTS_BARRIER], EVAL(64 + 2 - QUANTIZES);
-  @opens mbarrier.init.shared.b64 [own + FREE_BARRIER], workers;
-  IF(QUANTIZES, `@opens mbarrier.init.shared.b64 [own + TOKENS_BARRIER], 1;')
-  fence.mbarrier_init.release.cluster;
-  bar.warp.sync ALL_LANES;
-  bar.arrive 0, threads;
+// MAP_ENTRY(coordinate, entry, OPTION_ONE_...)
+m4_define(`MAP_ENTRY', `{
+  .reg .pred broadcast;
+  and.b32 $1, options, $3;
+  setp.ne.u32 broadcast, $1, 0;
+  selp.b32 $1, 0, $2, broadcast;
   }')
+
+// LOAD_SLAB(to, map, entry)
+m4_define(`LOAD_SLAB', `cp.async.bulk.tensor.3d.shared::cta.global.mbarrier::complete_tx::bytes.L2::cache_hint
+    [$1], [$2, {byte, first_column, $3}], [barrier + WEIGHTS_BARRIER], read_once;')
 
 m4_define(`LOAD_CODES', `{
   .reg .pred elected, gated, again;
-  .reg .b32 side_bytes, slab_bytes, slabs, bytes, to, up_to, byte, entry_0, entry_1;
-  .reg .b64 stride, up_map, policy;
-  OPEN_BARRIERS
+  .reg .b32 side_bytes, slab_bytes, slabs, bytes, to, up_to, byte, b_entry, b2_entry;
+  .reg .b64 up_map;
   elect.sync _|elected, ALL_LANES;
-  @!elected ret;
   mul.lo.u32 side_bytes, column_groups, GROUP_ROWS * SLAB_K / 2;
   mul.lo.u32 slab_bytes, groups, GROUP_ROWS * SLAB_K / 2;
-  setp.ne.u32 gated, groups, column_groups;
-  add.u64 up_map, maps, 128;
-  // The map of a broadcast stack has one entry.
-  FOR(`SIDE', 2, `
-  WIDE_ARGUMENT(stride, ARG_WEIGHTS + SIDE * WEIGHTS_SIZE + WEIGHTS_CODE_BATCH_STRIDE)
-  setp.ne.u64 again, stride, 0;
-  selp.b32 REG(entry_, SIDE), weight_entry, 0, again;')
+  setp.ne.and.u32 gated, groups, column_groups, elected;
+  add.u64 up_map, maps, MAP_BYTES;
+  MAP_ENTRY(b_entry, weight_entry, OPTION_ONE_B)
+  MAP_ENTRY(b2_entry, weight_entry, OPTION_ONE_B2)
   shr.u32 byte, first_k, 1;
-  createpolicy.fractional.L2::evict_normal.b64 policy, 1.0;
 NEXT_CODES:
   .pragma "nounroll";
   min.u32 slabs, k_left, step_k;
   add.u32 slabs, slabs, SLAB_K - 1;
-  shr.u32 slabs, slabs, 8;
+  shr.u32 slabs, slabs, LOG2(SLAB_K);
   mul.lo.u32 bytes, slabs, slab_bytes;
   AWAIT(FREE_BARRIER, phase)
-  mbarrier.arrive.expect_tx.shared.b64 _, [barrier + WEIGHTS_BARRIER], bytes;
+  @elected mbarrier.arrive.expect_tx.shared.b64 _, [barrier + WEIGHTS_BARRIER], bytes;
   mov.b32 to, stage;
 NEXT_SLAB:
   .pragma "nounroll";
-  cp.async.bulk.tensor.3d.shared::cta.global.mbarrier::complete_tx::bytes.L2::cache_hint
-    [to], [maps, {byte, first_column, entry_0}], [barrier + WEIGHTS_BARRIER], policy;
+  @elected LOAD_SLAB(to, maps, b_entry)
   add.u32 up_to, to, side_bytes;
-  @gated cp.async.bulk.tensor.3d.shared::cta.global.mbarrier::complete_tx::bytes.L2::cache_hint
-    [up_to], [up_map, {byte, first_column, entry_1}], [barrier + WEIGHTS_BARRIER], policy;
+  @gated LOAD_SLAB(up_to, up_map, b2_entry)
   add.u32 to, to, slab_bytes;
   add.u32 byte, byte, SLAB_K / 2;
   sub.u32 slabs, slabs, 1;
   setp.ne.u32 again, slabs, 0;
   @again bra.uni NEXT_SLAB;
+  bar.sync 2, in_step;
   NEXT_STEP(NEXT_CODES)
   }')
 
-// Lane i copies token i.
+// Whole panels of consecutive rows, through the tensor map.
 m4_define(`LOAD_TOKENS', `{
-  .reg .pred present, gathers, copies, zeroes;
-  .reg .b32 row, number, token_at, copiers, bytes, to, at, end;
-  .reg .b64 from, wide, stride;
-  setp.lt.u32 present, lane, tokens;
-  add.u32 row, first_row, lane;
-  WIDE_ARGUMENT(wide, ARG_ROW_INDEX)
-  setp.ne.and.u64 gathers, wide, 0, present;
-  mad.wide.u32 wide, row, 4, wide;
-  @gathers ld.global.u32 row, [wide];
-  ARGUMENT(number, ARG_A_ROWS)
-  setp.lt.and.u32 copies, row, number, present;
-  vote.sync.ballot.b32 copiers, copies, ALL_LANES;
-  popc.b32 copiers, copiers;
-  WIDE_ARGUMENT(from, ARG_A)
-  WIDE_ARGUMENT(stride, ARG_A_BATCH_STRIDE)
-  cvt.u64.u32 wide, entry;
-  mad.lo.u64 from, wide, stride, from;
-  ARGUMENT(number, ARG_A_STRIDE)
-  mad.wide.u32 from, row, number, from;
-  mad.wide.u32 from, first_k, 2, from;
-  mad.lo.u32 number, step_k, 2, TOKEN_PADDING;
-  ARGUMENT(token_at, ARG_TOKENS_AT)
-  mad.lo.u32 token_at, lane, number, token_at;
-  bar.sync 0, threads;
-  griddepcontrol.wait;
+  .reg .pred elected;
+  .reg .b32 tokens_at, bytes, to, panel, a_entry, zero;
+  .reg .b64 a_map;
+  elect.sync _|elected, ALL_LANES;
+  ARGUMENT(tokens_at, ARG_TOKENS_AT)
+  ARGUMENT(bytes, ARG_TOKEN_ROWS)
+  mul.lo.u32 bytes, bytes, step_k;
+  shl.b32 bytes, bytes, 1;
+  add.u64 a_map, maps, 2 * MAP_BYTES;
+  MAP_ENTRY(a_entry, entry, OPTION_ONE_A)
+  shr.u32 panel, first_k, LOG2(PANEL_K);
+  mov.b32 zero, 0;
 NEXT_TOKENS:
   .pragma "nounroll";
-  min.u32 bytes, k_left, step_k;
-  shl.b32 bytes, bytes, 1;
-  add.u32 to, stage, token_at;
-  selp.b32 at, bytes, 0, copies;
-  add.u32 end, bytes, 2 * SLICE_K - 1;
-  and.b32 end, end, -2 * SLICE_K;
+  add.u32 to, stage, tokens_at;
   AWAIT(FREE_BARRIER, phase)
-NEXT_ZEROS:
-  .pragma "nounroll";
-  setp.lt.and.u32 zeroes, at, end, present;
-  @!zeroes bra ZEROED;
-  add.u32 number, to, at;
-  st.shared.v4.b32 [number], {0, 0, 0, 0};
-  add.u32 at, at, 16;
-  bra NEXT_ZEROS;
-ZEROED:
-  bar.warp.sync ALL_LANES;
-  mul.lo.u32 number, copiers, bytes;
-  @leader mbarrier.arrive.expect_tx.shared.b64 _, [barrier + TOKENS_BARRIER], number;
-  bar.warp.sync ALL_LANES;
-  @copies cp.async.bulk.shared::cta.global.mbarrier::complete_tx::bytes [to], [from], bytes, [barrier + TOKENS_BARRIER];
-  mad.wide.u32 from, step_k, 2, from;
+  @elected mbarrier.arrive.expect_tx.shared.b64 _, [barrier + TOKENS_BARRIER], bytes;
+  @elected cp.async.bulk.tensor.4d.shared::cta.global.mbarrier::complete_tx::bytes
+    [to], [a_map, {zero, first_row, panel, a_entry}], [barrier + TOKENS_BARRIER];
+  @!elected mbarrier.arrive.shared.b64 _, [barrier + TOKENS_BARRIER];
+  mad.lo.u32 panel, slices, SLICE_K / PANEL_K, panel;
+  @!overlaps bar.sync 2, in_step;
   NEXT_STEP(NEXT_TOKENS)
+  }')
+
+// Any rows. Lane i finds the row of token i, and the warp copies four panels of a token at once.
+m4_define(`GATHER_TOKENS', `{
+  .reg .pred gathers, absent, again;
+  .reg .b32 own_row, row, a_rows, stride, token_rows, first_panel_row, tokens_at, token, k, to, number;
+  .reg .b64 start, from, wide_entry;
+  add.u32 own_row, first_row, lane;
+  WIDE_ARGUMENT(from, ARG_ROW_INDEX)
+  setp.ne.u64 gathers, from, 0;
+  setp.lt.and.u32 gathers, lane, tokens, gathers;
+  mad.wide.u32 from, own_row, 4, from;
+  @gathers ld.global.u32 own_row, [from];
+  ARGUMENT(a_rows, ARG_A_ROWS)
+  ARGUMENT(stride, ARG_A_STRIDE)
+  ARGUMENT(token_rows, ARG_TOKEN_ROWS)
+  ARGUMENT(tokens_at, ARG_TOKENS_AT)
+  WIDE_ARGUMENT(start, ARG_A)
+  WIDE_ARGUMENT(from, ARG_A_BATCH_STRIDE)
+  cvt.u64.u32 wide_entry, entry;
+  mad.lo.u64 start, wide_entry, from, start;
+  mad.lo.u32 number, lane, 8, first_k;
+  mad.wide.u32 start, number, 2, start;
+  shr.u32 first_panel_row, lane, 3;
+  mul.lo.u32 first_panel_row, first_panel_row, token_rows;
+NEXT_GATHER:
+  .pragma "nounroll";
+  AWAIT(FREE_BARRIER, phase)
+  mov.b32 token, 0;
+NEXT_TOKEN:
+  .pragma "nounroll";
+  shfl.sync.idx.b32 row, own_row, token, 31, ALL_LANES;
+  mad.wide.u32 from, row, stride, start;
+  add.u32 number, first_panel_row, token;
+  SWIZZLE(to, number, lane)
+  add.u32 to, to, tokens_at;
+  add.u32 to, to, stage;
+  shl.b32 k, lane, 3;
+NEXT_RUN:
+  .pragma "nounroll";
+  setp.ge.u32 absent, row, a_rows;
+  setp.ge.or.s32 absent, k, k_left, absent;
+  cp.async.cg.shared.global [to], [from], 16, absent;
+  mad.lo.u32 to, token_rows, 2 * SLAB_K, to;
+  add.u64 from, from, 2 * SLAB_K;
+  add.u32 k, k, SLAB_K;
+  setp.lt.u32 again, k, step_k;
+  @again bra.uni NEXT_RUN;
+  add.u32 token, token, 1;
+  setp.lt.u32 again, token, tokens;
+  @again bra.uni NEXT_TOKEN;
+  cp.async.mbarrier.arrive.noinc.shared.b64 [barrier + TOKENS_BARRIER];
+  mad.wide.u32 start, step_k, 2, start;
+  @!overlaps bar.sync 2, in_step;
+  NEXT_STEP(NEXT_GATHER)
+  cp.async.wait_all;
   }')
 
 // Each warp copies half the rows, neighbouring lanes along a row, from the aligned granule in which the row starts.
 m4_define(`LOAD_SCALES', `{
   .reg .pred later_half, up, unaligned, copies, present, again;
   .reg .b32 half_rows, shift, first, granule, row, last_row, rows_at_once, stride, pitch, scale_at, count;
-  .reg .b32 number, to, size;
+  .reg .b32 number, first_to, to, size;
   .reg .b64 own_weights, wide, wide_entry, row_start, jump, next, from;
-  setp.ge.s32 later_half, thread, -32;
+  setp.ge.s32 later_half, worker, -1;
   setp.ne.and.u32 up, groups, column_groups, later_half;
   mul.lo.u32 half_rows, groups, GROUP_ROWS / 2;
   ARGUMENT(number, ARG_SCALE_FORM)
@@ -157,9 +187,9 @@ m4_define(`LOAD_SCALES', `{
   add.u32 row, row, first;
   SCALE_PITCH(pitch)
   ARGUMENT(scale_at, ARG_SCALES_AT)
-  mad.lo.u32 scale_at, row, pitch, scale_at;
+  sub.u32 number, row, first;
+  mad.lo.u32 scale_at, number, pitch, scale_at;
   add.u32 scale_at, scale_at, granule;
-  mul.lo.u32 pitch, pitch, rows_at_once;
   selp.b32 row, first, row, up;
   add.u32 row, row, first_column;
   sub.s32 last_row, last_column, row;
@@ -176,12 +206,11 @@ m4_define(`LOAD_SCALES', `{
   add.u32 number, number, granule;
   mad.wide.u32 row_start, number, 1, row_start;
   mul.wide.u32 jump, rows_at_once, stride;
-  bar.sync 0, threads;
 NEXT_SCALES:
   .pragma "nounroll";
   shr.u32 count, k_left, BLOCK_SHIFT;
   sub.s32 count, count, granule;
-  add.u32 to, stage, scale_at;
+  add.u32 first_to, stage, scale_at;
   mov.b64 next, row_start;
   mov.b32 row, first;
   AWAIT(FREE_BARRIER, phase)
@@ -197,30 +226,46 @@ NEXT_ROWS:
   setp.le.s32 present, row, last_row;
   selp.b32 size, size, 0, present;
   setp.lt.and.u32 present, row, half_rows, copies;
-  @present cp.async.IF(IS_NV, cg, ca).shared.global.L2::128B [to], [from], GRANULE, size;
+  mad.lo.u32 to, row, pitch, first_to;
+  @present cp.async.IF(IS_NV, cg, ca).shared.global.L2::cache_hint.L2::128B [to], [from], GRANULE, size, read_once;
   add.u64 next, next, jump;
-  add.u32 to, to, pitch;
   add.u32 row, row, rows_at_once;')
   sub.u32 number, row, first;
   setp.lt.u32 again, number, half_rows;
   @again bra.uni NEXT_ROWS;
   cp.async.mbarrier.arrive.noinc.shared.b64 [barrier + WEIGHTS_BARRIER];
   mad.wide.u32 row_start, slices, GRANULE / 2, row_start;
+  bar.sync 2, in_step;
   NEXT_STEP(NEXT_SCALES)
   cp.async.wait_all;
   }')
 
 m4_define(`LOAD', `{
-  .reg .pred chosen;
+  .reg .pred chosen, overlaps;
+  .reg .b32 options, gather, in_step;
+  .reg .b64 read_once;
+  // The weights do not keep step with activations that may have to wait.
+  ARGUMENT(options, ARG_OPTIONS)
+  and.b32 in_step, options, OPTION_OVERLAP;
+  setp.ne.u32 overlaps, in_step, 0;
+  selp.b32 in_step, 32 * (STREAM_LOADERS - 1), 32 * STREAM_LOADERS, overlaps;
+  createpolicy.fractional.L2::evict_first.b64 read_once, 1.0;
   mov.b32 phase, 1;
-  setp.ge.s32 chosen, thread, -96;
+  setp.ge.s32 chosen, worker, -3;
   @chosen bra.uni NOT_CODES;
   LOAD_CODES
   ret;
 NOT_CODES:
-  setp.ge.s32 chosen, thread, -64;
+  setp.ge.s32 chosen, worker, -2;
   @chosen bra.uni NOT_TOKENS;
+  griddepcontrol.wait;
+  and.b32 gather, options, OPTION_GATHER;
+  setp.ne.u32 chosen, gather, 0;
+  @chosen bra.uni GATHER;
   LOAD_TOKENS
+  ret;
+GATHER:
+  GATHER_TOKENS
   ret;
 NOT_TOKENS:
   LOAD_SCALES

@@ -1,8 +1,8 @@
 m4_divert(-1)
-// One warp's product of a group and a slice. Lane 4g + t holds 32 codes of each of the rows own_row + 8i in codes<4i>...
+// One warp's product of a group and a slice. Lane 4g + t holds 32 codes of each of the rows OWN_ROW + 8i in codes<4i>...
 // and their scales in bytes<i>. It supplies the same 32 values of token g: any order of K will do that both sides share.
-// The kernel defines FETCH_OPERAND, which fills operand<4> with the values of tile TILE that meet word WORD of the codes.
-// sum<8 * tile + 2 * i + j> belongs to row own_row + 8i and token 8 * tile + 2t + j.
+// The kernel defines OWN_ROW(row, g), and FETCH_OPERAND, which fills operand<4> with the values of tile TILE that meet word WORD of the codes.
+// sum<8 * tile + 2 * i + j> belongs to row OWN_ROW + 8i and token 8 * tile + 2t + j.
 
 // MULTIPLY_WORDS(whether the factors are MX_SCALEs)
 m4_define(`MULTIPLY_WORDS', `
@@ -16,13 +16,12 @@ m4_define(`MULTIPLY_WORDS', `
     {REG(weight, FIRST), REG(weight, FIRST + 4), REG(weight, FIRST + 1), REG(weight, FIRST + 5)},
     REGS(operand, PART / 2 * 2, 2), REGS(sum, 8 * TILE + PART % 2 * 4, 4);')')')')
 
-// MULTIPLY(the order of the two NVFP4 scales in each of bytes<4>)
 m4_define(`MULTIPLY', `{
   .reg .pred large;
   .reg .b32 peak, factor<8>, weight<16>, operand<4>;
   IF(IS_NV, `
   FOR(`ROW', 4, `
-  NV_FACTORS(REG(factor, 2 * ROW), REG(factor, 2 * ROW + 1), REG(bytes, ROW), $1)')', `
+  NV_FACTORS(REG(factor, 2 * ROW), REG(factor, 2 * ROW + 1), REG(bytes, ROW))')', `
   // Scales above 2, which are rare, need a second multiplication.
   max.u32 peak, bytes0, bytes1;
   max.u32 peak, peak, bytes2;

@@ -5,11 +5,12 @@
 //
 // A stage, filled by the four warps of loaders.m4:
 //   codes        [pair of slices][weight row][128 bytes], in the 128-byte swizzle of a tensor map
-//   activations  [token][the values of a step, and TOKEN_PADDING]
+//   activations  [panel of 64 values of K][token_rows][128 bytes], likewise
 //   scales       [weight row][a granule for each pair of slices, and an odd number in all]
 //
 // Who waits on what. Barrier 0 publishes the mbarriers. For each stage, the loaders wait for `free', on which every worker
-// warp arrives, and the workers for `weights' and, if they quantise, first for `tokens'. finish.m4 orders the sums.
+// warp arrives, and the workers for `weights' and, if they quantise, first for `tokens'. Barrier 2 keeps the
+// loaders in step, since memory answers in the order of the requests. finish.m4 orders the sums.
 
 m4_include(`ptx/decode/block.m4')
 m4_include(`ptx/decode/loaders.m4')
@@ -20,6 +21,27 @@ m4_define(`FREE_BARRIER', 8)
 m4_define(`TOKENS_BARRIER', `IF(QUANTIZES, 16, 0)')
 m4_define(`STAGE_BARRIER_BYTES', 24)
 ASSERT(STAGE_BARRIER_BYTES * STREAM_MAX_STAGES == STREAM_BARRIER_BYTES, `the barriers fit')
+
+// Warp i opens the barriers of stage i.
+m4_define(`OPEN_BARRIERS', `{
+  .reg .pred opens;
+  .reg .b32 own, workers;
+  ARGUMENT(stages, ARG_STAGES)
+  ARGUMENT(barriers, ARG_INBOX_AT)
+  add.u32 barriers, barriers, ring;
+  sub.u32 barriers, barriers, BARRIER_BYTES + STREAM_BARRIER_BYTES;
+  add.u32 own, worker, STREAM_LOADERS;
+  setp.lt.and.u32 opens, own, stages, leader;
+  mad.lo.u32 own, own, STAGE_BARRIER_BYTES, barriers;
+  shl.b32 workers, groups, slice_shift;
+  // One lane arrives for the codes, and every lane of the other loaders.
+  @opens mbarrier.init.shared.b64 [own + WEIGHTS_BARRIER], EVAL(1 + 32 * (3 - QUANTIZES));
+  @opens mbarrier.init.shared.b64 [own + FREE_BARRIER], workers;
+  IF(QUANTIZES, `@opens mbarrier.init.shared.b64 [own + TOKENS_BARRIER], 32;')
+  fence.mbarrier_init.release.cluster;
+  bar.sync 0;
+  }')
+ASSERT(STREAM_MAX_STAGES <= STREAM_LOADERS + 2, `the smallest block has a warp for each stage')
 
 // AWAIT(which barrier, parity)
 m4_define(`AWAIT', `{
@@ -43,31 +65,26 @@ m4_define(`NEXT_STEP', `{
   @more bra.uni $1;
   }')
 
-// Lane 4g + t reads chunk t of the rows own_row + 8i in two halves, and for t > 1 the second half first. With the even
-// rows in the lanes below 16, neither those reads nor the matching ones of the tokens meet in a bank.
+// Lane 4g + t reads chunk t of the rows own_row + 8i. Neighbouring g take rows four apart, and token_rows is 2 modulo 4,
+// so that no eight lanes meet in a bank.
+m4_define(`OWN_ROW', `
+  mul.lo.u32 $1, $2, 9;
+  bfe.u32 $1, $1, 1, 3;')
+
 m4_define(`POINT_AT_OPERANDS', `
-  .reg .b32 own_row, slice_k, scale_order, code_at<2>, scale_at<4>, token_at<EVAL(2 * TOKEN_TILES)>;
+  .reg .b32 slice_k, code_at, scale_at, eight_rows, token_at<TOKEN_TILES>;
   {
-  .reg .pred exchanged;
-  .reg .b32 g, t, half, odd, row, chunk, number, pitch, start, stride, last_token;
+  .reg .b32 g, t, own_row, row, chunk, number, pitch, start, stride, last_token;
   .reg .b64 own_weights, wide;
   DIVIDE(g, t, lane, 2)
-  shr.u32 half, t, 1;
-  setp.ne.u32 exchanged, half, 0;
-  selp.b32 scale_order, NV_EXCHANGED, NV_IN_ORDER, exchanged;
-  DIVIDE(odd, own_row, g, 2)
-  mad.lo.u32 own_row, own_row, 2, odd;
+  OWN_ROW(own_row, g)
   mul.lo.u32 slice_k, slice, SLICE_K;
   mad.lo.u32 chunk, slice, 4, t;
 
   shr.u32 row, slice, 1;
   mad.lo.u32 row, row, groups, group;
   mad.lo.u32 row, row, GROUP_ROWS, own_row;
-  lop3.b32 number, chunk, 7, own_row, 0x6A;
-  mad.lo.u32 number, row, 8, number;
-  mad.lo.u32 number, number, 2, half;
-  shl.b32 code_at0, number, 3;
-  xor.b32 code_at1, code_at0, 8;
+  SWIZZLE(code_at, row, chunk)
 
   POINT_AT_OWN_WEIGHTS(is_up)
   ld.param.u32 start, [own_weights + WEIGHTS_SCALES];
@@ -83,27 +100,29 @@ m4_define(`POINT_AT_OPERANDS', `
   mad.lo.u32 number, row, pitch, number;
   // Rows eight apart start at the same place within a granule.
   and.b32 start, start, GRANULE - 1;
-  add.u32 number, number, start;
-  FOR(`ROW', 4, `
-  mad.lo.u32 REG(scale_at, ROW), pitch, EVAL(8 * ROW), number;')
+  add.u32 scale_at, number, start;
+  shl.b32 eight_rows, pitch, 3;
 
   // Absent tokens repeat the last one.
   sub.u32 last_token, tokens, 1;
-  mad.lo.u32 pitch, step_k, 2, TOKEN_PADDING;
+  ARGUMENT(pitch, ARG_TOKEN_ROWS)
   ARGUMENT(start, ARG_TOKENS_AT)
-  mad.lo.u32 start, chunk, 64, start;
+  shr.u32 number, chunk, 1;
+  mul.lo.u32 pitch, pitch, number;
+  shl.b32 chunk, t, 2;
   FOR(`TILE', TOKEN_TILES, `
-  add.u32 number, g, EVAL(8 * TILE);
-  min.u32 number, number, last_token;
-  mad.lo.u32 number, number, pitch, start;
-  mad.lo.u32 REG(token_at, 2 * TILE), half, 32, number;
-  mad.lo.s32 REG(token_at, 2 * TILE + 1), half, -32, number;')
+  add.u32 row, g, EVAL(8 * TILE);
+  min.u32 row, row, last_token;
+  add.u32 row, row, pitch;
+  SWIZZLE(number, row, chunk)
+  add.u32 REG(token_at, TILE), number, start;')
   }')
 
 // READ_TOKENS(register, first): the raw values of TILE that meet WORD.
 m4_define(`READ_TOKENS', `
-  add.u32 at, stage, REG(token_at, 2 * TILE + WORD / 2);
-  ld.shared.v4.b32 REGS($1, $2, 4), [at + EVAL(16 * WORD)];')
+  xor.b32 at, REG(token_at, TILE), EVAL(16 * WORD);
+  add.u32 at, at, stage;
+  ld.shared.v4.b32 REGS($1, $2, 4), [at];')
 
 m4_define(`FETCH_OPERAND', `IF(QUANTIZES, `
   FOR(`AT', 4, `
@@ -131,13 +150,13 @@ STEP:
   IF(QUANTIZES, `QUANTIZE_TOKENS')
   AWAIT(WEIGHTS_BARRIER, phase)
   FOR(`ROW', 4, `
-  add.u32 at, stage, REG(scale_at, ROW);
+  mad.lo.u32 at, eight_rows, ROW, stage;
+  add.u32 at, at, scale_at;
   ld.shared.IF(IS_NV, u16, u8) REG(bytes, ROW), [at];')
-  FOR(`SIDE', 2, `
-  add.u32 at, stage, REG(code_at, SIDE);
+  add.u32 at, stage, code_at;
   FOR(`ROW', 4, `
-  ld.shared.v2.b32 REGS(codes, 4 * ROW + 2 * SIDE, 2), [at + EVAL(1024 * ROW)];')')
-  MULTIPLY(scale_order)
+  ld.shared.v4.b32 REGS(codes, 4 * ROW, 4), [at + EVAL(1024 * ROW)];')
+  MULTIPLY
   bar.warp.sync ALL_LANES;
   @leader mbarrier.arrive.shared.b64 _, [barrier + FREE_BARRIER];
   NEXT_STEP(STEP)
@@ -152,27 +171,22 @@ DEF(`QUANTIZES', $6)
 .maxnreg $5
 {
   .reg .pred leader, loads;
-  .reg .b32 stages, stage, stage_bytes, barrier, barriers, barriers_end, phase, threads;
+  .reg .b32 stages, stage, stage_bytes, barrier, barriers, barriers_end, phase;
   .reg .b64 maps;
   .reg .f32 sum<EVAL(8 * TOKEN_TILES)>;
   PREFETCH_MAPS
   LOCATE(STREAM_LOADERS)
-  ARGUMENT(stages, ARG_STAGES)
+  setp.eq.u32 leader, lane, 0;
+  OPEN_BARRIERS
   ARGUMENT(stage_bytes, ARG_STAGE_BYTES)
-  ARGUMENT(barriers, ARG_INBOX_AT)
-  add.u32 barriers, barriers, ring;
-  sub.u32 barriers, barriers, BARRIER_BYTES + STREAM_BARRIER_BYTES;
   mad.lo.u32 barriers_end, stages, STAGE_BARRIER_BYTES, barriers;
   mov.b32 stage, ring;
   mov.b32 barrier, barriers;
-  mov.u32 threads, %ntid.x;
-  setp.eq.u32 leader, lane, 0;
-  setp.lt.s32 loads, thread, 0;
+  setp.lt.s32 loads, worker, 0;
   @!loads bra.uni WORKER;
   LOAD
   ret;
 WORKER:
-  bar.sync 0, threads;
   OPEN_INBOX
   POINT_AT_OPERANDS
   griddepcontrol.wait;

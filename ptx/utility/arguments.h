@@ -6,8 +6,9 @@
 
 #define UTILITY_THREADS 256
 #define ROUTE_MAX_THREADS 1024
-#define CONVERT_UNIT 16 /* the values that one thread converts */
-#define SUM_VECTOR 4    /* the columns that one thread sums, where rows are aligned to them */
+#define CONVERT_UNIT 16     /* the values that one thread converts */
+#define CONVERT_TILE_ROWS 8 /* a warp each */
+#define SUM_VECTOR 4        /* the columns that one thread sums, where rows are aligned to them */
 
 #define PLANE_BASE 0
 #define PLANE_PITCH 8
@@ -19,7 +20,8 @@
 #define CONVERT_TO_DATA 64
 #define CONVERT_TO_SCALES 96
 #define CONVERT_GLOBAL_PTR 128
-#define CONVERT_TOTAL_UNITS 136
+#define CONVERT_COLUMN_TILES 136
+#define CONVERT_ROW_TILES 140
 #define CONVERT_ROWS 144
 #define CONVERT_UNITS 148
 #define CONVERT_PADDED_ROWS 152
@@ -70,7 +72,7 @@ ASSERT_OFFSET(fp4_plane, layout, PLANE_LAYOUT);
 typedef struct fp4_convert_arguments {
   fp4_plane from_data, from_scales, to_data, to_scales;
   const float *global_ptr;
-  uint64_t total_units; /* over the whole batch, padding included */
+  uint32_t column_tiles, row_tiles;
   uint32_t rows, units;
   uint32_t padded_rows, padded_units; /* of the destination's scales */
   float global;
@@ -84,7 +86,8 @@ ASSERT_OFFSET(fp4_convert_arguments, from_scales, CONVERT_FROM_SCALES);
 ASSERT_OFFSET(fp4_convert_arguments, to_data, CONVERT_TO_DATA);
 ASSERT_OFFSET(fp4_convert_arguments, to_scales, CONVERT_TO_SCALES);
 ASSERT_OFFSET(fp4_convert_arguments, global_ptr, CONVERT_GLOBAL_PTR);
-ASSERT_OFFSET(fp4_convert_arguments, total_units, CONVERT_TOTAL_UNITS);
+ASSERT_OFFSET(fp4_convert_arguments, column_tiles, CONVERT_COLUMN_TILES);
+ASSERT_OFFSET(fp4_convert_arguments, row_tiles, CONVERT_ROW_TILES);
 ASSERT_OFFSET(fp4_convert_arguments, rows, CONVERT_ROWS);
 ASSERT_OFFSET(fp4_convert_arguments, units, CONVERT_UNITS);
 ASSERT_OFFSET(fp4_convert_arguments, padded_rows, CONVERT_PADDED_ROWS);

@@ -1,23 +1,32 @@
 // The quantiser and the layout conversion.
-// A thread converts a unit of 16 values. Units are numbered along rows, then down, then through the batch, over the
-// padded extent of the destination's scales, so that the threads outside the matrix zero the padding. The two units of
-// an MXFP4 block lie in neighbouring lanes. No shared memory, and no barrier.
+// A thread converts a unit of 16 values, a warp 32 units of one row, and a block the same units of CONVERT_TILE_ROWS
+// rows. Blocks are numbered along rows, then down, then through the batch, over the padded extent of the destination's
+// scales, so that the threads outside the matrix zero the padding. The two units of an MXFP4 block lie in neighbouring
+// lanes. No shared memory, and no barrier.
+
+ASSERT(CONVERT_TILE_ROWS * 32 == UTILITY_THREADS, `a warp for each row')
 
 // Sets entry, row, unit, block, byte, `inside' (the matrix) and `owns_scale'. Threads past the end stay, for shuffles.
 m4_define(`CONVERT_BEGIN', `
   .reg .pred in_range, inside, owns_scale, aligned;
   .reg .b32 row, unit, block, byte, block_shift, scale_byte, word<2>, number, layout;
-  .reg .b64 total, index, entry, extent, quotient, address, stride;
+  .reg .b32 tile, band, batch_entry;
+  .reg .b64 entry, extent, address, stride;
   RELEASE_DEPENDENTS
-  ld.param.u64 total, [arguments + CONVERT_TOTAL_UNITS];
   ld.param.u32 block_shift, [arguments + CONVERT_BLOCK_SHIFT];
-  mov.u32 number, %tid.x;
-  cvt.u64.u32 index, number;
-  mov.u32 number, %ctaid.x;
-  mad.wide.u32 index, number, UTILITY_THREADS, index;
-  setp.lt.u64 in_range, index, total;
-  CONVERT_SPLIT(unit, quotient, index, CONVERT_PADDED_UNITS)
-  CONVERT_SPLIT(row, entry, quotient, CONVERT_PADDED_ROWS)
+  mov.u32 tile, %ctaid.x;
+  CONVERT_SPLIT(unit, band, tile, CONVERT_COLUMN_TILES)
+  CONVERT_SPLIT(row, batch_entry, band, CONVERT_ROW_TILES)
+  cvt.u64.u32 entry, batch_entry;
+  mov.u32 tile, %tid.x;
+  and.b32 number, tile, 31;
+  mad.lo.u32 unit, unit, 32, number;
+  shr.u32 number, tile, 5;
+  mad.lo.u32 row, row, CONVERT_TILE_ROWS, number;
+  ld.param.u32 number, [arguments + CONVERT_PADDED_ROWS];
+  setp.lt.u32 in_range, row, number;
+  ld.param.u32 number, [arguments + CONVERT_PADDED_UNITS];
+  setp.lt.and.u32 in_range, unit, number, in_range;
   ld.param.u32 number, [arguments + CONVERT_ROWS];
   setp.lt.and.u32 inside, row, number, in_range;
   ld.param.u32 number, [arguments + CONVERT_UNITS];
@@ -30,11 +39,9 @@ m4_define(`CONVERT_BEGIN', `
 // CONVERT_SPLIT(remainder, quotient, dividend, FIELD)
 m4_define(`CONVERT_SPLIT', `
   ld.param.u32 number, [arguments + $4];
-  cvt.u64.u32 extent, number;
-  div.u64 $2, $3, extent;
-  mul.lo.u64 extent, extent, $2;
-  sub.u64 extent, $3, extent;
-  cvt.u32.u64 $1, extent;')
+  div.u32 $2, $3, number;
+  mul.lo.u32 number, number, $2;
+  sub.u32 $1, $3, number;')
 
 // CONVERT_ADDRESS(PLANE, CODE or SCALE, column): the address of this row there.
 m4_define(`CONVERT_ADDRESS', `
@@ -99,8 +106,17 @@ m4_define(`QUANTIZE_KERNEL', `
 LOADED:
   ld.param.u32 number, [arguments + CONVERT_FROM_TYPE];
   setp.eq.u32 is_bf16, number, TYPE_BF16;
+  @is_bf16 bra.uni WIDEN_BF16;
   FOR(`AT', 8, `
-  QUANTIZE_WIDEN(REG(value, 2 * AT), REG(value, 2 * AT + 1), REG(pair, AT), is_bf16)')
+  mov.b32 {half0, half1}, REG(pair, AT);
+  cvt.f32.f16 REG(value, 2 * AT), half0;
+  cvt.f32.f16 REG(value, 2 * AT + 1), half1;')
+  bra.uni WIDENED;
+WIDEN_BF16:
+  FOR(`AT', 8, `
+  shl.b32 REG(value, 2 * AT), REG(pair, AT), 16;
+  and.b32 REG(value, 2 * AT + 1), REG(pair, AT), 0xFFFF0000;')
+WIDENED:
   mov.b32 peak, 0;
   QUANTIZE_PEAK(peak, value, 0, 16)
   IF($2, `

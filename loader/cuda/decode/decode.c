@@ -33,13 +33,16 @@ static bool data_is_aligned(const fp4_matrix *matrix, unsigned bytes) {
          (uint64_t)matrix->row_stride < MAX_STRIDE;
 }
 
+static bool can_be_mapped(const fp4_matrix *matrix) {
+  return matrix->data_layout == FP4_LINEAR && matrix->row_stride > 0 && (uint64_t)matrix->batch_stride < MAX_MAP_STRIDE;
+}
+
 /* Scales are read in aligned granules, the first of which must not start before memory that is known to be the
  * caller's: `weights` are aligned themselves, or are rows that alternate with those of `first`. */
 static bool takes_weights(const fp4_matrix *weights, const fp4_matrix *first, bool streams) {
   if (!data_is_aligned(weights, 16) || (uint64_t)weights->scale_row_stride >= MAX_STRIDE)
     return false;
-  if (streams && (weights->data_layout != FP4_LINEAR || weights->scale_layout != FP4_LINEAR ||
-                  weights->row_stride == 0 || (uint64_t)weights->batch_stride >= MAX_MAP_STRIDE))
+  if (streams && (!can_be_mapped(weights) || weights->scale_layout != FP4_LINEAR))
     return false;
   const unsigned granule = fp4_scale_granule(weights->type, streams);
   if (weights->scale_layout != FP4_LINEAR)
@@ -57,6 +60,8 @@ static bool takes(const fp4_job *job, bool streams) {
   const bool packed = fp4_is_packed(gemm->a.type);
   if (!data_is_aligned(&gemm->a, packed ? 4 : 16) || (packed && (uintptr_t)gemm->a.scales % 4))
     return false;
+  if (streams && !can_be_mapped(&gemm->a))
+    return false;
   return takes_weights(&gemm->b, &gemm->b, streams) && (!job->gated || takes_weights(&gemm->b2, &gemm->b, streams));
 }
 
@@ -70,7 +75,8 @@ static bool suits(const variant *kernel, const fp4_gemm_desc *gemm, bool streams
   const unsigned input = fp4_decode_input(gemm);
   if (streams && input != (kernel->quantizes ? INPUT_QUANTIZE_FAST : INPUT_PLAIN))
     return false;
-  return kernel->weight_type == gemm->b.type && kernel->operand_type == (input == INPUT_PLAIN ? gemm->a.type : FP4_BF16);
+  return kernel->weight_type == gemm->b.type &&
+         kernel->operand_type == (input == INPUT_PLAIN ? gemm->a.type : FP4_BF16);
 }
 
 static bool choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int wanted, fp4_cuda_choice *choice, bool streams) {

@@ -22,15 +22,14 @@ static void lay_out_stage(fp4_decode_geometry *geometry, const fp4_decode_tiling
   const int slices = 1 << tiling->slice_shift;
   const int rows = GROUP_ROWS * tiling->groups;
   const int slice_scales = type == FP4_NVFP4 ? 8 : 4;
-  geometry->slice_bytes = tokens * SLICE_K * 2;
+  geometry->token_rows = tiling->streams ? (tokens + 1) / 4 * 4 + 2 : tokens;
   geometry->tokens_at = rows * slices * SLICE_K / 2;
-  geometry->scales_at = geometry->tokens_at + slices * geometry->slice_bytes;
+  geometry->scales_at = geometry->tokens_at + slices * geometry->token_rows * SLICE_K * 2;
   if (!tiling->streams) {
     geometry->stage_bytes = geometry->scales_at + rows * (slices * slice_scales + 4);
     return;
   }
   const int scale_pitch = ((slices / 2 + 1) | 1) * 2 * slice_scales;
-  geometry->scales_at += tokens * TOKEN_PADDING;
   geometry->stage_bytes = (int)fp4_round_up(geometry->scales_at + rows * scale_pitch, SWIZZLE_BYTES);
 }
 

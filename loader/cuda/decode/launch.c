@@ -5,7 +5,7 @@
 #include <string.h>
 
 #define NVFP4_UNSCALE 128.0F /* see ptx/decode/expand.m4 */
-#define SLAB_ROW_BYTES 128
+#define BOX_ROW_BYTES 128
 
 unsigned fp4_decode_input(const fp4_gemm_desc *gemm) {
   if (fp4_is_packed(gemm->a.type))
@@ -53,7 +53,8 @@ static void set_weights(fp4_decode_arguments *arguments, const fp4_job *job, uns
   if (gemm->b.scale_layout == FP4_AITER) {
     arguments->scale_form = SCALES_AITER;
     arguments->last_scale_row |= GROUP_ROWS - 1;
-  } else if (!fp4_scales_are_aligned(&gemm->b, granule) || (job->gated && !fp4_scales_are_aligned(&gemm->b2, granule))) {
+  } else if (!fp4_scales_are_aligned(&gemm->b, granule) ||
+             (job->gated && !fp4_scales_are_aligned(&gemm->b2, granule))) {
     arguments->scale_form = SCALES_UNALIGNED;
   }
 }
@@ -87,20 +88,41 @@ static void set_activations(fp4_decode_arguments *arguments, const fp4_job *job)
   }
 }
 
-static fp4_status map_codes(const fp4_cuda_call *call, const fp4_job *job, const fp4_matrix *weights, unsigned rows,
-                            fp4_cuda_tensor_map *map) {
+/* Adds the dimension of a matrix's batch entries or experts. */
+static fp4_status map_stack(const fp4_cuda_call *call, const fp4_job *job, const fp4_matrix *matrix,
+                            fp4_cuda_tensor tensor, fp4_cuda_tensor_map *map) {
   const int64_t entries = job->kind == FP4_JOB_MOE ? job->routing.experts : job->gemm.batch;
-  const fp4_cuda_tensor tensor = {
-      .base = weights->data,
-      .element_bytes = 1,
-      .rank = 3,
-      .size = {job->gemm.k / 2, job->gemm.n, weights->batch_stride ? entries : 1},
-      .stride = {weights->row_stride, weights->batch_stride ? weights->batch_stride : weights->row_stride},
-      .box = {SLAB_ROW_BYTES, rows, 1},
-      .swizzle_bytes = SLAB_ROW_BYTES,
-      .promotion_bytes = 128,
-  };
+  tensor.base = matrix->data;
+  tensor.size[tensor.rank] = matrix->batch_stride ? entries : 1;
+  tensor.stride[tensor.rank - 1] = matrix->batch_stride ? matrix->batch_stride : matrix->row_stride;
+  tensor.box[tensor.rank++] = 1;
+  tensor.stride[0] = matrix->row_stride;
+  tensor.swizzle_bytes = tensor.promotion_bytes = BOX_ROW_BYTES;
   return fp4_cuda_encode(call, &tensor, map);
+}
+
+static fp4_status set_maps(const fp4_cuda_call *call, const fp4_job *job, fp4_stream_arguments *block) {
+  const fp4_gemm_desc *gemm = &job->gemm;
+  fp4_decode_arguments *arguments = &block->common;
+  const bool gathers = job->kind == FP4_JOB_MOE || gemm->k % PANEL_K;
+  arguments->options |= (gemm->b.batch_stride ? 0 : OPTION_ONE_B) | (gemm->b2.batch_stride ? 0 : OPTION_ONE_B2) |
+                        (gemm->a.batch_stride ? 0 : OPTION_ONE_A) | (gathers ? OPTION_GATHER : 0);
+  const fp4_cuda_tensor codes = {.element_bytes = 1,
+                                 .rank = 2,
+                                 .size = {gemm->k / 2, gemm->n},
+                                 .box = {BOX_ROW_BYTES, GROUP_ROWS * arguments->column_groups}};
+  const fp4_cuda_tensor panels = {.element_bytes = 2,
+                                  .rank = 3,
+                                  .size = {PANEL_K, gemm->m, gemm->k / PANEL_K},
+                                  .stride = {0, BOX_ROW_BYTES},
+                                  .box = {PANEL_K, arguments->token_rows, SLICE_K / PANEL_K << arguments->slice_shift}};
+  fp4_status status = map_stack(call, job, &gemm->b, codes, &block->maps[0]);
+  block->maps[1] = block->maps[2] = block->maps[0]; /* a map that is not used is still prefetched */
+  if (!status && job->gated)
+    status = map_stack(call, job, &gemm->b2, codes, &block->maps[1]);
+  if (!status && !gathers)
+    status = map_stack(call, job, &gemm->a, panels, &block->maps[2]);
+  return status;
 }
 
 fp4_status fp4_decode_launch(const fp4_cuda_call *call, const fp4_job *job, const fp4_cuda_choice *choice) {
@@ -123,7 +145,7 @@ fp4_status fp4_decode_launch(const fp4_cuda_call *call, const fp4_job *job, cons
       .stage_bytes = geometry.stage_bytes,
       .tokens_at = geometry.tokens_at,
       .scales_at = geometry.scales_at,
-      .slice_bytes = geometry.slice_bytes,
+      .token_rows = geometry.token_rows,
       .inbox_at = geometry.inbox_at,
       .part_bytes = geometry.part_bytes,
       .c = gemm->c.data,
@@ -133,13 +155,11 @@ fp4_status fp4_decode_launch(const fp4_cuda_call *call, const fp4_job *job, cons
   };
   set_weights(arguments, job, fp4_scale_granule(gemm->b.type, tiling.streams));
   set_activations(arguments, job);
-  /* A row index delays the first activations, and the first weights need not wait for it. */
-  arguments->early_steps = arguments->offsets ? arguments->row_index != NULL : overlap * (tiling.stages - 1);
-  for (int side = 0; tiling.streams && side <= job->gated; side++) {
-    const fp4_status status = map_codes(call, job, side ? &gemm->b2 : &gemm->b, GROUP_ROWS * arguments->column_groups, &block.maps[side]);
-    if (status)
-      return status;
-  }
+  /* With experts, nothing can be requested before the offsets are known. */
+  arguments->options = overlap && job->kind != FP4_JOB_MOE ? OPTION_OVERLAP : 0;
+  const fp4_status status = tiling.streams ? set_maps(call, job, &block) : FP4_OK;
+  if (status)
+    return status;
   const unsigned split = 1U << tiling.split_shift;
   const fp4_cuda_launch settings = {
       .kernel = choice->kernel,
@@ -152,4 +172,3 @@ fp4_status fp4_decode_launch(const fp4_cuda_call *call, const fp4_job *job, cons
   };
   return fp4_cuda_run(call, &settings);
 }
-

@@ -69,16 +69,21 @@ static fp4_status run_conversion(const fp4_cuda_call *call, const fp4_convert_de
     padded_rows = fp4_round_up(convert->rows, to->scale_layout == FP4_TILED ? 128 : 256);
     padded_units = fp4_scale_pitch(to, convert->columns) << block_shift;
   }
-  const int64_t total_units = convert->batch * padded_rows * padded_units;
-  if (total_units == 0)
+  const int64_t column_tiles = fp4_ceil_div(padded_units, 32);
+  const int64_t row_tiles = fp4_ceil_div(padded_rows, CONVERT_TILE_ROWS);
+  const int64_t tiles = column_tiles * row_tiles;
+  if (tiles == 0)
     return FP4_OK;
+  if (convert->batch > MAX_GRID_X / tiles)
+    return fp4_fail(call->error, FP4_ERROR_ARGUMENT, "one call converts fewer than 2^31 tiles of 8 rows by 512 values");
   const fp4_convert_arguments arguments = {
       .from_data = data_plane(&convert->from, convert->columns),
       .from_scales = scale_plane(&convert->from, convert->columns),
       .to_data = data_plane(to, convert->columns),
       .to_scales = scale_plane(to, convert->columns),
       .global_ptr = to->global_ptr,
-      .total_units = (uint64_t)total_units,
+      .column_tiles = (uint32_t)column_tiles,
+      .row_tiles = (uint32_t)row_tiles,
       .rows = (uint32_t)convert->rows,
       .units = (uint32_t)units,
       .padded_rows = (uint32_t)padded_rows,
@@ -88,10 +93,8 @@ static fp4_status run_conversion(const fp4_cuda_call *call, const fp4_convert_de
       .rule = convert->quantize,
       .block_shift = (uint32_t)block_shift,
   };
-  const int64_t blocks = fp4_ceil_div(total_units, UTILITY_THREADS);
-  if (blocks > MAX_GRID_X)
-    return fp4_fail(call->error, FP4_ERROR_ARGUMENT, "one call converts at most 2^43 values, padding included");
-  return run(call, &(fp4_cuda_launch){.kernel = kernel, .grid = {(unsigned)blocks}, .arguments = &arguments});
+  return run(call, &(fp4_cuda_launch){
+                       .kernel = kernel, .grid = {(unsigned)(convert->batch * tiles)}, .arguments = &arguments});
 }
 
 fp4_status fp4_cuda_quantize(const fp4_cuda_call *call, const fp4_convert_desc *convert) {
