@@ -1,239 +1,138 @@
 m4_divert(-1)
-// Activations, from global memory to operands in the ring. A thread owns one chunk of 8 values in each step, for every
-// (2 * groups)th token; a warp is always within one token. The thread copies the chunk, and later rewrites it in place:
-// quantised or expanded if need be, and in the order of K that SPREAD gives the weights.
-// An FP4 chunk arrives as three words: its codes, the aligned word that holds its scale, and the shift to that byte.
+// A lane's activations: whole blocks, so that it quantises or expands them alone. raw<16 * tile>... takes 32 values of
+// 16 bits, or four words of codes and then their scales. ready<16 * tile>... takes the operands, in the order of SPREAD.
+// Absent tokens, rows that are out of range and what lies past K are zeros. Only the bf16 kernels take FP4 or quantise.
 
-m4_define(`TOKEN_BYTES', 256) // in one slice
+m4_define(`CLEAR_ACTIVATIONS', `FOR(`AT', 16 * TOKEN_TILES, `
+  mov.b32 REG(raw, AT), 0;')')
 
-// CHUNK_POSITION(offset in a stage, slice, token, chunk below 16): two tokens read four chunks each without conflict.
-m4_define(`CHUNK_POSITION', `{
-  .reg .b32 swizzle, at;
-  shr.u32 swizzle, $4, 3;
-  and.b32 at, $3, 1;
-  mad.lo.u32 swizzle, at, 2, swizzle;
-  xor.b32 swizzle, swizzle, $4;
-  mad.lo.u32 swizzle, $3, 16, swizzle;
-  ARGUMENT(at, ARG_TOKENS_AT)
-  mad.lo.u32 $1, swizzle, 16, at;
-  ARGUMENT(at, ARG_TOKEN_ROWS)
-  mul.lo.u32 at, at, TOKEN_BYTES;
-  mad.lo.u32 $1, $2, at, $1;
-  }')
-
-// Lane i keeps in `lane_row' the row of a for the i-th token of its warp, or -1 for a row of zeros.
-m4_define(`DECLARE_ACTIVATIONS', `
-  .reg .pred by_lookup;
-  .reg .b32 input, chunk_to, chunk_end, chunk_step, chunk_k, activations_left, lane_row;
-  .reg .b64 chunk_from;')
-
-m4_define(`POINT_AT_ACTIVATIONS', `{
-  .reg .pred gathers, is_fp4, present;
-  .reg .b32 token, chunk, shift, number, own_slice;
-  .reg .b64 wide, stride, row_index;
+m4_define(`POINT_AT_ACTIVATIONS', `
+  .reg .pred is_fp4, has_row<TOKEN_TILES>;
+  .reg .b32 input, a_step, raw<EVAL(16 * TOKEN_TILES)>;
+  .reg .b64 a_from<TOKEN_TILES>, a_scale_from<TOKEN_TILES>;
+  {
+  .reg .pred gathers;
+  .reg .b32 number, stride, a_rows, layout, row<TOKEN_TILES>;
+  .reg .b64 base, wide, wide_entry, row_index, pitch;
   ARGUMENT(input, ARG_INPUT)
-  add.u32 shift, slice_shift, 4;
-  DIVIDE(token, chunk, thread, shift)
-  shl.b32 chunk_k, chunk, 3;
-  DIVIDE(own_slice, number, chunk, 4)
-  CHUNK_POSITION(chunk_to, own_slice, token, number)
-  sub.s32 number, tokens, token;
-  mad.lo.s32 chunk_end, number, TOKEN_BYTES, chunk_to;
-  mul.lo.u32 chunk_step, groups, 2 * TOKEN_BYTES;
-  mov.b32 activations_left, k_left;
-
-  WIDE_ARGUMENT(chunk_from, ARG_A)
-  WIDE_ARGUMENT(stride, ARG_A_BATCH_STRIDE)
-  cvt.u64.u32 wide, entry;
-  mad.lo.u64 chunk_from, wide, stride, chunk_from;
   setp.eq.u32 is_fp4, input, INPUT_FP4;
-  shr.u32 number, first_k, 3;
-  add.u32 chunk, chunk, number;
-  selp.b32 number, 4, 16, is_fp4;
-  mad.wide.u32 chunk_from, chunk, number, chunk_from;
+  WIDE_ARGUMENT(base, ARG_A)
+  WIDE_ARGUMENT(wide, ARG_A_BATCH_STRIDE)
+  cvt.u64.u32 wide_entry, entry;
+  mad.lo.u64 base, wide_entry, wide, base;
+  selp.b32 number, 16, 64, is_fp4;
+  mad.wide.u32 base, chunk, number, base;
+  mul.lo.u32 a_step, number, 4;
+  shl.b32 a_step, a_step, slice_shift;
   WIDE_ARGUMENT(row_index, ARG_ROW_INDEX)
-  setp.ne.u64 gathers, row_index, 0;
-  or.pred by_lookup, gathers, is_fp4;
-  add.u32 lane_row, first_row, token;
-  ARGUMENT(number, ARG_A_STRIDE)
-  @!by_lookup mad.wide.u32 chunk_from, lane_row, number, chunk_from;
-  @!by_lookup bra.uni POINTED;
-  shl.b32 number, groups, 1;
-  mad.lo.u32 token, lane, number, token;
-  add.u32 lane_row, first_row, token;
-  setp.lt.and.u32 present, token, tokens, gathers;
-  mad.wide.u32 wide, lane_row, 4, row_index;
-  @present ld.global.u32 lane_row, [wide];
-  ARGUMENT(number, ARG_A_ROWS)
-  setp.lt.u32 present, lane_row, number;
-  selp.b32 lane_row, lane_row, -1, present;
-POINTED:
-  }')
-
-m4_define(`REQUEST_FP4_CHUNK', `{
-  .reg .b32 layout, block, within;
-  .reg .b64 pitch, wide;
-  cp.async.ca.shared.global [to], [from], 4, absent;
+  ARGUMENT(a_rows, ARG_A_ROWS)
+  ARGUMENT(stride, ARG_A_STRIDE)
+  FOR(`TILE', TOKEN_TILES, `
+  add.u32 number, g, EVAL(8 * TILE);
+  setp.lt.u32 REG(has_row, TILE), number, tokens;
+  add.u32 REG(row, TILE), first_row, number;
+  setp.ne.and.u64 gathers, row_index, 0, REG(has_row, TILE);
+  mad.wide.u32 wide, REG(row, TILE), 4, row_index;
+  @gathers ld.global.u32 REG(row, TILE), [wide];')
+  FOR(`TILE', TOKEN_TILES, `
+  setp.lt.and.u32 REG(has_row, TILE), REG(row, TILE), a_rows, REG(has_row, TILE);
+  mad.wide.u32 REG(a_from, TILE), REG(row, TILE), stride, base;
+  mov.b64 REG(a_scale_from, TILE), 0;')
+  IF(IS_BF16, `
+  @!is_fp4 bra.uni POINTED;
+  WIDE_ARGUMENT(base, ARG_A_SCALES)
+  WIDE_ARGUMENT(wide, ARG_A_SCALE_BATCH_STRIDE)
+  mad.lo.u64 base, wide_entry, wide, base;
   ARGUMENT(layout, ARG_A_SCALE_LAYOUT)
   WIDE_ARGUMENT(pitch, ARG_A_SCALE_PITCH)
-  LAYOUT_SCALE_ROW(from, row, layout, pitch)
-  ARGUMENT(block, ARG_K_SHARE)
-  ARGUMENT(within, ARG_K)
-  add.u32 block, block, first_k;
-  min.u32 block, block, within;
-  sub.u32 block, block, activations_left;
-  add.u32 block, block, chunk_k;
-  shr.u32 block, block, BLOCK_SHIFT;
-  LAYOUT_ADD_SCALE_COLUMN(from, block, layout)
-  WIDE_ARGUMENT(pitch, ARG_A_SCALE_BATCH_STRIDE)
-  cvt.u64.u32 wide, entry;
-  mad.lo.u64 from, wide, pitch, from;
-  WIDE_ARGUMENT(wide, ARG_A_SCALES)
-  add.u64 from, from, wide;
-  cvt.u32.u64 within, from;
-  and.b32 within, within, 3;
-  and.b64 from, from, ~3;
-  shl.b32 block, within, 3;
-  st.shared.b32 [to + 8], block;
-  add.u32 within, within, 1;
-  selp.b32 within, 0, within, absent;
-  cp.async.ca.shared.global [to + 4], [from], 4, within;
+  shl.b32 number, chunk, 5 - BLOCK_SHIFT;
+  LAYOUT_ADD_SCALE_COLUMN(base, number, layout)
+  FOR(`TILE', TOKEN_TILES, `
+  LAYOUT_SCALE_ROW(wide, REG(row, TILE), layout, pitch)
+  add.u64 REG(a_scale_from, TILE), base, wide;')
+POINTED:')
+  CLEAR_ACTIVATIONS
   }')
 
-// The activations of the next step, if there is one, into write_stage.
-m4_define(`REQUEST_ACTIVATIONS', `{
-  .reg .pred idle, past_end, absent, is_fp4, again;
-  .reg .b32 to, end, stride, round, row;
-  .reg .b64 from;
-  setp.le.s32 idle, activations_left, 0;
-  setp.le.or.s32 idle, chunk_end, chunk_to, idle;
-  @idle bra.uni REQUESTED;
-  setp.le.s32 past_end, activations_left, chunk_k;
-  add.u32 to, write_stage, chunk_to;
-  add.u32 end, write_stage, chunk_end;
-  ARGUMENT(stride, ARG_A_STRIDE)
-  @by_lookup bra.uni LOOK_UP;
-  mov.b64 from, chunk_from;
-  shl.b32 round, groups, 1;
-IN_ORDER:
-  .pragma "nounroll";
-  cp.async.cg.shared.global [to], [from], 16, past_end;
-  mad.wide.u32 from, round, stride, from;
-  add.u32 to, to, chunk_step;
-  setp.lt.u32 again, to, end;
-  @again bra.uni IN_ORDER;
-  mad.wide.u32 chunk_from, step_k, 2, chunk_from;
-  bra.uni ADVANCE;
-LOOK_UP:
-  setp.eq.u32 is_fp4, input, INPUT_FP4;
-  mov.b32 round, 0;
-NEXT_ROW:
-  .pragma "nounroll";
-  shfl.sync.idx.b32 row, lane_row, round, 31, ALL_LANES;
-  setp.lt.or.s32 absent, row, 0, past_end;
-  mad.wide.u32 from, row, stride, chunk_from;
-  IF(IS_BF16, `@!is_fp4 bra.uni SIXTEEN_BITS;
-  REQUEST_FP4_CHUNK
-  bra.uni ROW_DONE;
+m4_define(`ADVANCE_ACTIVATIONS', `FOR(`TILE', TOKEN_TILES, `
+  mad.wide.u32 REG(a_from, TILE), a_step, 1, REG(a_from, TILE);')')
+
+m4_define(`READ_ACTIVATIONS', `{
+  .reg .pred wanted<TOKEN_TILES>;
+  .reg .b32 a_scale_step;
+  FOR(`TILE', TOKEN_TILES, `
+  and.pred REG(wanted, TILE), within_k, REG(has_row, TILE);
+  @REG(wanted, TILE) ld.global.v4.b32 REGS(raw, 16 * TILE, 4), [REG(a_from, TILE)];')
+  IF(IS_BF16, `
+  @!is_fp4 bra.uni SIXTEEN_BITS;
+  ARGUMENT(a_scale_step, ARG_A_SCALE_STEP)
+  FOR(`TILE', TOKEN_TILES, `
+  @REG(wanted, TILE) ld.global.IF(IS_NV, u16, u8) REG(raw, 16 * TILE + 4), [REG(a_scale_from, TILE)];
+  mad.wide.u32 REG(a_scale_from, TILE), a_scale_step, 1, REG(a_scale_from, TILE);')
+  bra.uni READ;
 SIXTEEN_BITS:')
-  cp.async.cg.shared.global [to], [from], 16, absent;
-ROW_DONE:
-  add.u32 round, round, 1;
-  add.u32 to, to, chunk_step;
-  setp.lt.u32 again, to, end;
-  @again bra.uni NEXT_ROW;
-  selp.b32 round, SLICE_K / 2, SLICE_K * 2, is_fp4;
-  mad.wide.u32 chunk_from, slices, round, chunk_from;
-ADVANCE:
-  sub.s32 activations_left, activations_left, step_k;
-REQUESTED:
+  FOR(`TILE', TOKEN_TILES, `FOR(`WORD', 3, `
+  @REG(wanted, TILE) ld.global.v4.b32 REGS(raw, 16 * TILE + 4 * WORD + 4, 4), [REG(a_from, TILE) + EVAL(16 * WORD + 16)];')')
+READ:
   }')
 
-// STORE_CHUNK(address, first): raw<first>... in the order of SPREAD.
-m4_define(`STORE_CHUNK', `
-  REORDER(pair, 0, raw, $2)
-  st.shared.v4.b32 [$1], REGS(pair, 0, 4);')
+// EXPAND_BLOCKS(first of ready, codes, first of them, words, scale bytes)
+m4_define(`EXPAND_BLOCKS', `{
+  .reg .b32 block_factor<2>;
+  IF(IS_NV, `NV_FACTORS(block_factor0, block_factor1, $5)', `MX_SCALE(block_factor0, $5)')
+  FOR(`WORD', $4, `
+  EXPAND(ready, ($1) + 4 * WORD, REG($2, ($3) + WORD), REG(block_factor, IF(IS_NV, WORD / 2, 0)), !IS_NV)')
+  }')
 
-// SHARE_PEAK(peak): over the lanes of a block.
-m4_define(`SHARE_PEAK', `
-  FOR(`ROUND', BLOCK_SHIFT - 3, `
-  shfl.sync.bfly.b32 other, $1, EVAL(1 << ROUND), 31, ALL_LANES;
-  max.NaN.f32 $1, $1, other;')')
-
-// IN_TWOS(LABEL, `work on raw<0>... and raw<4>...'): a last odd chunk is done twice over.
-m4_define(`IN_TWOS', `
-$1:
+// Any rule, from either type. To keep the code short, the blocks rotate through one place in `ready'.
+m4_define(`QUANTIZE_BLOCKS', `DEF(`PAIRS', 1 << (BLOCK_SHIFT - 1)) {
+  .reg .pred is_bf16, usable, again;
+  .reg .b32 left, value<EVAL(2 * PAIRS)>, word<4>, peak, byte, scale, divisor<3>, inverse;
+  ARGUMENT(left, ARG_A_TYPE)
+  setp.eq.u32 is_bf16, left, TYPE_BF16;
+  FOR(`AT', 16 * TOKEN_TILES, `
+  mov.b32 REG(ready, AT), REG(raw, AT);')
+  mov.b32 left, EVAL(16 * TOKEN_TILES / PAIRS);
+NEXT_BLOCK:
   .pragma "nounroll";
-  add.u32 second, at, chunk_step;
-  setp.lt.u32 again, second, end;
-  selp.b32 second, second, at, again;
-  ld.shared.v4.b32 REGS(raw, 0, 4), [at];
-  ld.shared.v4.b32 REGS(raw, 4, 4), [second];
-  $2
-  STORE_CHUNK(at, 0)
-  STORE_CHUNK(second, 4)
-  add.u32 at, second, chunk_step;
-  setp.lt.u32 again, at, end;
-  @again bra.uni $1;')
-
-// Each chunk becomes codes and a scale byte, if it is not that already, and is expanded like the weights.
-m4_define(`THROUGH_CODES', `{
-  .reg .pred is_bf16, usable;
-  .reg .b32 codes, byte, value<8>, peak, other, scale, divisor<3>, inverse;
-NEXT_CHUNK:
-  .pragma "nounroll";
-  setp.eq.u32 again, input, INPUT_FP4;
-  @!again bra.uni QUANTIZE;
-  ld.shared.v2.b32 {codes, byte}, [at];
-  ld.shared.b32 other, [at + 8];
-  bfe.u32 byte, byte, other, 8;
-  bra.uni CODED;
-QUANTIZE:
-  ld.shared.v4.b32 REGS(raw, 0, 4), [at];
-  ARGUMENT(other, ARG_A_TYPE)
-  setp.eq.u32 is_bf16, other, TYPE_BF16;
-  FOR(`AT', 4, `
-  QUANTIZE_WIDEN(REG(value, 2 * AT), REG(value, 2 * AT + 1), REG(raw, AT), is_bf16)')
+  FOR(`AT', PAIRS, `
+  QUANTIZE_WIDEN(REG(value, 2 * AT), REG(value, 2 * AT + 1), REG(ready, AT), is_bf16)')
+  FOR(`AT', 16 * TOKEN_TILES - PAIRS, `
+  mov.b32 REG(ready, AT), REG(ready, AT + PAIRS);')
   mov.b32 peak, 0;
-  QUANTIZE_PEAK(peak, value, 0, 8)
-  SHARE_PEAK(peak)
+  QUANTIZE_PEAK(peak, value, 0, 2 * PAIRS)
   IF(IS_NV, `QUANTIZE_NV_SCALE(byte, scale, divisor, usable, peak, a_global)
-  QUANTIZE_NV_CODES(codes, value, 0, divisor, usable)', `QUANTIZE_MX_SCALE(byte, inverse, usable, peak, carry)
-  QUANTIZE_MX_CODES(codes, value, 0, inverse, usable)')
-CODED:
-  IF(IS_NV, `NV_FACTORS(scale, other, byte)', `MX_SCALE(scale, byte)')
-  EXPAND(pair, 0, codes, scale, !IS_NV)
-  st.shared.v4.b32 [at], REGS(pair, 0, 4);
-  add.u32 at, at, chunk_step;
-  setp.lt.u32 again, at, end;
-  @again bra.uni NEXT_CHUNK;
+  FOR(`AT', 2, `QUANTIZE_NV_CODES(REG(word, AT), value, 8 * AT, divisor, usable)')', `
+  QUANTIZE_MX_SCALE(byte, inverse, usable, peak, carry)
+  FOR(`AT', 4, `QUANTIZE_MX_CODES(REG(word, AT), value, 8 * AT, inverse, usable)')')
+  EXPAND_BLOCKS(16 * TOKEN_TILES - PAIRS, word, 0, PAIRS / 4, byte)
+  sub.u32 left, left, 1;
+  setp.ne.u32 again, left, 0;
+  @again bra.uni NEXT_BLOCK;
   }')
 
-// Turns the chunks of this thread in read_stage into operands, and waits for its share of the weights.
 m4_define(`PREPARE_ACTIVATIONS', `{
-  .reg .pred idle, again, chosen;
-  .reg .b32 at, second, end, carry, raw<8>, pair<4>;
-  IF(NATIVE, `', `
-  setp.le.s32 idle, chunk_end, chunk_to;
-  @idle bra.uni PREPARED;
-  add.u32 at, read_stage, chunk_to;
-  add.u32 end, read_stage, chunk_end;
-  AWAIT_COPIES(1)
+  .reg .pred chosen;
+  .reg .b32 rule, carry;
   IF(IS_BF16, `
   setp.eq.u32 chosen, input, INPUT_PLAIN;
-  @chosen bra.uni AS_THEY_ARE;
+  @chosen bra.uni IN_ORDER;
   IF(IS_NV, `', `
-  ARGUMENT(second, ARG_RULE)
-  QUANTIZE_MX_CARRY(carry, second)
+  ARGUMENT(rule, ARG_RULE)
+  QUANTIZE_MX_CARRY(carry, rule)
   setp.eq.u32 chosen, input, INPUT_QUANTIZE_FAST;
-  @!chosen bra.uni GENERAL;
-  IN_TWOS(ROUND_PAIRS, `ROUND_TO_MXFP4(0, 4, `SHARE_PEAK(peak)') ROUND_TO_MXFP4(4, 4, `SHARE_PEAK(peak)')')
+  @chosen bra.uni ROUND;')
+  @is_fp4 bra.uni FROM_CODES;
+  QUANTIZE_BLOCKS
   bra.uni PREPARED;
-GENERAL:')
-  THROUGH_CODES
-  bra.uni PREPARED;')
-  IN_TWOS(AS_THEY_ARE, `')
-PREPARED:')
-  AWAIT_COPIES(0)
+FROM_CODES:
+  FOR(`TILE', TOKEN_TILES, `EXPAND_BLOCKS(16 * TILE, raw, 16 * TILE, 4, REG(raw, 16 * TILE + 4))')
+  bra.uni PREPARED;
+  IF(IS_NV, `', `
+ROUND:
+  ROUND_TO_MXFP4')
+IN_ORDER:')
+  FOR(`WORD', 4 * TOKEN_TILES, `REORDER(ready, 4 * WORD, raw, 4 * WORD)')
+PREPARED:
   }')
 m4_divert(0)m4_dnl

@@ -6,13 +6,12 @@
 
 /* X(name, weight type, operand type, tokens, registers) */
 #define DECODE_KERNELS(X)                                                                                              \
-  X(decode_nvfp4_bf16_m8, TYPE_NVFP4, TYPE_BF16, 8, 128)                                                               \
-  X(decode_nvfp4_bf16_m16, TYPE_NVFP4, TYPE_BF16, 16, 128)                                                             \
-  X(decode_nvfp4_f16_m8, TYPE_NVFP4, TYPE_F16, 8, 128)                                                                 \
-  X(decode_nvfp4_f16_m16, TYPE_NVFP4, TYPE_F16, 16, 128)                                                               \
-  X(decode_mxfp4_bf16_m8, TYPE_MXFP4, TYPE_BF16, 8, 128)                                                               \
-  X(decode_mxfp4_bf16_m16, TYPE_MXFP4, TYPE_BF16, 16, 128)                                                             \
-  X(decode_mxfp4_bf16_m32, TYPE_MXFP4, TYPE_BF16, 32, 168)
+  X(decode_nvfp4_bf16_m8, TYPE_NVFP4, TYPE_BF16, 8, 168)                                                               \
+  X(decode_nvfp4_bf16_m16, TYPE_NVFP4, TYPE_BF16, 16, 255)                                                             \
+  X(decode_nvfp4_f16_m8, TYPE_NVFP4, TYPE_F16, 8, 168)                                                                 \
+  X(decode_nvfp4_f16_m16, TYPE_NVFP4, TYPE_F16, 16, 255)                                                               \
+  X(decode_mxfp4_bf16_m8, TYPE_MXFP4, TYPE_BF16, 8, 168)                                                               \
+  X(decode_mxfp4_bf16_m16, TYPE_MXFP4, TYPE_BF16, 16, 255)
 
 /* X(name, weight type, operand type, tokens, registers, whether it quantises) */
 #define STREAM_KERNELS(X)                                                                                              \
@@ -36,8 +35,7 @@
 #define STREAM_MAPS 448
 #define STREAM_SIZE 832
 
-#define DECODE_MAX_THREADS 512
-#define DECODE_MAX_STAGES 5
+#define DECODE_MAX_THREADS 256
 #define GROUP_ROWS 32
 #define SLICE_K 128
 #define QUAD_PADDING 64  /* keeps the stores of two quads in different banks */
@@ -47,18 +45,14 @@
 #define OPTION_ONE_B 2   /* broadcast: the tensor map has one entry */
 #define OPTION_ONE_B2 4
 #define OPTION_ONE_A 8
-#define OPTION_GATHER 16 /* a has no tensor map */
+#define OPTION_GATHER 16    /* a has no tensor map */
+#define OPTION_UNALIGNED 32 /* some rows of scales start within a granule */
 
 /* How activations become operands. */
 #define INPUT_PLAIN 0         /* they are of the operand type */
 #define INPUT_QUANTIZE_FAST 1 /* bf16 to MXFP4 */
 #define INPUT_QUANTIZE 2
 #define INPUT_FP4 3
-
-/* How the weights' scales lie. */
-#define SCALES_ALIGNED 0 /* linear or tiled, with rows that start at a multiple of 4 bytes */
-#define SCALES_UNALIGNED 1
-#define SCALES_AITER 2
 
 #define WEIGHTS_CODES 0
 #define WEIGHTS_SCALES 8
@@ -67,15 +61,16 @@
 #define WEIGHTS_CODE_STRIDE_1 32
 #define WEIGHTS_CODE_STRIDE_16 36
 #define WEIGHTS_SCALE_STRIDE_1 40
-#define WEIGHTS_SCALE_STRIDE_32 44
-#define WEIGHTS_SCALE_STRIDE_128 48
-#define WEIGHTS_GLOBAL 52
+#define WEIGHTS_SCALE_STRIDE_16 44
+#define WEIGHTS_SCALE_STRIDE_32 48
+#define WEIGHTS_SCALE_STRIDE_128 52
 #define WEIGHTS_GLOBAL_PTR 56
 #define WEIGHTS_BIAS 64
 #define WEIGHTS_BIAS_BATCH_STRIDE 72
 #define WEIGHTS_BIAS_STRIDE 80
 #define WEIGHTS_BIAS_TYPE 84
-#define WEIGHTS_SIZE 88
+#define WEIGHTS_GLOBAL 88
+#define WEIGHTS_SIZE 96
 
 #define ARG_OFFSETS 0
 #define ARG_M 8
@@ -101,26 +96,25 @@
 #define ARG_RULE 100
 #define ARG_EXPERTS 104
 #define ARG_SCALES_AT 108
-#define ARG_SCALE_FORM 112
-#define ARG_CODE_CHUNK_STRIDE 116
-#define ARG_SCALE_WORD_STRIDE 120
-#define ARG_LAST_SCALE_ROW 124
-#define ARG_WEIGHTS 128
-#define ARG_GATE 304
-#define ARG_C 320
-#define ARG_C_STRIDE 328
-#define ARG_C_BATCH_STRIDE 336
-#define ARG_A_GLOBAL_PTR 344
-#define ARG_A_GLOBAL 352
-#define ARG_UNSCALE 356
-#define ARG_C_TYPE 360
-#define ARG_PART_BYTES 364
-#define ARG_A_TYPE 368
-#define ARG_A_SCALE_LAYOUT 372
-#define ARG_A_SCALES 376
-#define ARG_A_SCALE_PITCH 384
-#define ARG_A_SCALE_BATCH_STRIDE 392
-#define ARG_SIZE 400
+#define ARG_CODE_CHUNK_STRIDE 112
+#define ARG_SCALE_CHUNK_STRIDES 116
+#define ARG_WEIGHTS 136
+#define ARG_GATE 336
+#define ARG_C 352
+#define ARG_C_STRIDE 360
+#define ARG_C_BATCH_STRIDE 368
+#define ARG_A_GLOBAL_PTR 376
+#define ARG_A_GLOBAL 384
+#define ARG_UNSCALE 388
+#define ARG_C_TYPE 392
+#define ARG_PART_BYTES 396
+#define ARG_A_TYPE 400
+#define ARG_A_SCALE_LAYOUT 404
+#define ARG_A_SCALES 408
+#define ARG_A_SCALE_PITCH 416
+#define ARG_A_SCALE_BATCH_STRIDE 424
+#define ARG_A_SCALE_STEP 432
+#define ARG_SIZE 448
 
 #ifndef __ASSEMBLER__
 #include "loader/cuda/family.h"
@@ -132,15 +126,16 @@ typedef struct fp4_decode_weights {
   int64_t scale_batch_stride;
   uint32_t code_stride_1; /* from row to row, within 16 */
   uint32_t code_stride_16;
-  uint32_t scale_stride_1;  /* from row to row, within 32 */
+  uint32_t scale_stride_1;
+  uint32_t scale_stride_16; /* within 32 */
   uint32_t scale_stride_32; /* within 128 */
   uint32_t scale_stride_128;
-  float global;
   const float *global_ptr;
   const void *bias;
   int64_t bias_batch_stride;
   int32_t bias_stride;
   uint32_t bias_type;
+  float global;
 } fp4_decode_weights;
 
 ASSERT_OFFSET(fp4_decode_weights, codes, WEIGHTS_CODES);
@@ -150,14 +145,15 @@ ASSERT_OFFSET(fp4_decode_weights, scale_batch_stride, WEIGHTS_SCALE_BATCH_STRIDE
 ASSERT_OFFSET(fp4_decode_weights, code_stride_1, WEIGHTS_CODE_STRIDE_1);
 ASSERT_OFFSET(fp4_decode_weights, code_stride_16, WEIGHTS_CODE_STRIDE_16);
 ASSERT_OFFSET(fp4_decode_weights, scale_stride_1, WEIGHTS_SCALE_STRIDE_1);
+ASSERT_OFFSET(fp4_decode_weights, scale_stride_16, WEIGHTS_SCALE_STRIDE_16);
 ASSERT_OFFSET(fp4_decode_weights, scale_stride_32, WEIGHTS_SCALE_STRIDE_32);
 ASSERT_OFFSET(fp4_decode_weights, scale_stride_128, WEIGHTS_SCALE_STRIDE_128);
-ASSERT_OFFSET(fp4_decode_weights, global, WEIGHTS_GLOBAL);
 ASSERT_OFFSET(fp4_decode_weights, global_ptr, WEIGHTS_GLOBAL_PTR);
 ASSERT_OFFSET(fp4_decode_weights, bias, WEIGHTS_BIAS);
 ASSERT_OFFSET(fp4_decode_weights, bias_batch_stride, WEIGHTS_BIAS_BATCH_STRIDE);
 ASSERT_OFFSET(fp4_decode_weights, bias_stride, WEIGHTS_BIAS_STRIDE);
 ASSERT_OFFSET(fp4_decode_weights, bias_type, WEIGHTS_BIAS_TYPE);
+ASSERT_OFFSET(fp4_decode_weights, global, WEIGHTS_GLOBAL);
 _Static_assert(sizeof(fp4_decode_weights) == WEIGHTS_SIZE, "fp4_decode_weights");
 
 /* Each 64 bytes that a kernel touches cost it a cache miss, so the fields stand in the order of their first use. */
@@ -185,11 +181,9 @@ typedef struct fp4_decode_arguments {
   uint32_t input; /* INPUT_... */
   uint32_t rule;  /* QUANTIZE_... */
   uint32_t experts;
-  uint32_t scales_at;         /* within a stage */
-  uint32_t scale_form;        /* SCALES_... */
-  uint32_t code_chunk_stride; /* from one 16 bytes of a row to the next */
-  uint32_t scale_word_stride; /* from one 4 scales of a row to the next */
-  uint32_t last_scale_row;
+  uint32_t scales_at;              /* within a stage */
+  uint32_t code_chunk_stride;      /* from one 32 values of a row to the next */
+  uint32_t scale_chunk_strides[4]; /* over 1, 2, 4 and 8 such chunks */
   fp4_decode_weights weights[2];
   fp4_gate_args gate;
   const void *c;
@@ -205,6 +199,7 @@ typedef struct fp4_decode_arguments {
   const void *a_scales;
   int64_t a_scale_pitch;
   int64_t a_scale_batch_stride;
+  uint32_t a_scale_step;
 } fp4_decode_arguments;
 
 ASSERT_OFFSET(fp4_decode_arguments, offsets, ARG_OFFSETS);
@@ -231,10 +226,8 @@ ASSERT_OFFSET(fp4_decode_arguments, input, ARG_INPUT);
 ASSERT_OFFSET(fp4_decode_arguments, rule, ARG_RULE);
 ASSERT_OFFSET(fp4_decode_arguments, experts, ARG_EXPERTS);
 ASSERT_OFFSET(fp4_decode_arguments, scales_at, ARG_SCALES_AT);
-ASSERT_OFFSET(fp4_decode_arguments, scale_form, ARG_SCALE_FORM);
 ASSERT_OFFSET(fp4_decode_arguments, code_chunk_stride, ARG_CODE_CHUNK_STRIDE);
-ASSERT_OFFSET(fp4_decode_arguments, scale_word_stride, ARG_SCALE_WORD_STRIDE);
-ASSERT_OFFSET(fp4_decode_arguments, last_scale_row, ARG_LAST_SCALE_ROW);
+ASSERT_OFFSET(fp4_decode_arguments, scale_chunk_strides, ARG_SCALE_CHUNK_STRIDES);
 ASSERT_OFFSET(fp4_decode_arguments, weights, ARG_WEIGHTS);
 ASSERT_OFFSET(fp4_decode_arguments, gate, ARG_GATE);
 ASSERT_OFFSET(fp4_decode_arguments, c, ARG_C);
@@ -250,6 +243,7 @@ ASSERT_OFFSET(fp4_decode_arguments, a_scale_layout, ARG_A_SCALE_LAYOUT);
 ASSERT_OFFSET(fp4_decode_arguments, a_scales, ARG_A_SCALES);
 ASSERT_OFFSET(fp4_decode_arguments, a_scale_pitch, ARG_A_SCALE_PITCH);
 ASSERT_OFFSET(fp4_decode_arguments, a_scale_batch_stride, ARG_A_SCALE_BATCH_STRIDE);
+ASSERT_OFFSET(fp4_decode_arguments, a_scale_step, ARG_A_SCALE_STEP);
 _Static_assert(sizeof(fp4_decode_arguments) == ARG_SIZE, "fp4_decode_arguments");
 
 typedef struct fp4_stream_arguments {

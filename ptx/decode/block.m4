@@ -8,7 +8,7 @@ m4_divert(-1)
 // The blocks of a cluster share out K.
 //   grid x: column tile, and within it the rank in the cluster;  y: token tile, of any expert;  z: batch entry
 //
-// Shared memory starts with a ring of `stages' stages, one step each. After the last step the warps' sums overlay it.
+// Shared memory starts with the warps' sums, which overlay the stream kernels' ring after its last step.
 // Past both lie the mbarriers, and the inbox for the sums of a cluster.
 
 m4_include(`ptx/common/epilogue.m4')
@@ -52,16 +52,16 @@ m4_define(`HALF2', IF(IS_BF16, `bf16x2', `f16x2'))')
 m4_define(`LOCATE', `
   .reg .pred is_up;
   .reg .b32 thread, worker, lane, slice, group, slice_shift, slices, groups, column_groups, split_shift, rank;
-  .reg .b32 first_column, last_column, first_k, k_left, step_k, first_row, tokens, entry, weight_entry, ring;
+  .reg .b32 first_column, last_column, first_k, share_chunks, k_left, step_k, first_row, tokens, entry, weight_entry, ring;
   {
   .reg .b32 warp, number, k_share;
   mov.u32 ring, shared_memory;
   mov.u32 thread, %tid.x;
   and.b32 lane, thread, 31;
   shr.u32 warp, thread, 5;
-  IF($1, `
   // The shuffle tells ptxas that the warp is of one mind, so that it uses uniform registers.
   shfl.sync.idx.b32 warp, warp, 0, 31, ALL_LANES;
+  IF($1, `
   sub.s32 worker, warp, $1;
   max.s32 warp, worker, 0;
   sub.s32 thread, thread, EVAL(32 * $1);')
@@ -81,6 +81,7 @@ m4_define(`LOCATE', `
   mul.lo.u32 first_column, first_column, GROUP_ROWS;
   ARGUMENT(k_share, ARG_K_SHARE)
   ARGUMENT(k_left, ARG_K)
+  shr.u32 share_chunks, k_share, 5;
   mul.lo.u32 first_k, rank, k_share;
   sub.u32 k_left, k_left, first_k;
   min.u32 k_left, k_left, k_share;

@@ -38,7 +38,7 @@ m4_define(`TIMES_POINTED', `
   @present ld.global.f32 pointed, [$2];
   mul.rn.f32 $1, $1, pointed;')
 
-// The global scales and biases of the column of this lane, fetched while the first weights are on their way.
+// The global scales and biases of this lane's column, fetched while the first weights are on their way.
 m4_define(`LOAD_FACTORS', `
   .reg .f32 a_global, multiplier<2>, bias<2>;
   {
@@ -92,26 +92,59 @@ NEXT_PARTS:
   @again bra NEXT_PARTS;
   }')
 
+m4_define(`POINT_AT_RESULTS', `
+  .reg .pred stores, is_f32, is_f16;
+  .reg .b32 quads, quad_bytes, part_bytes, first_quad, sums_to, row_at;
+  .reg .b64 result_at, result_stride;
+  {
+  .reg .b32 own_g, t, within, column, number;
+  .reg .b64 wide;
+  // Read again, so that they hold no registers during the steps.
+  mov.u32 lane, %laneid;
+  mov.u32 entry, %ctaid.z;
+  QUADS(quads, quad_bytes)
+  ARGUMENT(part_bytes, ARG_PART_BYTES)
+  DIVIDE(own_g, t, lane, 2)
+  DIVIDE(first_quad, within, t, 1)
+  OWN_ROW(sums_to, own_g)
+  mad.lo.u32 sums_to, group, GROUP_ROWS, sums_to;
+  mad.lo.u32 sums_to, sums_to, 2, within;
+  mad.lo.u32 sums_to, sums_to, 8, ring;
+  mad.lo.u32 sums_to, slice, part_bytes, sums_to;
+  mad.lo.u32 sums_to, first_quad, quad_bytes, sums_to;
+  mad.lo.u32 row_at, group, GROUP_ROWS, lane;
+  mad.lo.u32 row_at, row_at, 16, ring;
+
+  add.u32 column, first_column, lane;
+  setp.le.and.u32 stores, column, last_column, !is_up;
+  setp.lt.and.u32 stores, slice, quads, stores;
+  ARGUMENT(number, ARG_C_TYPE)
+  setp.eq.u32 is_f32, number, TYPE_F32;
+  setp.eq.u32 is_f16, number, TYPE_F16;
+  WIDE_ARGUMENT(result_at, ARG_C)
+  WIDE_ARGUMENT(result_stride, ARG_C_BATCH_STRIDE)
+  cvt.u64.u32 wide, entry;
+  mad.lo.u64 result_at, wide, result_stride, result_at;
+  selp.b32 number, 4, 2, is_f32;
+  mad.wide.u32 result_at, column, number, result_at;
+  WIDE_ARGUMENT(result_stride, ARG_C_STRIDE)
+  mad.lo.u32 number, slice, 4, first_row;
+  cvt.u64.u32 wide, number;
+  mad.lo.u64 result_at, wide, result_stride, result_at;
+  }')
+
 m4_define(`SHARE_SUMS', `{
   .reg .pred wanted;
-  .reg .b32 g, t, quad, within, to, workers;
-  DIVIDE(g, t, lane, 2)
-  DIVIDE(quad, within, t, 1)
-  OWN_ROW(to, g)
-  mad.lo.u32 to, group, GROUP_ROWS, to;
-  mad.lo.u32 to, to, 2, within;
-  mad.lo.u32 to, to, 8, ring;
-  mad.lo.u32 to, slice, part_bytes, to;
-  mad.lo.u32 to, quad, quad_bytes, to;
+  .reg .b32 workers;
   mul.lo.u32 workers, groups, 32;
   shl.b32 workers, workers, slice_shift;
-  bar.sync 1, workers;
+  IF(HAS_RING, `bar.sync 1, workers;')
   FOR(`TILE', TOKEN_TILES, `
-  setp.lt.u32 wanted, quad, quads;
+  setp.lt.u32 wanted, first_quad, quads;
   FOR(`ROW', 4, `
-  @wanted st.shared.v2.f32 [to + EVAL(128 * ROW)], REGS(sum, 8 * TILE + 2 * ROW, 2);')
-  add.u32 quad, quad, 2;
-  mad.lo.u32 to, quad_bytes, 2, to;')
+  @wanted st.shared.v2.f32 [sums_to + EVAL(128 * ROW)], REGS(sum, 8 * TILE + 2 * ROW, 2);')
+  add.u32 first_quad, first_quad, 2;
+  mad.lo.u32 sums_to, quad_bytes, 2, sums_to;')
   bar.sync 1, workers;
   }')
 
@@ -162,59 +195,54 @@ m4_define(`SCALE_AND_BIAS', `
   mul.rn.f32 REG($1, AT), REG($1, AT), unscale;
   fma.rn.f32 REG($1, AT), REG($1, AT), multiplier$2, bias$2;')')
 
+// STORE_QUAD(type, register)
+m4_define(`STORE_QUAD', `FOR(`AT', 4, `
+  setp.gt.s32 wanted, tokens_left, AT;
+  @wanted st.global.$1 [REG(address, AT)], REG($2, AT);')')
+
 m4_define(`FINISH', `{
-  .reg .pred idle, plain, wanted;
-  .reg .b32 quads, quad, quad_bytes, parts, part_bytes, row_at, at, column, type, token, unscale, x<4>, u<4>;
-  .reg .b64 column_start, address, stride, wide;
-  // Read again, so that they hold no registers during the steps.
-  mov.u32 lane, %laneid;
-  mov.u32 entry, %ctaid.z;
-  QUADS(quads, quad_bytes)
-  ARGUMENT(part_bytes, ARG_PART_BYTES)
-  mov.b32 parts, slices;
-  mad.lo.u32 row_at, group, GROUP_ROWS, lane;
-  mad.lo.u32 row_at, row_at, 16, ring;
-  add.u32 column, first_column, lane;
-  ARGUMENT(type, ARG_C_TYPE)
+  .reg .pred plain, wanted;
+  .reg .b16 half<4>;
+  .reg .b32 tokens_left, parts, at, unscale, x<4>, u<4>, pair<2>;
+  .reg .b64 address<4>, wide;
   ARGUMENT(unscale, ARG_UNSCALE)
-  WIDE_ARGUMENT(column_start, ARG_C)
-  WIDE_ARGUMENT(stride, ARG_C_BATCH_STRIDE)
-  cvt.u64.u32 wide, entry;
-  mad.lo.u64 column_start, wide, stride, column_start;
-  setp.eq.u32 wanted, type, TYPE_F32;
-  selp.b32 at, 4, 2, wanted;
-  mad.wide.u32 column_start, column, at, column_start;
-  WIDE_ARGUMENT(stride, ARG_C_STRIDE)
+  mov.b32 parts, slices;
   SHARE_SUMS
   IF(SM >= 90, `EXCHANGE_SUMS')
-  setp.gt.or.u32 idle, column, last_column, is_up;
-  setp.ge.or.u32 idle, slice, quads, idle;
-  @idle ret;
+  @!stores ret;
   setp.eq.u32 plain, groups, column_groups;
-  mov.b32 quad, slice;
+  mad.lo.s32 tokens_left, slice, -4, tokens;
+  mad.lo.u32 row_at, slice, quad_bytes, row_at;
 NEXT_QUAD:
   .pragma "nounroll";
-  mad.lo.u32 at, quad, quad_bytes, row_at;
-  ADD_PARTS(x, at)
+  ADD_PARTS(x, row_at)
   SCALE_AND_BIAS(x, 0)
   @plain bra STORE;
-  mad.lo.u32 at, column_groups, GROUP_ROWS * 16, at;
+  mad.lo.u32 at, column_groups, GROUP_ROWS * 16, row_at;
   ADD_PARTS(u, at)
   SCALE_AND_BIAS(u, 1)
   LOAD_GATE(arguments + ARG_GATE)
   FOR(`AT', 4, `
   GATE(REG(x, AT), REG(x, AT), REG(u, AT))')
 STORE:
-  mad.lo.u32 token, quad, 4, first_row;
-  cvt.u64.u32 wide, token;
-  mad.lo.u64 address, wide, stride, column_start;
   FOR(`AT', 4, `
-  mad.lo.u32 token, quad, 4, AT;
-  setp.lt.u32 wanted, token, tokens;
-  STORE_REAL(address, REG(x, AT), type, wanted)
-  add.u64 address, address, stride;')
-  add.u32 quad, quad, slices;
-  setp.lt.u32 wanted, quad, quads;
-  @wanted bra NEXT_QUAD;
+  mad.lo.u64 REG(address, AT), result_stride, AT, result_at;')
+  @is_f32 bra STORE_F32;
+  FOR(`AT', 2, `
+  @is_f16 cvt.rn.f16x2.f32 REG(pair, AT), REG(x, 2 * AT + 1), REG(x, 2 * AT);
+  @!is_f16 cvt.rn.bf16x2.f32 REG(pair, AT), REG(x, 2 * AT + 1), REG(x, 2 * AT);
+  mov.b32 REGS(half, 2 * AT, 2), REG(pair, AT);')
+  STORE_QUAD(b16, half)
+  bra STORED;
+STORE_F32:
+  STORE_QUAD(f32, x)
+STORED:
+  mad.lo.s32 tokens_left, slices, -4, tokens_left;
+  setp.gt.s32 wanted, tokens_left, 0;
+  @!wanted ret;
+  mad.lo.u32 row_at, slices, quad_bytes, row_at;
+  mul.wide.u32 wide, slices, 4;
+  mad.lo.u64 result_at, wide, result_stride, result_at;
+  bra NEXT_QUAD;
   }')
 m4_divert(0)m4_dnl

@@ -173,9 +173,9 @@ m4_define(`LOAD_SCALES', `{
   setp.ge.s32 later_half, worker, -1;
   setp.ne.and.u32 up, groups, column_groups, later_half;
   mul.lo.u32 half_rows, groups, GROUP_ROWS / 2;
-  ARGUMENT(number, ARG_SCALE_FORM)
+  and.b32 number, options, OPTION_UNALIGNED;
   sub.u32 shift, slice_shift, 1;
-  setp.eq.u32 unaligned, number, SCALES_UNALIGNED;
+  setp.ne.u32 unaligned, number, 0;
   @unaligned add.u32 shift, shift, 1;
   DIVIDE(first, granule, lane, shift)
   shr.u32 rows_at_once, 32, shift;

@@ -1,49 +1,58 @@
 m4_divert(-1)
 // Quantises bf16 activations to MXFP4 and back in packed arithmetic, with no detour through the codes.
-
-// ROUND_TO_MXFP4(first, count, `share peak with the other lanes of the block'): the pairs raw<first>... become
-// code * scale. It reads `carry', and the whole warp takes part.
 // Adding 96 times the binade of a value, or of the scale if that is more, leaves the value the precision of E2M1.
-// A block in which that sum could overflow is rounded at a smaller size.
+
+// Past this scale byte that sum could overflow, so the block is rounded at 2^-16 of its size.
+m4_define(`LARGEST_PLAIN_BYTE', 240)
+
+// BLOCK_PEAK(peak, first): the largest magnitude in 16 pairs from raw<first>, or NaN, as f32.
+m4_define(`BLOCK_PEAK', `{
+  .reg .b32 half_peak<2>, magnitude;
+  FOR(`AT', 16, `IF(SM >= 86, `
+  IF(AT < 2, `mov.b32 REG(half_peak, AT), REG(raw, ($2) + AT);',
+  `max.NaN.xorsign.abs.bf16x2 REG(half_peak, AT % 2), REG(half_peak, AT % 2), REG(raw, ($2) + AT);')', `
+  abs.bf16x2 IF(AT < 2, `REG(half_peak, AT)', `magnitude'), REG(raw, ($2) + AT);
+  IF(AT >= 2, `max.NaN.bf16x2 REG(half_peak, AT % 2), REG(half_peak, AT % 2), magnitude;')')')
+  max.NaN`'IF(SM >= 86, .xorsign.abs).bf16x2 $1, half_peak0, half_peak1;
+  shl.b32 magnitude, $1, 16;
+  abs.f32 magnitude, magnitude;
+  and.b32 $1, $1, 0x7FFF0000;
+  max.NaN.f32 $1, $1, magnitude;
+  }')
+
+// RESIZE_HUGE(bf16 pair): multiplies the huge blocks by it.
+m4_define(`RESIZE_HUGE', `FOR(`TILE', TOKEN_TILES, `
+  selp.b32 other, $1, 0x3F803F80, REG(huge, TILE);
+  FOR(`AT', 16, `TIMES(REG(raw, 16 * TILE + AT), REG(raw, 16 * TILE + AT), other)')')')
+
+// The block raw<16 * tile>... of each tile becomes code * scale. It reads `carry', and the whole warp takes part.
 m4_define(`ROUND_TO_MXFP4', `{
-  .reg .pred usable, huge, any_huge;
-  .reg .b32 peak, other, byte, inverse, scale, bound, binade;
-  IF(SM >= 86, `
-  mov.b32 peak, REG(raw, $1);
-  mov.b32 other, REG(raw, $1 + 1);
-  FOR(`AT', $2 - 2, `
-  max.NaN.xorsign.abs.bf16x2 IF(AT % 2, `other, other', `peak, peak'), REG(raw, $1 + 2 + AT);')
-  max.NaN.xorsign.abs.bf16x2 peak, peak, other;', `
-  abs.bf16x2 peak, REG(raw, $1);
-  FOR(`AT', $2 - 1, `
-  abs.bf16x2 other, REG(raw, $1 + 1 + AT);
-  max.NaN.bf16x2 peak, peak, other;')')
-  shl.b32 other, peak, 16;
-  and.b32 peak, peak, 0x7FFF0000;
-  abs.f32 other, other;
-  max.NaN.f32 peak, peak, other;
-  $3
-  QUANTIZE_MX_SCALE(byte, inverse, usable, peak, carry)
-  setp.gt.and.u32 huge, byte, 240, usable;
-  vote.sync.any.pred any_huge, huge, ALL_LANES;
+  .reg .pred usable, any_huge, huge<TOKEN_TILES>;
+  .reg .b32 peak, other, inverse, scale, bound, binade, byte<TOKEN_TILES>;
+  FOR(`TILE', TOKEN_TILES, `
+  BLOCK_PEAK(peak, 16 * TILE)
+  QUANTIZE_MX_SCALE(REG(byte, TILE), inverse, usable, peak, carry)
+  setp.gt.and.u32 REG(huge, TILE), REG(byte, TILE), LARGEST_PLAIN_BYTE, usable;
+  IF(TILE, `or.pred any_huge, any_huge, REG(huge, TILE);', `mov.pred any_huge, huge0;')')
+  vote.sync.any.pred any_huge, any_huge, ALL_LANES;
   @!any_huge bra.uni SHRUNK;
-  @huge sub.u32 byte, byte, 16;
-  selp.b32 other, 0x37803780, 0x3F803F80, huge;
-  FOR(`AT', $2, `TIMES(REG(raw, $1 + AT), REG(raw, $1 + AT), other)')
+  FOR(`TILE', TOKEN_TILES, `
+  @REG(huge, TILE) sub.u32 REG(byte, TILE), REG(byte, TILE), 16;')
+  RESIZE_HUGE(0x37803780)
 SHRUNK:
-  MX_SCALE(scale, byte)
+  FOR(`TILE', TOKEN_TILES, `
+  MX_SCALE(scale, REG(byte, TILE))
   TIMES(bound, scale, 0x40C040C0)
-  FOR(`AT', $2, `
-  IF(SM >= 86, `min.NaN.xorsign.abs.bf16x2 other, REG(raw, $1 + AT), bound;', `neg.bf16x2 other, bound;
-  max.NaN.bf16x2 other, other, REG(raw, $1 + AT);
+  FOR(`AT', 16, `
+  IF(SM >= 86, `min.NaN.xorsign.abs.bf16x2 other, REG(raw, 16 * TILE + AT), bound;', `neg.bf16x2 other, bound;
+  max.NaN.bf16x2 other, other, REG(raw, 16 * TILE + AT);
   min.NaN.bf16x2 other, other, bound;')
   and.b32 binade, other, 0x7F807F80;
   max.bf16x2 binade, binade, scale;
   TIMES_PLUS(other, binade, 0x42C042C0, other)
-  TIMES_PLUS(REG(raw, $1 + AT), binade, 0xC2C0C2C0, other)')
+  TIMES_PLUS(REG(raw, 16 * TILE + AT), binade, 0xC2C0C2C0, other)')')
   @!any_huge bra.uni ROUNDED;
-  selp.b32 other, 0x47804780, 0x3F803F80, huge;
-  FOR(`AT', $2, `TIMES(REG(raw, $1 + AT), REG(raw, $1 + AT), other)')
+  RESIZE_HUGE(0x47804780)
 ROUNDED:
   }')
 m4_divert(0)m4_dnl

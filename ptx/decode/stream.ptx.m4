@@ -15,6 +15,8 @@
 m4_include(`ptx/decode/block.m4')
 m4_include(`ptx/decode/loaders.m4')
 
+m4_define(`HAS_RING', 1)
+
 // The mbarriers of a stage, from `barrier'.
 m4_define(`WEIGHTS_BARRIER', 0)
 m4_define(`FREE_BARRIER', 8)
@@ -124,23 +126,19 @@ m4_define(`READ_TOKENS', `
   add.u32 at, at, stage;
   ld.shared.v4.b32 REGS($1, $2, 4), [at];')
 
-m4_define(`FETCH_OPERAND', `IF(QUANTIZES, `
-  FOR(`AT', 4, `
-  mov.b32 REG(operand, AT), REG(rounded, 16 * TILE + 4 * WORD + AT);')', `
-  READ_TOKENS(raw, 0)
-  REORDER(operand, 0, raw, 0)')')
+m4_define(`FETCH_OPERAND', `
+  IF(QUANTIZES, `', `READ_TOKENS(raw, 16 * TILE + 4 * WORD)')
+  REORDER(operand, 0, raw, 16 * TILE + 4 * WORD)')
 
 // A lane holds whole blocks, and rounds them while the weights are still on their way.
 m4_define(`QUANTIZE_TOKENS', `
   AWAIT(TOKENS_BARRIER, phase)
-  FOR(`TILE', TOKEN_TILES, `
-  FOR(`WORD', 4, `READ_TOKENS(raw, 4 * WORD)')
-  ROUND_TO_MXFP4(0, 16, `')
-  FOR(`WORD', 4, `REORDER(rounded, 16 * TILE + 4 * WORD, raw, 4 * WORD)')')')
+  FOR(`TILE', TOKEN_TILES, `FOR(`WORD', 4, `READ_TOKENS(raw, 16 * TILE + 4 * WORD)')')
+  ROUND_TO_MXFP4')
 
 m4_define(`WORK', `{
   .reg .pred idle;
-  .reg .b32 at, carry, bytes<4>, codes<16>, raw<16>, rounded<EVAL(16 * TOKEN_TILES)>;
+  .reg .b32 at, carry, bytes<4>, codes<16>, raw<EVAL(16 * TOKEN_TILES)>;
   IF(QUANTIZES, `ARGUMENT(at, ARG_RULE)
   QUANTIZE_MX_CARRY(carry, at)')
 STEP:
@@ -196,8 +194,8 @@ WORKER:
   mov.b32 REG(sum, AT), 0;')
   mov.b32 phase, 0;
   WORK
+  POINT_AT_RESULTS
   FINISH
-  ret;
 }')
 
 STREAM_KERNELS(`KERNEL')

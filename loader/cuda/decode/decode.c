@@ -28,41 +28,33 @@ static const variant stream_variants[] = {STREAM_KERNELS(STREAM_VARIANT)};
 
 _Static_assert(sizeof(fp4_decode_tiling) <= sizeof((fp4_cuda_choice){0}.detail), "a choice holds a tiling");
 
-static bool data_is_aligned(const fp4_matrix *matrix, unsigned bytes) {
-  return ((uintptr_t)matrix->data | (uint64_t)matrix->row_stride | (uint64_t)matrix->batch_stride) % bytes == 0 &&
-         (uint64_t)matrix->row_stride < MAX_STRIDE;
+static bool is_aligned(const fp4_matrix *matrix) {
+  const uint64_t row_strides = (uint64_t)matrix->row_stride | (uint64_t)matrix->scale_row_stride;
+  return ((uintptr_t)matrix->data | (uint64_t)matrix->row_stride | (uint64_t)matrix->batch_stride) % 16 == 0 &&
+         row_strides < MAX_STRIDE && (matrix->type != FP4_NVFP4 || fp4_scales_are_aligned(matrix, 2));
+}
+
+static bool decode_takes(const fp4_job *job) {
+  const fp4_gemm_desc *gemm = &job->gemm;
+  return job->kind != FP4_JOB_GROUPED && gemm->k > 0 && gemm->k % 32 == 0 && gemm->k < MAX_K &&
+         gemm->batch <= MAX_BATCH && is_aligned(&gemm->a) && is_aligned(&gemm->b) &&
+         (!job->gated || is_aligned(&gemm->b2));
 }
 
 static bool can_be_mapped(const fp4_matrix *matrix) {
-  return matrix->data_layout == FP4_LINEAR && matrix->row_stride > 0 && (uint64_t)matrix->batch_stride < MAX_MAP_STRIDE;
+  return matrix->data_layout == FP4_LINEAR && matrix->scale_layout == FP4_LINEAR && matrix->row_stride > 0 &&
+         (uint64_t)matrix->batch_stride < MAX_MAP_STRIDE;
 }
 
 /* Scales are read in aligned granules, the first of which must not start before memory that is known to be the
- * caller's: `weights` are aligned themselves, or are rows that alternate with those of `first`. */
-static bool takes_weights(const fp4_matrix *weights, const fp4_matrix *first, bool streams) {
-  if (!data_is_aligned(weights, 16) || (uint64_t)weights->scale_row_stride >= MAX_STRIDE)
-    return false;
-  if (streams && (!can_be_mapped(weights) || weights->scale_layout != FP4_LINEAR))
-    return false;
-  const unsigned granule = fp4_scale_granule(weights->type, streams);
-  if (weights->scale_layout != FP4_LINEAR)
-    return fp4_scales_are_aligned(weights, granule);
-  const uintptr_t past_first = (uintptr_t)weights->scales - (uintptr_t)first->scales;
-  const bool alternates = past_first > 0 && past_first < (uint64_t)first->scale_row_stride;
-  return fp4_scales_are_aligned(weights, weights->type == FP4_NVFP4 ? 2 : 1) &&
-         ((uintptr_t)weights->scales % granule == 0 || alternates);
-}
-
-static bool takes(const fp4_job *job, bool streams) {
+ * caller's: so b's scales are aligned, and b2's are too or alternate with them. */
+static bool stream_takes(const fp4_job *job) {
   const fp4_gemm_desc *gemm = &job->gemm;
-  if (job->kind == FP4_JOB_GROUPED || gemm->k == 0 || gemm->k % 32 || gemm->k >= MAX_K || gemm->batch > MAX_BATCH)
+  const unsigned granule = fp4_scale_granule(gemm->b.type);
+  if (!decode_takes(job) || !can_be_mapped(&gemm->a) || !can_be_mapped(&gemm->b) || (uintptr_t)gemm->b.scales % granule)
     return false;
-  const bool packed = fp4_is_packed(gemm->a.type);
-  if (!data_is_aligned(&gemm->a, packed ? 4 : 16) || (packed && (uintptr_t)gemm->a.scales % 4))
-    return false;
-  if (streams && !can_be_mapped(&gemm->a))
-    return false;
-  return takes_weights(&gemm->b, &gemm->b, streams) && (!job->gated || takes_weights(&gemm->b2, &gemm->b, streams));
+  const bool alternates = (uintptr_t)gemm->b2.scales - (uintptr_t)gemm->b.scales < (uint64_t)gemm->b.scale_row_stride;
+  return !job->gated || (can_be_mapped(&gemm->b2) && ((uintptr_t)gemm->b2.scales % granule == 0 || alternates));
 }
 
 /* Beyond this many rows, of the product or of the average expert, the families with larger tiles are faster. */
@@ -80,7 +72,7 @@ static bool suits(const variant *kernel, const fp4_gemm_desc *gemm, bool streams
 }
 
 static bool choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int wanted, fp4_cuda_choice *choice, bool streams) {
-  if ((wanted == FP4_CUDA_ANY_KERNEL && !has_few_rows(job)) || !takes(job, streams))
+  if ((wanted == FP4_CUDA_ANY_KERNEL && !has_few_rows(job)) || !(streams ? stream_takes(job) : decode_takes(job)))
     return false;
   float least = INFINITY;
   for (int kernel = 0; kernel < (streams ? COUNT(stream_variants) : COUNT(decode_variants)); kernel++) {

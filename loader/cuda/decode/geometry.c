@@ -1,6 +1,5 @@
 /* The grid and the shared memory that a tiling of the decode kernels needs. */
-#include "ptx/decode/arguments.h"
-#include "tiling.h"
+#include "launch.h"
 
 #define MAX_GRID_X 0x7FFFFFFF
 #define MAX_GRID_Y 0xFFFF
@@ -21,15 +20,10 @@ static int64_t token_tiles(const fp4_job *job, int tokens) {
 static void lay_out_stage(fp4_decode_geometry *geometry, const fp4_decode_tiling *tiling, fp4_type type, int tokens) {
   const int slices = 1 << tiling->slice_shift;
   const int rows = GROUP_ROWS * tiling->groups;
-  const int slice_scales = type == FP4_NVFP4 ? 8 : 4;
-  geometry->token_rows = tiling->streams ? (tokens + 1) / 4 * 4 + 2 : tokens;
+  const int scale_pitch = ((slices / 2 + 1) | 1) * (int)fp4_scale_granule(type);
+  geometry->token_rows = (tokens + 1) / 4 * 4 + 2;
   geometry->tokens_at = rows * slices * SLICE_K / 2;
   geometry->scales_at = geometry->tokens_at + slices * geometry->token_rows * SLICE_K * 2;
-  if (!tiling->streams) {
-    geometry->stage_bytes = geometry->scales_at + rows * (slices * slice_scales + 4);
-    return;
-  }
-  const int scale_pitch = ((slices / 2 + 1) | 1) * 2 * slice_scales;
   geometry->stage_bytes = (int)fp4_round_up(geometry->scales_at + rows * scale_pitch, SWIZZLE_BYTES);
 }
 
@@ -46,7 +40,8 @@ fp4_decode_geometry fp4_decode_measure(const fp4_job *job, const fp4_decode_tili
       .part_bytes = (tokens + 3) / 4 * (rows * 16 + QUAD_PADDING),
   };
   geometry.steps = (geometry.k_share / SLICE_K + slices - 1) >> tiling->slice_shift;
-  lay_out_stage(&geometry, tiling, gemm->b.type, tokens);
+  if (tiling->streams)
+    lay_out_stage(&geometry, tiling, gemm->b.type, tokens);
   const int ring_bytes = geometry.stage_bytes * (geometry.steps < tiling->stages ? geometry.steps : tiling->stages);
   const int sum_bytes = slices * geometry.part_bytes;
   geometry.inbox_at = (ring_bytes > sum_bytes ? ring_bytes : sum_bytes) + STREAM_BARRIER_BYTES + BARRIER_BYTES;

@@ -27,6 +27,7 @@ static fp4_decode_weights describe_weights(const fp4_matrix *matrix, const fp4_b
       .code_stride_1 = matrix->data_layout == FP4_AITER ? 16 : code_pitch,
       .code_stride_16 = 16 * code_pitch,
       .scale_stride_1 = scale_row_strides[matrix->scale_layout],
+      .scale_stride_16 = matrix->scale_layout == FP4_AITER ? 1 : 16 * scale_row_strides[matrix->scale_layout],
       .scale_stride_32 = matrix->scale_layout == FP4_TILED ? 4 : 32 * scale_pitch,
       .scale_stride_128 = 128 * scale_pitch,
       .global = matrix->global,
@@ -38,8 +39,15 @@ static fp4_decode_weights describe_weights(const fp4_matrix *matrix, const fp4_b
   };
 }
 
-static void set_weights(fp4_decode_arguments *arguments, const fp4_job *job, unsigned granule) {
-  static const uint32_t word_strides[] = {[FP4_LINEAR] = 4, [FP4_TILED] = 512, [FP4_AITER] = 128};
+/* The bytes between the scales of chunks of 32 values that are 1, 2, 4 and 8 apart. */
+static const uint32_t *scale_chunk_strides(const fp4_matrix *matrix) {
+  static const uint32_t nvfp4[][4] = {[FP4_LINEAR] = {2, 4, 8, 16}, [FP4_TILED] = {2, 512, 1024, 2048}};
+  static const uint32_t mxfp4[][4] = {
+      [FP4_LINEAR] = {1, 2, 4, 8}, [FP4_TILED] = {1, 2, 512, 1024}, [FP4_AITER] = {64, 128, 2, 256}};
+  return (matrix->type == FP4_NVFP4 ? nvfp4 : mxfp4)[matrix->scale_layout];
+}
+
+static void set_weights(fp4_decode_arguments *arguments, const fp4_job *job) {
   const fp4_gemm_desc *gemm = &job->gemm;
   arguments->weights[0] = describe_weights(&gemm->b, &gemm->bias, gemm->k);
   if (job->gated) {
@@ -47,16 +55,8 @@ static void set_weights(fp4_decode_arguments *arguments, const fp4_job *job, uns
     arguments->gate = fp4_make_gate_args(&gemm->gate);
   }
   arguments->code_chunk_stride = gemm->b.data_layout == FP4_AITER ? 256 : 16;
-  arguments->scale_word_stride = word_strides[gemm->b.scale_layout];
+  memcpy(arguments->scale_chunk_strides, scale_chunk_strides(&gemm->b), sizeof arguments->scale_chunk_strides);
   arguments->last_column = (uint32_t)gemm->n - 1;
-  arguments->last_scale_row = arguments->last_column;
-  if (gemm->b.scale_layout == FP4_AITER) {
-    arguments->scale_form = SCALES_AITER;
-    arguments->last_scale_row |= GROUP_ROWS - 1;
-  } else if (!fp4_scales_are_aligned(&gemm->b, granule) ||
-             (job->gated && !fp4_scales_are_aligned(&gemm->b2, granule))) {
-    arguments->scale_form = SCALES_UNALIGNED;
-  }
 }
 
 static void set_activations(fp4_decode_arguments *arguments, const fp4_job *job) {
@@ -78,6 +78,7 @@ static void set_activations(fp4_decode_arguments *arguments, const fp4_job *job)
     arguments->a_scales = a->scales;
     arguments->a_scale_pitch = fp4_scale_pitch(a, gemm->k);
     arguments->a_scale_batch_stride = a->scale_batch_stride;
+    arguments->a_scale_step = scale_chunk_strides(a)[3] << (arguments->slice_shift - 1);
     arguments->a_scale_layout = a->scale_layout;
   }
   if (job->kind == FP4_JOB_MOE) {
@@ -107,6 +108,9 @@ static fp4_status set_maps(const fp4_cuda_call *call, const fp4_job *job, fp4_st
   const bool gathers = job->kind == FP4_JOB_MOE || gemm->k % PANEL_K;
   arguments->options |= (gemm->b.batch_stride ? 0 : OPTION_ONE_B) | (gemm->b2.batch_stride ? 0 : OPTION_ONE_B2) |
                         (gemm->a.batch_stride ? 0 : OPTION_ONE_A) | (gathers ? OPTION_GATHER : 0);
+  const unsigned granule = fp4_scale_granule(gemm->b.type);
+  if (!fp4_scales_are_aligned(&gemm->b, granule) || (job->gated && !fp4_scales_are_aligned(&gemm->b2, granule)))
+    arguments->options |= OPTION_UNALIGNED;
   const fp4_cuda_tensor codes = {.element_bytes = 1,
                                  .rank = 2,
                                  .size = {gemm->k / 2, gemm->n},
@@ -153,7 +157,7 @@ fp4_status fp4_decode_launch(const fp4_cuda_call *call, const fp4_job *job, cons
       .c_batch_stride = gemm->c.batch_stride,
       .c_type = gemm->c.type,
   };
-  set_weights(arguments, job, fp4_scale_granule(gemm->b.type, tiling.streams));
+  set_weights(arguments, job);
   set_activations(arguments, job);
   /* With experts, nothing can be requested before the offsets are known. */
   arguments->options = overlap && job->kind != FP4_JOB_MOE ? OPTION_OVERLAP : 0;

@@ -13,10 +13,8 @@ static inline bool fp4_scales_are_aligned(const fp4_matrix *matrix, unsigned byt
   return ((uintptr_t)matrix->scales | strides) % bytes == 0;
 }
 
-/* The aligned bytes in which the kernels copy scales. */
-static inline unsigned fp4_scale_granule(fp4_type type, bool streams) {
-  if (!streams)
-    return 4;
+/* The aligned bytes in which the stream kernels copy scales. */
+static inline unsigned fp4_scale_granule(fp4_type type) {
   return type == FP4_NVFP4 ? 16 : 8;
 }
 
