@@ -18,7 +18,8 @@ function(plant_in_copy_pipeline)
   planted(no_wait_for_copies "/cp.async.wait_group/d" "race.*cp.async")
   planted(one_group_too_few "s/(cp.async.wait_group [0-9]+)/\\1 + 1/" "race.*cp.async")
   planted(no_barrier "/^ *bar.sync/d" "race|unwritten")
-  planted(no_load_bound [=[s/(cp.async.c[ag].*, (4|8|16)), [a-z_][a-z_0-9]*/\1/]=] "out of bounds|got nan")
+  planted(unguarded_loads [=[s/@!?[a-z_0-9]+ +(cp.async.c[ag]|ld.global)/\1/
+s/(cp.async.c[ag].*, (4|8|16)), [a-z_][a-z_0-9]*/\1/]=] "out of bounds|got nan")
 endfunction()
 
 set(target sm_80)
