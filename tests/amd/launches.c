@@ -101,9 +101,9 @@ static void test_groups_share_launches(void) {
   for (int i = 0; i < GROUPS; i++)
     groups[i] = product(i % 3, 64, 64, FP4_BF16, FP4_NVFP4, FP4_QUANTIZE_NVFP4);
   fp4_grouped_desc grouped = {FP4_INIT(grouped), .count = GROUPS, .groups = groups};
-  fp4_job job;
-  MUST(fp4_prepare_grouped(&grouped, false, &job, &error));
-  record(&job);
+  fp4_grouped_job storage;
+  MUST(fp4_prepare_grouped(&grouped, false, &storage, &error));
+  record(&storage.job);
   EXPECT(seen.launches == 2 + 2);
   free(groups);
 }

@@ -61,7 +61,7 @@ AR=$(quoted "$(option AR "$($cc -print-prog-name=ar)")")
 CFLAGS=$(quoted "$(option CFLAGS '')")
 LDFLAGS=$(quoted "$(option LDFLAGS '')")"
 
-nvidia= amd=
+nvidia='' amd=''
 case $targets in *sm_*)
   ptxas=$(find_tool 'release 13\.0' "$(option PTXAS '')" ptxas /usr/local/cuda/bin/ptxas "$own_tools/ptxas")
   if [ -n "$ptxas" ] && command -v m4 >/dev/null; then nvidia="PTXAS=$(quoted "$ptxas")"; fi
@@ -75,7 +75,7 @@ case $targets in *gfx*)
 esac
 
 # A target's record names its assembler, or is blank where the target is left out.
-missing_nvidia= missing_amd=
+missing_nvidia='' missing_amd=''
 for target in $all_targets; do
   tools=
   case " $targets " in *" $target "*)
