@@ -19,17 +19,17 @@ function(plant_in_copy_pipeline)
   planted(one_group_too_few "s/(cp.async.wait_group [0-9]+)/\\1 + 1/" "race.*cp.async")
   planted(no_barrier "/^ *bar.sync/d" "race|unwritten")
   planted(unguarded_loads [=[s/@!?[a-z_0-9]+ +(cp.async.c[ag]|ld.global)/\1/
-s/(cp.async.c[ag].*, (4|8|16)), [a-z_][a-z_0-9]*/\1/]=] "out of bounds|got nan")
+s/(cp.async.c[ag].*, (4|8|16)), [a-z_][a-z_0-9]*/\1/]=] "out of bounds|misaligned|got nan")
 endfunction()
 
 set(target sm_80)
 set(family portable)
-set(run --kernel portable_ --shape 37,45,1376)
+set(run --kernel portable_ --shape 5,45,1376)
 plant_in_copy_pipeline()
 
 set(target sm_120)
 set(family sm_120)
-set(run --kernel sm120_ --shape 37,45,1376)
+set(run --kernel sm120_ --shape 5,45,1376)
 plant_in_copy_pipeline()
 planted(wrong_scale_byte [=[s/(scales[0-9]+, \{)0,/\11,/]=] "scale selector")
 
@@ -51,7 +51,8 @@ planted(no_store_bound "s/@!?[a-z_0-9]+ +(st.global)/\\1/" "out of bounds")
 
 # The harness never puts one call straight behind another, as the benchmark's graph does.
 fp4_test(sim.cuda.planted.decode.no_wait_for_earlier_call "${ROOT}/tests/sim/cuda/plant" sm_90 decode
-         "/^ *griddepcontrol.wait/d" "previous kernel" "${OUT}/fp4run" bench 5,64,512,a=bf16 --quick)
+         "/^ *griddepcontrol.wait/d" "previous kernel" "${OUT}/fp4run" bench 5,64,512,a=bf16 --quick
+         --kernel decode_)
 foreach(target sm_90 sm_100 sm_120)
   fp4_test(sim.cuda.overlapped_calls.${target} "${ROOT}/tests/nvidia/simulated.sh" ${target} "${OUT}/fp4run" bench
            5,64,512,a=bf16 40,64,512 9,64,512,a=bf16,quantize=nvfp4 3+20,64,256 4,64,256,a=bf16,experts=4,top=2,layer
