@@ -14,12 +14,16 @@ function(planted name edit expected)
            "${edit}" "${expected}" "${OUT}/tests/core/harness" --device cuda --op gemm --cases 12 ${run})
 endfunction()
 
-function(plant_in_copy_pipeline)
-  planted(no_wait_for_copies "/cp.async.wait_group/d" "race.*cp.async")
-  planted(one_group_too_few "s/(cp.async.wait_group [0-9]+)/\\1 + 1/" "race.*cp.async")
+function(plant_common_faults)
   planted(no_barrier "/^ *bar.sync/d" "race|unwritten")
   planted(unguarded_loads [=[s/@!?[a-z_0-9]+ +(cp.async.c[ag]|ld.global)/\1/
 s/(cp.async.c[ag].*, (4|8|16)), [a-z_][a-z_0-9]*/\1/]=] "out of bounds|misaligned|got nan")
+endfunction()
+
+function(plant_in_copy_pipeline)
+  planted(no_wait_for_copies "/cp.async.wait_group/d" "race.*cp.async")
+  planted(one_group_too_few "s/(cp.async.wait_group [0-9]+)/\\1 + 1/" "race.*cp.async")
+  plant_common_faults()
 endfunction()
 
 set(target sm_80)
@@ -36,7 +40,7 @@ planted(wrong_scale_byte [=[s/(scales[0-9]+, \{)0,/\11,/]=] "scale selector")
 set(target sm_90)
 set(family decode)
 set(run --kernel decode_ --shape 5,45,4256)
-plant_in_copy_pipeline()
+plant_common_faults()
 
 set(family sm_90)
 set(run --kernel sm90_ --shape 37,300,2880)
