@@ -5,25 +5,34 @@ m4_divert(-1)
 m4_define(`LOAD_GATE', `
   .reg .f32 gate_limit, gate_floor, gate_offset, gate_linear, gate_cubic;
   ld.param.v4.f32 {gate_limit, gate_offset, gate_linear, gate_cubic}, [$1];
-  neg.f32 gate_floor, gate_limit;
-  mul.rn.f32 gate_offset, gate_offset, 0f33800000;')
+  neg.f32 gate_floor, gate_limit;')
 
 // GATE(result, x, u): the gated product. NaN passes through, and no form of tanh is used, since 1 + tanh cancels.
-// The sigmoid is computed times 2^24, so that it is not flushed, and the other factor times 2^-24 (0f33800000).
 m4_define(`GATE', `{
   .reg .f32 gate_g, gate_up, gate_power;
   min.NaN.f32 gate_g, $2, gate_limit;
   min.NaN.f32 gate_up, $3, gate_limit;
   max.NaN.f32 gate_up, gate_up, gate_floor;
-  fma.rn.f32 gate_up, gate_up, 0f33800000, gate_offset;
+  add.rn.f32 gate_up, gate_up, gate_offset;
   mul.rn.f32 gate_power, gate_g, gate_cubic;
   fma.rn.f32 gate_power, gate_power, gate_g, gate_linear;
-  fma.rn.f32 gate_power, gate_power, gate_g, 0fC1C00000;
-  ex2.approx.ftz.f32 gate_power, gate_power;
-  add.rn.f32 gate_power, gate_power, 0f33800000;
-  rcp.approx.ftz.f32 gate_power, gate_power;
-  mul.rn.f32 gate_up, gate_up, gate_power;
-  mul.rn.f32 $1, gate_g, gate_up;
+  GATE_FINISH($1, gate_g, gate_up, gate_power)
+  }')
+
+// GATE_SILU(result, x, u): the same where there is no limit, offset or cubic term, at half the cost.
+m4_define(`GATE_SILU', `GATE_FINISH($1, $2, $3, gate_linear)')
+
+// GATE_FINISH(result, g, up, slope): g / (1 + 2^(slope * g)) * up.
+// The sigmoid is computed times 2^24, so that a subnormal one is not flushed; 0f33800000 is 2^-24.
+m4_define(`GATE_FINISH', `{
+  .reg .f32 gate_ratio;
+  fma.rn.f32 gate_ratio, $4, $2, 0fC1C00000;
+  ex2.approx.ftz.f32 gate_ratio, gate_ratio;
+  add.rn.f32 gate_ratio, gate_ratio, 0f33800000;
+  rcp.approx.ftz.f32 gate_ratio, gate_ratio;
+  mul.rn.f32 gate_ratio, gate_ratio, 0f33800000;
+  mul.rn.f32 gate_ratio, $2, gate_ratio;
+  mul.rn.f32 $1, gate_ratio, $3;
   }')
 
 // LOAD_REAL(result, address, type, predicate): one F16, BF16 or F32 value, or 0 where the predicate is false.

@@ -4,22 +4,32 @@
 
 #include "ptx/common/epilogue.h"
 
-/* X(mode's name, mode, weight rows, most tokens), mode by mode */
-#define PRODUCT_KERNELS(X)                                                                                             \
-  X(nvfp4_f16, MODE_NV_F16, 64, 128)                                                                                   \
-  X(nvfp4_f16, MODE_NV_F16, 128, 256) X(nvfp4_f16, MODE_NV_F16, 192, 168) X(nvfp4_bf16, MODE_NV_BF16, 64, 128)         \
-      X(nvfp4_bf16, MODE_NV_BF16, 128, 256) X(nvfp4_bf16, MODE_NV_BF16, 192, 168) X(mxfp4_bf16, MODE_MX_BF16, 64, 128) \
-          X(mxfp4_bf16, MODE_MX_BF16, 128, 256) X(mxfp4_bf16, MODE_MX_BF16, 192, 168)
-#define KERNELS_PER_MODE 3
+/* X(mode's name, mode, weight rows, most tokens, steps in a batch), mode by mode */
+// clang-format off
+#define PRODUCT_KERNELS(X) \
+  X(nvfp4_f16, MODE_NV_F16, 64, 128, 2) \
+  X(nvfp4_f16, MODE_NV_F16, 128, 160, 2) \
+  X(nvfp4_f16, MODE_NV_F16, 128, 256, 1) \
+  X(nvfp4_f16, MODE_NV_F16, 192, 168, 1) \
+  X(nvfp4_bf16, MODE_NV_BF16, 64, 128, 2) \
+  X(nvfp4_bf16, MODE_NV_BF16, 128, 160, 2) \
+  X(nvfp4_bf16, MODE_NV_BF16, 128, 256, 1) \
+  X(nvfp4_bf16, MODE_NV_BF16, 192, 168, 1) \
+  X(mxfp4_bf16, MODE_MX_BF16, 64, 128, 2) \
+  X(mxfp4_bf16, MODE_MX_BF16, 128, 160, 2) \
+  X(mxfp4_bf16, MODE_MX_BF16, 128, 256, 1) \
+  X(mxfp4_bf16, MODE_MX_BF16, 192, 168, 1)
+// clang-format on
+#define KERNELS_PER_MODE 4
 /* X(steps of each warp) */
 #define PREPARE_KERNELS(X) X(1) X(2) X(4)
 
-#define MOST_PROBLEMS 16 /* in one launch */
+#define MOST_PROBLEMS 32 /* in one launch */
 #define PREPARE_THREADS 128
 #define PREPARE_ROWS 8
 
-#define STEP_COLUMNS 64 /* one token stage */
-#define STEP_BYTES 128  /* of one token */
+#define STEP_COLUMNS 64
+#define STEP_BYTES 128 /* of one token */
 #define STEPS_PER_WEIGHT_STAGE 4
 #define GROUP_ROWS 64
 #define GROUP_STAGE_BYTES 9216 /* 128 code bytes and 16 scale bytes for each row of a warpgroup */
@@ -36,6 +46,8 @@
 #define SHARED_CLUSTER_IDLE 384
 #define SHARED_PARTIALS_FULL 392
 #define SHARED_STAGES 1024
+#define SHARED_BYTES 232448
+#define CORNER_BYTES 1024 /* for each consumer warp's stores, at the end */
 
 /* What the tensor cores multiply. */
 #define MODE_NV_F16 0
@@ -79,7 +91,7 @@
 #define PROBLEM_A_GLOBAL 200
 #define PROBLEM_X 208
 #define PROBLEM_BIAS_TYPES 216
-#define PROBLEM_WIDE_STORES 220
+#define PROBLEM_TURNED_STORES 220
 #define PROBLEM_LOADS_FACTORS 222
 #define PROBLEM_BYTES 224
 
@@ -95,7 +107,7 @@
 #define PRODUCT_SCALE_LAYOUT 40
 #define PRODUCT_OUT_TYPE 44
 #define PRODUCT_TOKEN_STAGES 48
-#define PRODUCT_TOKEN_STAGE_BYTES 52
+#define PRODUCT_TOKEN_STEP_BYTES 52
 #define PRODUCT_WEIGHT_STAGES 56
 #define PRODUCT_WEIGHTS_AT 60
 #define PRODUCT_PROBLEMS 64
@@ -112,7 +124,13 @@
 #define SOURCE_M 68
 #define SOURCE_K 72
 #define SOURCE_X_ROWS 76
-#define SOURCE_BYTES 80
+#define SOURCE_WEIGHTS 80
+#define SOURCE_WEIGHT_SCALES 96
+#define SOURCE_WEIGHT_PITCH 112
+#define SOURCE_WEIGHT_SCALE_PITCH 116
+#define SOURCE_WEIGHT_ROWS 120
+#define SOURCE_RANK_STEPS 124
+#define SOURCE_BYTES 128
 
 #define PREPARE_ROW_INDEX 0
 #define PREPARE_OFFSETS 8
@@ -126,7 +144,11 @@
 #define PREPARE_TILE_TOKENS 48
 #define PREPARE_SEGMENT_ROOM 52
 #define PREPARE_GROUPED 56
-#define PREPARE_SOURCES 64
+#define PREPARE_HELPER_ROWS 60
+#define PREPARE_SIDES 64
+#define PREPARE_SPLIT 68
+#define PREPARE_STEP_BLOCKS 72
+#define PREPARE_SOURCES 80
 
 #ifndef __ASSEMBLER__
 /* The weights that feed one half of each fragment: b and b2 where gated, else b's even and odd rows. */
@@ -151,7 +173,7 @@ typedef struct fp4_sm90_problem {
   const float *a_global;
   void *x; /* the prepared activations */
   uint16_t bias_types[2];
-  uint16_t wide_stores;   /* a thread's neighbouring columns of c are aligned, and both inside or both outside */
+  uint16_t turned_stores; /* c is 16 bits wide, and its rows are whole, aligned runs of 8 columns */
   uint16_t loads_factors; /* there is a bias or a global scale on the device */
 } fp4_sm90_problem;
 
@@ -159,7 +181,7 @@ typedef struct fp4_sm90_product_args {
   fp4_gate_args gate;
   const void *segments; /* MoE only */
   uint32_t tile_count, split, gated, code_layout, scale_layout, out_type;
-  uint32_t token_stages, token_stage_bytes, weight_stages, weights_at;
+  uint32_t token_stages, token_step_bytes, weight_stages, weights_at;
   fp4_sm90_problem problems[MOST_PROBLEMS];
 } fp4_sm90_product_args;
 
@@ -170,12 +192,16 @@ typedef struct fp4_sm90_source {
   void *x;
   float global;
   uint32_t m, k, x_rows;
+  const void *weights[2], *weight_scales[2]; /* to prefetch; the scales may be NULL */
+  uint32_t weight_pitch, weight_scale_pitch, weight_rows, rank_steps;
 } fp4_sm90_source;
 
 typedef struct fp4_sm90_prepare_args {
   const int32_t *row_index, *offsets;
   void *segments;
   uint32_t read, is_bf16, rule, scale_layout, experts, a_rows, tile_tokens, segment_room, grouped;
+  uint32_t helper_rows; /* of blocks, ahead of those that convert */
+  uint32_t sides, split, step_blocks;
   fp4_sm90_source sources[MOST_PROBLEMS];
 } fp4_sm90_prepare_args;
 
@@ -208,7 +234,7 @@ ASSERT_OFFSET(fp4_sm90_problem, token_tiles, PROBLEM_TOKEN_TILES);
 ASSERT_OFFSET(fp4_sm90_problem, tile_tokens, PROBLEM_TILE_TOKENS);
 ASSERT_OFFSET(fp4_sm90_problem, rank_steps, PROBLEM_RANK_STEPS);
 ASSERT_OFFSET(fp4_sm90_problem, bias_types, PROBLEM_BIAS_TYPES);
-ASSERT_OFFSET(fp4_sm90_problem, wide_stores, PROBLEM_WIDE_STORES);
+ASSERT_OFFSET(fp4_sm90_problem, turned_stores, PROBLEM_TURNED_STORES);
 ASSERT_OFFSET(fp4_sm90_product_args, gate, PRODUCT_GATE);
 ASSERT_OFFSET(fp4_sm90_product_args, segments, PRODUCT_SEGMENTS);
 ASSERT_OFFSET(fp4_sm90_product_args, tile_count, PRODUCT_TILE_COUNT);
@@ -218,7 +244,7 @@ ASSERT_OFFSET(fp4_sm90_product_args, code_layout, PRODUCT_CODE_LAYOUT);
 ASSERT_OFFSET(fp4_sm90_product_args, scale_layout, PRODUCT_SCALE_LAYOUT);
 ASSERT_OFFSET(fp4_sm90_product_args, out_type, PRODUCT_OUT_TYPE);
 ASSERT_OFFSET(fp4_sm90_product_args, token_stages, PRODUCT_TOKEN_STAGES);
-ASSERT_OFFSET(fp4_sm90_product_args, token_stage_bytes, PRODUCT_TOKEN_STAGE_BYTES);
+ASSERT_OFFSET(fp4_sm90_product_args, token_step_bytes, PRODUCT_TOKEN_STEP_BYTES);
 ASSERT_OFFSET(fp4_sm90_product_args, weight_stages, PRODUCT_WEIGHT_STAGES);
 ASSERT_OFFSET(fp4_sm90_product_args, weights_at, PRODUCT_WEIGHTS_AT);
 ASSERT_OFFSET(fp4_sm90_product_args, problems, PRODUCT_PROBLEMS);
@@ -234,6 +260,16 @@ ASSERT_OFFSET(fp4_sm90_source, global, SOURCE_GLOBAL);
 ASSERT_OFFSET(fp4_sm90_source, m, SOURCE_M);
 ASSERT_OFFSET(fp4_sm90_source, k, SOURCE_K);
 ASSERT_OFFSET(fp4_sm90_source, x_rows, SOURCE_X_ROWS);
+ASSERT_OFFSET(fp4_sm90_source, weights, SOURCE_WEIGHTS);
+ASSERT_OFFSET(fp4_sm90_source, weight_scales, SOURCE_WEIGHT_SCALES);
+ASSERT_OFFSET(fp4_sm90_source, weight_pitch, SOURCE_WEIGHT_PITCH);
+ASSERT_OFFSET(fp4_sm90_source, weight_scale_pitch, SOURCE_WEIGHT_SCALE_PITCH);
+ASSERT_OFFSET(fp4_sm90_source, weight_rows, SOURCE_WEIGHT_ROWS);
+ASSERT_OFFSET(fp4_sm90_source, rank_steps, SOURCE_RANK_STEPS);
+ASSERT_OFFSET(fp4_sm90_prepare_args, helper_rows, PREPARE_HELPER_ROWS);
+ASSERT_OFFSET(fp4_sm90_prepare_args, sides, PREPARE_SIDES);
+ASSERT_OFFSET(fp4_sm90_prepare_args, split, PREPARE_SPLIT);
+ASSERT_OFFSET(fp4_sm90_prepare_args, step_blocks, PREPARE_STEP_BLOCKS);
 ASSERT_OFFSET(fp4_sm90_prepare_args, row_index, PREPARE_ROW_INDEX);
 ASSERT_OFFSET(fp4_sm90_prepare_args, offsets, PREPARE_OFFSETS);
 ASSERT_OFFSET(fp4_sm90_prepare_args, segments, PREPARE_SEGMENTS);

@@ -1,7 +1,10 @@
 m4_divert(-1)
-// A consumer warpgroup's main loop. A step is 64 columns: four words to expand for each thread, then four wgmmas.
-// While one step runs, the next is expanded into the other half of the fragment registers, and the one after is read.
-// A warp's own instructions are what limits narrow tiles, so nothing here waits for an answer that it has just asked for.
+// A consumer warpgroup's main loop. A step is 64 columns: four words to expand for each thread, and four wgmmas. A batch
+// is BATCH steps, and one token stage. While one batch runs, the next is expanded into the other half of the fragment
+// registers, and the one after is read.
+//
+// A running wgmma takes over half of its scheduler's issue slots, so below some 160 tokens the other instructions set
+// the pace. That is why narrow tiles spend registers on longer batches, and why no answer is needed soon after asking.
 
 // The width of a wgmma is part of its opcode, so a jump table picks the tile's. MULTIPLY(buffer)
 m4_define(`MULTIPLY', `{
@@ -12,76 +15,85 @@ widths: .branchtargets FOR(`W', MOST_TOKENS / 8, `IF(W, `, ')REG(width, 8 * W + 
   FOR(`W', MOST_TOKENS / 8, `
 REG(width, 8 * W + 8):
   wgmma.fence.sync.aligned;
-  FOR(`J', 4, `
-  add.u32 low, token_descriptor, 2 * J;
+  FOR(`J', 4 * BATCH, `
+  add.u32 low, REG(token_descriptor, J / 4), EVAL(J % 4 * 2);
   mov.b64 descriptor, {low, 0x40000040};  // 128-byte swizzle, 1024 bytes from 8 tokens to the next
   wgmma.mma_async.sync.aligned.m64n`'EVAL(8 * W + 8)k16.f32.IF(MODE == MODE_NV_F16, f16.f16, bf16.bf16)
-    REGS(sum, 0, 4 * W + 4), REGS(fragment, 16 * $1 + 4 * J, 4), descriptor, IF(J + $1, 1, accumulating), 1, 1, 0;')
+    REGS(sum, 0, 4 * W + 4), REGS(fragment, 16 * BATCH * $1 + 4 * J, 4), descriptor, IF(J + $1, 1, accumulating), 1, 1, 0;')
   wgmma.commit_group.sync.aligned;
   bra.uni issued;')
 issued:
   }')
 
-// FETCH(buffer, guard): the thread's 16 codes and their scale, for each side. `half' is 0 or 1 within the stage.
-m4_define(`FETCH', `{
+// FETCH(buffer, guard): the thread's 16 codes and their scale, for each side and step. Two batches of one step are
+// only half a stage, and `half' says which; it stays 0 otherwise.
+m4_define(`FETCH', `FOR(`I', BATCH, `{
+  DEF(`STEP', BATCH * $1 + I)
   .reg .b32 at, offset;
-  mad.lo.u32 at, half, 64, 32 * $1;
+  mad.lo.u32 at, half, 64, 32 * STEP;
   xor.b32 at, at, thread_codes;
   add.u32 at, at, weight_slot;
-  mad.lo.u32 offset, half, half_scales, weight_slot;
   FOR(`S', 2, `
-  $2 ld.shared.v2.b32 REGS(code, 4 * $1 + 2 * S, 2), [at + S * 32 * 128];')
-  IF($1, `add.u32 offset, offset, step_scales;')
+  $2 ld.shared.v2.b32 REGS(code, 4 * STEP + 2 * S, 2), [at + S * 32 * 128];')
+  mad.lo.u32 offset, IF(STEP / 2, 1, half), half_scales, weight_slot;
+  IF(STEP % 2, `add.u32 offset, offset, step_scales;')
   FOR(`S', 2, `
   add.u32 at, offset, REG(thread_scales, IF(MODE == MODE_MX_BF16, S, 0));
-  $2 ld.shared.u8 REG(scale, 2 * $1 + S), [at + GROUP_ROWS * 128 + S * 32 * 16];')
-  }')
+  $2 ld.shared.u8 REG(scale, 2 * STEP + S), [at + GROUP_ROWS * 128 + S * 32 * 16];')
+  }')')
 
-m4_define(`EXPAND_STEP', `
-  EXPAND_SCALES(MODE, factor0, factor1, REG(scale, 2 * $1), REG(scale, 2 * $1 + 1))
+m4_define(`EXPAND_BATCH', `FOR(`I', BATCH, `
+  DEF(`STEP', BATCH * $1 + I)
+  EXPAND_SCALES(MODE, factor0, factor1, REG(scale, 2 * STEP), REG(scale, 2 * STEP + 1))
   FOR(`WORD', 2, `FOR(`S', 2, `
-  EXPAND_WORD(MODE, fragment, 16 * $1 + 8 * WORD + S, 2, REG(code, 4 * $1 + 2 * S + WORD), REG(factor, S))')')')
+  EXPAND_WORD(MODE, fragment, 16 * STEP + 8 * WORD + S, 2, REG(code, 4 * STEP + 2 * S + WORD), REG(factor, S))')')')')
 
 // Takes the stage of tokens that was probed for, and probes for the next.
 m4_define(`TAKE_TOKENS', `
   mov.b32 spent_barrier, token_barrier;
   mov.b32 token_barrier, next_barrier;
-  mad.lo.u32 token_descriptor, token_stage, descriptor_stride, first_descriptor;
+  mul.lo.u32 token_descriptor0, descriptor_stride, BATCH;
+  mad.lo.u32 token_descriptor0, token_stage, token_descriptor0, first_descriptor;
+  add.u32 token_descriptor1, token_descriptor0, descriptor_stride;
   NEXT_STAGE(token_stage, token_parity, token_stages)
   mad.lo.u32 next_barrier, token_stage, 8, base;
   mbarrier.test_wait.parity.shared::cta.b64 tokens_there, [next_barrier + SHARED_TOKENS_FULL], token_parity;')
 
-m4_define(`MAIN_LOOP', `{
-  .reg .pred more, stage_spent, weights_there, tokens_there, accumulating;
-  .reg .b32 half, weight_slot, weight_barrier, spent_weights, token_barrier, spent_barrier, next_barrier, token_descriptor;
-  mov.b32 half, 0;
-  mov.b32 token_barrier, 0;
-  setp.ne.u32 accumulating, 0, 0;
-  setp.ne.u32 tokens_there, 0, 0;
-  mad.lo.u32 next_barrier, token_stage, 8, base;
-  WEIGHT_STAGE(weight_slot, weight_barrier, weight_stage)
-  WAIT(weight_barrier + SHARED_WEIGHTS_FULL, weight_parity)
-  FETCH(0)
-two_steps:
-  @!tokens_there bra.uni even_step_is_late;
-even_step:
-  FETCH(1)
-  // Move on to the weights of the next two steps: the other half of this stage, or the next stage.
-  setp.gt.s32 more, steps, 2;
-  setp.ne.or.u32 stage_spent, half, 0, !more;
-  xor.b32 half, half, 1;
-  mov.b32 spent_weights, weight_barrier;
-  {
+// Moves on to the weights of the next two batches, and probes for them.
+m4_define(`ADVANCE_WEIGHTS', `{
   .reg .pred wrapped;
+  IF(BATCH == 1, `
+  setp.ne.or.u32 stage_spent, half, 0, !more;
+  xor.b32 half, half, 1;', `
+  setp.eq.u32 stage_spent, 0, 0;')
+  mov.b32 spent_weights, weight_barrier;
   @stage_spent add.u32 weight_stage, weight_stage, 1;
   setp.eq.u32 wrapped, weight_stage, weight_stages;
   selp.b32 weight_stage, 0, weight_stage, wrapped;
   @wrapped xor.b32 weight_parity, weight_parity, 1;
-  }
   WEIGHT_STAGE(weight_slot, weight_barrier, weight_stage)
   mbarrier.test_wait.parity.shared::cta.b64 weights_there, [weight_barrier + SHARED_WEIGHTS_FULL], weight_parity;
+  }')
+
+m4_define(`MAIN_LOOP', `{
+  .reg .pred more, stage_spent, weights_there, tokens_there, accumulating;
+  .reg .b32 half, weight_slot, weight_barrier, spent_weights;
+  .reg .b32 token_barrier, spent_barrier, next_barrier, token_descriptor<2>;
+  mov.b32 half, 0;
+  mov.b32 token_barrier, 0;
+  setp.ne.u32 accumulating, 0, 0;
+  mad.lo.u32 next_barrier, token_stage, 8, base;
+  WEIGHT_STAGE(weight_slot, weight_barrier, weight_stage)
+  WAIT(weight_barrier + SHARED_WEIGHTS_FULL, weight_parity)
+  FETCH(0)
+even_batch_is_late:
+  WAIT(next_barrier + SHARED_TOKENS_FULL, token_parity)
+even_batch:
+  FETCH(1)
+  setp.gt.s32 more, steps, 2 * BATCH;
+  ADVANCE_WEIGHTS
   TAKE_TOKENS
-  EXPAND_STEP(0)
+  EXPAND_BATCH(0)
   MULTIPLY(0)
   wgmma.wait_group.sync.aligned 1;
   bar.warp.sync 0xFFFFFFFF;
@@ -89,31 +101,26 @@ even_step:
   @is mbarrier.arrive.shared::cta.b64 _, [spent_barrier + SHARED_TOKENS_EMPTY];
   and.pred is, stage_spent, leader;
   @is mbarrier.arrive.shared::cta.b64 _, [spent_weights + SHARED_WEIGHTS_EMPTY];
-  setp.eq.u32 is, steps, 1;
-  @is bra.uni drain;
-
   and.pred is, weights_there, tokens_there;
-  @!is bra.uni odd_step_is_late;
-odd_step:
+  and.pred is, is, more;
+  @is bra.uni odd_batch;
+  setp.le.s32 is, steps, BATCH;
+  @is bra.uni drain;
+  WAIT(next_barrier + SHARED_TOKENS_FULL, token_parity)
+  @!more bra.uni odd_batch;
+  WAIT(weight_barrier + SHARED_WEIGHTS_FULL, weight_parity)
+odd_batch:
   FETCH(0, @more)
   TAKE_TOKENS
-  EXPAND_STEP(1)
+  EXPAND_BATCH(1)
   MULTIPLY(1)
   wgmma.wait_group.sync.aligned 1;
   @leader mbarrier.arrive.shared::cta.b64 _, [spent_barrier + SHARED_TOKENS_EMPTY];
   setp.eq.u32 accumulating, 0, 0;
-  sub.s32 steps, steps, 2;
-  @more bra.uni two_steps;
-  bra.uni drain;
-
-odd_step_is_late:
-  WAIT(next_barrier + SHARED_TOKENS_FULL, token_parity)
-  @!more bra.uni odd_step;
-  WAIT(weight_barrier + SHARED_WEIGHTS_FULL, weight_parity)
-  bra.uni odd_step;
-even_step_is_late:
-  WAIT(next_barrier + SHARED_TOKENS_FULL, token_parity)
-  bra.uni even_step;
+  sub.s32 steps, steps, 2 * BATCH;
+  and.pred is, tokens_there, more;
+  @is bra.uni even_batch;
+  @more bra.uni even_batch_is_late;
 drain:
   wgmma.wait_group.sync.aligned 0;
   @leader mbarrier.arrive.shared::cta.b64 _, [token_barrier + SHARED_TOKENS_EMPTY];
@@ -149,7 +156,7 @@ m4_define(`FIND_SCALES', `{
 
 m4_define(`CONSUMER', `{
   .reg .f32 sum<EVAL(MOST_TOKENS / 2)>;
-  .reg .b32 fragment<32>, code<8>, scale<4>, factor<2>;
+  .reg .b32 fragment<EVAL(32 * BATCH)>, code<EVAL(8 * BATCH)>, scale<EVAL(4 * BATCH)>, factor<2>;
   .reg .b32 position, thread_codes, thread_scales<2>, step_scales, half_scales, width_index;
   .reg .b32 weight_stage, weight_parity, token_stage, token_parity, first_descriptor, descriptor_stride;
   shr.u32 position, thread, 2;
@@ -159,7 +166,7 @@ m4_define(`CONSUMER', `{
   shl.b32 thread_codes, thread_codes, 3;
   add.u32 first_descriptor, base, SHARED_STAGES;
   bfe.u32 first_descriptor, first_descriptor, 4, 14;
-  shr.u32 descriptor_stride, token_stage_bytes, 4;
+  shr.u32 descriptor_stride, token_step_bytes, 4;
   mov.b32 weight_stage, 0;
   mov.b32 weight_parity, 0;
   mov.b32 token_stage, 0;

@@ -33,7 +33,7 @@ m4_define(`MEET_ONCE', `
   @is bar.sync 0;')
 
 m4_define(`TOKEN_WARP', `{
-  .reg .b32 stage, parity, bytes, x_rows, batch_rows, barrier, to;
+  .reg .b32 stage, parity, bytes, stage_bytes, x_rows, batch_rows, barrier, to;
   .reg .b64 from, x;
   mov.b32 stage, 0;
   mov.b32 parity, 1;
@@ -48,21 +48,25 @@ next_tile:
   mad.wide.u32 from, first_step, x_rows, from;
   mad.lo.u64 from, from, STEP_BYTES, x;
   mul.lo.u32 bytes, tokens, STEP_BYTES;
+  mul.lo.u32 stage_bytes, bytes, BATCH;
   MEET_ONCE
   griddepcontrol.wait;
-next_step:
+next_batch:
   mad.lo.u32 barrier, stage, 8, base;
-  mad.lo.u32 to, stage, token_stage_bytes, base;
+  mul.lo.u32 to, stage, token_step_bytes;
+  mad.lo.u32 to, to, BATCH, base;
   WAIT(barrier + SHARED_TOKENS_EMPTY, parity)
   elect.sync _|is, 0xFFFFFFFF;
-  @is mbarrier.arrive.expect_tx.shared::cta.b64 _, [barrier + SHARED_TOKENS_FULL], bytes;
+  @is mbarrier.arrive.expect_tx.shared::cta.b64 _, [barrier + SHARED_TOKENS_FULL], stage_bytes;
+  FOR(`I', BATCH, `
   @is cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [to + SHARED_STAGES], [from], bytes,
     [barrier + SHARED_TOKENS_FULL];
   mad.wide.u32 from, x_rows, STEP_BYTES, from;
+  add.u32 to, to, token_step_bytes;')
   NEXT_STAGE(stage, parity, token_stages)
-  sub.u32 steps, steps, 1;
-  setp.ne.u32 is, steps, 0;
-  @is bra.uni next_step;
+  sub.s32 steps, steps, BATCH;
+  setp.gt.s32 is, steps, 0;
+  @is bra.uni next_batch;
   bra.uni next_tile;
 finished:
   }')

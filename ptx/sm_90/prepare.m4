@@ -2,13 +2,13 @@ m4_divert(-1)
 // sm90_prepare*: the first kernel of a call. It writes the activations, whatever they are, as x: 16-bit values in the
 // order and swizzle that wgmma reads, so that a token stage of the product is one bulk copy.
 //
-// x is [steps of 64 columns][rows, padded to 8 in each batch entry][8 chunks of 16 bytes], zero where there is no input.
+// x is [steps of 64 columns, in pairs][rows, padded to 8 in each batch entry][8 chunks of 16 bytes], zero where there is no input.
 // Chunk c of row r lies at c ^ (r % 8). A product thread t expands weights 16t to 16t + 15 of a step, as words w = 0, 1
 // of pairs q = 0..3 (see expand.m4), so chunk 4w + q holds that pair for t = 0..3.
 //
 // Grid: (columns, rows / 8, batch entry or group). A warp takes STEPS steps of 8 rows, and lane 4g + t the same 16
-// columns of row g as product thread t, so that stmatrix does the reordering. With MoE the first row of blocks lists
-// the segments instead.
+// columns of row g as product thread t, so that stmatrix does the reordering. The first rows of blocks are helpers:
+// with MoE one lists the segments, and otherwise they start the weights on their way.
 //
 // Shared memory: 1024 bytes for each step of each warp. No warp waits for another.
 
@@ -117,6 +117,39 @@ m4_define(`WRITE_STEPS', `{
   mad.wide.u32 x, x_rows, STEP_BYTES, x;')
   }')
 
+// Memory would idle until the product kernel starts, so a thread asks L2 for the first stage of one weight row.
+m4_define(`PREFETCH_WEIGHTS', `{
+  .reg .b32 number, sides, side, split, rank, rows, code_pitch, scale_pitch, steps, offset;
+  .reg .b64 pointers;
+  mov.u32 number, %nctaid.x;
+  mad.lo.u32 number, first_row, number, column;
+  mad.lo.u32 number, number, PREPARE_THREADS, thread;
+  ld.param.v2.u32 {sides, split}, [arguments + PREPARE_SIDES];
+  ld.param.v2.u32 {code_pitch, scale_pitch}, [source + SOURCE_WEIGHT_PITCH];
+  ld.param.v2.u32 {rows, steps}, [source + SOURCE_WEIGHT_ROWS];
+  sub.u32 sides, sides, 1;
+  and.b32 side, number, sides;
+  shr.u32 number, number, sides;
+  div.u32 row, number, split;
+  mul.lo.u32 rank, row, split;
+  sub.u32 rank, number, rank;
+  setp.ge.u32 is, row, rows;
+  setp.ne.or.u32 is, entry, 0, is;
+  @is ret;
+  mul.lo.u32 steps, steps, rank;
+  mad.wide.u32 pointers, side, 8, source;
+  ld.param.u64 address, [pointers + SOURCE_WEIGHTS];
+  mad.wide.u32 address, row, code_pitch, address;
+  mad.wide.u32 address, steps, STEP_COLUMNS / 2, address;
+  prefetch.global.L2 [address];
+  ld.param.u64 address, [pointers + SOURCE_WEIGHT_SCALES];
+  setp.ne.u64 is, address, 0;
+  ld.param.u32 offset, [arguments + PREPARE_STEP_BLOCKS];
+  mad.wide.u32 address, row, scale_pitch, address;
+  mad.wide.u32 address, steps, offset, address;
+  @is prefetch.global.L2 [address];
+  }')
+
 m4_define(`PREPARE_KERNEL', `
 DEF(`STEPS', $1)
 .visible .entry sm90_prepare$1(.param .align 8 .b8 arguments[EVAL(PREPARE_SOURCES + MOST_PROBLEMS * SOURCE_BYTES)])
@@ -153,14 +186,17 @@ DEF(`STEPS', $1)
   mad.lo.u64 data, wide_entry, batch, data;
   ld.param.u32 read, [arguments + PREPARE_READ];
   ld.param.u64 offsets, [arguments + PREPARE_OFFSETS];
-  griddepcontrol.wait;
-  setp.ne.u64 is, offsets, 0;
-  @is bra.uni routed;
+  ld.param.u32 row, [arguments + PREPARE_HELPER_ROWS];
+  setp.lt.u32 is, first_row, row;
+  @is bra.uni help;
 
-convert:
+  griddepcontrol.wait;
+  sub.u32 first_row, first_row, row;
   mul.lo.u32 first_row, first_row, PREPARE_ROWS;
   mul.lo.u32 column, first_step, STEP_COLUMNS;
-  sub.s32 columns_left, k, column;
+  add.u32 columns_left, k, 2 * STEP_COLUMNS - 1;
+  and.b32 columns_left, columns_left, -2 * STEP_COLUMNS;
+  sub.s32 columns_left, columns_left, column;
   setp.ge.u32 is, first_row, m;
   setp.le.or.s32 is, columns_left, 0, is;
   @is ret;
@@ -225,11 +261,14 @@ quantize_nvfp4:
   QUANTIZE_STEPS(NV)
   bra.uni expand_nvfp4;
 
-routed:
-  setp.ne.u32 is, first_row, 0;
-  sub.u32 first_row, first_row, 1;
-  @is bra.uni convert;
+help:
   mov.u32 column, %ctaid.x;
+  setp.ne.u64 is, offsets, 0;
+  @is bra.uni routed;
+  PREFETCH_WEIGHTS
+  ret;
+routed:
+  griddepcontrol.wait;
   setp.ne.u32 is, column, 0;
   @is ret;
   LIST_SEGMENTS

@@ -1,5 +1,5 @@
 m4_divert(-1)
-// sm90_*_rows*: c = epilogue(x * weights), for GEMM, batches, groups and experts, on wgmma.
+// sm90_MODE_ROWSxTOKENS: c = epilogue(x * weights), for GEMM, batches, groups and experts, on wgmma.
 //
 // Contract: x is as prepare.m4 leaves it. K is a multiple of 32, and code rows are aligned to 16 bytes. Scales start on
 // 4 bytes, and so does each row of them unless they are linear MXFP4. Both sides have the same pitches.
@@ -8,7 +8,7 @@ m4_divert(-1)
 // each consumer warpgroup (half of them b2's where gated) by any multiple of 8 tokens up to MOST_TOKENS. Blocks are
 // persistent, unless K is split over a cluster; then each cluster has one tile. Grid: (split, clusters).
 //
-// Shared memory (SHARED_ in arguments.h): barriers, the token stages, the weight stages.
+// Shared memory (SHARED_ in arguments.h): barriers, the token stages, the weight stages, the warps' corners.
 //
 // Who waits on what:
 //   token warp     the first kernel; TOKENS_EMPTY (each consumer warp)
@@ -39,14 +39,15 @@ m4_define(`PRODUCT_KERNEL', `
 DEF(`MODE', $2)
 DEF(`GROUPS', $3 / GROUP_ROWS)
 DEF(`MOST_TOKENS', $4)
+DEF(`BATCH', $5)
 ASSERT(GROUPS <= 3, `a weight warp for each warpgroup, and the token warp, make one warpgroup')
-.visible .entry sm90_$1_rows$3(.param .align 16 .b8 arguments[EVAL(PRODUCT_PROBLEMS + MOST_PROBLEMS * PROBLEM_BYTES)])
+.visible .entry sm90_$1_$3x$4(.param .align 16 .b8 arguments[EVAL(PRODUCT_PROBLEMS + MOST_PROBLEMS * PROBLEM_BYTES)])
 .maxntid EVAL(128 * GROUPS + 128)
 .minnctapersm 1
 {
   .reg .pred is, leader, gated, routed, is_split;
   .reg .b32 thread, lane, warp, group, rank, split, base, scale_layout, columns_per_thread, out_type, out_bytes;
-  .reg .b32 token_stages, token_stage_bytes, weight_stages, weights_at;
+  .reg .b32 token_stages, token_step_bytes, weight_stages, weights_at;
   .reg .b64 segments;
 
   griddepcontrol.launch_dependents;
@@ -65,7 +66,7 @@ ASSERT(GROUPS <= 3, `a weight warp for each warpgroup, and the token warp, make 
   ld.param.u64 segments, [arguments + PRODUCT_SEGMENTS];
   setp.ne.u64 routed, segments, 0;
   ld.param.u32 scale_layout, [arguments + PRODUCT_SCALE_LAYOUT];
-  ld.param.v4.u32 {token_stages, token_stage_bytes, weight_stages, weights_at}, [arguments + PRODUCT_TOKEN_STAGES];
+  ld.param.v4.u32 {token_stages, token_step_bytes, weight_stages, weights_at}, [arguments + PRODUCT_TOKEN_STAGES];
   add.u32 weights_at, weights_at, base;
   START_TILES
 

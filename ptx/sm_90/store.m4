@@ -50,23 +50,33 @@ m4_define(`LOAD_FACTORS', `{
 
 // All that the epilogue needs besides the sums. It comes before the main loop, where the first tile has time to spare.
 m4_define(`START_EPILOGUE', `
-  .reg .pred has_second_column;
+  .reg .pred turned, has_second_column;
   .reg .f32 multiplier<2>, bias<2>;
   .reg .b32 kept_token, kept_tokens;
   .reg .b64 c;
   {
-  .reg .b32 n, column, token, loads_factors;
+  .reg .b32 n, column, token, own, loads_factors;
   .reg .b64 c_pitch, c_batch, wide;
   ld.param.u32 n, [problem + PROBLEM_N];
   ld.param.v2.u64 {c, c_pitch}, [problem + PROBLEM_C];
   ld.param.u64 c_batch, [problem + PROBLEM_C_BATCH];
   cvt.u64.u32 wide, stack;
   mad.lo.u64 c, wide, c_batch, c;
+  // The first token and position that the thread stores: those of its sums, or what STORE_TURNED gives it.
+  ld.param.u16 token, [problem + PROBLEM_TURNED_STORES];
+  setp.ne.u32 turned, token, 0;
   and.b32 token, thread, 3;
-  mad.lo.u32 token, token, 2, first_row;
+  shl.b32 token, token, 1;
+  and.b32 own, position, ~7;
+  @!gated bfi.b32 own, thread, own, 2, 1;
+  selp.b32 own, own, position, turned;
+  selp.b32 column, 0, 1, gated;
+  @turned bfe.u32 token, thread, 0, 5;
+  @turned shr.u32 token, token, column;
+  add.u32 token, token, first_row;
   cvt.u64.u32 wide, token;
   mad.lo.u64 c, wide, c_pitch, c;
-  SIDE_ROW(column, position, 0)
+  SIDE_ROW(column, own, 0)
   mad.wide.u32 c, column, out_bytes, c;
   sub.u32 kept_token, token, keep_begin;
   sub.u32 kept_tokens, keep_end, keep_begin;
@@ -87,61 +97,77 @@ factors_known:
 // RESULT(token of the pass 2j + e, column): a gated result lies where its gate was.
 m4_define(`RESULT', `REG(value, 4 * (($1) / 2) + ($1) % 2 + 2 * ($2))')
 
-// FOR_TOKENS(`body'): with `address' at token T of the pass, and `is' saying whether it is kept.
-m4_define(`FOR_TOKENS', `FOR(`T', PASS_TOKENS / 4, `
-  add.u32 token, pass_token, EVAL(T / 2 * 8 + T % 2);
-  setp.lt.u32 is, token, kept_tokens;
-  mad.lo.u64 address, c_pitch, EVAL(T / 2 * 8 + T % 2), pass_c;
-  $1')')
+// Rounds the results of tokens 8j + 2 * (lane % 4) and the next into pair<4 * column + j>.
+m4_define(`ROUND_PASS', `FOR(`I', 4 * COLUMNS, `
+  cvt.rn.$1x2.f32 REG(pair, I), RESULT(I % 4 * 2 + 1, I / 4), RESULT(I % 4 * 2, I / 4);')')
 
-m4_define(`STORE_16_BIT', `FOR_TOKENS(`IF(COLUMNS == 1, `
-  cvt.rn.$1.f32 single, RESULT(T, 0);
-  @is st.global.b16 [address], single;', `
-  cvt.rn.$1x2.f32 packed, RESULT(T, 1), RESULT(T, 0);
-  @is st.global.b32 [address], packed;')')')
+// A warp has 8 or 16 columns of 32 tokens. They turn about in its corner of shared memory, [column of a thread][token]
+// of 16 bytes, so that a lane stores 8 neighbours at once.
+m4_define(`STORE_TURNED', `{
+  .reg .b32 pair<8>, even<2>, odd<2>, at, own_lane;
+  ROUND_PASS(f16)
+  @out_is_f16 bra.uni rounded;
+  ROUND_PASS(bf16)
+rounded:
+  and.b32 own_lane, thread, 31;
+  mad.lo.u32 at, own_lane, 16, corner;
+  bar.warp.sync 0xFFFFFFFF;
+  FOR(`I', COLUMNS, `
+  stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [at + 512 * I], REGS(pair, 4 * I, 4);')
+  bar.warp.sync 0xFFFFFFFF;
+  IF(COLUMNS == 1, `
+  ld.shared.v4.b32 REGS(pair, 0, 4), [at];', `
+  mad.lo.u32 at, own_lane, 8, corner;
+  FOR(`I', 2, `
+  ld.shared.v2.b32 {even0, even1}, [at + 256 * I];
+  ld.shared.v2.b32 {odd0, odd1}, [at + 256 * I + 512];
+  FOR(`J', 4, `
+  prmt.b32 REG(pair, 4 * I + J), REG(even, J / 2), REG(odd, J / 2), IF(J % 2, 0x7632, 0x5410);')')')
+  FOR(`I', COLUMNS, `
+  KEEP_TOKEN(16 * I)
+  @is st.global.v4.b32 [address], REGS(pair, 4 * I, 4);')
+  }')
+
+// KEEP_TOKEN(tokens past the thread's first of this pass): sets `address', and `is' where that token is to be stored.
+m4_define(`KEEP_TOKEN', `
+  add.u32 token, pass_token, $1;
+  mad.wide.u32 address, token, c_pitch, c;
+  add.u32 token, token, kept_token;
+  setp.lt.u32 is, token, kept_tokens;')
 
 // STORE_PASS(columns of each thread)
 m4_define(`STORE_PASS', `{
   DEF(`COLUMNS', $1)
-  .reg .b16 single;
-  .reg .b32 packed;
-  @!store_f16 bra.uni not_f16;
-  STORE_16_BIT(f16)
-  bra.uni stored;
-not_f16:
-  @!store_bf16 bra.uni not_bf16;
-  STORE_16_BIT(bf16)
-  bra.uni stored;
-not_bf16:
-  IF(COLUMNS == 1, `FOR_TOKENS(`
-  @is st.global.f32 [address], RESULT(T, 0);')', `
-  @!wide_stores bra.uni one_by_one;
-  FOR_TOKENS(`
-  @is st.global.v2.f32 [address], {RESULT(T, 0), RESULT(T, 1)};')
-  bra.uni stored;
+  @!turned bra.uni one_by_one;
+  STORE_TURNED
+  bra.uni next_pass;
 one_by_one:
-  FOR_TOKENS(`
+  FOR(`T', PASS_TOKENS / 4, `
+  KEEP_TOKEN(EVAL(T / 2 * 8 + T % 2))
   STORE_REAL(address, RESULT(T, 0), out_type, is)
+  IF(COLUMNS == 2, `
   mad.wide.u32 address, out_bytes, 1, address;
   and.pred is, is, has_second_column;
   STORE_REAL(address, RESULT(T, 1), out_type, is)')')
-stored:
+  bra.uni next_pass;
   }')
 
 m4_define(`EPILOGUE', `{
-  .reg .pred wide_stores, store_f16, store_bf16;
-  .reg .b32 value<16>, pass, passes, partials, pass_token, token;
-  .reg .b64 c_pitch, pass_c, address;
+  .reg .pred out_is_f16, plain_silu;
+  .reg .b32 value<16>, pass, passes, partials, corner, pass_token, token, c_pitch;
+  .reg .b64 address;
   shr.u32 passes, width_index, 2;
   add.u32 passes, passes, 1;
   mad.lo.u32 partials, thread, 16, base;
   add.u32 partials, partials, SHARED_STAGES;
-  ld.param.u16 token, [problem + PROBLEM_WIDE_STORES];
-  setp.ne.u32 wide_stores, token, 0;
-  setp.eq.and.u32 store_f16, out_type, TYPE_F16, wide_stores;
-  setp.eq.and.u32 store_bf16, out_type, TYPE_BF16, wide_stores;
-  ld.param.u64 c_pitch, [problem + PROBLEM_C_PITCH];
+  mad.lo.u32 corner, warp, CORNER_BYTES, base;
+  add.u32 corner, corner, SHARED_BYTES - 4 * GROUPS * CORNER_BYTES;
+  setp.eq.u32 out_is_f16, out_type, TYPE_F16;
+  ld.param.u32 c_pitch, [problem + PROBLEM_C_PITCH];
   LOAD_GATE(arguments + PRODUCT_GATE)
+  or.b32 token, gate_offset, gate_cubic;
+  setp.eq.u32 plain_silu, token, 0;
+  setp.eq.and.b32 plain_silu, gate_limit, 0x7F800000, plain_silu;
   @!is_split bra.uni scattered;
   SEND_PASSES
 scattered:
@@ -155,18 +181,18 @@ next_pass:
 summed:
   FOR(`V', 16, `
   fma.rn.f32 REG(value, V), REG(value, V), REG(multiplier, V / 2 % 2), REG(bias, V / 2 % 2);')
-  mul.lo.u32 token, pass, PASS_TOKENS;
-  add.u32 pass_token, token, kept_token;
-  cvt.u64.u32 pass_c, token;
-  mad.lo.u64 pass_c, pass_c, c_pitch, c;
+  mul.lo.u32 pass_token, pass, PASS_TOKENS;
   add.u32 pass, pass, split;
   @gated bra.uni gate;
   STORE_PASS(2)
-  bra.uni next_pass;
-gate:
+full_gate:
   FOR(`V', 16, `IF(V % 4 < 2, `GATE(REG(value, V), REG(value, V), REG(value, V + 2))')')
+  bra.uni store_gated;
+gate:
+  @!plain_silu bra.uni full_gate;
+  FOR(`V', 16, `IF(V % 4 < 2, `GATE_SILU(REG(value, V), REG(value, V), REG(value, V + 2))')')
+store_gated:
   STORE_PASS(1)
-  bra.uni next_pass;
 done:
   // Without this ptxas takes the warp to have diverged, and keeps the whole tile loop off the uniform registers.
   bar.warp.sync 0xFFFFFFFF;

@@ -31,7 +31,7 @@ static bool can_split(const fp4_job *job, const fp4_sm90_summary *summary, int s
 
 static bool partials_fit(const fp4_sm90_tile *tile, int tokens, int split) {
   const uint32_t passes = ceil_div((uint32_t)tokens, PASS_TOKENS);
-  return ceil_div(passes, split) * (split - 1) * tile->rows * PASS_TOKENS * 4 <= SM90_SHARED_BYTES - SHARED_STAGES;
+  return ceil_div(passes, split) * (split - 1) * tile->rows * PASS_TOKENS * 4 <= fp4_sm90_stage_room(tile);
 }
 
 static void consider(const fp4_job *job, const fp4_sm90_summary *summary, const fp4_cuda_gpu *gpu, int kernel,
@@ -59,7 +59,7 @@ static void consider(const fp4_job *job, const fp4_sm90_summary *summary, const 
 
 bool fp4_sm90_choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int kernel, fp4_cuda_choice *choice) {
   fp4_sm90_summary summary;
-  if (gpu->shared_per_block < SM90_SHARED_BYTES || !fp4_sm90_summarize(job, &summary))
+  if (gpu->shared_per_block < SHARED_BYTES || !fp4_sm90_summarize(job, &summary))
     return false;
   candidate best = {.kernel = -1};
   const int first = fp4_sm90_mode(&job->gemm) * KERNELS_PER_MODE;

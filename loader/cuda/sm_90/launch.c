@@ -7,7 +7,8 @@
 #define PREPARE_WARPS (PREPARE_THREADS / 32)
 #define PREPARE_SHARED_BYTES(steps) (PREPARE_WARPS * PREPARE_ROWS * STEP_BYTES * (steps))
 
-#define PRODUCT_ENTRY(name, mode, rows, most_tokens) {"sm90_" #name "_rows" #rows, 2 * (rows) + 128, SM90_SHARED_BYTES},
+#define PRODUCT_ENTRY(name, mode, rows, most_tokens, batch_steps)                                                      \
+  {"sm90_" #name "_" #rows "x" #most_tokens, 2 * (rows) + 128, SHARED_BYTES},
 #define PREPARE_ENTRY(steps) {"sm90_prepare" #steps, PREPARE_THREADS, PREPARE_SHARED_BYTES(steps)},
 static const fp4_cuda_kernel kernels[] = {PRODUCT_KERNELS(PRODUCT_ENTRY) PREPARE_KERNELS(PREPARE_ENTRY)};
 
@@ -22,6 +23,14 @@ typedef struct builder {
   fp4_sm90_product_args product;
   fp4_sm90_prepare_args prepare;
 } builder;
+
+static uint32_t at_most(uint32_t value, uint32_t limit) {
+  return value < limit ? value : limit;
+}
+
+static uint32_t at_least(uint32_t value, uint32_t limit) {
+  return value > limit ? value : limit;
+}
 
 static uint32_t read_of(const fp4_gemm_desc *gemm) {
   const bool mx = gemm->b.type == FP4_MXFP4;
@@ -55,10 +64,9 @@ static uint16_t bias_type(const fp4_bias *bias) {
   return bias->data ? (uint16_t)bias->type : 0;
 }
 
-static bool has_wide_stores(const fp4_gemm_desc *gemm, int columns) {
-  const uintptr_t bytes = (uintptr_t)columns * (gemm->c.type == FP4_F32 ? 4 : 2);
+static bool has_turned_stores(const fp4_gemm_desc *gemm) {
   const uintptr_t offsets = (uintptr_t)gemm->c.data | (uintptr_t)gemm->c.row_stride | (uintptr_t)gemm->c.batch_stride;
-  return (offsets & (bytes - 1)) == 0 && (gemm->n & (columns - 1)) == 0;
+  return gemm->c.type != FP4_F32 && offsets % 16 == 0 && gemm->n % 8 == 0;
 }
 
 /* tile_end holds the problem's own count of tiles until the product is launched. */
@@ -92,24 +100,43 @@ static void describe_problem(const builder *build, const fp4_gemm_desc *gemm, fp
       .bias_types = {bias_type(&gemm->bias), bias_type(second_bias)},
       .loads_factors =
           gemm->bias.data || second_bias->data || gemm->a.global_ptr || gemm->b.global_ptr || gemm->b2.global_ptr,
-      .wide_stores = has_wide_stores(gemm, gated ? 1 : 2),
+      .turned_stores = has_turned_stores(gemm),
   };
 }
 
-static fp4_sm90_source source_of(const fp4_gemm_desc *gemm, void *x) {
+/* The rows of each side whose first stage is worth prefetching: about those of the first wave of tiles. */
+static uint32_t rows_to_prefetch(const builder *build, const fp4_gemm_desc *gemm, const fp4_sm90_problem *problem) {
+  const uint32_t last_rank_start = (build->product.split - 1) * problem->rank_steps;
+  if (build->job->kind == FP4_JOB_MOE || gemm->b.data_layout != FP4_LINEAR ||
+      (last_rank_start + STEPS_PER_WEIGHT_STAGE) * STEP_COLUMNS > problem->k)
+    return 0;
+  const uint32_t wave_rows = (uint32_t)(build->call->gpu->sm_count * build->tile->rows) / (build->job->gated ? 2 : 1);
+  return at_most(problem->n,
+                 wave_rows / (uint32_t)(build->job->kind == FP4_JOB_GROUPED ? build->job->group_count : 1) * 2);
+}
+
+static fp4_sm90_source source_of(const builder *build, const fp4_gemm_desc *gemm, const fp4_sm90_problem *problem) {
+  const bool linear_scales = gemm->b.scale_layout == FP4_LINEAR;
   const fp4_matrix *a = &gemm->a;
-  return (fp4_sm90_source){.data = a->data,
-                           .scales = a->scales,
-                           .pitch = a->row_stride,
-                           .scale_pitch = fp4_scale_pitch(a, gemm->k),
-                           .batch = a->batch_stride,
-                           .scale_batch = a->scale_batch_stride,
-                           .global_at = a->global_ptr,
-                           .x = x,
-                           .global = a->global,
-                           .m = (uint32_t)gemm->m,
-                           .k = (uint32_t)gemm->k,
-                           .x_rows = (uint32_t)fp4_sm90_x_rows(gemm)};
+  return (fp4_sm90_source){
+      .data = a->data,
+      .scales = a->scales,
+      .pitch = a->row_stride,
+      .scale_pitch = fp4_scale_pitch(a, gemm->k),
+      .batch = a->batch_stride,
+      .scale_batch = a->scale_batch_stride,
+      .global_at = a->global_ptr,
+      .x = problem->x,
+      .global = a->global,
+      .m = (uint32_t)gemm->m,
+      .k = problem->k,
+      .x_rows = problem->x_rows,
+      .weights = {gemm->b.data, gemm->b2.data},
+      .weight_scales = {linear_scales ? gemm->b.scales : NULL, linear_scales ? gemm->b2.scales : NULL},
+      .weight_pitch = problem->code_pitch,
+      .weight_scale_pitch = problem->scale_pitch,
+      .weight_rows = rows_to_prefetch(build, gemm, problem),
+      .rank_steps = problem->rank_steps};
 }
 
 static uint64_t tile_work(const fp4_sm90_problem *problem) {
@@ -125,32 +152,30 @@ static void add_problem(builder *build, const fp4_gemm_desc *gemm) {
   for (; at > 0 && tile_work(&problems[at - 1]) < tile_work(&problem); at--)
     problems[at] = problems[at - 1];
   problems[at] = problem;
-  build->prepare.sources[build->pending++] = source_of(gemm, build->next_x);
+  build->prepare.sources[build->pending++] = source_of(build, gemm, &problem);
   build->next_x += fp4_sm90_x_bytes(gemm);
 }
 
-static uint32_t at_most(uint32_t value, uint32_t limit) {
-  return value < limit ? value : limit;
-}
-
-static uint32_t at_least(uint32_t value, uint32_t limit) {
-  return value > limit ? value : limit;
-}
-
-static fp4_status launch_prepare(const builder *build) {
+static fp4_status launch_prepare(builder *build) {
   const fp4_job *job = build->job;
   uint32_t m = 0;
   uint32_t k = 0;
+  uint32_t weight_rows = 0;
   for (int i = 0; i < build->pending; i++) {
     m = at_least(m, build->prepare.sources[i].m);
     k = at_least(k, build->prepare.sources[i].k);
+    weight_rows = at_least(weight_rows, build->prepare.sources[i].weight_rows);
   }
   const uint32_t steps = (uint32_t)build->choice->detail[SM90_PREPARE_STEPS];
   const uint32_t block_columns = PREPARE_WARPS * STEP_COLUMNS * steps;
+  const uint32_t column_blocks = ((uint32_t)fp4_round_up(k, 2 * STEP_COLUMNS) + block_columns - 1) / block_columns;
+  const uint32_t prefetches = weight_rows * build->prepare.sides * build->prepare.split;
+  build->prepare.helper_rows =
+      job->kind == FP4_JOB_MOE ? 1
+                               : (prefetches + column_blocks * PREPARE_THREADS - 1) / (column_blocks * PREPARE_THREADS);
   const fp4_cuda_launch launch = {
       .kernel = SM90_PRODUCT_COUNT + (int)steps / 2,
-      .grid = {(k + block_columns - 1) / block_columns,
-               (m + PREPARE_ROWS - 1) / PREPARE_ROWS + (job->kind == FP4_JOB_MOE),
+      .grid = {column_blocks, (m + PREPARE_ROWS - 1) / PREPARE_ROWS + build->prepare.helper_rows,
                (unsigned)(job->kind == FP4_JOB_GROUPED ? build->pending : job->gemm.batch)},
       .shared_bytes = PREPARE_SHARED_BYTES(steps),
       .overlap = build->launched || (job->gemm.flags & FP4_CONSTANT_WEIGHTS),
@@ -161,15 +186,16 @@ static fp4_status launch_prepare(const builder *build) {
 
 /* Both rings get about the same depth in K; the weights, which come from further away, get what is left over. */
 static void divide_shared_memory(fp4_sm90_product_args *args, const fp4_sm90_tile *tile, uint32_t tokens) {
-  const uint32_t room = SM90_SHARED_BYTES - SHARED_STAGES;
+  const uint32_t room = fp4_sm90_stage_room(tile);
   const uint32_t token_bytes = tokens * STEP_BYTES;
   const uint32_t weight_bytes = (uint32_t)tile->rows / GROUP_ROWS * GROUP_STAGE_BYTES;
   const uint32_t weight_stages =
       at_most(room / (weight_bytes + STEPS_PER_WEIGHT_STAGE * token_bytes) + 1, MAX_WEIGHT_STAGES);
-  args->token_stage_bytes = token_bytes;
-  args->token_stages = at_most((room - weight_stages * weight_bytes) / token_bytes, MAX_TOKEN_STAGES);
-  args->weight_stages = at_most((room - args->token_stages * token_bytes) / weight_bytes, MAX_WEIGHT_STAGES);
-  args->weights_at = SHARED_STAGES + args->token_stages * token_bytes;
+  args->token_step_bytes = token_bytes;
+  const uint32_t batch_bytes = token_bytes * (uint32_t)tile->batch_steps;
+  args->token_stages = at_most((room - weight_stages * weight_bytes) / batch_bytes, MAX_TOKEN_STAGES);
+  args->weight_stages = at_most((room - args->token_stages * batch_bytes) / weight_bytes, MAX_WEIGHT_STAGES);
+  args->weights_at = SHARED_STAGES + args->token_stages * batch_bytes;
 }
 
 static fp4_status launch_product(builder *build) {
@@ -189,7 +215,7 @@ static fp4_status launch_product(builder *build) {
       .kernel = build->choice->kernel,
       .grid = {args->split, split ? args->tile_count : at_most(args->tile_count, build->call->gpu->sm_count)},
       .cluster = {split ? args->split : 0},
-      .shared_bytes = SM90_SHARED_BYTES,
+      .shared_bytes = SHARED_BYTES,
       .overlap = true,
       .arguments = args,
   };
@@ -229,6 +255,9 @@ static void start_arguments(builder *build) {
   prepare->is_bf16 = gemm->a.type == FP4_BF16;
   prepare->rule = gemm->quantize;
   prepare->scale_layout = gemm->a.scale_layout;
+  prepare->sides = job->gated ? 2 : 1;
+  prepare->split = (uint32_t)build->choice->detail[SM90_SPLIT];
+  prepare->step_blocks = STEP_COLUMNS / fp4_block_length(gemm->b.type);
   prepare->grouped = job->kind == FP4_JOB_GROUPED;
   if (job->kind == FP4_JOB_MOE) {
     prepare->row_index = job->routing.row_index;

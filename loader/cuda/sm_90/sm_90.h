@@ -5,15 +5,18 @@
 #include "loader/cuda/family.h"
 #include "ptx/sm_90/arguments.h"
 
-#define SM90_SHARED_BYTES 232448
-
 typedef struct fp4_sm90_tile {
-  int rows, most_tokens;
+  int rows, most_tokens, batch_steps;
 } fp4_sm90_tile;
 
-#define SM90_TILE(name, mode, rows, most_tokens) {rows, most_tokens},
+#define SM90_TILE(name, mode, rows, most_tokens, batch_steps) {rows, most_tokens, batch_steps},
 static const fp4_sm90_tile fp4_sm90_tiles[] = {PRODUCT_KERNELS(SM90_TILE)};
 #define SM90_PRODUCT_COUNT ((int)(sizeof fp4_sm90_tiles / sizeof *fp4_sm90_tiles))
+
+/* The shared memory that is left for stages. */
+static inline uint32_t fp4_sm90_stage_room(const fp4_sm90_tile *tile) {
+  return SHARED_BYTES - SHARED_STAGES - (uint32_t)tile->rows / 16 * CORNER_BYTES;
+}
 
 /* Indices into fp4_cuda_choice.detail. */
 enum { SM90_TOKENS, SM90_SPLIT, SM90_PREPARE_STEPS };
@@ -51,7 +54,7 @@ static inline int64_t fp4_sm90_x_rows(const fp4_gemm_desc *gemm) {
 }
 
 static inline size_t fp4_sm90_x_bytes(const fp4_gemm_desc *gemm) {
-  return (size_t)(fp4_sm90_x_rows(gemm) * fp4_sm90_steps(gemm->k)) * STEP_BYTES;
+  return (size_t)(fp4_sm90_x_rows(gemm) * fp4_round_up(fp4_sm90_steps(gemm->k), 2)) * STEP_BYTES;
 }
 
 /* An expert has a segment for every 8 rows at most, and two more for its ragged ends. */
