@@ -41,7 +41,10 @@ static size_t plan_ahead(trial *test, const product_case *product) {
     gemm->m += draw_size(&test->random, 3 * gemm->m + 20);
     gemm->a.data = gemm->b.data = gemm->b2.data = gemm->c.data = NULL;
     gemm->a.scales = gemm->b.scales = gemm->b2.scales = NULL;
+    gemm->a.global_ptr = gemm->b.global_ptr = gemm->b2.global_ptr = NULL;
+    gemm->bias.data = gemm->bias2.data = NULL;
   }
+  larger.routing.offsets = larger.routing.row_index = NULL;
   fp4_plan plan;
   MUST(plan_product(test, &larger, &plan, &error));
   return plan.workspace_size;
