@@ -4,14 +4,16 @@
 
 #include "ptx/common/epilogue.h"
 
-/* X(name, weight type, operand type, tokens, registers) */
+/* X(name, weight type, operand type, tokens, registers). sm_90, where the stream kernels take most products, has only
+ * the first list. */
 #define DECODE_KERNELS(X)                                                                                              \
-  X(decode_nvfp4_bf16_m8, TYPE_NVFP4, TYPE_BF16, 8, 168)                                                               \
   X(decode_nvfp4_bf16_m16, TYPE_NVFP4, TYPE_BF16, 16, 255)                                                             \
-  X(decode_nvfp4_f16_m8, TYPE_NVFP4, TYPE_F16, 8, 168)                                                                 \
-  X(decode_nvfp4_f16_m16, TYPE_NVFP4, TYPE_F16, 16, 255)                                                               \
-  X(decode_mxfp4_bf16_m8, TYPE_MXFP4, TYPE_BF16, 8, 168)                                                               \
   X(decode_mxfp4_bf16_m16, TYPE_MXFP4, TYPE_BF16, 16, 255)
+#define FURTHER_DECODE_KERNELS(X)                                                                                      \
+  X(decode_nvfp4_bf16_m8, TYPE_NVFP4, TYPE_BF16, 8, 168)                                                               \
+  X(decode_mxfp4_bf16_m8, TYPE_MXFP4, TYPE_BF16, 8, 168)                                                               \
+  X(decode_nvfp4_f16_m8, TYPE_NVFP4, TYPE_F16, 8, 168)                                                                 \
+  X(decode_nvfp4_f16_m16, TYPE_NVFP4, TYPE_F16, 16, 255)
 
 /* X(name, weight type, operand type, tokens, registers, whether it quantises) */
 #define STREAM_KERNELS(X)                                                                                              \

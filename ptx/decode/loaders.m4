@@ -42,6 +42,20 @@ m4_define(`MAP_ENTRY', `{
   selp.b32 $1, 0, $2, broadcast;
   }')
 
+// The loaders count laps from -1: a stage is free once the workers have finished the lap before.
+m4_define(`AWAIT_ROOM', `{
+  .reg .pred unused;
+  setp.lt.s32 unused, lap, 0;
+  @unused bra.uni ROOM;
+  AWAIT(FREE_BARRIER)
+ROOM:
+  }')
+
+// A loader of weights waits here only if it will not meet the loader of activations later.
+m4_define(`PASS_BARRIER_0', `
+  @overlaps bar.sync 0, threads;
+  @!overlaps bar.arrive 0, threads;')
+
 // LOAD_SLAB(to, map, entry)
 m4_define(`LOAD_SLAB', `cp.async.bulk.tensor.3d.shared::cta.global.mbarrier::complete_tx::bytes.L2::cache_hint
     [$1], [$2, {byte, first_column, $3}], [barrier + WEIGHTS_BARRIER], read_once;')
@@ -50,6 +64,9 @@ m4_define(`LOAD_CODES', `{
   .reg .pred elected, gated, again;
   .reg .b32 side_bytes, slab_bytes, slabs, bytes, to, up_to, byte, b_entry, b2_entry;
   .reg .b64 up_map;
+  OPEN_BARRIERS(barriers)
+  bar.warp.sync ALL_LANES;
+  PASS_BARRIER_0
   elect.sync _|elected, ALL_LANES;
   mul.lo.u32 side_bytes, column_groups, GROUP_ROWS * SLAB_K / 2;
   mul.lo.u32 slab_bytes, groups, GROUP_ROWS * SLAB_K / 2;
@@ -64,7 +81,7 @@ NEXT_CODES:
   add.u32 slabs, slabs, SLAB_K - 1;
   shr.u32 slabs, slabs, LOG2(SLAB_K);
   mul.lo.u32 bytes, slabs, slab_bytes;
-  AWAIT(FREE_BARRIER, phase)
+  AWAIT_ROOM
   @elected mbarrier.arrive.expect_tx.shared.b64 _, [barrier + WEIGHTS_BARRIER], bytes;
   mov.b32 to, stage;
 NEXT_SLAB:
@@ -98,7 +115,7 @@ m4_define(`LOAD_TOKENS', `{
 NEXT_TOKENS:
   .pragma "nounroll";
   add.u32 to, stage, tokens_at;
-  AWAIT(FREE_BARRIER, phase)
+  AWAIT_ROOM
   @elected mbarrier.arrive.expect_tx.shared.b64 _, [barrier + TOKENS_BARRIER], bytes;
   @elected cp.async.bulk.tensor.4d.shared::cta.global.mbarrier::complete_tx::bytes
     [to], [a_map, {zero, first_row, panel, a_entry}], [barrier + TOKENS_BARRIER];
@@ -133,7 +150,7 @@ m4_define(`GATHER_TOKENS', `{
   mul.lo.u32 first_panel_row, first_panel_row, token_rows;
 NEXT_GATHER:
   .pragma "nounroll";
-  AWAIT(FREE_BARRIER, phase)
+  AWAIT_ROOM
   mov.b32 token, 0;
 NEXT_TOKEN:
   .pragma "nounroll";
@@ -213,7 +230,7 @@ NEXT_SCALES:
   add.u32 first_to, stage, scale_at;
   mov.b64 next, row_start;
   mov.b32 row, first;
-  AWAIT(FREE_BARRIER, phase)
+  AWAIT_ROOM
 NEXT_ROWS:
   .pragma "nounroll";
   FOR(`AT', 2, `
@@ -233,9 +250,9 @@ NEXT_ROWS:
   sub.u32 number, row, first;
   setp.lt.u32 again, number, half_rows;
   @again bra.uni NEXT_ROWS;
-  cp.async.mbarrier.arrive.noinc.shared.b64 [barrier + WEIGHTS_BARRIER];
   mad.wide.u32 row_start, slices, GRANULE / 2, row_start;
   bar.sync 2, in_step;
+  cp.async.mbarrier.arrive.noinc.shared.b64 [barrier + WEIGHTS_BARRIER];
   NEXT_STEP(NEXT_SCALES)
   cp.async.wait_all;
   }')
@@ -250,7 +267,7 @@ m4_define(`LOAD', `{
   setp.ne.u32 overlaps, in_step, 0;
   selp.b32 in_step, 32 * (STREAM_LOADERS - 1), 32 * STREAM_LOADERS, overlaps;
   createpolicy.fractional.L2::evict_first.b64 read_once, 1.0;
-  mov.b32 phase, 1;
+  mov.b32 lap, -1;
   setp.ge.s32 chosen, worker, -3;
   @chosen bra.uni NOT_CODES;
   LOAD_CODES
@@ -258,6 +275,7 @@ m4_define(`LOAD', `{
 NOT_CODES:
   setp.ge.s32 chosen, worker, -2;
   @chosen bra.uni NOT_TOKENS;
+  bar.sync 0, threads;
   griddepcontrol.wait;
   and.b32 gather, options, OPTION_GATHER;
   setp.ne.u32 chosen, gather, 0;
@@ -268,6 +286,7 @@ GATHER:
   GATHER_TOKENS
   ret;
 NOT_TOKENS:
+  PASS_BARRIER_0
   LOAD_SCALES
   }')
 ASSERT(STREAM_LOADERS == 4, `LOAD gives four warps their jobs')

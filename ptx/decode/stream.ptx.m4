@@ -1,4 +1,4 @@
-// The stream kernels, for sm_90 and later: the decode kernels' commonest products, with the copies taken off the warps
+// The stream kernels, for sm_90: the decode kernels' commonest products, with the copies taken off the warps
 // that multiply. block.m4 gives the tiling.
 //
 // Contract. K is a multiple of 32; layouts are linear; codes and activations, which have 16 bits, are aligned to 16 bytes.
@@ -8,9 +8,10 @@
 //   activations  [panel of 64 values of K][token_rows][128 bytes], likewise
 //   scales       [weight row][a granule for each pair of slices, and an odd number in all]
 //
-// Who waits on what. Barrier 0 publishes the mbarriers. For each stage, the loaders wait for `free', on which every worker
-// warp arrives, and the workers for `weights' and, if they quantise, first for `tokens'. Barrier 2 keeps the
-// loaders in step, since memory answers in the order of the requests. finish.m4 orders the sums.
+// Who waits on what. For each stage, the loaders wait for `free', on which every worker warp arrives, and the workers for
+// `weights' and, if they quantise, first for `tokens'. Barrier 2 keeps the loaders in step, since memory answers in the
+// order of the requests. Barrier 0 publishes the mbarriers. The weights' first requests do not wait for it: their loaders
+// learn of it at barrier 2. finish.m4 orders the sums.
 
 m4_include(`ptx/decode/block.m4')
 m4_include(`ptx/decode/loaders.m4')
@@ -24,36 +25,42 @@ m4_define(`TOKENS_BARRIER', `IF(QUANTIZES, 16, 0)')
 m4_define(`STAGE_BARRIER_BYTES', 24)
 ASSERT(STAGE_BARRIER_BYTES * STREAM_MAX_STAGES == STREAM_BARRIER_BYTES, `the barriers fit')
 
-// Warp i opens the barriers of stage i.
-m4_define(`OPEN_BARRIERS', `{
-  .reg .pred opens;
-  .reg .b32 own, workers;
-  ARGUMENT(stages, ARG_STAGES)
-  ARGUMENT(barriers, ARG_INBOX_AT)
-  add.u32 barriers, barriers, ring;
-  sub.u32 barriers, barriers, BARRIER_BYTES + STREAM_BARRIER_BYTES;
-  add.u32 own, worker, STREAM_LOADERS;
-  setp.lt.and.u32 opens, own, stages, leader;
-  mad.lo.u32 own, own, STAGE_BARRIER_BYTES, barriers;
-  shl.b32 workers, groups, slice_shift;
+// OPEN_BARRIERS(address of those of one stage)
+m4_define(`OPEN_BARRIERS', `
   // One lane arrives for the codes, and every lane of the other loaders.
-  @opens mbarrier.init.shared.b64 [own + WEIGHTS_BARRIER], EVAL(1 + 32 * (3 - QUANTIZES));
-  @opens mbarrier.init.shared.b64 [own + FREE_BARRIER], workers;
-  IF(QUANTIZES, `@opens mbarrier.init.shared.b64 [own + TOKENS_BARRIER], 32;')
-  fence.mbarrier_init.release.cluster;
-  bar.sync 0;
-  }')
-ASSERT(STREAM_MAX_STAGES <= STREAM_LOADERS + 2, `the smallest block has a warp for each stage')
+  @leader mbarrier.init.shared.b64 [$1 + WEIGHTS_BARRIER], EVAL(1 + 32 * (3 - QUANTIZES));
+  @leader mbarrier.init.shared.b64 [$1 + FREE_BARRIER], worker_count;
+  IF(QUANTIZES, `@leader mbarrier.init.shared.b64 [$1 + TOKENS_BARRIER], 32;')
+  fence.mbarrier_init.release.cluster;')
 
-// AWAIT(which barrier, parity)
+// The workers share out the stages after the first.
+m4_define(`OPEN_LATER_BARRIERS', `{
+  .reg .pred done;
+  .reg .b32 own;
+  mad.lo.u32 own, worker, STAGE_BARRIER_BYTES, barriers;
+  add.u32 own, own, STAGE_BARRIER_BYTES;
+NEXT_BARRIERS:
+  .pragma "nounroll";
+  setp.ge.u32 done, own, barriers_end;
+  @done bra.uni OPENED;
+  OPEN_BARRIERS(own)
+  mad.lo.u32 own, worker_count, STAGE_BARRIER_BYTES, own;
+  bra.uni NEXT_BARRIERS;
+OPENED:
+  bar.sync 0, threads;
+  }')
+
+// AWAIT(which barrier): its phase of this `lap' round the ring.
 m4_define(`AWAIT', `{
   .reg .pred passed;
+  .reg .b32 phase;
+  and.b32 phase, lap, 1;
 AGAIN:
-  mbarrier.try_wait.parity.shared.b64 passed, [barrier + $1], $2;
+  mbarrier.try_wait.parity.shared.b64 passed, [barrier + $1], phase;
   @!passed bra AGAIN;
   }')
 
-// NEXT_STEP(label): moves `stage', `barrier' and `phase' on, and repeats while any of K is left.
+// NEXT_STEP(label): moves `stage', `barrier' and `lap' on, and repeats while any of K is left.
 m4_define(`NEXT_STEP', `{
   .reg .pred wraps, more;
   add.u32 stage, stage, stage_bytes;
@@ -61,7 +68,7 @@ m4_define(`NEXT_STEP', `{
   setp.eq.u32 wraps, barrier, barriers_end;
   @wraps mov.b32 stage, ring;
   @wraps mov.b32 barrier, barriers;
-  @wraps xor.b32 phase, phase, 1;
+  @wraps add.u32 lap, lap, 1;
   sub.s32 k_left, k_left, step_k;
   setp.gt.s32 more, k_left, 0;
   @more bra.uni $1;
@@ -132,7 +139,7 @@ m4_define(`FETCH_OPERAND', `
 
 // A lane holds whole blocks, and rounds them while the weights are still on their way.
 m4_define(`QUANTIZE_TOKENS', `
-  AWAIT(TOKENS_BARRIER, phase)
+  AWAIT(TOKENS_BARRIER)
   FOR(`TILE', TOKEN_TILES, `FOR(`WORD', 4, `READ_TOKENS(raw, 16 * TILE + 4 * WORD)')')
   ROUND_TO_MXFP4')
 
@@ -146,7 +153,7 @@ STEP:
   setp.le.s32 idle, k_left, slice_k;
   @idle bra.uni WORKED;
   IF(QUANTIZES, `QUANTIZE_TOKENS')
-  AWAIT(WEIGHTS_BARRIER, phase)
+  AWAIT(WEIGHTS_BARRIER)
   FOR(`ROW', 4, `
   mad.lo.u32 at, eight_rows, ROW, stage;
   add.u32 at, at, scale_at;
@@ -169,13 +176,18 @@ DEF(`QUANTIZES', $6)
 .maxnreg $5
 {
   .reg .pred leader, loads;
-  .reg .b32 stages, stage, stage_bytes, barrier, barriers, barriers_end, phase;
+  .reg .b32 stages, stage, stage_bytes, barrier, barriers, barriers_end, lap, worker_count, threads;
   .reg .b64 maps;
   .reg .f32 sum<EVAL(8 * TOKEN_TILES)>;
   PREFETCH_MAPS
   LOCATE(STREAM_LOADERS)
   setp.eq.u32 leader, lane, 0;
-  OPEN_BARRIERS
+  shl.b32 worker_count, groups, slice_shift;
+  mad.lo.u32 threads, worker_count, 32, 32 * STREAM_LOADERS;
+  ARGUMENT(stages, ARG_STAGES)
+  ARGUMENT(barriers, ARG_INBOX_AT)
+  add.u32 barriers, barriers, ring;
+  sub.u32 barriers, barriers, BARRIER_BYTES + STREAM_BARRIER_BYTES;
   ARGUMENT(stage_bytes, ARG_STAGE_BYTES)
   mad.lo.u32 barriers_end, stages, STAGE_BARRIER_BYTES, barriers;
   mov.b32 stage, ring;
@@ -185,6 +197,7 @@ DEF(`QUANTIZES', $6)
   LOAD
   ret;
 WORKER:
+  OPEN_LATER_BARRIERS
   OPEN_INBOX
   POINT_AT_OPERANDS
   griddepcontrol.wait;
@@ -192,7 +205,7 @@ WORKER:
   LOAD_FACTORS
   FOR(`AT', 8 * TOKEN_TILES, `
   mov.b32 REG(sum, AT), 0;')
-  mov.b32 phase, 0;
+  mov.b32 lap, 0;
   WORK
   POINT_AT_RESULTS
   FINISH

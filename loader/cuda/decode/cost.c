@@ -1,16 +1,157 @@
-/* Chooses the decode kernels' tiling. */
-#include "ptx/decode/arguments.h"
-#include "tiling.h"
+/* Chooses a tiling by its expected time. The constants, in microseconds, were fitted to an H100; on other GPUs they
+ * only rank the tilings. A step is one warp's product of a group and a slice. */
+#include "launch.h"
 
 #include <math.h>
 
-float fp4_decode_tile(const fp4_job *job, const fp4_cuda_gpu *gpu, fp4_decode_tiling *tiling) {
-  tiling->groups = 2;
-  tiling->slice_shift = 2;
-  for (tiling->stages = 4; tiling->stages >= 2; tiling->stages--) {
-    const fp4_decode_geometry geometry = fp4_decode_measure(job, tiling);
-    if (fp4_decode_fits(job, gpu, tiling, &geometry))
-      return 1.0F / (float)tiling->tokens + (float)geometry.token_tiles;
+#define FIXED 2.211F         /* the launch, the first weights' way from memory, and the results' way back */
+#define CLUSTER 0.264F       /* for each doubling of the cluster */
+#define ROUTING 0.809F       /* to find the expert */
+#define STEP 0.191F          /* with the scheduler kept busy */
+#define STEP_PER_TILE 0.067F /* for each 8 tokens */
+#define LONE_WARP 0.383F     /* of a step, lost by a scheduler that has one warp */
+#define LATENCY 0.302F       /* to refill a stage, beside REFILL */
+#define REFILL 1.825F        /* of a round of steps */
+#define SUMMING 0.627F       /* of a round of steps, to add up a block's sums */
+#define WAVE 2.37F           /* between blocks that follow each other on an SM with room for one */
+#define TAIL 0.537F          /* of a round of steps, which remains when the last weights have come */
+#define DISORDER 0.033F      /* of the time that the bytes in flight take: they do not come in order */
+#define NARROW 0.325F        /* of memory's time, lost where a step reads one slice of each row */
+#define CONTENTION 0.249F    /* how far copies and arithmetic that take equally long fail to overlap */
+#define SM_BYTES 23500.0F    /* that one SM's share of memory delivers in a microsecond */
+#define DIRECT_LATENCY 0.8F  /* the decode kernels look one step ahead */
+
+#define SCHEDULERS 4
+#define RESERVED_SHARED 1024
+#define MOST_SPLIT_SHIFT 2
+
+/* STEP_PER_TILE is multiplied by these. */
+static const float input_weights[] = {
+    [INPUT_PLAIN] = 1, [INPUT_QUANTIZE_FAST] = 2.202F, [INPUT_QUANTIZE] = 9, [INPUT_FP4] = 2};
+
+static const struct {
+  int groups, slice_shift;
+} shapes[] = {{1, 2}, {1, 3}, {2, 1}, {2, 2}, {2, 3}, {3, 2}, {4, 1}, {4, 2}, {7, 1}, {8, 1}};
+
+/* What the tiling does not change. */
+typedef struct problem {
+  const fp4_job *job;
+  const fp4_cuda_gpu *gpu;
+  float blocks_per_tile; /* of columns, on each SM */
+  float step, step_bytes, memory;
+} problem;
+
+static float larger(float a, float b) {
+  return a > b ? a : b;
+}
+
+static float smaller(float a, float b) {
+  return a < b ? a : b;
+}
+
+/* Without libm. */
+static float whole_count(float value) {
+  const float bounded = smaller(value, 1e9F);
+  const float below = (float)(int32_t)bounded;
+  return below < bounded ? below + 1 : value;
+}
+
+static float estimate(const problem *p, const fp4_decode_tiling *tiling, const fp4_decode_geometry *geometry,
+                      float blocks, float resident) {
+  const float together = smaller(whole_count(blocks), resident);
+  const float warps = (float)(tiling->groups << tiling->slice_shift) * together;
+  const float per_scheduler = larger(warps / SCHEDULERS, 1);
+  const float round = p->step * (per_scheduler + LONE_WARP / per_scheduler);
+  const float stages = (float)(tiling->stages < geometry->steps ? tiling->stages : geometry->steps);
+  const float refill = tiling->streams ? (LATENCY + REFILL * round) / stages : DIRECT_LATENCY;
+  const float pace = geometry->steps > tiling->stages ? larger(round, refill) : round;
+  const float rounds = (float)geometry->k_share / (float)(SLICE_K << tiling->slice_shift);
+  const float waves = blocks > resident ? (blocks / resident + whole_count(blocks / resident)) / 2 : 1;
+  const float work = waves * (rounds * pace + SUMMING * round) + WAVE * (waves - 1) / together;
+
+  const float in_flight = smaller(stages * warps * p->step_bytes / SM_BYTES, p->memory);
+  const float copying =
+      p->memory * (1 + NARROW / (float)(1 << tiling->slice_shift)) + TAIL * round + DISORDER * in_flight;
+  const float shorter = smaller(work, copying);
+  const float longer = larger(work, copying);
+  return CLUSTER * (float)tiling->split_shift + longer + CONTENTION * shorter * shorter / longer;
+}
+
+/* Enough to keep about 64 KB of weights on their way to an SM. More arrive out of order, and delay the first step. */
+static int wanted_stages(int workers, int together) {
+  if (together > 1)
+    return workers * together >= 16 ? 2 : 3;
+  return workers < 8 ? 4 : 3;
+}
+
+/* Also sets the stages. */
+static float try_tiling(const problem *p, fp4_decode_tiling *tiling) {
+  tiling->stages = 2;
+  fp4_decode_geometry geometry = fp4_decode_measure(p->job, tiling);
+  const float blocks = (float)(geometry.column_tiles << tiling->split_shift) * p->blocks_per_tile;
+  if (!fp4_decode_fits(p->job, p->gpu, tiling, &geometry))
+    return INFINITY;
+  const int by_registers = SM_REGISTERS / SCHEDULERS / (32 * tiling->registers) * SCHEDULERS * 32 / geometry.threads;
+  const int by_memory = p->gpu->shared_per_sm / (geometry.shared_bytes + RESERVED_SHARED);
+  const float resident = larger(smaller((float)by_registers, (float)by_memory), 1);
+  const int together = (int)smaller(whole_count(blocks), resident);
+  const int wanted = tiling->streams ? wanted_stages(tiling->groups << tiling->slice_shift, together) : 0;
+  for (int bytes = geometry.shared_bytes + geometry.stage_bytes; tiling->stages < wanted;
+       bytes += geometry.stage_bytes) {
+    if (bytes > p->gpu->shared_per_block || (bytes + RESERVED_SHARED) * together > p->gpu->shared_per_sm)
+      break;
+    tiling->stages++;
   }
-  return INFINITY;
+  return estimate(p, tiling, &geometry, blocks, resident);
+}
+
+/* Rules out, cheaply, tilings that never win. `blocks` is about the number on each SM. */
+static bool is_promising(const fp4_decode_tiling *tiling, bool gated, float blocks) {
+  const int workers = tiling->groups << tiling->slice_shift;
+  if (gated && tiling->groups % 2)
+    return false;
+  if (tiling->groups > 1 + gated && blocks < 0.7F)
+    return false; /* narrower blocks use more SMs */
+  if (tiling->split_shift == MOST_SPLIT_SHIFT)
+    return blocks < 0.6F; /* such clusters leave some SMs out */
+  if (tiling->split_shift)
+    return blocks <= (workers <= 4 ? 2.0F : 1.0F);
+  return workers <= 8 || blocks <= 1;
+}
+
+static problem describe(const fp4_job *job, const fp4_cuda_gpu *gpu, int tokens) {
+  const fp4_gemm_desc *gemm = &job->gemm;
+  const fp4_decode_load load = fp4_decode_expect(job);
+  const float weight_bytes = 0.5F + 1 / (float)fp4_block_length(gemm->b.type);
+  const float weights = load.matrices * (float)(gemm->n << job->gated) * (float)gemm->k;
+  return (problem){
+      .job = job,
+      .gpu = gpu,
+      .blocks_per_tile = load.matrices * whole_count(load.rows / (float)tokens) / (float)gpu->sm_count,
+      .step = STEP + STEP_PER_TILE * input_weights[fp4_decode_input(gemm)] * (float)tokens / 8,
+      .step_bytes = GROUP_ROWS * SLICE_K * weight_bytes,
+      .memory = weights * weight_bytes / (SM_BYTES * (float)gpu->sm_count),
+  };
+}
+
+float fp4_decode_tile(const fp4_job *job, const fp4_cuda_gpu *gpu, fp4_decode_tiling *tiling) {
+  const problem p = describe(job, gpu, tiling->tokens);
+  const float column_groups = (float)(job->gemm.n << job->gated) / GROUP_ROWS;
+  fp4_decode_tiling candidate = *tiling;
+  float least = INFINITY;
+  for (size_t i = 0; i < sizeof shapes / sizeof shapes[0]; i++) {
+    candidate.groups = shapes[i].groups;
+    candidate.slice_shift = shapes[i].slice_shift;
+    const float unsplit = column_groups / (float)candidate.groups * p.blocks_per_tile;
+    for (candidate.split_shift = 0; candidate.split_shift <= MOST_SPLIT_SHIFT; candidate.split_shift++) {
+      if (!is_promising(&candidate, job->gated, unsplit * (float)(1 << candidate.split_shift)))
+        continue;
+      const float time = try_tiling(&p, &candidate);
+      if (time < least) {
+        least = time;
+        *tiling = candidate;
+      }
+    }
+  }
+  return FIXED + (job->kind == FP4_JOB_MOE ? ROUTING : 0) + least;
 }

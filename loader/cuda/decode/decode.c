@@ -9,6 +9,10 @@
 #define MAX_MAP_STRIDE (1ULL << 40)
 #define MAX_K (1 << 24)
 #define MAX_SHARED_BYTES (227 * 1024)
+#define FEW_ROWS 16
+#define MOST_ROWS 128
+#define WGMMA_FIXED 7.0F          /* microseconds */
+#define WGMMA_SM_WEIGHTS 28000.0F /* that one SM gets through in a microsecond */
 #define COUNT(array) (int)(sizeof(array) / sizeof((array)[0]))
 
 typedef struct variant {
@@ -21,10 +25,12 @@ typedef struct variant {
 #define STREAM_KERNEL(name, ...) {#name, STREAM_MAX_THREADS, MAX_SHARED_BYTES},
 #define DECODE_VARIANT(name, ...) {__VA_ARGS__, false},
 #define STREAM_VARIANT(name, ...) {__VA_ARGS__},
-static const fp4_cuda_kernel decode_kernels[] = {DECODE_KERNELS(DECODE_KERNEL)};
+static const fp4_cuda_kernel decode_kernels[] = {DECODE_KERNELS(DECODE_KERNEL) FURTHER_DECODE_KERNELS(DECODE_KERNEL)};
 static const fp4_cuda_kernel stream_kernels[] = {STREAM_KERNELS(STREAM_KERNEL)};
-static const variant decode_variants[] = {DECODE_KERNELS(DECODE_VARIANT)};
+static const variant decode_variants[] = {DECODE_KERNELS(DECODE_VARIANT) FURTHER_DECODE_KERNELS(DECODE_VARIANT)};
 static const variant stream_variants[] = {STREAM_KERNELS(STREAM_VARIANT)};
+
+enum { HOPPER_DECODE_COUNT = COUNT(((variant[]){DECODE_KERNELS(DECODE_VARIANT)})) };
 
 _Static_assert(sizeof(fp4_decode_tiling) <= sizeof((fp4_cuda_choice){0}.detail), "a choice holds a tiling");
 
@@ -57,10 +63,15 @@ static bool stream_takes(const fp4_job *job) {
   return !job->gated || (can_be_mapped(&gemm->b2) && ((uintptr_t)gemm->b2.scales % granule == 0 || alternates));
 }
 
-/* Beyond this many rows, of the product or of the average expert, the families with larger tiles are faster. */
-static bool has_few_rows(const fp4_job *job) {
-  const int64_t experts = job->kind == FP4_JOB_MOE ? job->routing.experts : 1;
-  return job->gemm.m <= 32 * experts;
+/* Whether this family, expecting to take `time`, beats those with larger tiles. On Hopper the wgmma kernels' time
+ * hardly depends on so few rows. Elsewhere, quantising in the same launch is worth a second pass over the weights. */
+static bool is_fastest(const fp4_job *job, const fp4_cuda_gpu *gpu, fp4_decode_load load, float time) {
+  if (load.rows <= FEW_ROWS)
+    return true;
+  if (gpu->capability != 90)
+    return job->gemm.quantize != FP4_QUANTIZE_NONE && load.rows <= 2 * FEW_ROWS;
+  const float weights = load.matrices * (float)(job->gemm.n << job->gated) * (float)job->gemm.k;
+  return time < WGMMA_FIXED + weights / (WGMMA_SM_WEIGHTS * (float)gpu->sm_count);
 }
 
 static bool suits(const variant *kernel, const fp4_gemm_desc *gemm, bool streams) {
@@ -71,26 +82,45 @@ static bool suits(const variant *kernel, const fp4_gemm_desc *gemm, bool streams
          kernel->operand_type == (input == INPUT_PLAIN ? gemm->a.type : FP4_BF16);
 }
 
-static bool choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int wanted, fp4_cuda_choice *choice, bool streams) {
-  if ((wanted == FP4_CUDA_ANY_KERNEL && !has_few_rows(job)) || !(streams ? stream_takes(job) : decode_takes(job)))
-    return false;
-  float least = INFINITY;
-  for (int kernel = 0; kernel < (streams ? COUNT(stream_variants) : COUNT(decode_variants)); kernel++) {
-    const variant *candidate = streams ? &stream_variants[kernel] : &decode_variants[kernel];
-    if ((wanted != FP4_CUDA_ANY_KERNEL && kernel != wanted) || !suits(candidate, &job->gemm, streams))
+/* The kernel that suits the job with the fewest tokens that hold `rows`, or else with the most; -1 if none does. */
+static int pick_kernel(const variant *variants, int count, const fp4_gemm_desc *gemm, bool streams, float rows) {
+  int best = -1;
+  for (int kernel = 0; kernel < count; kernel++) {
+    if (!suits(&variants[kernel], gemm, streams))
       continue;
-    fp4_decode_tiling tiling = {.streams = streams, .tokens = candidate->tokens, .registers = candidate->registers};
-    const float time = fp4_decode_tile(job, gpu, &tiling);
-    if (time < least) {
-      least = time;
-      choice->kernel = kernel;
-      memcpy(choice->detail, &tiling, sizeof tiling);
-    }
+    const int tokens = variants[kernel].tokens;
+    if (best < 0 || (tokens < variants[best].tokens ? (float)tokens >= rows : (float)variants[best].tokens < rows))
+      best = kernel;
   }
-  return least < INFINITY;
+  return best;
+}
+
+static bool choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int wanted, fp4_cuda_choice *choice, bool streams) {
+  const bool forced = wanted != FP4_CUDA_ANY_KERNEL;
+  const fp4_decode_load load = fp4_decode_expect(job);
+  if ((!forced && load.rows > MOST_ROWS) || !(streams ? stream_takes(job) : decode_takes(job)))
+    return false;
+  const variant *variants = streams ? stream_variants : decode_variants;
+  const int decode_count = gpu->capability == 90 ? HOPPER_DECODE_COUNT : COUNT(decode_variants);
+  const int kernel =
+      forced ? wanted
+             : pick_kernel(variants, streams ? COUNT(stream_variants) : decode_count, &job->gemm, streams, load.rows);
+  if (kernel < 0 || !suits(&variants[kernel], &job->gemm, streams))
+    return false;
+  fp4_decode_tiling tiling = {
+      .streams = streams, .tokens = variants[kernel].tokens, .registers = variants[kernel].registers};
+  const float time = fp4_decode_tile(job, gpu, &tiling);
+  choice->kernel = kernel;
+  memcpy(choice->detail, &tiling, sizeof tiling);
+  return time < INFINITY && (forced || is_fastest(job, gpu, load, time));
 }
 
 static bool choose_decode(const fp4_job *job, const fp4_cuda_gpu *gpu, int wanted, fp4_cuda_choice *choice) {
+  /* What the stream family has just found too slow is slower still here. */
+  const unsigned input = fp4_decode_input(&job->gemm);
+  if (wanted == FP4_CUDA_ANY_KERNEL && gpu->capability == 90 &&
+      (input == INPUT_PLAIN || input == INPUT_QUANTIZE_FAST) && stream_takes(job))
+    return false;
   return choose(job, gpu, wanted, choice, false);
 }
 
@@ -98,6 +128,14 @@ const fp4_cuda_family fp4_cuda_decode_family = {
     .kernels = decode_kernels,
     .kernel_count = COUNT(decode_kernels),
     .product_count = COUNT(decode_kernels),
+    .choose = choose_decode,
+    .launch = fp4_decode_launch,
+};
+
+const fp4_cuda_family fp4_cuda_hopper_decode_family = {
+    .kernels = decode_kernels,
+    .kernel_count = HOPPER_DECODE_COUNT,
+    .product_count = HOPPER_DECODE_COUNT,
     .choose = choose_decode,
     .launch = fp4_decode_launch,
 };

@@ -17,6 +17,20 @@ static int64_t token_tiles(const fp4_job *job, int tokens) {
   return experts + (m - experts) / tokens;
 }
 
+fp4_decode_load fp4_decode_expect(const fp4_job *job) {
+  const float m = (float)job->gemm.m;
+  if (job->kind != FP4_JOB_MOE)
+    return (fp4_decode_load){.matrices = (float)job->gemm.batch, .rows = m};
+  /* Rows fall on the experts at random, but those of a token on different ones. The busier experts set the pace. */
+  const float experts = (float)job->routing.experts;
+  const float shared = experts * m / (m + 0.55F * experts);
+  const float in_use = shared < m ? shared : m;
+  if (in_use < 1)
+    return (fp4_decode_load){.matrices = 1, .rows = m};
+  const float rows = 1.25F * m / in_use + 1;
+  return (fp4_decode_load){.matrices = in_use, .rows = rows < m ? rows : m};
+}
+
 static void lay_out_stage(fp4_decode_geometry *geometry, const fp4_decode_tiling *tiling, fp4_type type, int tokens) {
   const int slices = 1 << tiling->slice_shift;
   const int rows = GROUP_ROWS * tiling->groups;

@@ -5,6 +5,13 @@
 #include "ptx/decode/arguments.h"
 #include "tiling.h"
 
+/* The matrices of weights that a job is expected to read, and the rows that meet each. */
+typedef struct fp4_decode_load {
+  float matrices, rows;
+} fp4_decode_load;
+
+fp4_decode_load fp4_decode_expect(const fp4_job *job);
+
 /* One of the INPUT_ kinds. */
 unsigned fp4_decode_input(const fp4_gemm_desc *gemm);
 

@@ -1,0 +1,23 @@
+/* Stands in for the cost model when linked into the harness, so that every tiling that fits gets run. */
+#include "loader/cuda/decode/tiling.h"
+#include "ptx/decode/arguments.h"
+#include "tests/core/support/random.h"
+
+#include <math.h>
+
+enum { DRAWS = 200 };
+
+float fp4_decode_tile(const fp4_job *job, const fp4_cuda_gpu *gpu, fp4_decode_tiling *tiling) {
+  /* A plan and its launch must draw alike. */
+  generator source = {(uint64_t)(job->gemm.m * 1000003 + job->gemm.n * 1009 + job->gemm.k + tiling->tokens)};
+  for (int i = 0; i < DRAWS; i++) {
+    tiling->groups = (int)random_between(&source, 1, 8);
+    tiling->slice_shift = (int)random_between(&source, 1, 4);
+    tiling->split_shift = (int)random_between(&source, 0, 2);
+    tiling->stages = (int)random_between(&source, 1, STREAM_MAX_STAGES);
+    const fp4_decode_geometry geometry = fp4_decode_measure(job, tiling);
+    if (fp4_decode_fits(job, gpu, tiling, &geometry))
+      return 1;
+  }
+  return INFINITY;
+}

@@ -1,0 +1,88 @@
+/* The choosers of the decode and stream families, on descriptions of real GPUs. Needs no driver. */
+#include "loader/cuda/decode/tiling.h"
+#include "tests/core/support/random.h"
+#include "tests/core/support/support.h"
+
+#include <string.h>
+
+extern const fp4_cuda_family fp4_cuda_decode_family, fp4_cuda_stream_family;
+
+enum { DRAWS = 5000 };
+
+static const fp4_cuda_gpu orin_nano = {87, 8, 166912, 167936};
+static const fp4_cuda_gpu rtx_4090 = {89, 128, 101376, 102400};
+static const fp4_cuda_gpu h100 = {90, 132, 232448, 233472};
+static const fp4_cuda_gpu rtx_5090 = {120, 170, 101376, 102400};
+
+static fp4_job layer(int64_t m, int64_t n, int64_t k, fp4_type type) {
+  const fp4_matrix a = {.type = FP4_BF16, .row_stride = 2 * k};
+  const fp4_matrix b = {.type = type, .row_stride = k / 2, .scale_row_stride = k / fp4_block_length(type)};
+  return (fp4_job){.gemm = {.m = m, .n = n, .k = k, .batch = 1, .a = a, .b = b, .b2 = b}};
+}
+
+/* The tiling of the first of the two families that takes the job, or one with no tokens. */
+static fp4_decode_tiling chosen(const fp4_cuda_gpu *gpu, const fp4_job *job) {
+  fp4_decode_tiling tiling = {0};
+  fp4_cuda_choice choice = {0};
+  if ((gpu->capability == 90 && fp4_cuda_stream_family.choose(job, gpu, FP4_CUDA_ANY_KERNEL, &choice)) ||
+      fp4_cuda_decode_family.choose(job, gpu, FP4_CUDA_ANY_KERNEL, &choice))
+    memcpy(&tiling, choice.detail, sizeof tiling);
+  return tiling;
+}
+
+static int64_t any_magnitude(generator *source, int most_bits) {
+  return random_between(source, 1, ((int64_t)1 << random_between(source, 1, most_bits)) - 1);
+}
+
+static void takes_few_rows_within_the_limits(const fp4_cuda_gpu *gpu) {
+  generator source = {(uint64_t)gpu->capability};
+  bool holds = true;
+  for (int i = 0; holds && i < DRAWS; i++) {
+    const int64_t n = any_magnitude(&source, 20);
+    const int64_t k = 32 * any_magnitude(&source, 10);
+    fp4_job job = layer(1, n, k, (fp4_type)RANDOM_CHOICE(&source, FP4_NVFP4, FP4_MXFP4));
+    job.gemm.m = random_between(&source, 1, 16);
+    job.gated = one_in(&source, 2);
+    if (one_in(&source, 2)) {
+      job.kind = FP4_JOB_MOE;
+      job.routing = (fp4_routing){.experts = any_magnitude(&source, 10), .a_rows = job.gemm.m};
+    }
+    const fp4_decode_tiling tiling = chosen(gpu, &job);
+    holds = tiling.tokens > 0;
+    if (holds) {
+      const fp4_decode_geometry geometry = fp4_decode_measure(&job, &tiling);
+      holds = fp4_decode_fits(&job, gpu, &tiling, &geometry);
+    }
+  }
+  EXPECT_THAT(holds, "a job on sm_%d is declined, or passes a limit", gpu->capability);
+}
+
+static void streams_real_layers_on_most_of_hopper(void) {
+  static const int64_t shapes[][2] = {{6144, 4096}, {4096, 14336}, {28672, 4096}, {8192, 28672}, {5760, 2880}};
+  for (int i = 0; i < 2 * COUNT_OF(shapes); i++) {
+    const fp4_job job = layer(16, shapes[i / 2][0], shapes[i / 2][1], i % 2 ? FP4_MXFP4 : FP4_NVFP4);
+    const fp4_decode_tiling tiling = chosen(&h100, &job);
+    EXPECT(tiling.streams && tiling.tokens == 16);
+    if (tiling.tokens)
+      EXPECT(fp4_decode_measure(&job, &tiling).column_tiles << tiling.split_shift >= 2 * h100.sm_count / 3);
+  }
+}
+
+static void declines_what_others_must_do(void) {
+  fp4_job job = layer(512, 4096, 4096, FP4_NVFP4);
+  EXPECT(chosen(&h100, &job).tokens == 0);
+  job = layer(1, 4096, 4112, FP4_NVFP4);
+  EXPECT(chosen(&h100, &job).tokens == 0);
+  job = layer(1, 4096, 4096, FP4_MXFP4);
+  job.gemm.a.type = FP4_F16;
+  EXPECT(chosen(&h100, &job).tokens == 0);
+}
+
+int main(void) {
+  const fp4_cuda_gpu *gpus[] = {&orin_nano, &rtx_4090, &h100, &rtx_5090};
+  for (int i = 0; i < COUNT_OF(gpus); i++)
+    takes_few_rows_within_the_limits(gpus[i]);
+  streams_real_layers_on_most_of_hopper();
+  declines_what_others_must_do();
+  return finish_expectations();
+}

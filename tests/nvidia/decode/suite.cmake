@@ -1,0 +1,24 @@
+set(simulated "${ROOT}/tests/nvidia/simulated.sh")
+set(any_tiling "${OUT}/tests/nvidia/decode/any_tiling" --device cuda)
+
+# The harness, with random tilings in place of the chosen ones.
+function(decode_harness name target schedule)
+  fp4_test(decode.${name} env FP4_SIM_SEED=${schedule} "${simulated}" ${target} ${any_tiling} --seed 30${schedule} ${ARGN})
+endfunction()
+
+decode_harness(stream sm_90 0 --kernel stream_ --cases 16 --max-work 1e6)
+decode_harness(random.sm_90 sm_90 1 --kernel decode_ --cases 16 --max-work 1e6)
+decode_harness(random.sm_80 sm_80 2 --kernel decode_ --cases 12 --max-work 1e6)
+decode_harness(random.sm_87 sm_87 3 --kernel decode_mxfp4 --cases 8 --max-work 1e6)
+# Blackwell expands f16 with its own conversion, and quantises with it.
+decode_harness(random.sm_100 sm_100 4 --kernel decode_ --cases 6 --max-work 1e6)
+decode_harness(random.sm_120 sm_120 5 --kernel decode_ --cases 6 --max-work 1e6)
+# Rings that wrap, scale rows of 90 and 266 bytes, and a K that ends within a panel.
+decode_harness(deep.stream sm_90 6 --kernel stream_ --cases 4 --shape 5,72,2880 --align dense)
+decode_harness(deep.ragged sm_90 7 --kernel stream_ --cases 4 --shape 19,40,4256 --align dense)
+decode_harness(deep.decode sm_90 8 --kernel decode_ --cases 4 --shape 11,48,4256 --align dense)
+
+fp4_test(decode.chosen "${simulated}" sm_90 "${OUT}/tests/core/harness" --device cuda --kernel default
+         --op gemm,gated,batched,moe --cases 6 --shape 7,80,2880 --align dense)
+fp4_test(decode.choice "${OUT}/tests/nvidia/decode/choice")
+fp4_test(decode.disassembly "${ROOT}/tests/nvidia/decode/disassembly.sh")
