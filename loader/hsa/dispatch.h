@@ -36,11 +36,13 @@ typedef struct fp4_hsa_launch {
   uint32_t dynamic_lds;  /* bytes beyond the descriptor's fixed size */
   const void *arguments; /* copied before the dispatch returns */
   size_t argument_size;  /* the rest of the descriptor's kernarg size is left unwritten */
+  bool continues;        /* it is more of the previous launch's grid, and may run beside that */
 } fp4_hsa_launch;
 
 /* ---- The runtime half ---- */
 
-/* Enqueues one kernel. It starts when all earlier work on the queue has ended, and sees what that work wrote. */
+/* Enqueues one kernel. It starts when all earlier work on the queue has ended, the launches that it continues aside,
+ * and sees what that work wrote. */
 fp4_status fp4_hsa_dispatch(const fp4_hsa_call *call, const fp4_hsa_launch *launch);
 
 /* ---- The kernel half. Jobs and descriptors arrive as api/backend.h says ---- */

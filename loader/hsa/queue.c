@@ -7,10 +7,12 @@
 #define QUEUE_PACKETS 1024U
 #define FAULT_CHECKS_PER_SECOND 20
 
-/* The barrier bit and both fences make a queue a stream: each packet sees all that came before it. */
-#define IN_ORDER                                                                                                       \
-  (1U << HSA_PACKET_HEADER_BARRIER | HSA_FENCE_SCOPE_SYSTEM << HSA_PACKET_HEADER_SCACQUIRE_FENCE_SCOPE |               \
-   HSA_FENCE_SCOPE_SYSTEM << HSA_PACKET_HEADER_SCRELEASE_FENCE_SCOPE)
+/* The barrier bit and both fences make a queue a stream: each packet sees all that came before it. Packets start
+ * in order, so one without the bit still follows whatever its predecessor waited for. */
+#define FENCED                                                                                                         \
+  (HSA_FENCE_SCOPE_SYSTEM << HSA_PACKET_HEADER_SCACQUIRE_FENCE_SCOPE | HSA_FENCE_SCOPE_SYSTEM                          \
+                                                                           << HSA_PACKET_HEADER_SCRELEASE_FENCE_SCOPE)
+#define IN_ORDER (1U << HSA_PACKET_HEADER_BARRIER | FENCED)
 
 static void note_fault(hsa_status_t status, hsa_queue_t *queue, void *data) {
   (void)queue;
@@ -148,7 +150,7 @@ fp4_status fp4_hsa_dispatch(const fp4_hsa_call *call, const fp4_hsa_launch *laun
   if (status)
     return status;
   hsa_kernel_dispatch_packet_t packet = {
-      .header = HSA_PACKET_TYPE_KERNEL_DISPATCH | IN_ORDER,
+      .header = HSA_PACKET_TYPE_KERNEL_DISPATCH | (launch->continues ? FENCED : IN_ORDER),
       .setup = 3,
       .workgroup_size_x = (uint16_t)threads,
       .workgroup_size_y = 1,

@@ -10,6 +10,7 @@ static const fp4_hsa_gpu mi355x = {.cu_count = 256, .lds_bytes = 160 * 1024};
 
 static struct {
   int launches;
+  unsigned waiting; /* a bit for each launch that waits for the one before, the last launch's lowest */
   int64_t workgroups;
   uint32_t last_first_workgroup, last_first_entry;
 } seen;
@@ -20,6 +21,7 @@ fp4_status fp4_hsa_dispatch(const fp4_hsa_call *call, const fp4_hsa_launch *laun
   EXPECT(launch->threads <= most_threads && launch->dynamic_lds <= (uint32_t)call->gpu->lds_bytes);
   EXPECT((uint64_t)launch->grid[0] * most_threads <= UINT32_MAX && launch->grid[1] <= UINT16_MAX);
   seen.launches++;
+  seen.waiting = seen.waiting << 1 | !launch->continues;
   seen.workgroups += (int64_t)launch->grid[0] * launch->grid[1];
   seen.last_first_workgroup = header->first_workgroup;
   seen.last_first_entry = header->first_entry;
@@ -105,6 +107,7 @@ static void test_groups_share_launches(void) {
   MUST(fp4_prepare_grouped(&grouped, false, &storage, &error));
   record(&storage.job);
   EXPECT(seen.launches == 2 + 2);
+  EXPECT(seen.waiting == 0xA); /* the first of the quantiser's, and the first of the product's */
   free(groups);
 }
 

@@ -50,6 +50,7 @@ fp4_status fp4_gfx_flush(const fp4_hsa_call *call, fp4_gfx_batch *batch, size_t 
       batch->launch.grid[0] = (uint32_t)fp4_gfx_min(batch->tiles - tile, MAX_GRID_X);
       batch->launch.grid[1] = (uint32_t)fp4_gfx_min(batch->entries - entry, FP4_GFX_MAX_GRID_Y);
       status = fp4_hsa_dispatch(call, &batch->launch);
+      batch->launch.continues = true;
     }
   empty_batch(batch);
   return status;

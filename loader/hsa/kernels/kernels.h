@@ -67,7 +67,7 @@ typedef struct fp4_gfx_batch {
 void fp4_gfx_begin(fp4_gfx_batch *batch, int kernel, int64_t entries);
 /* Completes the extent of the next problem, which the caller has written, and counts it in. */
 void fp4_gfx_add(fp4_gfx_batch *batch, fp4_gfx_extent *extent, int64_t row_tiles, int64_t column_tiles);
-/* Launches the problems, if there are any, and makes room for more. */
+/* Launches the problems, if there are any, and makes room for more, which will not wait for these. */
 fp4_status fp4_gfx_flush(const fp4_hsa_call *call, fp4_gfx_batch *batch, size_t record_size);
 
 void fp4_gfx_begin_quantizing(fp4_gfx_batch *batch, fp4_quantizer rule, fp4_type from, int64_t entries);
