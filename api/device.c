@@ -92,6 +92,13 @@ static fp4_status open_backend(fp4_device *device, fp4_device_desc request, fp4_
   return FP4_OK;
 }
 
+/* The GPU may be one that the user never meant, such as a laptop's integrated one. A long cause makes way for that. */
+static fp4_status refuse_present_gpu(fp4_error *cause, fp4_error *error) {
+  static const char way_out[] = ". To use the CPU, choose FP4_CPU (fp4run --device cpu)";
+  cause->message[sizeof cause->message - sizeof way_out] = '\0';
+  return fp4_fail(error, cause->status, "%s%s", cause->message, way_out);
+}
+
 static fp4_status open_first_present(fp4_device *device, fp4_device_desc request, target_list list, fp4_error *error) {
   for (fp4_backend backend = FP4_CUDA; backend <= FP4_HSA; backend++) {
     if (!find_backend(backend, list))
@@ -101,7 +108,7 @@ static fp4_status open_first_present(fp4_device *device, fp4_device_desc request
     if (status == FP4_OK)
       return FP4_OK;
     if (status != FP4_ERROR_NO_DRIVER && status != FP4_ERROR_NO_DEVICE)
-      return fp4_fail(error, status, "%s", cause.message);
+      return refuse_present_gpu(&cause, error);
   }
   if (request.index > 0)
     return fp4_fail(error, FP4_ERROR_NO_DEVICE, "this machine has no GPU with index %d", (int)request.index);

@@ -166,7 +166,9 @@ typedef enum fp4_layout {
  * `data` and `scales`, which are const so that one view can describe it and then feed the next call. */
 typedef struct fp4_matrix {
   fp4_type type;
-  float global; /* a multiplier for the whole matrix; default 1 */
+  /* A multiplier for the whole matrix. 0 is the default and means 1, so a checkpoint's value, which may be a faulty
+   * zero, is better passed by global_ptr, where 0 is 0. */
+  float global;
   const void *data;
   const void *scales;      /* FP4 types only */
   const float *global_ptr; /* a further multiplier, read on the device; for MoE weights, one for each expert */
@@ -213,8 +215,8 @@ typedef enum fp4_activation { FP4_SILU = 0, FP4_GELU_TANH = 1 } fp4_activation;
  * FP4_GELU_TANH puts tanh-GELU(g) in place of the first two factors. gpt-oss is {FP4_SILU, 1.702f, 7, 1}. */
 typedef struct fp4_gate {
   fp4_activation activation;
-  float alpha; /* default 1 */
-  float limit; /* default: none */
+  float alpha; /* 0 means 1 */
+  float limit; /* 0 means no limit */
   float offset;
   uint64_t reserved[2];
 } fp4_gate;

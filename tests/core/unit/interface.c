@@ -89,7 +89,8 @@ static void test_automatic_choice(void) {
   EXPECT(open_automatically(FP4_OK, FP4_OK) == FP4_OK && backend_opened() == FP4_CUDA);
   EXPECT(open_automatically(FP4_ERROR_NO_DRIVER, FP4_OK) == FP4_OK && backend_opened() == FP4_HSA);
   EXPECT_FAILURE(open_automatically(FP4_ERROR_OLD_DRIVER, FP4_OK), FP4_ERROR_OLD_DRIVER, "back end 2 says so");
-  EXPECT_FAILURE(open_automatically(FP4_ERROR_NO_DEVICE, FP4_ERROR_UNKNOWN_GPU), FP4_ERROR_UNKNOWN_GPU, "back end 3");
+  EXPECT_FAILURE(open_automatically(FP4_ERROR_NO_DEVICE, FP4_ERROR_UNKNOWN_GPU), FP4_ERROR_UNKNOWN_GPU,
+                 "back end 3 says so. To use the CPU, choose FP4_CPU");
   EXPECT(open_automatically(FP4_ERROR_NO_DRIVER, FP4_ERROR_NO_DEVICE) == FP4_OK && backend_opened() == FP4_CPU);
   EXPECT(failure.status == FP4_OK);
 }
