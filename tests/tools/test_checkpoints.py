@@ -191,6 +191,14 @@ class Checkpoints(ToolTest):
             ("do not fit its scales", {**MODELOPT, "x.weight_scale": ("F8_E4M3", *MX_SCALES[1:])}),
             ("'x.weight_scale_2', is missing", {"x.weight": PACKED, "x.weight_scale": NV_SCALES}),
             ("'x.weight_scale', are missing", {"x.weight_packed": PACKED}),
+            (
+                "are F16, but NVFP4's are F8_E4M3",
+                {
+                    "x.weight_packed": PACKED,
+                    "x.weight_scale": numbers("F16", [1], 1),
+                    "x.weight_global_scale": numbers("F32", [], 1),
+                },
+            ),
             ("one float, or one for each expert", {**MODELOPT, "x.weight_scale_2": numbers("F32", [0])}),
         ):
             self.assertIn(cause, self.faults(tensors)[0]["text"])

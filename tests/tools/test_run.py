@@ -81,7 +81,10 @@ BAD_CASES = [
     ("gives out twice", case(OUT="f16")),
     ("act_alpha must be a finite decimal number", case(act_alpha="1.7x")),
     ("act_offset must be a finite decimal number", case(act_offset="nan")),
-    ("limit", case(GATED, act_limit="-1")),
+    ("act_limit is -1, but it cannot be negative", case(GATED, act_limit="-1")),
+    ("'a_global' is -1", case({"a": A, "a_global": numbers("F32", [], -1)}, op="quantize")),
+    ("'a_global' is 0", case({**CASE, "a_global": numbers("F32", [], 0)}, quantize="nvfp4")),
+    ("MXFP4 takes no global", case({"a": A, "a_global": numbers("F32", [], 2)}, op="quantize", format="mxfp4")),
     ("aiter layout is for mxfp4", case(layout="aiter")),
     ("quantize=even does not give nvfp4", case(quantize="even")),
     ("'a' is missing", without("a")),
@@ -193,3 +196,9 @@ class Run(ToolTest):
         (self.folder / "out").symlink_to(target)
         self.result(case())
         self.assertEqual((load(target), target.stat().st_mode & 0o777), (PRODUCT, 0o640))
+
+    def test_a_link_that_leads_nowhere_survives(self):
+        link = self.folder / "out"
+        link.symlink_to("absent/target")
+        self.refused("No such file", "run", self.write("case", case()), "-o", link)
+        self.assertTrue(link.is_symlink())

@@ -81,6 +81,9 @@ static int replace_undisturbed(const char *path, mode_t mode, const tensor *tens
 static int write_file(const char *path, const tensor *tensors, size_t count) {
   struct stat old;
   if (stat(path, &old) != 0) {
+    int error = errno;
+    if (lstat(path, &old) == 0) /* a symbolic link that leads nowhere */
+      return error;
     mode_t mask = umask(0);
     umask(mask);
     return replace_undisturbed(path, 0666 & ~mask, tensors, count);

@@ -147,6 +147,10 @@ static match match_convention(layer *found, family *kin, const convention *style
     failure_set(why, "its scales, '%.200s', are missing; if this is one shard, name the model's folder", kin->name);
     found->format = has_global ? FP4_NVFP4 : FP4_TYPE_DEFAULT;
     result = MATCH_MALFORMED;
+  } else if (style->distinctive && has_global) {
+    failure_set(why, "its scales, '%.200s', are %s, but NVFP4's are F8_E4M3", kin->name, found->scales->dtype);
+    found->format = FP4_NVFP4;
+    result = MATCH_MALFORMED;
   }
   found->writer = found->format == FP4_NVFP4 ? style->nvfp4_writer : style->mxfp4_writer;
   return result == MATCH_SOUND ? read_globals(found, kin, style, why) : result;

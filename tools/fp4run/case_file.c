@@ -68,6 +68,8 @@ void case_open(case_file *subject, const char *path) {
                              .alpha = nonzero(number_setting(subject, "act_alpha", 1)),
                              .limit = nonzero(number_setting(subject, "act_limit", INFINITY)),
                              .offset = number_setting(subject, "act_offset", 0)};
+  if (subject->gate.limit < 0)
+    die("%s: act_limit is %g, but it cannot be negative", path, subject->gate.limit);
   if (subject->layout == FP4_AITER && subject->format != FP4_MXFP4)
     die("%s: the aiter layout is for mxfp4 only", path);
   if (subject->quantize && (subject->quantize == FP4_QUANTIZE_NVFP4) != (subject->format == FP4_NVFP4))
@@ -169,12 +171,27 @@ static void read_global(const scope *in, const char *name, bool per_expert, case
     expect_shape(in, operand->global, per_expert, 1, &operand->count);
 }
 
+/* The library reads the value on the device, too late to refuse it. */
+static void check_quantizer_global(const scope *in, const tensor *global) {
+  const case_file *subject = in->subject;
+  bool alone = subject->op == OP_QUANTIZE;
+  if (subject->format == FP4_MXFP4 && alone)
+    reject(in, global, "quantising to MXFP4 takes no global scale", "");
+  float value;
+  memcpy(&value, global->data, sizeof value);
+  if (subject->format == FP4_NVFP4 && (alone || subject->quantize) && !(value > 0 && isfinite(value)))
+    die("%s: tensor '%s' is %g, but quantising needs a positive, finite global scale", subject->path, global->name,
+        value);
+}
+
 static case_operand read_activations(const scope *in) {
   case_operand a = read_data(in, "a", false);
   if (is_fp4(a.type) && (in->subject->quantize || in->subject->op == OP_QUANTIZE))
     reject(in, a.data, "only F16 and BF16 can be quantised", "");
   read_scales(in, "a", case_activation_layout(in->subject), &a);
   read_global(in, "a", false, &a);
+  if (a.global)
+    check_quantizer_global(in, a.global);
   return a;
 }
 
