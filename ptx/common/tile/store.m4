@@ -13,6 +13,7 @@ m4_define(`LOAD_FACTORS', `{
   .reg .pred biased, wanted;
   VIEW_MULTIPLIER($1, shared, problem + $3, expert)
   mul.rn.f32 $1, a_multiplier, $1;
+  mul.rn.f32 $1, $1, SUM_FACTOR; // last, as one global scale may be huge where the other is tiny
   ld.shared.u64 bias_at, [problem + $4 + BIAS_DATA];
   setp.ne.u64 biased, bias_at, 0;
   ld.shared.u64 bias_step, [problem + $4 + BIAS_BATCH_STRIDE];
@@ -107,7 +108,6 @@ m4_define(`STORE_TILE', `{
   setp.ne.u64 routed, wide, 0;
   selp.b32 expert, entry, 0, routed;
   VIEW_MULTIPLIER(a_multiplier, shared, problem + PROBLEM_A, 0)
-  mul.rn.f32 a_multiplier, a_multiplier, SUM_FACTOR;
   LOAD_FACTORS(multiplier, bias, PROBLEM_B, PROBLEM_BIAS)
   LOAD_FACTORS(up_multiplier, up_bias, PROBLEM_B2, PROBLEM_BIAS2)
   LOAD_GATE(args + TILE_ARGS_GATE)
