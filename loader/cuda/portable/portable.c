@@ -1,16 +1,20 @@
 /* The portable family, which takes every job: picks the arithmetic from the types, and the tile by estimated time.
- * This file is compiled a second time with CORE defined, for the targets whose cubins have only the core kernels. */
+ * This file is compiled once for each generation's list of tiles. */
 #include "tiles.h"
 
 #include "ptx/portable/portable.h"
 
-#ifdef CORE
-#define FAMILY fp4_cuda_portable_core_family
-#define PORTABLE_KERNELS(X) PORTABLE_CORE_KERNELS(X)
+#if defined(HOPPER)
+#define FAMILY fp4_cuda_portable_hopper_family
+#define OWN_KERNELS PORTABLE_HOPPER_KERNELS
+#elif defined(BLACKWELL)
+#define FAMILY fp4_cuda_portable_blackwell_family
+#define OWN_KERNELS PORTABLE_BLACKWELL_KERNELS
 #else
 #define FAMILY fp4_cuda_portable_family
-#define PORTABLE_KERNELS(X) PORTABLE_CORE_KERNELS(X) PORTABLE_EXTRA_KERNELS(X)
+#define OWN_KERNELS PORTABLE_AMPERE_KERNELS
 #endif
+#define PORTABLE_KERNELS(X) PORTABLE_COMMON_KERNELS(X) OWN_KERNELS(X)
 
 #define EXPAND_CYCLES 1.0F /* for a row of one slice */
 #define COPY_CYCLES 0.9F

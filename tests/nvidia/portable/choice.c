@@ -5,7 +5,8 @@
 
 #include <string.h>
 
-extern const fp4_cuda_family fp4_cuda_portable_family, fp4_cuda_portable_core_family;
+extern const fp4_cuda_family fp4_cuda_portable_family, fp4_cuda_portable_hopper_family,
+    fp4_cuda_portable_blackwell_family;
 
 enum { DRAWS = 20000, SPARE_WORKSPACE = 16 << 20 };
 
@@ -38,8 +39,7 @@ static fp4_job random_job(generator *source) {
   return job;
 }
 
-static void takes_every_job_within_the_limits(const fp4_cuda_gpu *gpu) {
-  const fp4_cuda_family *family = gpu->capability < 100 ? &fp4_cuda_portable_family : &fp4_cuda_portable_core_family;
+static void takes_every_job_within_the_limits(const fp4_cuda_family *family, const fp4_cuda_gpu *gpu) {
   generator source = {(uint64_t)gpu->capability};
   bool holds = true;
   for (int i = 0; holds && i < DRAWS; i++) {
@@ -73,9 +73,11 @@ static void follows_the_device_and_the_routing(void) {
 }
 
 int main(void) {
-  const fp4_cuda_gpu *gpus[] = {&a100, &orin_nano, &rtx_3050, &rtx_4090, &h100, &rtx_5090};
+  const fp4_cuda_gpu *gpus[] = {&a100, &orin_nano, &rtx_3050, &rtx_4090};
   for (int i = 0; i < COUNT_OF(gpus); i++)
-    takes_every_job_within_the_limits(gpus[i]);
+    takes_every_job_within_the_limits(&fp4_cuda_portable_family, gpus[i]);
+  takes_every_job_within_the_limits(&fp4_cuda_portable_hopper_family, &h100);
+  takes_every_job_within_the_limits(&fp4_cuda_portable_blackwell_family, &rtx_5090);
   follows_the_device_and_the_routing();
   return finish_expectations();
 }
