@@ -22,7 +22,7 @@
 // clang-format on
 #define KERNELS_PER_MODE 4
 /* X(steps of each warp) */
-#define PREPARE_KERNELS(X) X(1) X(2) X(4)
+#define PREPARE_KERNELS(X) X(1) X(2)
 
 #define MOST_PROBLEMS 32 /* in one launch */
 #define PREPARE_THREADS 128
@@ -43,11 +43,11 @@
 #define SHARED_TOKENS_EMPTY 96
 #define SHARED_WEIGHTS_FULL 192
 #define SHARED_WEIGHTS_EMPTY 288
-#define SHARED_CLUSTER_IDLE 384
-#define SHARED_PARTIALS_FULL 392
-#define SHARED_STAGES 1024
-#define SHARED_BYTES 232448
-#define CORNER_BYTES 1024 /* for each consumer warp's stores, at the end */
+#define SHARED_PARTIALS_FULL 384
+#define SHARED_CLUSTER_IDLE 392
+#define SHARED_CORNERS 1024
+#define CORNER_BYTES 1024 /* for each consumer warp's stores */
+#define MOST_SHARED_BYTES 232448
 
 /* What the tensor cores multiply. */
 #define MODE_NV_F16 0
@@ -110,7 +110,10 @@
 #define PRODUCT_TOKEN_STEP_BYTES 52
 #define PRODUCT_WEIGHT_STAGES 56
 #define PRODUCT_WEIGHTS_AT 60
-#define PRODUCT_PROBLEMS 64
+#define PRODUCT_PARTIALS_AT 64
+#define PRODUCT_SHORT_BLOCKS 68
+#define PRODUCT_SHORT_TILES 72
+#define PRODUCT_PROBLEMS 80
 
 #define SOURCE_DATA 0
 #define SOURCE_SCALES 8
@@ -144,7 +147,7 @@
 #define PREPARE_TILE_TOKENS 48
 #define PREPARE_SEGMENT_ROOM 52
 #define PREPARE_GROUPED 56
-#define PREPARE_HELPER_ROWS 60
+#define PREPARE_CONVERTING_ROWS 60
 #define PREPARE_SIDES 64
 #define PREPARE_SPLIT 68
 #define PREPARE_STEP_BLOCKS 72
@@ -181,8 +184,9 @@ typedef struct fp4_sm90_product_args {
   fp4_gate_args gate;
   const void *segments; /* MoE only */
   uint32_t tile_count, split, gated, code_layout, scale_layout, out_type;
-  uint32_t token_stages, token_step_bytes, weight_stages, weights_at;
-  fp4_sm90_problem problems[MOST_PROBLEMS];
+  uint32_t token_stages, token_step_bytes, weight_stages, weights_at, partials_at;
+  uint32_t short_blocks, short_tiles; /* that many blocks share the first that many tiles; the others share the rest */
+  _Alignas(16) fp4_sm90_problem problems[MOST_PROBLEMS];
 } fp4_sm90_product_args;
 
 typedef struct fp4_sm90_source {
@@ -200,7 +204,7 @@ typedef struct fp4_sm90_prepare_args {
   const int32_t *row_index, *offsets;
   void *segments;
   uint32_t read, is_bf16, rule, scale_layout, experts, a_rows, tile_tokens, segment_room, grouped;
-  uint32_t helper_rows; /* of blocks, ahead of those that convert */
+  uint32_t converting_rows; /* of blocks; the helpers follow */
   uint32_t sides, split, step_blocks;
   fp4_sm90_source sources[MOST_PROBLEMS];
 } fp4_sm90_prepare_args;
@@ -247,6 +251,9 @@ ASSERT_OFFSET(fp4_sm90_product_args, token_stages, PRODUCT_TOKEN_STAGES);
 ASSERT_OFFSET(fp4_sm90_product_args, token_step_bytes, PRODUCT_TOKEN_STEP_BYTES);
 ASSERT_OFFSET(fp4_sm90_product_args, weight_stages, PRODUCT_WEIGHT_STAGES);
 ASSERT_OFFSET(fp4_sm90_product_args, weights_at, PRODUCT_WEIGHTS_AT);
+ASSERT_OFFSET(fp4_sm90_product_args, partials_at, PRODUCT_PARTIALS_AT);
+ASSERT_OFFSET(fp4_sm90_product_args, short_blocks, PRODUCT_SHORT_BLOCKS);
+ASSERT_OFFSET(fp4_sm90_product_args, short_tiles, PRODUCT_SHORT_TILES);
 ASSERT_OFFSET(fp4_sm90_product_args, problems, PRODUCT_PROBLEMS);
 ASSERT_OFFSET(fp4_sm90_source, data, SOURCE_DATA);
 ASSERT_OFFSET(fp4_sm90_source, scales, SOURCE_SCALES);
@@ -266,7 +273,7 @@ ASSERT_OFFSET(fp4_sm90_source, weight_pitch, SOURCE_WEIGHT_PITCH);
 ASSERT_OFFSET(fp4_sm90_source, weight_scale_pitch, SOURCE_WEIGHT_SCALE_PITCH);
 ASSERT_OFFSET(fp4_sm90_source, weight_rows, SOURCE_WEIGHT_ROWS);
 ASSERT_OFFSET(fp4_sm90_source, rank_steps, SOURCE_RANK_STEPS);
-ASSERT_OFFSET(fp4_sm90_prepare_args, helper_rows, PREPARE_HELPER_ROWS);
+ASSERT_OFFSET(fp4_sm90_prepare_args, converting_rows, PREPARE_CONVERTING_ROWS);
 ASSERT_OFFSET(fp4_sm90_prepare_args, sides, PREPARE_SIDES);
 ASSERT_OFFSET(fp4_sm90_prepare_args, split, PREPARE_SPLIT);
 ASSERT_OFFSET(fp4_sm90_prepare_args, step_blocks, PREPARE_STEP_BLOCKS);

@@ -6,22 +6,32 @@ m4_divert(-1)
 // A running wgmma takes over half of its scheduler's issue slots, so below some 160 tokens the other instructions set
 // the pace. That is why narrow tiles spend registers on longer batches, and why no answer is needed soon after asking.
 
-// The width of a wgmma is part of its opcode, so a jump table picks the tile's. MULTIPLY(buffer)
-m4_define(`MULTIPLY', `{
+// MULTIPLY_AT(width, buffer)
+m4_define(`MULTIPLY_AT', `{
   .reg .b32 low;
   .reg .b64 descriptor;
-widths: .branchtargets FOR(`W', MOST_TOKENS / 8, `IF(W, `, ')REG(width, 8 * W + 8)');
-  brx.idx.uni width_index, widths;
-  FOR(`W', MOST_TOKENS / 8, `
-REG(width, 8 * W + 8):
   wgmma.fence.sync.aligned;
   FOR(`J', 4 * BATCH, `
   add.u32 low, REG(token_descriptor, J / 4), EVAL(J % 4 * 2);
   mov.b64 descriptor, {low, 0x40000040};  // 128-byte swizzle, 1024 bytes from 8 tokens to the next
-  wgmma.mma_async.sync.aligned.m64n`'EVAL(8 * W + 8)k16.f32.IF(MODE == MODE_NV_F16, f16.f16, bf16.bf16)
-    REGS(sum, 0, 4 * W + 4), REGS(fragment, 16 * BATCH * $1 + 4 * J, 4), descriptor, IF(J + $1, 1, accumulating), 1, 1, 0;')
+  wgmma.mma_async.sync.aligned.m64n`'EVAL($1)k16.f32.IF(MODE == MODE_NV_F16, f16.f16, bf16.bf16)
+    REGS(sum, 0, ($1) / 2), REGS(fragment, 16 * BATCH * $2 + 4 * J, 4), descriptor, IF(J + $2, 1, accumulating), 1, 1, 0;')
   wgmma.commit_group.sync.aligned;
-  bra.uni issued;')
+  }')
+
+// The width of a wgmma is part of its opcode, so a jump table picks the tile's. A plain branch is quicker for the width
+// that divides most batches; it slows the others, so the kernel that serves narrow tiles goes without. MULTIPLY(buffer)
+DEF(`USUAL_WIDTH', 128)
+m4_define(`MULTIPLY', `{
+  IF(GROUPS != 2 || BATCH == 1, `@usual_width bra.uni REG(width, USUAL_WIDTH);')
+widths: .branchtargets FOR(`W', MOST_TOKENS / 8, `IF(W, `, ')REG(width, 8 * W + 8)');
+  brx.idx.uni width_index, widths;
+  FOR(`W', MOST_TOKENS / 8, `IF(8 * W + 8 != USUAL_WIDTH, `
+REG(width, 8 * W + 8):
+  MULTIPLY_AT(8 * W + 8, $1)
+  bra.uni issued;')')
+REG(width, USUAL_WIDTH):
+  MULTIPLY_AT(USUAL_WIDTH, $1)
 issued:
   }')
 
@@ -76,9 +86,10 @@ m4_define(`ADVANCE_WEIGHTS', `{
   }')
 
 m4_define(`MAIN_LOOP', `{
-  .reg .pred more, stage_spent, weights_there, tokens_there, accumulating;
+  .reg .pred more, stage_spent, weights_there, tokens_there, accumulating, usual_width;
   .reg .b32 half, weight_slot, weight_barrier, spent_weights;
   .reg .b32 token_barrier, spent_barrier, next_barrier, token_descriptor<2>;
+  setp.eq.u32 usual_width, width_index, USUAL_WIDTH / 8 - 1;
   mov.b32 half, 0;
   mov.b32 token_barrier, 0;
   setp.ne.u32 accumulating, 0, 0;
@@ -157,16 +168,17 @@ m4_define(`FIND_SCALES', `{
 m4_define(`CONSUMER', `{
   .reg .f32 sum<EVAL(MOST_TOKENS / 2)>;
   .reg .b32 fragment<EVAL(32 * BATCH)>, code<EVAL(8 * BATCH)>, scale<EVAL(4 * BATCH)>, factor<2>;
-  .reg .b32 position, thread_codes, thread_scales<2>, step_scales, half_scales, width_index;
+  .reg .b32 position, thread_codes, thread_scales<2>, step_scales, half_scales, width_index, corner_half;
   .reg .b32 weight_stage, weight_parity, token_stage, token_parity, first_descriptor, descriptor_stride;
   shr.u32 position, thread, 2;
   and.b32 thread_codes, position, 31;
   shl.b32 thread_codes, thread_codes, 4;
   bfi.b32 thread_codes, thread, thread_codes, 0, 4;
   shl.b32 thread_codes, thread_codes, 3;
-  add.u32 first_descriptor, base, SHARED_STAGES;
+  add.u32 first_descriptor, base, TOKENS_AT;
   bfe.u32 first_descriptor, first_descriptor, 4, 14;
   shr.u32 descriptor_stride, token_step_bytes, 4;
+  mov.b32 corner_half, 0;
   mov.b32 weight_stage, 0;
   mov.b32 weight_parity, 0;
   mov.b32 token_stage, 0;

@@ -59,7 +59,7 @@ next_batch:
   elect.sync _|is, 0xFFFFFFFF;
   @is mbarrier.arrive.expect_tx.shared::cta.b64 _, [barrier + SHARED_TOKENS_FULL], stage_bytes;
   FOR(`I', BATCH, `
-  @is cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [to + SHARED_STAGES], [from], bytes,
+  @is cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [to + TOKENS_AT], [from], bytes,
     [barrier + SHARED_TOKENS_FULL];
   mad.wide.u32 from, x_rows, STEP_BYTES, from;
   add.u32 to, to, token_step_bytes;')

@@ -7,7 +7,7 @@ m4_divert(-1)
 // of pairs q = 0..3 (see expand.m4), so chunk 4w + q holds that pair for t = 0..3.
 //
 // Grid: (columns, rows / 8, batch entry or group). A warp takes STEPS steps of 8 rows, and lane 4g + t the same 16
-// columns of row g as product thread t, so that stmatrix does the reordering. The first rows of blocks are helpers:
+// columns of row g as product thread t, so that stmatrix does the reordering. The last rows of blocks are helpers:
 // with MoE one lists the segments, and otherwise they start the weights on their way.
 //
 // Shared memory: 1024 bytes for each step of each warp. No warp waits for another.
@@ -186,12 +186,11 @@ DEF(`STEPS', $1)
   mad.lo.u64 data, wide_entry, batch, data;
   ld.param.u32 read, [arguments + PREPARE_READ];
   ld.param.u64 offsets, [arguments + PREPARE_OFFSETS];
-  ld.param.u32 row, [arguments + PREPARE_HELPER_ROWS];
-  setp.lt.u32 is, first_row, row;
+  ld.param.u32 row, [arguments + PREPARE_CONVERTING_ROWS];
+  setp.ge.u32 is, first_row, row;
   @is bra.uni help;
 
   griddepcontrol.wait;
-  sub.u32 first_row, first_row, row;
   mul.lo.u32 first_row, first_row, PREPARE_ROWS;
   mul.lo.u32 column, first_step, STEP_COLUMNS;
   add.u32 columns_left, k, 2 * STEP_COLUMNS - 1;
@@ -262,6 +261,7 @@ quantize_nvfp4:
   bra.uni expand_nvfp4;
 
 help:
+  sub.u32 first_row, first_row, row;
   mov.u32 column, %ctaid.x;
   setp.ne.u64 is, offsets, 0;
   @is bra.uni routed;

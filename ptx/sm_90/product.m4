@@ -8,7 +8,8 @@ m4_divert(-1)
 // each consumer warpgroup (half of them b2's where gated) by any multiple of 8 tokens up to MOST_TOKENS. Blocks are
 // persistent, unless K is split over a cluster; then each cluster has one tile. Grid: (split, clusters).
 //
-// Shared memory (SHARED_ in arguments.h): barriers, the token stages, the weight stages, the warps' corners.
+// Shared memory (SHARED_ in arguments.h): barriers, the warps' corners, the token stages, the weight stages, and
+// the partial sums of a split.
 //
 // Who waits on what:
 //   token warp     the first kernel; TOKENS_EMPTY (each consumer warp)
@@ -30,8 +31,8 @@ m4_define(`SET_UP_BARRIERS', `{
   SET_UP(SHARED_TOKENS_EMPTY, MAX_TOKEN_STAGES, 4 * GROUPS)
   SET_UP(SHARED_WEIGHTS_FULL, MAX_WEIGHT_STAGES * GROUPS, 32)
   SET_UP(SHARED_WEIGHTS_EMPTY, MAX_WEIGHT_STAGES * GROUPS, 4)
-  SET_UP(SHARED_CLUSTER_IDLE, 1, arrivals)
   SET_UP(SHARED_PARTIALS_FULL, 1, 1)
+  SET_UP(SHARED_CLUSTER_IDLE, 1, arrivals)
   fence.mbarrier_init.release.cluster;
   }')
 
@@ -40,6 +41,7 @@ DEF(`MODE', $2)
 DEF(`GROUPS', $3 / GROUP_ROWS)
 DEF(`MOST_TOKENS', $4)
 DEF(`BATCH', $5)
+DEF(`TOKENS_AT', SHARED_CORNERS + 4 * GROUPS * CORNER_BYTES)
 ASSERT(GROUPS <= 3, `a weight warp for each warpgroup, and the token warp, make one warpgroup')
 .visible .entry sm90_$1_$3x$4(.param .align 16 .b8 arguments[EVAL(PRODUCT_PROBLEMS + MOST_PROBLEMS * PROBLEM_BYTES)])
 .maxntid EVAL(128 * GROUPS + 128)

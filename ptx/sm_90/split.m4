@@ -1,7 +1,8 @@
 m4_divert(-1)
 // With K split over a cluster, pass p of the epilogue is finished by block p % split. The others send it their sums,
-// into what were its stages: [p / split][sender, not counting the owner][4][thread] of 16 bytes.
-// CLUSTER_IDLE collects the other blocks' word that they read their stages no more; PARTIALS_FULL counts the bytes.
+// as [p / split][sender, not counting the owner][4][thread] of 16 bytes, and PARTIALS_FULL counts the bytes.
+// The cluster's barrier, which every warp joined at its start, says that the owner's PARTIALS_FULL is set up.
+// Where the sums have no room of their own they go over the stages, once CLUSTER_IDLE says that no block reads those.
 
 m4_define(`PARTIAL_PITCH', `EVAL(GROUPS * 128 * 16)')
 
@@ -9,14 +10,18 @@ m4_define(`SEND_PASSES', `{
   .reg .b32 owner, round, slot, remote, remote_barrier, others;
   sub.u32 others, split, 1;
   barrier.cluster.wait.aligned;
-  setp.lt.u32 is, lane, split;
+  setp.ne.u32 is, partials_at, TOKENS_AT;
+  @is bra.uni has_room;
+  and.b32 owner, thread, 31;
+  setp.lt.u32 is, owner, split;
   add.u32 remote, base, SHARED_CLUSTER_IDLE;
-  @is mapa.shared::cluster.u32 remote, remote, lane;
+  @is mapa.shared::cluster.u32 remote, remote, owner;
   @is mbarrier.arrive.shared::cluster.b64 _, [remote];
+  WAIT(base + SHARED_CLUSTER_IDLE, 0)
+has_room:
   mov.b32 pass, 0;
   mov.b32 owner, 0;
   mov.b32 round, 0;
-  WAIT(base + SHARED_CLUSTER_IDLE, 0)
 next_pass:
   setp.eq.u32 is, owner, rank;
   @is bra.uni sent;

@@ -62,17 +62,20 @@ m4_define(`START_EPILOGUE', `
   ld.param.u64 c_batch, [problem + PROBLEM_C_BATCH];
   cvt.u64.u32 wide, stack;
   mad.lo.u64 c, wide, c_batch, c;
-  // The first token and position that the thread stores: those of its sums, or what STORE_TURNED gives it.
+  // The first token and position that the thread stores: those of its sums, or what a turned store gives it.
   ld.param.u16 token, [problem + PROBLEM_TURNED_STORES];
   setp.ne.u32 turned, token, 0;
   and.b32 token, thread, 3;
   shl.b32 token, token, 1;
-  and.b32 own, position, ~7;
-  @!gated bfi.b32 own, thread, own, 2, 1;
-  selp.b32 own, own, position, turned;
-  selp.b32 column, 0, 1, gated;
-  @turned bfe.u32 token, thread, 0, 5;
-  @turned shr.u32 token, token, column;
+  mov.b32 own, position;
+  and.pred is, turned, gated;
+  @is bfe.u32 token, thread, 2, 5;
+  @is and.b32 own, position, ~31;
+  @is bfi.b32 own, thread, own, 3, 2;
+  and.pred is, turned, !gated;
+  @is bfe.u32 token, thread, 1, 4;
+  @is and.b32 own, position, ~7;
+  @is bfi.b32 own, thread, own, 2, 1;
   add.u32 token, token, first_row;
   cvt.u64.u32 wide, token;
   mad.lo.u64 c, wide, c_pitch, c;
@@ -101,31 +104,59 @@ m4_define(`RESULT', `REG(value, 4 * (($1) / 2) + ($1) % 2 + 2 * ($2))')
 m4_define(`ROUND_PASS', `FOR(`I', 4 * COLUMNS, `
   cvt.rn.$1x2.f32 REG(pair, I), RESULT(I % 4 * 2 + 1, I / 4), RESULT(I % 4 * 2, I / 4);')')
 
-// A warp has 8 or 16 columns of 32 tokens. They turn about in its corner of shared memory, [column of a thread][token]
-// of 16 bytes, so that a lane stores 8 neighbours at once.
-m4_define(`STORE_TURNED', `{
-  .reg .b32 pair<8>, even<2>, odd<2>, at, own_lane;
+m4_define(`ROUND_TO_PAIRS', `
   ROUND_PASS(f16)
   @out_is_f16 bra.uni rounded;
   ROUND_PASS(bf16)
-rounded:
+rounded:')
+
+// A plain warp has 16 columns of 32 tokens. They turn about in its corner of shared memory, as [side][token] of 16 bytes,
+// so that a lane stores 8 neighbouring columns at once.
+m4_define(`STORE_TURNED2', `{
+  .reg .b32 pair<8>, even<2>, odd<2>, at, own_lane;
+  ROUND_TO_PAIRS
   and.b32 own_lane, thread, 31;
   mad.lo.u32 at, own_lane, 16, corner;
   bar.warp.sync 0xFFFFFFFF;
-  FOR(`I', COLUMNS, `
+  FOR(`I', 2, `
   stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [at + 512 * I], REGS(pair, 4 * I, 4);')
   bar.warp.sync 0xFFFFFFFF;
-  IF(COLUMNS == 1, `
-  ld.shared.v4.b32 REGS(pair, 0, 4), [at];', `
   mad.lo.u32 at, own_lane, 8, corner;
   FOR(`I', 2, `
   ld.shared.v2.b32 {even0, even1}, [at + 256 * I];
   ld.shared.v2.b32 {odd0, odd1}, [at + 256 * I + 512];
   FOR(`J', 4, `
-  prmt.b32 REG(pair, 4 * I + J), REG(even, J / 2), REG(odd, J / 2), IF(J % 2, 0x7632, 0x5410);')')')
-  FOR(`I', COLUMNS, `
+  prmt.b32 REG(pair, 4 * I + J), REG(even, J / 2), REG(odd, J / 2), IF(J % 2, 0x7632, 0x5410);')')
+  FOR(`I', 2, `
   KEEP_TOKEN(16 * I)
   @is st.global.v4.b32 [address], REGS(pair, 4 * I, 4);')
+  }')
+
+// A gated warp has only half a sector of each token, which L2 takes slowly, so the warpgroup pools its corners: thread i
+// stores token i / 4 of warp i % 4. The corner's halves take turns, so that one barrier a pass will do. Warp w puts
+// token r at r ^ 2w, which spreads the banks.
+m4_define(`STORE_TURNED1', `{
+  .reg .b32 pair<4>, at, token_at, from_warp, barrier;
+  ROUND_TO_PAIRS
+  xor.b32 corner_half, corner_half, CORNER_BYTES / 2;
+  and.b32 at, warp, 3;
+  mad.lo.u32 token_at, at, -CORNER_BYTES, corner;
+  shl.b32 at, at, 1;
+  lop3.b32 at, at, thread, 31, 0x28;  // (a ^ b) & c
+  mad.lo.u32 at, at, 16, corner;
+  add.u32 at, at, corner_half;
+  stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [at], REGS(pair, 0, 4);
+  and.b32 from_warp, thread, 3;
+  mad.lo.u32 token_at, from_warp, CORNER_BYTES, token_at;
+  shl.b32 at, from_warp, 1;
+  lop3.b32 at, at, position, 31, 0x28;
+  mad.lo.u32 at, at, 16, token_at;
+  add.u32 at, at, corner_half;
+  add.u32 barrier, group, 1;
+  bar.sync barrier, 128;
+  ld.shared.v4.b32 REGS(pair, 0, 4), [at];
+  KEEP_TOKEN(0)
+  @is st.global.v4.b32 [address], REGS(pair, 0, 4);
   }')
 
 // KEEP_TOKEN(tokens past the thread's first of this pass): sets `address', and `is' where that token is to be stored.
@@ -139,7 +170,7 @@ m4_define(`KEEP_TOKEN', `
 m4_define(`STORE_PASS', `{
   DEF(`COLUMNS', $1)
   @!turned bra.uni one_by_one;
-  STORE_TURNED
+  STORE_TURNED$1
   bra.uni next_pass;
 one_by_one:
   FOR(`T', PASS_TOKENS / 4, `
@@ -154,14 +185,15 @@ one_by_one:
 
 m4_define(`EPILOGUE', `{
   .reg .pred out_is_f16, plain_silu;
-  .reg .b32 value<16>, pass, passes, partials, corner, pass_token, token, c_pitch;
+  .reg .b32 value<16>, pass, passes, partials, partials_at, corner, pass_token, token, c_pitch;
   .reg .b64 address;
   shr.u32 passes, width_index, 2;
   add.u32 passes, passes, 1;
   mad.lo.u32 partials, thread, 16, base;
-  add.u32 partials, partials, SHARED_STAGES;
+  ld.param.u32 partials_at, [arguments + PRODUCT_PARTIALS_AT];
+  add.u32 partials, partials, partials_at;
   mad.lo.u32 corner, warp, CORNER_BYTES, base;
-  add.u32 corner, corner, SHARED_BYTES - 4 * GROUPS * CORNER_BYTES;
+  add.u32 corner, corner, SHARED_CORNERS;
   setp.eq.u32 out_is_f16, out_type, TYPE_F16;
   ld.param.u32 c_pitch, [problem + PROBLEM_C_PITCH];
   LOAD_GATE(arguments + PRODUCT_GATE)

@@ -1,10 +1,11 @@
 m4_divert(-1)
 // Which tiles a block has. Every warp works this out for itself, so that none waits for another at the start.
-// Tiles are dealt out to and fro, which evens the load when they come longest first.
+// Tiles come longest first and are dealt out to and fro, which evens the load. The blocks that will have a tile fewer
+// than the others can be given the longest to themselves.
 
 // With MoE the count is the first kernel's to give, and a block may turn out to have no tile.
 m4_define(`START_TILES', `
-  .reg .b32 tile_count, wave, dealt;
+  .reg .b32 tile_count, wave, dealt, dealt_from, clusters;
   .reg .b32 stack, first_n, first_row, tokens, keep_begin, keep_end, first_step, steps;
   .reg .b64 problem;
   mov.b32 wave, 0;
@@ -12,6 +13,14 @@ m4_define(`START_TILES', `
   mov.u64 problem, arguments;
   add.u64 problem, problem, PRODUCT_PROBLEMS;
   ld.param.u32 tile_count, [arguments + PRODUCT_TILE_COUNT];
+  ld.param.u32 clusters, [arguments + PRODUCT_SHORT_BLOCKS];
+  ld.param.u32 dealt_from, [arguments + PRODUCT_SHORT_TILES];
+  setp.lt.u32 is, dealt, clusters;
+  mov.u32 steps, %nctaid.y;
+  @is mov.b32 tile_count, dealt_from;
+  @is mov.b32 dealt_from, 0;
+  @!is sub.u32 dealt, dealt, clusters;
+  @!is sub.u32 clusters, steps, clusters;
   @!routed bra.uni counted;
   griddepcontrol.wait;
   ld.global.u32 tile_count, [segments];
@@ -46,11 +55,11 @@ divided:
 //   keep_begin, keep_end   the rows of c to write
 //   first_step, steps      this block's share of K
 m4_define(`NEXT_TILE', `{
-  .reg .b32 clusters, number, tile_begin, tile_end, row_tiles, token_tiles, tile_tokens, rank_steps, m, k;
+  .reg .b32 number, tile_begin, tile_end, row_tiles, token_tiles, tile_tokens, rank_steps, m, k;
   .reg .b32 count, band, row_tile;
   .reg .b64 segment;
-  mov.u32 clusters, %nctaid.y;
-  mad.lo.u32 number, wave, clusters, dealt;
+  add.u32 number, dealt_from, dealt;
+  add.u32 dealt_from, dealt_from, clusters;
   setp.ge.u32 is, number, tile_count;
   @is bra.uni $1;
   add.u32 wave, wave, 1;

@@ -1,6 +1,8 @@
 /* Which jobs the Hopper kernels take, and the workspace that they need. */
 #include "sm_90.h"
 
+#include <string.h>
+
 #define WORKSPACE_ALLOWANCE (15 << 20) /* beyond the activations' 16-bit size */
 #define MOST_GRID_SIDE 65535
 #define MOST_PITCH (1 << 23) /* distances within a tile stay 32 bits wide */
@@ -41,37 +43,49 @@ static bool takes_product(const fp4_job *job, const fp4_gemm_desc *gemm) {
 
 typedef struct totals {
   bool taken;
-  int64_t problems, rows, activation_bytes;
-  size_t x_bytes;
-  double row_columns, products; /* sums of m * n and of m * n * steps */
-  int64_t fewest_steps, most_steps;
+  size_t x_bytes, activation_bytes;
+  double smallest_tiles;
 } totals;
 
-static void add_product(totals *sum, const fp4_job *job, const fp4_gemm_desc *gemm) {
-  if (gemm->m == 0)
-    return;
-  const int64_t steps = fp4_sm90_steps(gemm->k);
-  const int64_t rows = gemm->m * gemm->batch;
-  sum->taken = sum->taken && takes_product(job, gemm);
-  sum->problems += gemm->batch;
-  sum->rows += rows;
-  sum->activation_bytes += 2 * rows * gemm->k;
-  sum->x_bytes += fp4_sm90_x_bytes(gemm);
-  sum->row_columns += (double)rows * (double)gemm->n;
-  sum->products += (double)rows * (double)gemm->n * (double)steps;
-  sum->fewest_steps = steps < sum->fewest_steps ? steps : sum->fewest_steps;
-  sum->most_steps = steps > sum->most_steps ? steps : sum->most_steps;
+static void add_shape(fp4_sm90_summary *summary, const fp4_job *job, const fp4_gemm_desc *gemm) {
+  fp4_sm90_shape shape = {(uint32_t)gemm->batch, (uint32_t)gemm->m, (uint32_t)gemm->n * (job->gated ? 2 : 1),
+                          (uint32_t)fp4_sm90_steps(gemm->k)};
+  if (job->kind == FP4_JOB_MOE) {
+    shape.copies = (uint32_t)(job->routing.experts < gemm->m ? job->routing.experts : gemm->m);
+    shape.m = (shape.m + shape.copies - 1) / shape.copies;
+  }
+  summary->most_m = shape.m > summary->most_m ? shape.m : summary->most_m;
+  summary->fewest_steps = shape.steps < summary->fewest_steps ? shape.steps : summary->fewest_steps;
+  summary->most_steps = shape.steps > summary->most_steps ? shape.steps : summary->most_steps;
+  if (summary->shape_count < MOST_PROBLEMS)
+    summary->shapes[summary->shape_count++] = shape;
+  else
+    summary->many_launches = true;
 }
 
-static totals add_up(const fp4_job *job) {
-  totals sum = {.taken = true, .fewest_steps = INT64_MAX};
+static void add_product(totals *sum, fp4_sm90_summary *summary, const fp4_job *job, const fp4_gemm_desc *gemm) {
+  if (gemm->m == 0)
+    return;
+  sum->taken = sum->taken && takes_product(job, gemm);
+  sum->activation_bytes += 2 * (size_t)(gemm->m * gemm->batch) * (size_t)gemm->k;
+  sum->x_bytes += fp4_sm90_x_bytes(gemm);
+  sum->smallest_tiles +=
+      ((double)fp4_sm90_x_rows(gemm) / 8 + 2 * (double)job->routing.experts) * ((double)gemm->n / 32 + 1);
+  add_shape(summary, job, gemm);
+}
+
+static totals add_up(const fp4_job *job, fp4_sm90_summary *summary) {
+  totals sum = {.taken = true};
+  memset(summary, 0, offsetof(fp4_sm90_summary, shapes));
+  summary->fewest_steps = UINT32_MAX;
   if (job->kind != FP4_JOB_GROUPED)
-    add_product(&sum, job, &job->gemm);
+    add_product(&sum, summary, job, &job->gemm);
   for (int64_t i = 0; job->kind == FP4_JOB_GROUPED && i < job->group_count; i++) {
     fp4_gemm_desc group;
     fp4_job_group(job, i, &group);
-    add_product(&sum, job, &group);
+    add_product(&sum, summary, job, &group);
   }
+  summary->workspace = sum.x_bytes + fp4_sm90_list_bytes(job);
   return sum;
 }
 
@@ -81,36 +95,16 @@ static bool takes_types(const fp4_gemm_desc *gemm) {
 }
 
 bool fp4_sm90_summarize(const fp4_job *job, fp4_sm90_summary *summary) {
-  const totals sum = add_up(job);
-  const size_t workspace = sum.x_bytes + fp4_sm90_list_bytes(job);
-  if (!sum.taken || !sum.rows || !takes_types(&job->gemm) ||
-      workspace > (size_t)sum.activation_bytes + WORKSPACE_ALLOWANCE)
-    return false;
-  *summary = (fp4_sm90_summary){.count = sum.problems,
-                                .m = job->gemm.m,
-                                .weight_rows = job->gemm.n,
-                                .steps = sum.most_steps,
-                                .fewest_steps = sum.fewest_steps,
-                                .most_steps = sum.most_steps,
-                                .workspace = workspace};
-  if (job->kind == FP4_JOB_MOE)
-    summary->count = job->routing.experts < sum.rows ? job->routing.experts : sum.rows;
-  if (job->kind != FP4_JOB_GEMM) {
-    summary->m = fp4_ceil_div(sum.rows, summary->count);
-    summary->weight_rows = (int64_t)(sum.row_columns / (double)sum.rows + 0.5);
-    summary->steps = (int64_t)(sum.products / sum.row_columns + 0.5);
-  }
-  summary->weight_rows *= job->gated ? 2 : 1;
-  const double smallest_tiles = ((double)sum.rows / 8 + 2.0 * (double)summary->count) * ((double)job->gemm.n / 32 + 1);
-  return smallest_tiles < MOST_COUNT;
+  const totals sum = add_up(job, summary);
+  return sum.taken && summary->shape_count > 0 && takes_types(&job->gemm) && sum.smallest_tiles < MOST_COUNT &&
+         summary->workspace <= sum.activation_bytes + WORKSPACE_ALLOWANCE;
 }
 
 size_t fp4_sm90_workspace_bound(const fp4_job *job, const fp4_cuda_gpu *gpu) {
   (void)gpu;
   if (!takes_types(&job->gemm))
     return 0;
-  const totals sum = add_up(job);
-  const size_t wanted = sum.x_bytes + fp4_sm90_list_bytes(job);
-  const size_t allowed = (size_t)sum.activation_bytes + WORKSPACE_ALLOWANCE;
-  return wanted < allowed ? wanted : allowed;
+  fp4_sm90_summary summary;
+  const size_t allowed = add_up(job, &summary).activation_bytes + WORKSPACE_ALLOWANCE;
+  return summary.workspace < allowed ? summary.workspace : allowed;
 }

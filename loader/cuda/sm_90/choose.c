@@ -1,12 +1,29 @@
-/* The cost model that picks a Hopper tile, its tokens and a split of K. Times are in SM cycles. */
+/* The cost model that picks a Hopper tile, its tokens and a split of K. Times are in SM cycles, and the rates were
+ * fitted to a thousand timings of every candidate on an H100. */
 #include "sm_90.h"
 
-#define MOST_SPLIT 4
+#define MOST_SPLIT 8
+#define L2_BYTES_PER_SM_CYCLE 68.0F
+#define MEMORY_BYTES_PER_CYCLE 1700.0F
+#define WEIGHT_ROW_STEP_BYTES 36
+#define CYCLES_PER_SUM 0.07F
+#define SPLIT_CYCLES 880.0F
+#define CYCLES_PER_PARTIAL_SUM 0.165F
+#define FIRST_STAGE_CYCLES_PER_ROW 0.07F /* every block asks memory for its first weights at once */
+#define FEW_PREPARE_WARPS 12             /* for each SM: below this, latency matters more than instructions */
 
 typedef struct candidate {
-  int kernel, tokens, split;
+  int kernel;
+  uint32_t tokens, split;
   float cycles;
 } candidate;
+
+typedef struct search {
+  const fp4_job *job;
+  const fp4_sm90_summary *summary;
+  uint32_t sm_count;
+  candidate best;
+} search;
 
 static float larger(float a, float b) {
   return a > b ? a : b;
@@ -16,67 +33,119 @@ static uint32_t ceil_div(uint32_t value, uint32_t divisor) {
   return (value + divisor - 1) / divisor;
 }
 
-static float step_cycles(const fp4_sm90_tile *tile, int tokens) {
-  const float tensor = (float)(tile->rows * tokens) / 32;
-  const float expansion = larger((float)tile->rows * 1.7F, 300);
-  const float traffic = (float)(tokens * STEP_BYTES + tile->rows * 36) / 45;
-  return larger(tensor, larger(expansion, traffic));
+/* A cluster lies within one group of 16 or 18 SMs, and a few groups are smaller, so larger clusters leave SMs idle. */
+static uint32_t cluster_capacity(uint32_t sm_count, uint32_t split) {
+  static const uint8_t on_132_sms[MOST_SPLIT + 1] = {0, 132, 66, 39, 30, 22, 17, 15, 15};
+  return sm_count * on_132_sms[split] / 132;
 }
 
-static bool can_split(const fp4_job *job, const fp4_sm90_summary *summary, int split) {
-  if (job->kind == FP4_JOB_MOE || (split > 2 && summary->fewest_steps != summary->most_steps))
+static bool can_split(const search *all, uint32_t split) {
+  const fp4_sm90_summary *summary = all->summary;
+  if (all->job->kind == FP4_JOB_MOE || summary->many_launches ||
+      (split > 2 && summary->fewest_steps != summary->most_steps))
     return false;
-  return (split - 1) * fp4_sm90_rank_steps(summary->fewest_steps, split) < summary->fewest_steps;
+  return (split - 1) * fp4_sm90_rank_steps(summary->fewest_steps, (int)split) < summary->fewest_steps;
 }
 
-static bool partials_fit(const fp4_sm90_tile *tile, int tokens, int split) {
-  const uint32_t passes = ceil_div((uint32_t)tokens, PASS_TOKENS);
-  return ceil_div(passes, split) * (split - 1) * tile->rows * PASS_TOKENS * 4 <= fp4_sm90_stage_room(tile);
+/* Experts get unequal shares, about a square root either way, and their tiles start on a multiple of 8 rows. */
+static uint32_t routing_spread(const search *all, uint32_t m) {
+  uint32_t spread = 4;
+  while (all->job->kind == FP4_JOB_MOE && spread * spread < m)
+    spread += spread / 2;
+  return all->job->kind == FP4_JOB_MOE ? spread : 0;
 }
 
-static void consider(const fp4_job *job, const fp4_sm90_summary *summary, const fp4_cuda_gpu *gpu, int kernel,
-                     candidate *best) {
+static void consider(search *all, int kernel, uint32_t most_tokens, uint32_t split) {
   const fp4_sm90_tile *tile = &fp4_sm90_tiles[kernel];
-  const uint32_t columns = ceil_div((uint32_t)summary->weight_rows, tile->rows) * (uint32_t)summary->count;
-  const uint32_t fewest = ceil_div((uint32_t)summary->m, tile->most_tokens);
-  for (int split = 1; split <= MOST_SPLIT; split++) {
-    if (split > 1 && !can_split(job, summary, split))
-      continue;
-    const uint32_t clusters = (uint32_t)gpu->sm_count / split ? (uint32_t)gpu->sm_count / split : 1;
-    const uint32_t waves = ceil_div(columns * fewest, clusters);
-    const uint32_t token_tiles = waves * clusters / columns;
-    const int tokens = (int)ceil_div((uint32_t)summary->m, 8 * token_tiles) * 8;
-    if (split > 1 && (waves > 1 || !partials_fit(tile, tokens, split)))
-      break;
-    const float steps = (float)(split > 1 ? fp4_sm90_rank_steps(summary->steps, split) : summary->steps);
-    const float sums = (float)(tile->rows * tokens);
-    const float cycles =
-        (float)waves * (steps * step_cycles(tile, tokens) + 600 + sums / 16) + (split > 1 ? 800 + sums / 6 : 0);
-    if (best->kernel < 0 || cycles < best->cycles)
-      *best = (candidate){kernel, tokens, split, cycles};
+  const float rows = (float)tile->rows;
+  uint32_t tiles = 0;
+  uint32_t widest = 0;
+  float total = 0;
+  float longest = 0;
+  float shortest = 1e30F;
+  float weight_bytes = 0;
+  for (int i = 0; i < all->summary->shape_count; i++) {
+    const fp4_sm90_shape *shape = &all->summary->shapes[i];
+    const uint32_t token_tiles = ceil_div(shape->m + routing_spread(all, shape->m), most_tokens);
+    const uint32_t tokens = ceil_div(shape->m, 8 * token_tiles) * 8;
+    const uint32_t row_tiles = ceil_div(shape->weight_rows, tile->rows) * shape->copies;
+    const float steps = (float)(split > 1 ? fp4_sm90_rank_steps(shape->steps, (int)split) : shape->steps);
+    const float traffic = ((float)(tokens * STEP_BYTES) + rows * WEIGHT_ROW_STEP_BYTES) * (1 / L2_BYTES_PER_SM_CYCLE);
+    const float cycles = steps * larger(fp4_sm90_step_cycles(tile, tokens), traffic) + SM90_TILE_CYCLES +
+                         CYCLES_PER_SUM * rows * (float)tokens / (float)split;
+    tiles += row_tiles * token_tiles;
+    widest = tokens > widest ? tokens : widest;
+    total += cycles * (float)(row_tiles * token_tiles);
+    longest = larger(longest, cycles);
+    shortest = cycles < shortest ? cycles : shortest;
+    weight_bytes += (float)row_tiles * rows * (float)shape->steps * WEIGHT_ROW_STEP_BYTES;
   }
+  const uint32_t partial_bytes = split > 1 ? fp4_sm90_partial_bytes(tile, widest, split) : 0;
+  if (split > 1 &&
+      (tiles > cluster_capacity(all->sm_count, split) || fp4_sm90_tokens_at(tile) + partial_bytes > MOST_SHARED_BYTES))
+    return;
+
+  /* The busiest block has the longest tile, or one of the shorter tiles in every wave. */
+  const uint32_t waves = ceil_div(tiles, all->sm_count);
+  const float mean = total / (float)tiles;
+  const float busiest = larger(larger(longest, (float)waves * (3 * mean + shortest) / 4),
+                               total / (float)all->sm_count + (longest - mean) / 2);
+  const uint32_t blocks = waves > 1 ? all->sm_count : tiles * split;
+  float cycles = larger(busiest, weight_bytes * (1 / MEMORY_BYTES_PER_CYCLE) + SM90_TILE_CYCLES) +
+                 FIRST_STAGE_CYCLES_PER_ROW * rows * (float)blocks;
+  if (split > 1)
+    cycles += SPLIT_CYCLES + CYCLES_PER_PARTIAL_SUM / 4 * (float)partial_bytes;
+  if (all->best.kernel < 0 || cycles < all->best.cycles)
+    all->best = (candidate){kernel, most_tokens, split, cycles};
+}
+
+/* One shape: as many token tiles as fill the fewest waves, or one wave more; or one wave of clusters. */
+static void consider_filling(search *all, int kernel) {
+  const fp4_sm90_tile *tile = &fp4_sm90_tiles[kernel];
+  const fp4_sm90_shape *shape = &all->summary->shapes[0];
+  const uint32_t row_tiles = ceil_div(shape->weight_rows, tile->rows) * shape->copies;
+  const uint32_t fewest_tiles = row_tiles * ceil_div(shape->m, tile->most_tokens);
+  const uint32_t waves = ceil_div(fewest_tiles, all->sm_count);
+  for (uint32_t more = 0; more <= (waves > 1); more++)
+    consider(all, kernel, ceil_div(shape->m, (waves + more) * all->sm_count / row_tiles * 8) * 8, 1);
+  for (uint32_t split = 2; split <= MOST_SPLIT && fewest_tiles <= cluster_capacity(all->sm_count, split); split++)
+    if (can_split(all, split))
+      consider(all, kernel, ceil_div(shape->m, cluster_capacity(all->sm_count, split) / row_tiles * 8) * 8, split);
+}
+
+/* Groups: the widths that cut the largest into the fewest tiles, or one or two more. */
+static void consider_cutting(search *all, int kernel) {
+  const uint32_t most_m = all->summary->most_m;
+  const uint32_t fewest = ceil_div(most_m, fp4_sm90_tiles[kernel].most_tokens);
+  consider(all, kernel, fp4_sm90_tiles[kernel].most_tokens, 1);
+  for (uint32_t pieces = fewest; pieces < fewest + 2 && most_m > 32 * pieces; pieces++)
+    consider(all, kernel, ceil_div(most_m, 8 * pieces) * 8 - 8, 1);
+  for (uint32_t split = 2; split <= 4 && all->summary->shape_count * split <= 16; split++)
+    if (can_split(all, split))
+      consider(all, kernel, fp4_sm90_tiles[kernel].most_tokens, split);
 }
 
 bool fp4_sm90_choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int kernel, fp4_cuda_choice *choice) {
   fp4_sm90_summary summary;
-  if (gpu->shared_per_block < SHARED_BYTES || !fp4_sm90_summarize(job, &summary))
+  if (gpu->shared_per_block < MOST_SHARED_BYTES || !fp4_sm90_summarize(job, &summary))
     return false;
-  candidate best = {.kernel = -1};
+  search all = {job, &summary, (uint32_t)gpu->sm_count, {.kernel = -1}};
   const int first = fp4_sm90_mode(&job->gemm) * KERNELS_PER_MODE;
-  for (int i = first; i < first + KERNELS_PER_MODE; i++)
-    if (kernel == FP4_CUDA_ANY_KERNEL || kernel == i)
-      consider(job, &summary, gpu, i, &best);
-  if (best.kernel < 0)
-    return false;
-  if (job->kind != FP4_JOB_GEMM && best.split == 1)
-    best.tokens = fp4_sm90_tiles[best.kernel].most_tokens;
-  const size_t warps = summary.workspace / (PREPARE_ROWS * STEP_BYTES) / (size_t)gpu->sm_count;
-  *choice = (fp4_cuda_choice){.kernel = best.kernel,
+  for (int i = first; i < first + KERNELS_PER_MODE; i++) {
+    if (kernel != FP4_CUDA_ANY_KERNEL && kernel != i)
+      continue;
+    if (job->kind == FP4_JOB_MOE)
+      consider(&all, i, fp4_sm90_tiles[i].most_tokens, 1);
+    else if (summary.shape_count == 1)
+      consider_filling(&all, i);
+    else
+      consider_cutting(&all, i);
+  }
+  const bool few_warps = summary.workspace < (size_t)FEW_PREPARE_WARPS * all.sm_count * PREPARE_ROWS * STEP_BYTES;
+  *choice = (fp4_cuda_choice){.kernel = all.best.kernel,
                               .workspace = summary.workspace,
-                              .detail = {[SM90_TOKENS] = best.tokens,
-                                         [SM90_SPLIT] = best.split,
-                                         [SM90_PREPARE_STEPS] = warps < 12   ? 1
-                                                                : warps < 24 ? 2
-                                                                             : 4}};
-  return true;
+                              .detail = {[SM90_TOKENS] = (int)all.best.tokens,
+                                         [SM90_SPLIT] = (int)all.best.split,
+                                         [SM90_PREPARE_STEPS] = few_warps ? 1 : 2}};
+  return all.best.kernel >= 0;
 }

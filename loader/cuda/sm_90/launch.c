@@ -4,11 +4,12 @@
 
 #include <string.h>
 
+#define FEWEST_TOKEN_STAGES 5 /* two are being multiplied, and one is probed for */
 #define PREPARE_WARPS (PREPARE_THREADS / 32)
 #define PREPARE_SHARED_BYTES(steps) (PREPARE_WARPS * PREPARE_ROWS * STEP_BYTES * (steps))
 
 #define PRODUCT_ENTRY(name, mode, rows, most_tokens, batch_steps)                                                      \
-  {"sm90_" #name "_" #rows "x" #most_tokens, 2 * (rows) + 128, SHARED_BYTES},
+  {"sm90_" #name "_" #rows "x" #most_tokens, 2 * (rows) + 128, MOST_SHARED_BYTES},
 #define PREPARE_ENTRY(steps) {"sm90_prepare" #steps, PREPARE_THREADS, PREPARE_SHARED_BYTES(steps)},
 static const fp4_cuda_kernel kernels[] = {PRODUCT_KERNELS(PRODUCT_ENTRY) PREPARE_KERNELS(PREPARE_ENTRY)};
 
@@ -22,6 +23,7 @@ typedef struct builder {
   bool launched;
   fp4_sm90_product_args product;
   fp4_sm90_prepare_args prepare;
+  float tile_cycles[MOST_PROBLEMS];
 } builder;
 
 static uint32_t at_most(uint32_t value, uint32_t limit) {
@@ -76,7 +78,7 @@ static void describe_problem(const builder *build, const fp4_gemm_desc *gemm, fp
   const uint32_t m = (uint32_t)gemm->m;
   const uint32_t most_tokens = (uint32_t)build->choice->detail[SM90_TOKENS];
   const uint32_t token_tiles = (m + most_tokens - 1) / most_tokens;
-  const uint32_t tile_columns = (uint32_t)build->tile->rows / (gated ? 2 : 1);
+  const uint32_t tile_columns = build->tile->rows / (gated ? 2 : 1);
   const uint32_t row_tiles = ((uint32_t)gemm->n + tile_columns - 1) / tile_columns;
   const fp4_bias *second_bias = gated ? &gemm->bias2 : &gemm->bias;
   *problem = (fp4_sm90_problem){
@@ -139,19 +141,20 @@ static fp4_sm90_source source_of(const builder *build, const fp4_gemm_desc *gemm
       .rank_steps = problem->rank_steps};
 }
 
-static uint64_t tile_work(const fp4_sm90_problem *problem) {
-  return (uint64_t)problem->tile_tokens * problem->k;
-}
-
 /* Problems are kept longest tile first, which is the order that the scheduler deals out evenly. */
 static void add_problem(builder *build, const fp4_gemm_desc *gemm) {
   fp4_sm90_problem problem;
   describe_problem(build, gemm, &problem);
   fp4_sm90_problem *problems = build->product.problems;
+  const float cycles =
+      fp4_sm90_step_cycles(build->tile, problem.tile_tokens) * (float)fp4_sm90_steps(gemm->k) + SM90_TILE_CYCLES;
   int at = build->pending;
-  for (; at > 0 && tile_work(&problems[at - 1]) < tile_work(&problem); at--)
+  for (; at > 0 && build->tile_cycles[at - 1] < cycles; at--) {
     problems[at] = problems[at - 1];
+    build->tile_cycles[at] = build->tile_cycles[at - 1];
+  }
   problems[at] = problem;
+  build->tile_cycles[at] = cycles;
   build->prepare.sources[build->pending++] = source_of(build, gemm, &problem);
   build->next_x += fp4_sm90_x_bytes(gemm);
 }
@@ -159,7 +162,7 @@ static void add_problem(builder *build, const fp4_gemm_desc *gemm) {
 static fp4_status launch_prepare(builder *build) {
   const fp4_job *job = build->job;
   uint32_t m = 0;
-  uint32_t k = 0;
+  uint32_t k = 1;
   uint32_t weight_rows = 0;
   for (int i = 0; i < build->pending; i++) {
     m = at_least(m, build->prepare.sources[i].m);
@@ -170,12 +173,13 @@ static fp4_status launch_prepare(builder *build) {
   const uint32_t block_columns = PREPARE_WARPS * STEP_COLUMNS * steps;
   const uint32_t column_blocks = ((uint32_t)fp4_round_up(k, 2 * STEP_COLUMNS) + block_columns - 1) / block_columns;
   const uint32_t prefetches = weight_rows * build->prepare.sides * build->prepare.split;
-  build->prepare.helper_rows =
+  build->prepare.converting_rows = (m + PREPARE_ROWS - 1) / PREPARE_ROWS;
+  const uint32_t helper_rows =
       job->kind == FP4_JOB_MOE ? 1
                                : (prefetches + column_blocks * PREPARE_THREADS - 1) / (column_blocks * PREPARE_THREADS);
   const fp4_cuda_launch launch = {
-      .kernel = SM90_PRODUCT_COUNT + (int)steps / 2,
-      .grid = {column_blocks, (m + PREPARE_ROWS - 1) / PREPARE_ROWS + build->prepare.helper_rows,
+      .kernel = SM90_PRODUCT_COUNT + (int)steps - 1,
+      .grid = {column_blocks, build->prepare.converting_rows + helper_rows,
                (unsigned)(job->kind == FP4_JOB_GROUPED ? build->pending : job->gemm.batch)},
       .shared_bytes = PREPARE_SHARED_BYTES(steps),
       .overlap = build->launched || (job->gemm.flags & FP4_CONSTANT_WEIGHTS),
@@ -185,22 +189,53 @@ static fp4_status launch_prepare(builder *build) {
 }
 
 /* Both rings get about the same depth in K; the weights, which come from further away, get what is left over. */
-static void divide_shared_memory(fp4_sm90_product_args *args, const fp4_sm90_tile *tile, uint32_t tokens) {
-  const uint32_t room = fp4_sm90_stage_room(tile);
-  const uint32_t token_bytes = tokens * STEP_BYTES;
-  const uint32_t weight_bytes = (uint32_t)tile->rows / GROUP_ROWS * GROUP_STAGE_BYTES;
+static void divide_stages(fp4_sm90_product_args *args, const fp4_sm90_tile *tile, uint32_t room) {
+  const uint32_t token_bytes = args->token_step_bytes * tile->batch_steps;
+  const uint32_t weight_bytes = fp4_sm90_weight_stage_bytes(tile);
   const uint32_t weight_stages =
-      at_most(room / (weight_bytes + STEPS_PER_WEIGHT_STAGE * token_bytes) + 1, MAX_WEIGHT_STAGES);
-  args->token_step_bytes = token_bytes;
-  const uint32_t batch_bytes = token_bytes * (uint32_t)tile->batch_steps;
-  args->token_stages = at_most((room - weight_stages * weight_bytes) / batch_bytes, MAX_TOKEN_STAGES);
-  args->weight_stages = at_most((room - args->token_stages * batch_bytes) / weight_bytes, MAX_WEIGHT_STAGES);
-  args->weights_at = SHARED_STAGES + args->token_stages * batch_bytes;
+      at_most(room / (weight_bytes + STEPS_PER_WEIGHT_STAGE * args->token_step_bytes) + 1, MAX_WEIGHT_STAGES);
+  args->token_stages = at_most((room - weight_stages * weight_bytes) / token_bytes, MAX_TOKEN_STAGES);
+  args->weight_stages = at_most((room - args->token_stages * token_bytes) / weight_bytes, MAX_WEIGHT_STAGES);
+  args->weights_at = fp4_sm90_tokens_at(tile) + args->token_stages * token_bytes;
+}
+
+/* A split's partial sums get room of their own, which saves a handshake, unless that would starve the rings. */
+static void divide_shared_memory(fp4_sm90_product_args *args, const fp4_sm90_tile *tile, uint32_t tokens) {
+  const uint32_t room = MOST_SHARED_BYTES - fp4_sm90_tokens_at(tile);
+  const uint32_t partial_bytes = fp4_sm90_partial_bytes(tile, tokens, args->split);
+  args->token_step_bytes = tokens * STEP_BYTES;
+  const uint32_t least_rings =
+      FEWEST_TOKEN_STAGES * args->token_step_bytes * tile->batch_steps + 2 * fp4_sm90_weight_stage_bytes(tile);
+  const bool own_room = least_rings + partial_bytes <= room;
+  divide_stages(args, tile, own_room ? room - partial_bytes : room);
+  args->partials_at = own_room ? MOST_SHARED_BYTES - partial_bytes : fp4_sm90_tokens_at(tile);
+}
+
+/* Gives the longest tiles to the blocks that have one fewer, where that leaves those blocks no worse off than most. */
+static void favour_short_blocks(builder *build, uint32_t blocks) {
+  fp4_sm90_product_args *args = &build->product;
+  const uint32_t fewer = args->tile_count / blocks;
+  const uint32_t short_blocks = (fewer + 1) * blocks - args->tile_count;
+  args->short_blocks = args->short_tiles = 0;
+  if (build->pending == 1 || short_blocks == blocks)
+    return;
+  float all = 0;
+  float longest = 0;
+  for (int i = 0; i < build->pending; i++) {
+    const fp4_sm90_problem *problem = &args->problems[i];
+    const uint32_t short_end = at_least(at_most(problem->tile_end, fewer * short_blocks), problem->tile_begin);
+    all += build->tile_cycles[i] * (float)(problem->tile_end - problem->tile_begin);
+    longest += build->tile_cycles[i] * (float)(short_end - problem->tile_begin);
+  }
+  if (longest / (float)short_blocks <= all / (float)blocks + all / (float)args->tile_count / 2) {
+    args->short_blocks = short_blocks;
+    args->short_tiles = fewer * short_blocks;
+  }
 }
 
 static fp4_status launch_product(builder *build) {
   fp4_sm90_product_args *args = &build->product;
-  uint32_t widest = 0;
+  uint32_t widest = 8;
   args->tile_count = 0;
   for (int i = 0; i < build->pending; i++) {
     fp4_sm90_problem *problem = &args->problems[i];
@@ -209,13 +244,16 @@ static fp4_status launch_product(builder *build) {
     problem->tile_end = args->tile_count;
     widest = at_least(widest, problem->tile_tokens);
   }
-  divide_shared_memory(args, build->tile, widest);
   const bool split = args->split > 1;
+  const uint32_t clusters =
+      at_least(split ? args->tile_count : at_most(args->tile_count, build->call->gpu->sm_count), 1);
+  divide_shared_memory(args, build->tile, widest);
+  favour_short_blocks(build, clusters);
   const fp4_cuda_launch launch = {
       .kernel = build->choice->kernel,
-      .grid = {args->split, split ? args->tile_count : at_most(args->tile_count, build->call->gpu->sm_count)},
+      .grid = {args->split, clusters},
       .cluster = {split ? args->split : 0},
-      .shared_bytes = SHARED_BYTES,
+      .shared_bytes = MOST_SHARED_BYTES,
       .overlap = true,
       .arguments = args,
   };

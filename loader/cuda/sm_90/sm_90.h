@@ -6,16 +6,24 @@
 #include "ptx/sm_90/arguments.h"
 
 typedef struct fp4_sm90_tile {
-  int rows, most_tokens, batch_steps;
+  uint32_t rows, most_tokens, batch_steps;
 } fp4_sm90_tile;
 
 #define SM90_TILE(name, mode, rows, most_tokens, batch_steps) {rows, most_tokens, batch_steps},
 static const fp4_sm90_tile fp4_sm90_tiles[] = {PRODUCT_KERNELS(SM90_TILE)};
 #define SM90_PRODUCT_COUNT ((int)(sizeof fp4_sm90_tiles / sizeof *fp4_sm90_tiles))
 
-/* The shared memory that is left for stages. */
-static inline uint32_t fp4_sm90_stage_room(const fp4_sm90_tile *tile) {
-  return SHARED_BYTES - SHARED_STAGES - (uint32_t)tile->rows / 16 * CORNER_BYTES;
+static inline uint32_t fp4_sm90_tokens_at(const fp4_sm90_tile *tile) {
+  return SHARED_CORNERS + tile->rows / 16 * CORNER_BYTES;
+}
+
+static inline uint32_t fp4_sm90_weight_stage_bytes(const fp4_sm90_tile *tile) {
+  return tile->rows / GROUP_ROWS * GROUP_STAGE_BYTES;
+}
+
+static inline uint32_t fp4_sm90_partial_bytes(const fp4_sm90_tile *tile, uint32_t tokens, uint32_t split) {
+  const uint32_t own_passes = (tokens + PASS_TOKENS * split - 1) / (PASS_TOKENS * split);
+  return own_passes * (split - 1) * tile->rows * PASS_TOKENS * 4;
 }
 
 /* Indices into fp4_cuda_choice.detail. */
@@ -27,17 +35,38 @@ static inline int fp4_sm90_mode(const fp4_gemm_desc *gemm) {
   return gemm->a.type == FP4_BF16 && !gemm->quantize ? MODE_NV_BF16 : MODE_NV_F16;
 }
 
-/* A job as the chooser sees it: `count` products of the same size. Groups and experts are averaged. */
+/* `copies` products of one size. */
+typedef struct fp4_sm90_shape {
+  uint32_t copies, m, weight_rows, steps;
+} fp4_sm90_shape;
+
+/* A job as the chooser sees it: the groups of its first launch, or one shape for a batch or for the average expert. */
 typedef struct fp4_sm90_summary {
-  int64_t count, m, weight_rows, steps;
-  int64_t fewest_steps, most_steps; /* over the groups */
   size_t workspace;
+  uint32_t most_m, fewest_steps, most_steps;
+  bool many_launches;
+  int shape_count;
+  fp4_sm90_shape shapes[MOST_PROBLEMS];
 } fp4_sm90_summary;
 
 /* False where the kernels cannot take the job. */
 bool fp4_sm90_summarize(const fp4_job *job, fp4_sm90_summary *summary);
 size_t fp4_sm90_workspace_bound(const fp4_job *job, const fp4_cuda_gpu *gpu);
 bool fp4_sm90_choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int kernel, fp4_cuda_choice *choice);
+
+/* What a tile costs besides its steps and its stores. */
+#define SM90_TILE_CYCLES 2600
+
+/* The cycles of one step where memory keeps up: the tensor cores' own, or the warps' instructions plus the issue slots
+ * that the tensor cores take from them. A lone warpgroup also waits out its own latencies. */
+static inline float fp4_sm90_step_cycles(const fp4_sm90_tile *tile, uint32_t tokens) {
+  const float instructions = tile->rows == GROUP_ROWS                                 ? 195.0F
+                             : tile->rows == 2 * GROUP_ROWS && tile->batch_steps == 1 ? 143.0F
+                                                                                      : 128.0F;
+  const float tensor = 2.1F * (float)tokens;
+  const float issue = instructions + 1.26F * (float)(tokens < 24 ? 24 : tokens);
+  return (float)tile->rows / GROUP_ROWS * (tensor > issue ? tensor : issue);
+}
 
 static inline int64_t fp4_sm90_steps(int64_t k) {
   return fp4_ceil_div(k, STEP_COLUMNS);
