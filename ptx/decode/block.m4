@@ -4,7 +4,7 @@ m4_divert(-1)
 //
 // Tiling, chosen at run time. Weights are the A operand of mma.m16n8k16 and tokens its N dimension. A block takes up to
 // TOKENS tokens and `groups' groups of 32 weight rows; if gated, the later half of the groups is from b2. Each step
-// covers `slices' (2 to 16) slices of 128 values of K, and worker warp (group, slice) multiplies one group by one slice.
+// covers `slices' (2 to 8) slices of 128 values of K, and worker warp (group, slice) multiplies one group by one slice.
 // The blocks of a cluster share out K.
 //   grid x: column tile, and within it the rank in the cluster;  y: token tile, of any expert;  z: batch entry
 //

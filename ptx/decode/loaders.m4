@@ -125,11 +125,14 @@ NEXT_TOKENS:
   NEXT_STEP(NEXT_TOKENS)
   }')
 
+DEF(GATHERED_AT_ONCE, 4)
+
 // Any rows. Lane i finds the row of token i, and the warp copies four panels of a token at once.
 m4_define(`GATHER_TOKENS', `{
-  .reg .pred gathers, absent, again;
+  .reg .pred gathers, absent, again, present<GATHERED_AT_ONCE>, no_row<GATHERED_AT_ONCE>;
+  .reg .b32 run_to, run_k, row_to<GATHERED_AT_ONCE>;
   .reg .b32 own_row, row, a_rows, stride, token_rows, first_panel_row, tokens_at, token, k, to, number;
-  .reg .b64 start, from, wide_entry;
+  .reg .b64 start, from, wide_entry, row_from<GATHERED_AT_ONCE>;
   add.u32 own_row, first_row, lane;
   WIDE_ARGUMENT(from, ARG_ROW_INDEX)
   setp.ne.u64 gathers, from, 0;
@@ -154,24 +157,28 @@ NEXT_GATHER:
   mov.b32 token, 0;
 NEXT_TOKEN:
   .pragma "nounroll";
+  FOR(`AT', GATHERED_AT_ONCE, `
+  setp.lt.u32 REG(present, AT), token, tokens;
   shfl.sync.idx.b32 row, own_row, token, 31, ALL_LANES;
-  mad.wide.u32 from, row, stride, start;
+  setp.ge.u32 REG(no_row, AT), row, a_rows;
+  mad.wide.u32 REG(row_from, AT), row, stride, start;
   add.u32 number, first_panel_row, token;
-  SWIZZLE(to, number, lane)
-  add.u32 to, to, tokens_at;
-  add.u32 to, to, stage;
-  shl.b32 k, lane, 3;
+  SWIZZLE(REG(row_to, AT), number, lane)
+  add.u32 token, token, 1;')
+  add.u32 run_to, stage, tokens_at;
+  mov.b32 run_k, 0;
 NEXT_RUN:
   .pragma "nounroll";
-  setp.ge.u32 absent, row, a_rows;
-  setp.ge.or.s32 absent, k, k_left, absent;
-  cp.async.cg.shared.global [to], [from], 16, absent;
-  mad.lo.u32 to, token_rows, 2 * SLAB_K, to;
-  add.u64 from, from, 2 * SLAB_K;
-  add.u32 k, k, SLAB_K;
-  setp.lt.u32 again, k, step_k;
+  mad.lo.u32 k, lane, 8, run_k;
+  FOR(`AT', GATHERED_AT_ONCE, `
+  setp.ge.or.s32 absent, k, k_left, REG(no_row, AT);
+  add.u32 to, run_to, REG(row_to, AT);
+  mad.wide.u32 from, run_k, 2, REG(row_from, AT);
+  @REG(present, AT) cp.async.cg.shared.global [to], [from], 16, absent;')
+  mad.lo.u32 run_to, token_rows, 2 * SLAB_K, run_to;
+  add.u32 run_k, run_k, SLAB_K;
+  setp.lt.u32 again, run_k, step_k;
   @again bra.uni NEXT_RUN;
-  add.u32 token, token, 1;
   setp.lt.u32 again, token, tokens;
   @again bra.uni NEXT_TOKEN;
   cp.async.mbarrier.arrive.noinc.shared.b64 [barrier + TOKENS_BARRIER];

@@ -21,36 +21,36 @@ m4_define(`BLOCK_PEAK', `{
   }')
 
 // RESIZE_HUGE(bf16 pair): multiplies the huge blocks by it.
-m4_define(`RESIZE_HUGE', `FOR(`TILE', TOKEN_TILES, `
-  selp.b32 other, $1, 0x3F803F80, REG(huge, TILE);
-  FOR(`AT', 16, `TIMES(REG(raw, 16 * TILE + AT), REG(raw, 16 * TILE + AT), other)')')')
+m4_define(`RESIZE_HUGE', `FOR(`BLOCK', BLOCKS, `
+  selp.b32 other, $1, 0x3F803F80, REG(huge, BLOCK);
+  FOR(`AT', 16, `TIMES(REG(raw, 16 * BLOCK + AT), REG(raw, 16 * BLOCK + AT), other)')')')
 
-// The block raw<16 * tile>... of each tile becomes code * scale. It reads `carry', and the whole warp takes part.
-m4_define(`ROUND_TO_MXFP4', `{
-  .reg .pred usable, any_huge, huge<TOKEN_TILES>;
-  .reg .b32 peak, other, inverse, scale, bound, binade, byte<TOKEN_TILES>;
-  FOR(`TILE', TOKEN_TILES, `
-  BLOCK_PEAK(peak, 16 * TILE)
-  QUANTIZE_MX_SCALE(REG(byte, TILE), inverse, usable, peak, carry)
-  setp.gt.and.u32 REG(huge, TILE), REG(byte, TILE), LARGEST_PLAIN_BYTE, usable;
-  IF(TILE, `or.pred any_huge, any_huge, REG(huge, TILE);', `mov.pred any_huge, huge0;')')
+// ROUND_TO_MXFP4(blocks): each block raw<16 * i>... becomes code * scale. It reads `carry', and the whole warp takes part.
+m4_define(`ROUND_TO_MXFP4', `DEF(`BLOCKS', $1) {
+  .reg .pred usable, any_huge, huge<BLOCKS>;
+  .reg .b32 peak, other, inverse, scale, bound, binade, byte<BLOCKS>;
+  FOR(`BLOCK', BLOCKS, `
+  BLOCK_PEAK(peak, 16 * BLOCK)
+  QUANTIZE_MX_SCALE(REG(byte, BLOCK), inverse, usable, peak, carry)
+  setp.gt.and.u32 REG(huge, BLOCK), REG(byte, BLOCK), LARGEST_PLAIN_BYTE, usable;
+  IF(BLOCK, `or.pred any_huge, any_huge, REG(huge, BLOCK);', `mov.pred any_huge, huge0;')')
   vote.sync.any.pred any_huge, any_huge, ALL_LANES;
   @!any_huge bra.uni SHRUNK;
-  FOR(`TILE', TOKEN_TILES, `
-  @REG(huge, TILE) sub.u32 REG(byte, TILE), REG(byte, TILE), 16;')
+  FOR(`BLOCK', BLOCKS, `
+  @REG(huge, BLOCK) sub.u32 REG(byte, BLOCK), REG(byte, BLOCK), 16;')
   RESIZE_HUGE(0x37803780)
 SHRUNK:
-  FOR(`TILE', TOKEN_TILES, `
-  MX_SCALE(scale, REG(byte, TILE))
+  FOR(`BLOCK', BLOCKS, `
+  MX_SCALE(scale, REG(byte, BLOCK))
   TIMES(bound, scale, 0x40C040C0)
   FOR(`AT', 16, `
-  IF(SM >= 86, `min.NaN.xorsign.abs.bf16x2 other, REG(raw, 16 * TILE + AT), bound;', `neg.bf16x2 other, bound;
-  max.NaN.bf16x2 other, other, REG(raw, 16 * TILE + AT);
+  IF(SM >= 86, `min.NaN.xorsign.abs.bf16x2 other, REG(raw, 16 * BLOCK + AT), bound;', `neg.bf16x2 other, bound;
+  max.NaN.bf16x2 other, other, REG(raw, 16 * BLOCK + AT);
   min.NaN.bf16x2 other, other, bound;')
   and.b32 binade, other, 0x7F807F80;
   max.bf16x2 binade, binade, scale;
   TIMES_PLUS(other, binade, 0x42C042C0, other)
-  TIMES_PLUS(REG(raw, 16 * TILE + AT), binade, 0xC2C0C2C0, other)')')
+  TIMES_PLUS(REG(raw, 16 * BLOCK + AT), binade, 0xC2C0C2C0, other)')')
   @!any_huge bra.uni ROUNDED;
   RESIZE_HUGE(0x47804780)
 ROUNDED:

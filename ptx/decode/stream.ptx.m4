@@ -133,19 +133,23 @@ m4_define(`READ_TOKENS', `
   add.u32 at, at, stage;
   ld.shared.v4.b32 REGS($1, $2, 4), [at];')
 
-m4_define(`FETCH_OPERAND', `
-  IF(QUANTIZES, `', `READ_TOKENS(raw, 16 * TILE + 4 * WORD)')
-  REORDER(operand, 0, raw, 16 * TILE + 4 * WORD)')
+m4_define(`FETCH_OPERAND', `IF(QUANTIZES, `
+  FOR(`AT', 4, `
+  mov.b32 REG(operand, AT), REG(ready, 16 * TILE + 4 * WORD + AT);')', `
+  READ_TOKENS(raw, 0)
+  REORDER(operand, 0, raw, 0)')')
 
 // A lane holds whole blocks, and rounds them while the weights are still on their way.
 m4_define(`QUANTIZE_TOKENS', `
   AWAIT(TOKENS_BARRIER)
-  FOR(`TILE', TOKEN_TILES, `FOR(`WORD', 4, `READ_TOKENS(raw, 16 * TILE + 4 * WORD)')')
-  ROUND_TO_MXFP4')
+  FOR(`TILE', TOKEN_TILES, `
+  FOR(`WORD', 4, `READ_TOKENS(raw, 4 * WORD)')
+  ROUND_TO_MXFP4(1)
+  FOR(`WORD', 4, `REORDER(ready, 16 * TILE + 4 * WORD, raw, 4 * WORD)')')')
 
 m4_define(`WORK', `{
   .reg .pred idle;
-  .reg .b32 at, carry, bytes<4>, codes<16>, raw<EVAL(16 * TOKEN_TILES)>;
+  .reg .b32 at, carry, bytes<4>, codes<16>, raw<16>, ready<EVAL(16 * TOKEN_TILES)>;
   IF(QUANTIZES, `ARGUMENT(at, ARG_RULE)
   QUANTIZE_MX_CARRY(carry, at)')
 STEP:

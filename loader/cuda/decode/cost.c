@@ -4,20 +4,22 @@
 
 #include <math.h>
 
-#define FIXED 2.211F         /* the launch, the first weights' way from memory, and the results' way back */
-#define CLUSTER 0.264F       /* for each doubling of the cluster */
-#define ROUTING 0.809F       /* to find the expert */
-#define STEP 0.191F          /* with the scheduler kept busy */
+#define FIXED 1.52F         /* the launch, the first weights' way from memory, and the results' way back */
+#define CLUSTER 0.35F       /* for each doubling of the cluster */
+#define ROUTING 1.41F       /* to find the expert */
+#define STEP 0.221F          /* with the scheduler kept busy */
 #define STEP_PER_TILE 0.067F /* for each 8 tokens */
-#define LONE_WARP 0.383F     /* of a step, lost by a scheduler that has one warp */
-#define LATENCY 0.302F       /* to refill a stage, beside REFILL */
-#define REFILL 1.825F        /* of a round of steps */
-#define SUMMING 0.627F       /* of a round of steps, to add up a block's sums */
-#define WAVE 2.37F           /* between blocks that follow each other on an SM with room for one */
-#define TAIL 0.537F          /* of a round of steps, which remains when the last weights have come */
-#define DISORDER 0.033F      /* of the time that the bytes in flight take: they do not come in order */
-#define NARROW 0.325F        /* of memory's time, lost where a step reads one slice of each row */
-#define CONTENTION 0.249F    /* how far copies and arithmetic that take equally long fail to overlap */
+#define LONE_WARP 0.49F     /* of a step, lost by a scheduler that has one warp */
+#define LATENCY 1.03F       /* to refill a stage, beside REFILL */
+#define REFILL 0.78F        /* of a round of steps */
+#define SUMMING 1.12F       /* of a round of steps, to add up a block's sums */
+#define WAVE 2.03F           /* between blocks that follow each other on an SM with room for one */
+#define TAIL 1.41F          /* of a round of steps, which remains when the last weights have come */
+#define DISORDER 0.247F      /* of the time that the bytes in flight take: they do not come in order */
+#define NARROW 0.134F        /* of memory's time, lost where a step reads one slice of each row */
+#define CONTENTION 0.091F    /* how far copies and arithmetic that take equally long fail to overlap */
+#define MXFP4_SAVING 0.02F /* on a step, whose scales need less work */
+#define GATHER 0.04F /* for the loader to copy 256 values of one token without a tensor map */
 #define SM_BYTES 23500.0F    /* that one SM's share of memory delivers in a microsecond */
 #define DIRECT_LATENCY 0.8F  /* the decode kernels look one step ahead */
 
@@ -27,7 +29,7 @@
 
 /* STEP_PER_TILE is multiplied by these. */
 static const float input_weights[] = {
-    [INPUT_PLAIN] = 1, [INPUT_QUANTIZE_FAST] = 2.202F, [INPUT_QUANTIZE] = 9, [INPUT_FP4] = 2};
+    [INPUT_PLAIN] = 1, [INPUT_QUANTIZE_FAST] = 1.76F, [INPUT_QUANTIZE] = 9, [INPUT_FP4] = 2};
 
 static const struct {
   int groups, slice_shift;
@@ -38,7 +40,7 @@ typedef struct problem {
   const fp4_job *job;
   const fp4_cuda_gpu *gpu;
   float blocks_per_tile; /* of columns, on each SM */
-  float step, step_bytes, memory;
+  float step, gather, step_bytes, memory;
 } problem;
 
 static float larger(float a, float b) {
@@ -63,7 +65,8 @@ static float estimate(const problem *p, const fp4_decode_tiling *tiling, const f
   const float per_scheduler = larger(warps / SCHEDULERS, 1);
   const float round = p->step * (per_scheduler + LONE_WARP / per_scheduler);
   const float stages = (float)(tiling->stages < geometry->steps ? tiling->stages : geometry->steps);
-  const float refill = tiling->streams ? (LATENCY + REFILL * round) / stages : DIRECT_LATENCY;
+  const float gather = p->gather * (float)(1 << tiling->slice_shift) / 2;
+  const float refill = tiling->streams ? larger((LATENCY + REFILL * round) / stages, gather) : DIRECT_LATENCY;
   const float pace = geometry->steps > tiling->stages ? larger(round, refill) : round;
   const float rounds = (float)geometry->k_share / (float)(SLICE_K << tiling->slice_shift);
   const float waves = blocks > resident ? (blocks / resident + whole_count(blocks / resident)) / 2 : 1;
@@ -80,7 +83,7 @@ static float estimate(const problem *p, const fp4_decode_tiling *tiling, const f
 /* Enough to keep about 64 KB of weights on their way to an SM. More arrive out of order, and delay the first step. */
 static int wanted_stages(int workers, int together) {
   if (together > 1)
-    return workers * together >= 16 ? 2 : 3;
+    return workers * together >= 12 ? 2 : 3;
   return workers < 8 ? 4 : 3;
 }
 
@@ -128,7 +131,8 @@ static problem describe(const fp4_job *job, const fp4_cuda_gpu *gpu, int tokens)
       .job = job,
       .gpu = gpu,
       .blocks_per_tile = load.matrices * whole_count(load.rows / (float)tokens) / (float)gpu->sm_count,
-      .step = STEP + STEP_PER_TILE * input_weights[fp4_decode_input(gemm)] * (float)tokens / 8,
+      .step = STEP + STEP_PER_TILE * input_weights[fp4_decode_input(gemm)] * (float)tokens / 8 - (gemm->b.type == FP4_MXFP4 ? MXFP4_SAVING : 0),
+.gather = job->kind == FP4_JOB_MOE || gemm->k % PANEL_K ? GATHER * smaller(load.rows, (float)tokens) : 0,
       .step_bytes = GROUP_ROWS * SLICE_K * weight_bytes,
       .memory = weights * weight_bytes / (SM_BYTES * (float)gpu->sm_count),
   };

@@ -10,9 +10,9 @@
 #define MAX_K (1 << 24)
 #define MAX_SHARED_BYTES (227 * 1024)
 #define FEW_ROWS 16
-#define MOST_ROWS 128
-#define WGMMA_FIXED 7.0F          /* microseconds */
-#define WGMMA_SM_WEIGHTS 28000.0F /* that one SM gets through in a microsecond */
+#define MOST_ROWS 64
+#define WGMMA_FIXED 5.6F          /* microseconds */
+#define WGMMA_SM_WEIGHTS 32000.0F /* that one SM gets through in a microsecond */
 #define COUNT(array) (int)(sizeof(array) / sizeof((array)[0]))
 
 typedef struct variant {
