@@ -115,6 +115,7 @@ m4_define(`QUANTIZE_PACK_NATIVE', `{
 
 // The code of a magnitude r is min(2r, r + 2, r/2 + 4, 7) rounded to an integer, which adding 2^23 does. The bits of
 // 2^23 come along with the last two codes, and are taken off at the end.
+// The minima are of integers, NaN being the largest, since Hopper takes those by threes.
 m4_define(`QUANTIZE_PACK', `{
     .reg .b32 q_magnitude, q_code, q_line;
     mov.b32 $1, 0;
@@ -122,10 +123,10 @@ m4_define(`QUANTIZE_PACK', `{
     abs.f32 q_magnitude, REG(q_ratio, 7 - Q_AT);
     fma.rn.f32 q_code, q_magnitude, 0f40000000, 0f4B000000;
     add.rn.f32 q_line, q_magnitude, 0f4B000002;
-    min.f32 q_code, q_code, q_line;
+    min.u32 q_code, q_code, q_line;
     fma.rn.f32 q_line, q_magnitude, 0f3F000000, 0f4B000004;
-    min.f32 q_code, q_code, q_line;
-    min.f32 q_code, q_code, 0f4B000007;
+    min.u32 q_code, q_code, q_line;
+    min.u32 q_code, q_code, 0x4B000007;
     shf.l.wrap.b32 $1, REG(`$2', ($3) + 7 - Q_AT), $1, 1;
     mad.lo.u32 $1, $1, 8, q_code;')
     sub.u32 $1, $1, 0xFB000000;

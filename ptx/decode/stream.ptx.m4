@@ -172,6 +172,20 @@ STEP:
 WORKED:
   }')
 
+// A block of a 16-token kernel that has no more than 8 leaves out the second tile.
+m4_define(`WORK_ON_TILES', `IF(TOKEN_TILES == 2, `{
+  .reg .pred few;
+  setp.le.u32 few, tokens, 8;
+  @few bra.uni ONE_TILE;
+  WORK
+  bra.uni TILES_DONE;
+ONE_TILE:
+  DEF(`TOKEN_TILES', 1)
+  WORK
+  DEF(`TOKEN_TILES', 2)
+TILES_DONE:
+  }', `WORK')')
+
 // KERNEL(name, weight type, operand type, tokens, registers, whether it quantises)
 m4_define(`KERNEL', `
 SET_TYPES($2, $3, $4)
@@ -210,7 +224,7 @@ WORKER:
   FOR(`AT', 8 * TOKEN_TILES, `
   mov.b32 REG(sum, AT), 0;')
   mov.b32 lap, 0;
-  WORK
+  WORK_ON_TILES
   POINT_AT_RESULTS
   FINISH
 }')

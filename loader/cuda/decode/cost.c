@@ -4,22 +4,22 @@
 
 #include <math.h>
 
-#define FIXED 1.52F         /* the launch, the first weights' way from memory, and the results' way back */
-#define CLUSTER 0.35F       /* for each doubling of the cluster */
-#define ROUTING 1.41F       /* to find the expert */
+#define FIXED 1.52F          /* the launch, the first weights' way from memory, and the results' way back */
+#define CLUSTER 0.35F        /* for each doubling of the cluster */
+#define ROUTING 1.41F        /* to find the expert */
 #define STEP 0.221F          /* with the scheduler kept busy */
 #define STEP_PER_TILE 0.067F /* for each 8 tokens */
-#define LONE_WARP 0.49F     /* of a step, lost by a scheduler that has one warp */
-#define LATENCY 1.03F       /* to refill a stage, beside REFILL */
-#define REFILL 0.78F        /* of a round of steps */
-#define SUMMING 1.12F       /* of a round of steps, to add up a block's sums */
+#define LONE_WARP 0.49F      /* of a step, lost by a scheduler that has one warp */
+#define LATENCY 1.03F        /* to refill a stage, beside REFILL */
+#define REFILL 0.78F         /* of a round of steps */
+#define SUMMING 1.12F        /* of a round of steps, to add up a block's sums */
 #define WAVE 2.03F           /* between blocks that follow each other on an SM with room for one */
-#define TAIL 1.41F          /* of a round of steps, which remains when the last weights have come */
+#define TAIL 1.41F           /* of a round of steps, which remains when the last weights have come */
 #define DISORDER 0.247F      /* of the time that the bytes in flight take: they do not come in order */
 #define NARROW 0.134F        /* of memory's time, lost where a step reads one slice of each row */
 #define CONTENTION 0.091F    /* how far copies and arithmetic that take equally long fail to overlap */
-#define MXFP4_SAVING 0.02F /* on a step, whose scales need less work */
-#define GATHER 0.04F /* for the loader to copy 256 values of one token without a tensor map */
+#define MXFP4_SAVING 0.02F   /* on a step, whose scales need less work */
+#define GATHER 0.04F         /* for the loader to copy 256 values of one token without a tensor map */
 #define SM_BYTES 23500.0F    /* that one SM's share of memory delivers in a microsecond */
 #define DIRECT_LATENCY 0.8F  /* the decode kernels look one step ahead */
 
@@ -122,24 +122,28 @@ static bool is_promising(const fp4_decode_tiling *tiling, bool gated, float bloc
   return workers <= 8 || blocks <= 1;
 }
 
-static problem describe(const fp4_job *job, const fp4_cuda_gpu *gpu, int tokens) {
+static problem describe(const fp4_job *job, const fp4_cuda_gpu *gpu, const fp4_decode_tiling *tiling) {
   const fp4_gemm_desc *gemm = &job->gemm;
   const fp4_decode_load load = fp4_decode_expect(job);
   const float weight_bytes = 0.5F + 1 / (float)fp4_block_length(gemm->b.type);
   const float weights = load.matrices * (float)(gemm->n << job->gated) * (float)gemm->k;
+  const float tokens = (float)tiling->tokens;
+  const bool one_tile = tiling->streams && tiling->tokens == 16 && load.rows <= 8;
+  const float tiles = one_tile ? 1 : tokens / 8;
   return (problem){
       .job = job,
       .gpu = gpu,
-      .blocks_per_tile = load.matrices * whole_count(load.rows / (float)tokens) / (float)gpu->sm_count,
-      .step = STEP + STEP_PER_TILE * input_weights[fp4_decode_input(gemm)] * (float)tokens / 8 - (gemm->b.type == FP4_MXFP4 ? MXFP4_SAVING : 0),
-.gather = job->kind == FP4_JOB_MOE || gemm->k % PANEL_K ? GATHER * smaller(load.rows, (float)tokens) : 0,
+      .blocks_per_tile = load.matrices * whole_count(load.rows / tokens) / (float)gpu->sm_count,
+      .step = STEP + STEP_PER_TILE * input_weights[fp4_decode_input(gemm)] * tiles -
+              (gemm->b.type == FP4_MXFP4 ? MXFP4_SAVING : 0),
+      .gather = job->kind == FP4_JOB_MOE || gemm->k % PANEL_K ? GATHER * smaller(load.rows, tokens) : 0,
       .step_bytes = GROUP_ROWS * SLICE_K * weight_bytes,
       .memory = weights * weight_bytes / (SM_BYTES * (float)gpu->sm_count),
   };
 }
 
 float fp4_decode_tile(const fp4_job *job, const fp4_cuda_gpu *gpu, fp4_decode_tiling *tiling) {
-  const problem p = describe(job, gpu, tiling->tokens);
+  const problem p = describe(job, gpu, tiling);
   const float column_groups = (float)(job->gemm.n << job->gated) / GROUP_ROWS;
   fp4_decode_tiling candidate = *tiling;
   float least = INFINITY;
