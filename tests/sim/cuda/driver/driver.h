@@ -65,7 +65,7 @@ typedef struct stream {
 
 bool lock_driver(void);
 void unlock_driver(const bool *held);
-#define LOCK_DRIVER __attribute__((cleanup(unlock_driver))) const bool driver_locked = lock_driver()
+#define LOCK_DRIVER __attribute__((cleanup(unlock_driver), unused)) const bool driver_locked = lock_driver()
 
 /* Prints why a call is refused, since the real driver's bare code would leave one guessing. */
 result refuse(result code, const char *format, ...) __attribute__((format(printf, 2, 3)));
