@@ -278,7 +278,8 @@ typedef struct fp4_plan {
   const char *kernel; /* the name of the kernel that would run */
 } fp4_plan;
 
-/* A plan reads no operand, so pointers may still be NULL. A gated product then needs b2.type set. */
+/* A plan reads no operand, so pointers may still be NULL. A gated product then needs b2.type set, and one with
+ * a row index needs a_rows. */
 FP4_API fp4_status fp4_gemm_plan(const fp4_device *device, const fp4_gemm_desc *gemm, fp4_plan *plan, fp4_error *error);
 FP4_API fp4_status fp4_grouped_plan(const fp4_device *device, const fp4_grouped_desc *grouped, fp4_plan *plan,
                                     fp4_error *error);

@@ -214,7 +214,10 @@ static fp4_status prepare_routing(fp4_routing *routing, int64_t m, bool planning
   FP4_CHECK(fp4_check_range("routing.experts", routing->experts, 1, FP4_MAX_EXPERTS, error));
   FP4_CHECK(fp4_check_words("routing.offsets", routing->offsets, !planning && m > 0, error));
   FP4_CHECK(fp4_check_words("routing.row_index", routing->row_index, false, error));
-  if (routing->row_index || (planning && routing->a_rows) || m == 0)
+  static const int32_t index_to_come; /* never read, as a plan reads no operand */
+  if (planning && routing->a_rows && !routing->row_index)
+    routing->row_index = &index_to_come;
+  if (routing->row_index || m == 0)
     return fp4_check_range("routing.a_rows", routing->a_rows, m > 0, FP4_MAX_DIMENSION, error);
   FP4_REQUIRE(routing->a_rows == 0 || routing->a_rows >= m,
               "routing.a_rows is %lld, less than m (%lld), but row_index is NULL", (long long)routing->a_rows,

@@ -1,5 +1,5 @@
 set(core "${OUT}/tests/core")
-foreach(unit abi extremes host_time interface numbers refusals results)
+foreach(unit abi extremes host_time interface numbers plans refusals results)
   fp4_test(core.${unit} "${core}/${unit}")
 endforeach()
 fp4_test(core.promises "${ROOT}/tests/core/promises.sh")
