@@ -42,9 +42,16 @@ static inline uint8_t fp4_encode_block(fp4_quantizer rule, float global, const f
   if (largest >= FP4_F32_INFINITY)
     return fp4_nan_scale(type);
 
-  bool nvfp4 = type == FP4_NVFP4;
-  uint8_t scale = nvfp4 ? fp4_float_to_e4m3(fp4_bits_float(largest) / (6 * global)) : fp4_mx_scale_byte(rule, largest);
-  float step = nvfp4 ? fp4_e4m3_to_float(scale) * global : fp4_e8m0_to_float(scale);
+  if (type == FP4_MXFP4) {
+    uint8_t scale = fp4_mx_scale_byte(rule, largest);
+    /* The least scale is subnormal, and so zero to a program that flushes those. Its inverse is not. */
+    float inverse = fp4_power_of_two(127 - scale);
+    for (int64_t i = 0; i < length; i++)
+      codes[i / 2] |= (uint8_t)(fp4_float_to_e2m1(values[i] * inverse) << i % 2 * 4);
+    return scale;
+  }
+  uint8_t scale = fp4_float_to_e4m3(fp4_bits_float(largest) / (6 * global));
+  float step = fp4_e4m3_to_float(scale) * global;
   if (step > 0)
     for (int64_t i = 0; i < length; i++)
       codes[i / 2] |= (uint8_t)(fp4_float_to_e2m1(values[i] / step) << i % 2 * 4);

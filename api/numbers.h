@@ -6,6 +6,10 @@
 
 #include <string.h>
 
+#if defined(__FAST_MATH__) || (defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__)
+#error "libfp4's results are exact IEEE arithmetic: build it without -Ofast, -ffast-math or -ffinite-math-only"
+#endif
+
 #define FP4_E2M1_SIGN 8U
 #define FP4_E4M3_MAX 0x7EU /* 448 */
 #define FP4_E4M3_NAN 0x7FU

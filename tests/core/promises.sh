@@ -43,6 +43,8 @@ sed -n 's/^FP4_API [^(;]*\(fp4_[a-z0-9_]*\)[(;].*/\1/p' api/fp4.h | sort -u >"$s
 expect_none "differences between fp4.h and the shared library's exports" \
   "$(symbols --dynamic --defined-only "$FP4_BUILD/libfp4.so" | grep -v '^_' | comm -3 - "$scratch/declared")"
 expect_none "headers in fp4.h but two of C's" "$(grep '^#include' api/fp4.h | grep -Ev '<std(def|int)\.h>')"
+expect_none "build under -ffast-math, which would change results" \
+  "$($CC -ffast-math -E api/numbers.h 2>&1 >/dev/null | grep -q 'without -Ofast' || echo 'it is not refused')"
 
 link_with_target() { # TARGET or nothing
   printf '#include "fp4.h"\nint main(int count, char **words) {\n  const fp4_target *list[] = {%s};

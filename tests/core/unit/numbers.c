@@ -109,6 +109,22 @@ static void test_scale_rules(void) {
   EXPECT(scale_for(FP4_QUANTIZE_NVFP4, 1, INFINITY) == 0x7F);
 }
 
+/* As in a program that was linked with -ffast-math. */
+static void test_flushing_caller(void) {
+#ifdef __SSE__
+  const unsigned flush_subnormals = 0x8040;
+  const unsigned before = __builtin_ia32_stmxcsr();
+  static volatile float smallest = 0x1p-126F;
+  uint8_t codes[16];
+  __builtin_ia32_ldmxcsr(before | flush_subnormals);
+  const float values[32] = {smallest};
+  volatile uint8_t scale = fp4_encode_block(FP4_QUANTIZE_MX_EVEN, 1, values, codes);
+  volatile uint8_t first_pair = codes[0];
+  __builtin_ia32_ldmxcsr(before);
+  EXPECT(scale == 0 && first_pair == 0x04); /* 2, then 0 */
+#endif
+}
+
 static void test_layout_is_one_to_one(fp4_layout layout, int64_t rows, int64_t blocks) {
   size_t size = fp4_scale_size(FP4_MXFP4, layout, rows, 32 * blocks);
   uint8_t *hits = allocate(size);
@@ -151,6 +167,7 @@ int main(void) {
     test_format(&formats[i]);
   test_special_values();
   test_scale_rules();
+  test_flushing_caller();
   test_layouts();
   return finish_expectations();
 }
