@@ -23,8 +23,9 @@
 #define KERNELS_PER_MODE 4
 /* X(steps of each warp) */
 #define PREPARE_KERNELS(X) X(1) X(2)
+#define ROUTED_PREPARE_STEPS 2 /* the one that can list segments */
 
-#define MOST_PROBLEMS 32 /* in one launch */
+#define MOST_PROBLEMS 16 /* in one launch */
 #define PREPARE_THREADS 128
 #define PREPARE_ROWS 8
 
@@ -90,9 +91,10 @@
 #define PROBLEM_C_BATCH 192
 #define PROBLEM_A_GLOBAL 200
 #define PROBLEM_X 208
-#define PROBLEM_BIAS_TYPES 216
-#define PROBLEM_TURNED_STORES 220
-#define PROBLEM_LOADS_FACTORS 222
+#define PROBLEM_A_MULTIPLIER 216
+#define PROBLEM_BIAS_TYPES 220
+#define PROBLEM_TURNED_STORES 222
+#define PROBLEM_LOADS_FACTORS 223
 #define PROBLEM_BYTES 224
 
 /* An MoE call's token tiles: their count, and from SEGMENT_BYTES on {expert, first row, keep begin, keep end}. */
@@ -113,6 +115,7 @@
 #define PRODUCT_PARTIALS_AT 64
 #define PRODUCT_SHORT_BLOCKS 68
 #define PRODUCT_SHORT_TILES 72
+#define PRODUCT_EXPANSION_FACTOR 76
 #define PRODUCT_PROBLEMS 80
 
 #define SOURCE_DATA 0
@@ -175,9 +178,10 @@ typedef struct fp4_sm90_problem {
   int64_t c_pitch, c_batch;
   const float *a_global;
   void *x; /* the prepared activations */
-  uint16_t bias_types[2];
-  uint16_t turned_stores; /* c is 16 bits wide, and its rows are whole, aligned runs of 8 columns */
-  uint16_t loads_factors; /* there is a bias or a global scale on the device */
+  float a_multiplier;
+  uint8_t bias_types[2]; /* 0 where there is no bias */
+  uint8_t turned_stores; /* c is 16 bits wide, and its rows are whole, aligned runs of 8 columns */
+  uint8_t loads_factors; /* there is a bias or a global scale on the device */
 } fp4_sm90_problem;
 
 typedef struct fp4_sm90_product_args {
@@ -186,7 +190,8 @@ typedef struct fp4_sm90_product_args {
   uint32_t tile_count, split, gated, code_layout, scale_layout, out_type;
   uint32_t token_stages, token_step_bytes, weight_stages, weights_at, partials_at;
   uint32_t short_blocks, short_tiles; /* that many blocks share the first that many tiles; the others share the rest */
-  _Alignas(16) fp4_sm90_problem problems[MOST_PROBLEMS];
+  float expansion_factor;
+  fp4_sm90_problem problems[MOST_PROBLEMS];
 } fp4_sm90_product_args;
 
 typedef struct fp4_sm90_source {
@@ -237,6 +242,7 @@ ASSERT_OFFSET(fp4_sm90_problem, row_tiles, PROBLEM_ROW_TILES);
 ASSERT_OFFSET(fp4_sm90_problem, token_tiles, PROBLEM_TOKEN_TILES);
 ASSERT_OFFSET(fp4_sm90_problem, tile_tokens, PROBLEM_TILE_TOKENS);
 ASSERT_OFFSET(fp4_sm90_problem, rank_steps, PROBLEM_RANK_STEPS);
+ASSERT_OFFSET(fp4_sm90_problem, a_multiplier, PROBLEM_A_MULTIPLIER);
 ASSERT_OFFSET(fp4_sm90_problem, bias_types, PROBLEM_BIAS_TYPES);
 ASSERT_OFFSET(fp4_sm90_problem, turned_stores, PROBLEM_TURNED_STORES);
 ASSERT_OFFSET(fp4_sm90_product_args, gate, PRODUCT_GATE);
@@ -254,6 +260,7 @@ ASSERT_OFFSET(fp4_sm90_product_args, weights_at, PRODUCT_WEIGHTS_AT);
 ASSERT_OFFSET(fp4_sm90_product_args, partials_at, PRODUCT_PARTIALS_AT);
 ASSERT_OFFSET(fp4_sm90_product_args, short_blocks, PRODUCT_SHORT_BLOCKS);
 ASSERT_OFFSET(fp4_sm90_product_args, short_tiles, PRODUCT_SHORT_TILES);
+ASSERT_OFFSET(fp4_sm90_product_args, expansion_factor, PRODUCT_EXPANSION_FACTOR);
 ASSERT_OFFSET(fp4_sm90_product_args, problems, PRODUCT_PROBLEMS);
 ASSERT_OFFSET(fp4_sm90_source, data, SOURCE_DATA);
 ASSERT_OFFSET(fp4_sm90_source, scales, SOURCE_SCALES);

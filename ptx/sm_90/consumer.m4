@@ -6,23 +6,27 @@ m4_divert(-1)
 // A running wgmma takes over half of its scheduler's issue slots, so below some 160 tokens the other instructions set
 // the pace. That is why narrow tiles spend registers on longer batches, and why no answer is needed soon after asking.
 
-// MULTIPLY_AT(width, buffer)
-m4_define(`MULTIPLY_AT', `{
-  .reg .b32 low;
-  .reg .b64 descriptor;
-  wgmma.fence.sync.aligned;
-  FOR(`J', 4 * BATCH, `
+// The descriptor of wgmma J: 128-byte swizzle, and 1024 bytes from 8 tokens to the next.
+m4_define(`DESCRIBE', `
   add.u32 low, REG(token_descriptor, J / 4), EVAL(J % 4 * 2);
-  mov.b64 descriptor, {low, 0x40000040};  // 128-byte swizzle, 1024 bytes from 8 tokens to the next
+  mov.b64 REG(descriptor, J), {low, 0x40000040};')
+
+// MULTIPLY_AT(width, buffer). All widths share the first four descriptors; more would use up the uniform registers.
+m4_define(`MULTIPLY_AT', `
+  wgmma.fence.sync.aligned;
+  FOR(`J', 4 * BATCH, `IF(J >= 4, `DESCRIBE')
   wgmma.mma_async.sync.aligned.m64n`'EVAL($1)k16.f32.IF(MODE == MODE_NV_F16, f16.f16, bf16.bf16)
-    REGS(sum, 0, ($1) / 2), REGS(fragment, 16 * BATCH * $2 + 4 * J, 4), descriptor, IF(J + $2, 1, accumulating), 1, 1, 0;')
-  wgmma.commit_group.sync.aligned;
-  }')
+    REGS(sum, 0, ($1) / 2), REGS(fragment, 16 * BATCH * $2 + 4 * J, 4), REG(descriptor, J), IF(J + $2, 1, accumulating),
+    1, 1, 0;')
+  wgmma.commit_group.sync.aligned;')
 
 // The width of a wgmma is part of its opcode, so a jump table picks the tile's. A plain branch is quicker for the width
 // that divides most batches; it slows the others, so the kernel that serves narrow tiles goes without. MULTIPLY(buffer)
 DEF(`USUAL_WIDTH', 128)
 m4_define(`MULTIPLY', `{
+  .reg .b32 low;
+  .reg .b64 descriptor<EVAL(4 * BATCH)>;
+  FOR(`J', 4, `DESCRIBE')
   IF(GROUPS != 2 || BATCH == 1, `@usual_width bra.uni REG(width, USUAL_WIDTH);')
 widths: .branchtargets FOR(`W', MOST_TOKENS / 8, `IF(W, `, ')REG(width, 8 * W + 8)');
   brx.idx.uni width_index, widths;

@@ -185,7 +185,6 @@ DEF(`STEPS', $1)
   ld.param.u64 batch, [source + SOURCE_BATCH];
   mad.lo.u64 data, wide_entry, batch, data;
   ld.param.u32 read, [arguments + PREPARE_READ];
-  ld.param.u64 offsets, [arguments + PREPARE_OFFSETS];
   ld.param.u32 row, [arguments + PREPARE_CONVERTING_ROWS];
   setp.ge.u32 is, first_row, row;
   @is bra.uni help;
@@ -263,15 +262,17 @@ quantize_nvfp4:
 help:
   sub.u32 first_row, first_row, row;
   mov.u32 column, %ctaid.x;
-  setp.ne.u64 is, offsets, 0;
-  @is bra.uni routed;
-  PREFETCH_WEIGHTS
-  ret;
-routed:
+  IF(STEPS == ROUTED_PREPARE_STEPS, `
+  ld.param.u64 offsets, [arguments + PREPARE_OFFSETS];
+  setp.eq.u64 is, offsets, 0;
+  @is bra.uni prefetch_weights;
   griddepcontrol.wait;
   setp.ne.u32 is, column, 0;
   @is ret;
   LIST_SEGMENTS
+  ret;
+prefetch_weights:')
+  PREFETCH_WEIGHTS
   ret;
 }
 ')

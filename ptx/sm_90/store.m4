@@ -26,20 +26,17 @@ m4_define(`TIMES_POINTEE', `{
 
 m4_define(`LOAD_FACTORS', `{
   .reg .b32 row, stride, type;
-  .reg .f32 a_global;
   .reg .b64 address, expert_offset;
   griddepcontrol.wait;
-  mov.b32 a_global, 0f3F800000;
   ld.param.u64 address, [problem + PROBLEM_A_GLOBAL];
-  TIMES_POINTEE(a_global, address, 0)
+  TIMES_POINTEE(a_multiplier, address, 0)
   selp.b32 row, stack, 0, routed;
   mul.wide.u32 expert_offset, row, 4;
   FOR(`S', 2, `
   ld.param.u64 address, [problem + PROBLEM_SIDES + S * SIDE_BYTES + SIDE_GLOBAL];
   TIMES_POINTEE(REG(multiplier, S), address, expert_offset)
-  mul.rn.f32 REG(multiplier, S), REG(multiplier, S), a_global;
   ld.param.u32 stride, [problem + PROBLEM_SIDES + S * SIDE_BYTES + SIDE_BIAS_STRIDE];
-  ld.param.u16 type, [problem + PROBLEM_BIAS_TYPES + 2 * S];
+  ld.param.u8 type, [problem + PROBLEM_BIAS_TYPES + S];
   SIDE_ROW(row, position, S)
   setp.ne.u32 is, type, 0;
   setp.lt.and.u32 is, row, n, is;
@@ -56,6 +53,7 @@ m4_define(`START_EPILOGUE', `
   .reg .b64 c;
   {
   .reg .b32 n, column, token, own, loads_factors;
+  .reg .f32 a_multiplier, expansion_factor;
   .reg .b64 c_pitch, c_batch, wide;
   ld.param.u32 n, [problem + PROBLEM_N];
   ld.param.v2.u64 {c, c_pitch}, [problem + PROBLEM_C];
@@ -63,7 +61,7 @@ m4_define(`START_EPILOGUE', `
   cvt.u64.u32 wide, stack;
   mad.lo.u64 c, wide, c_batch, c;
   // The first token and position that the thread stores: those of its sums, or what a turned store gives it.
-  ld.param.u16 token, [problem + PROBLEM_TURNED_STORES];
+  ld.param.u8 token, [problem + PROBLEM_TURNED_STORES];
   setp.ne.u32 turned, token, 0;
   and.b32 token, thread, 3;
   shl.b32 token, token, 1;
@@ -90,11 +88,17 @@ m4_define(`START_EPILOGUE', `
   FOR(`S', 2, `
   ld.param.f32 REG(multiplier, S), [problem + PROBLEM_SIDES + S * SIDE_BYTES + SIDE_MULTIPLIER];
   mov.b32 REG(bias, S), 0;')
-  ld.param.u16 loads_factors, [problem + PROBLEM_LOADS_FACTORS];
+  ld.param.f32 a_multiplier, [problem + PROBLEM_A_MULTIPLIER];
+  ld.param.u8 loads_factors, [problem + PROBLEM_LOADS_FACTORS];
   setp.eq.u32 is, loads_factors, 0;
   @is bra.uni factors_known;
   LOAD_FACTORS
 factors_known:
+  // In this order, large and small global scales cancel before anything can overflow.
+  ld.param.f32 expansion_factor, [arguments + PRODUCT_EXPANSION_FACTOR];
+  FOR(`S', 2, `
+  mul.rn.f32 REG(multiplier, S), REG(multiplier, S), a_multiplier;
+  mul.rn.f32 REG(multiplier, S), REG(multiplier, S), expansion_factor;')
   }')
 
 // RESULT(token of the pass 2j + e, column): a gated result lies where its gate was.

@@ -125,6 +125,12 @@ static void consider_cutting(search *all, int kernel) {
       consider(all, kernel, fp4_sm90_tiles[kernel].most_tokens, split);
 }
 
+static int prepare_steps(const fp4_job *job, const fp4_sm90_summary *summary, const fp4_cuda_gpu *gpu) {
+  if (job->kind == FP4_JOB_MOE)
+    return ROUTED_PREPARE_STEPS;
+  return summary->workspace < (size_t)FEW_PREPARE_WARPS * gpu->sm_count * PREPARE_ROWS * STEP_BYTES ? 1 : 2;
+}
+
 bool fp4_sm90_choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int kernel, fp4_cuda_choice *choice) {
   fp4_sm90_summary summary;
   if (gpu->shared_per_block < MOST_SHARED_BYTES || !fp4_sm90_summarize(job, &summary))
@@ -141,11 +147,10 @@ bool fp4_sm90_choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int kernel, fp
     else
       consider_cutting(&all, i);
   }
-  const bool few_warps = summary.workspace < (size_t)FEW_PREPARE_WARPS * all.sm_count * PREPARE_ROWS * STEP_BYTES;
   *choice = (fp4_cuda_choice){.kernel = all.best.kernel,
                               .workspace = summary.workspace,
                               .detail = {[SM90_TOKENS] = (int)all.best.tokens,
                                          [SM90_SPLIT] = (int)all.best.split,
-                                         [SM90_PREPARE_STEPS] = few_warps ? 1 : 2}};
+                                         [SM90_PREPARE_STEPS] = prepare_steps(job, &summary, gpu)}};
   return all.best.kernel >= 0;
 }

@@ -44,13 +44,13 @@ static uint32_t read_of(const fp4_gemm_desc *gemm) {
 }
 
 /* Undoes the 2^-7 that the expansion leaves on each NVFP4 operand. */
-static double expansion_factor(const fp4_gemm_desc *gemm) {
+static float expansion_factor(const fp4_gemm_desc *gemm) {
   if (gemm->b.type == FP4_MXFP4)
     return 1;
-  return read_of(gemm) == READ_16_BIT ? 0x1p7 : 0x1p14;
+  return read_of(gemm) == READ_16_BIT ? 0x1p7F : 0x1p14F;
 }
 
-static fp4_sm90_side side_of(const fp4_gemm_desc *gemm, const fp4_matrix *b, const fp4_bias *bias) {
+static fp4_sm90_side side_of(const fp4_matrix *b, const fp4_bias *bias) {
   return (fp4_sm90_side){.codes = b->data,
                          .scales = b->scales,
                          .code_batch = b->batch_stride,
@@ -58,12 +58,12 @@ static fp4_sm90_side side_of(const fp4_gemm_desc *gemm, const fp4_matrix *b, con
                          .bias = bias->data,
                          .bias_batch = bias->batch_stride,
                          .global = b->global_ptr,
-                         .multiplier = (float)(expansion_factor(gemm) * gemm->a.global * b->global),
+                         .multiplier = b->global,
                          .bias_stride = bias->stride};
 }
 
-static uint16_t bias_type(const fp4_bias *bias) {
-  return bias->data ? (uint16_t)bias->type : 0;
+static uint8_t bias_type(const fp4_bias *bias) {
+  return bias->data ? (uint8_t)bias->type : 0;
 }
 
 static bool has_turned_stores(const fp4_gemm_desc *gemm) {
@@ -82,11 +82,12 @@ static void describe_problem(const builder *build, const fp4_gemm_desc *gemm, fp
   const uint32_t row_tiles = ((uint32_t)gemm->n + tile_columns - 1) / tile_columns;
   const fp4_bias *second_bias = gated ? &gemm->bias2 : &gemm->bias;
   *problem = (fp4_sm90_problem){
-      .sides = {side_of(gemm, &gemm->b, &gemm->bias), side_of(gemm, gated ? &gemm->b2 : &gemm->b, second_bias)},
+      .sides = {side_of(&gemm->b, &gemm->bias), side_of(gated ? &gemm->b2 : &gemm->b, second_bias)},
       .c = gemm->c.data,
       .c_pitch = gemm->c.row_stride,
       .c_batch = routed ? 0 : gemm->c.batch_stride,
       .a_global = gemm->a.global_ptr,
+      .a_multiplier = gemm->a.global,
       .x = build->next_x,
       .x_rows = (uint32_t)fp4_sm90_x_rows(gemm),
       .m = m,
@@ -310,6 +311,7 @@ static void start_arguments(builder *build) {
   product->gate = fp4_make_gate_args(&gemm->gate);
   product->segments = prepare->segments;
   product->split = (uint32_t)build->choice->detail[SM90_SPLIT];
+  product->expansion_factor = expansion_factor(gemm);
   product->gated = job->gated;
   product->code_layout = gemm->b.data_layout;
   product->scale_layout = gemm->b.scale_layout;

@@ -54,7 +54,7 @@ planted(no_wgmma_fence "/wgmma.fence/d" "missing wgmma.fence")
 planted(no_mbarrier_waits "s/mbarrier.try_wait[^ ]* ([a-z_]+), .*parity/${passes}/" "race|unwritten|arrivals")
 planted(stage_reused "s/mbarrier.try_wait[^ ]* ([a-z_]+), .barrier .*parity/${passes}/" "race|arrivals")
 planted(no_wait_for_earlier_kernel "/^ *griddepcontrol.wait/d" "griddepcontrol")
-planted(no_store_bound "s/@!?[a-z_0-9]+ +(st.global)/\\1/" "out of bounds")
+planted(no_store_bound "s/setp.lt.u32 ([a-z_]+), token, kept_tokens/${passes}/" "out of bounds")
 
 # The harness never puts one call straight behind another, as the benchmark's graph does.
 fp4_test(sim.cuda.planted.decode.no_wait_for_earlier_call "${ROOT}/tests/sim/cuda/plant" sm_90 decode

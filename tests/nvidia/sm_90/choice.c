@@ -1,0 +1,80 @@
+/* The Hopper family's chooser. Needs no driver. */
+#include "loader/cuda/sm_90/sm_90.h"
+#include "tests/core/support/random.h"
+#include "tests/core/support/support.h"
+
+enum { DRAWS = 20000, SPARE_WORKSPACE = 16 << 20 };
+
+static const fp4_cuda_gpu h100 = {90, 132, 232448, 233472};
+static const fp4_cuda_gpu h100_pcie = {90, 114, 232448, 233472};
+static const fp4_cuda_gpu small_partition = {90, 16, 232448, 233472};
+
+static fp4_job gemm_job(int64_t m, int64_t n, int64_t k, fp4_type type) {
+  const fp4_matrix b = {.type = type, .row_stride = k / 2, .scale_row_stride = k / fp4_block_length(type)};
+  return (fp4_job){.gemm = {.m = m, .n = n, .k = k, .batch = 1, .a.type = FP4_BF16, .b = b, .b2 = b}};
+}
+
+static int64_t any_magnitude(generator *source, int most_bits) {
+  return random_between(source, 1, ((int64_t)1 << random_between(source, 1, most_bits)) - 1);
+}
+
+static int64_t blocks_of(const fp4_job *job, const fp4_cuda_choice *choice) {
+  const int64_t row_tiles = fp4_ceil_div(job->gemm.n * (job->gated ? 2 : 1), fp4_sm90_tiles[choice->kernel].rows);
+  return row_tiles * fp4_ceil_div(job->gemm.m, choice->detail[SM90_TOKENS]) * choice->detail[SM90_SPLIT];
+}
+
+static bool can_launch(const fp4_job *job, const fp4_cuda_gpu *gpu, const fp4_cuda_choice *choice) {
+  const int tokens = choice->detail[SM90_TOKENS];
+  const int split = choice->detail[SM90_SPLIT];
+  const int64_t steps = fp4_sm90_steps(job->gemm.k);
+  return tokens >= 8 && tokens % 8 == 0 && (uint32_t)tokens <= fp4_sm90_tiles[choice->kernel].most_tokens &&
+         (split - 1) * fp4_sm90_rank_steps(steps, split) < steps &&
+         (split == 1 || blocks_of(job, choice) <= gpu->sm_count);
+}
+
+static void every_choice_can_be_launched(const fp4_cuda_gpu *gpu) {
+  generator source = {(uint64_t)gpu->sm_count};
+  bool holds = true;
+  for (int i = 0; holds && i < DRAWS; i++) {
+    fp4_job job = gemm_job(any_magnitude(&source, 15), 8 * any_magnitude(&source, 14), 64 * any_magnitude(&source, 10),
+                           (fp4_type)RANDOM_CHOICE(&source, FP4_NVFP4, FP4_MXFP4));
+    job.gated = one_in(&source, 2);
+    fp4_cuda_choice choice;
+    holds = fp4_sm90_choose(&job, gpu, FP4_CUDA_ANY_KERNEL, &choice) && can_launch(&job, gpu, &choice);
+    job.gemm.m += any_magnitude(&source, 4) - 1;
+    const size_t bound = fp4_sm90_workspace_bound(&job, gpu);
+    holds = holds && choice.workspace <= bound && bound <= (size_t)(2 * job.gemm.m * job.gemm.k) + SPARE_WORKSPACE;
+  }
+  EXPECT_THAT(holds, "a job on %d SMs is declined, or passes a limit", gpu->sm_count);
+}
+
+static int64_t blocks_chosen(const fp4_cuda_gpu *gpu, fp4_job job) {
+  fp4_cuda_choice choice;
+  return fp4_sm90_choose(&job, gpu, FP4_CUDA_ANY_KERNEL, &choice) ? blocks_of(&job, &choice) : 0;
+}
+
+static void fills_the_device(void) {
+  /* Few tiles and a long K: only a split keeps most SMs busy. */
+  EXPECT(blocks_chosen(&h100, gemm_job(64, 1024, 8192, FP4_NVFP4)) >= 80);
+  EXPECT(blocks_chosen(&h100, gemm_job(300, 5120, 5120, FP4_NVFP4)) >= 110);
+  /* Scale rows of 90 bytes stay on this family. */
+  EXPECT(blocks_chosen(&h100, gemm_job(512, 5760, 2880, FP4_MXFP4)) >= 110);
+}
+
+static void leaves_the_rest_to_the_portable_family(void) {
+  EXPECT(blocks_chosen(&h100, gemm_job(64, 1024, 4112, FP4_NVFP4)) == 0);
+  fp4_job job = gemm_job(64, 1024, 4096, FP4_MXFP4);
+  job.gemm.a.type = FP4_F16;
+  EXPECT(blocks_chosen(&h100, job) == 0);
+  /* The last word of these scales would end past the operand. */
+  EXPECT(blocks_chosen(&h100, gemm_job(64, 1023, 2880, FP4_MXFP4)) == 0);
+}
+
+int main(void) {
+  every_choice_can_be_launched(&h100);
+  every_choice_can_be_launched(&h100_pcie);
+  every_choice_can_be_launched(&small_partition);
+  fills_the_device();
+  leaves_the_rest_to_the_portable_family();
+  return finish_expectations();
+}

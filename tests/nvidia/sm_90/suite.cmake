@@ -1,0 +1,18 @@
+function(sm_90_harness name schedule sms)
+  fp4_test(sm_90.${name} env FP4_SIM_SEED=${schedule} FP4_SIM_SMS=${sms} "${ROOT}/tests/nvidia/simulated.sh" sm_90
+           "${OUT}/tests/core/harness" --device cuda --seed 90${schedule} ${ARGN})
+endfunction()
+
+sm_90_harness(random 0 132 --kernel sm90_ --cases 10)
+# Few SMs give each block many tiles, and tiles their full width.
+sm_90_harness(persistent 1 3 --kernel sm90_ --cases 5)
+sm_90_harness(widest 2 2 --kernel sm90_nvfp4_f16 --op gemm,gated --cases 2 --shape 512,136,320 --align dense)
+sm_90_harness(bands 3 5 --kernel sm90_mxfp4_bf16_64 --op gemm,batched --cases 2 --shape 1300,136,64 --align dense)
+# Both rings wrap, and scale rows start off a word.
+sm_90_harness(deep 4 1 --kernel sm90_mxfp4 --op gemm,gated --cases 2 --shape 40,24,2880 --align dense)
+# Partial sums with room of their own, and over the stages.
+sm_90_harness(split 5 132 --kernel sm90_nvfp4_bf16 --op gemm,gated --cases 2 --shape 40,24,4096 --align dense)
+sm_90_harness(split.wide 6 2 --kernel sm90_nvfp4_f16_128 --op gemm,gated --cases 2 --shape 152,64,4096 --align dense)
+sm_90_harness(many_parts 7 4 --kernel sm90_nvfp4_f16_128x160 --op grouped,moe --cases 40 --max-work 1e6)
+
+fp4_test(sm_90.choice "${OUT}/tests/nvidia/sm_90/choice")
