@@ -38,7 +38,10 @@ try_installation() { # PREFIX
   quietly cmake -G Ninja -S "$examples" -B cmake -DCMAKE_PREFIX_PATH="$1"
   quietly cmake --build cmake
   "$root/tests/tools/quickstart.sh" cmake/quickstart
-  rm -r cmake static dynamic plugin.so
+  quietly cmake -G Ninja -S "$root/tests/tools/through_pkg_config" -B both -DCMAKE_PREFIX_PATH="$1"
+  quietly cmake --build both
+  "$root/tests/tools/quickstart.sh" both/quickstart
+  rm -r both cmake static dynamic plugin.so
 }
 
 # The working tree, committed, so that the test sees changes that are not.

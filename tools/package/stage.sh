@@ -12,6 +12,8 @@ mkdir -p "$stage/bin" "$stage/include" "$stage/lib/pkgconfig" "$stage/lib/cmake/
 cp build/fp4run "$stage/bin"
 cp api/fp4.h "$stage/include"
 cp build/libfp4.a "$stage/lib"
+# -lfp4 would find the shared library, and build systems that read fp4.pc do not all understand -l:libfp4.a.
+ln -s libfp4.a "$stage/lib/libfp4_static.a"
 cp build/libfp4.so "$stage/lib/libfp4.so.0"
 ln -s libfp4.so.0 "$stage/lib/libfp4.so"
 cp tools/package/fp4-config.cmake "$stage/lib/cmake/fp4"
