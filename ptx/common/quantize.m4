@@ -31,8 +31,8 @@ m4_define(`QUANTIZE_MX_CARRY', `{
     selp.b32 $1, 0x3FFFFF, $1, q_is;
   }')
 
-// QUANTIZE_MX_SCALE(byte, inverse, usable, peak, carry): the E8M0 byte, the f32 reciprocal of its value, and a predicate
-// that is false where the codes are all 0. Registers are .b32.
+// QUANTIZE_MX_SCALE(byte, inverse, usable, peak, carry): the E8M0 byte, the f32 reciprocal of its value, and a
+// predicate that is false where the codes are all 0. Registers are .b32.
 m4_define(`QUANTIZE_MX_SCALE', `{
     setp.lt.u32 $3, $4, 0x7F800000;
     add.u32 $1, $4, $5;

@@ -1,7 +1,8 @@
 m4_divert(-1)
 // A lane's activations: whole blocks, so that it quantises or expands them alone. raw<16 * tile>... takes 32 values of
-// 16 bits, or four words of codes and then their scales. ready<16 * tile>... takes the operands, in the order of SPREAD.
-// Absent tokens, rows that are out of range and what lies past K are zeros. Only the bf16 kernels take FP4 or quantise.
+// 16 bits, or four words of codes and then their scales. ready<16 * tile>... takes the operands, in the order of
+// SPREAD. Absent tokens, rows that are out of range and what lies past K are zeros. Only the bf16 kernels take FP4 or
+// quantise.
 
 m4_define(`CLEAR_ACTIVATIONS', `FOR(`AT', 16 * TOKEN_TILES, `
   mov.b32 REG(raw, AT), 0;')')
@@ -72,7 +73,8 @@ m4_define(`READ_ACTIVATIONS', `{
   bra.uni READ;
 SIXTEEN_BITS:')
   FOR(`TILE', TOKEN_TILES, `FOR(`WORD', 3, `
-  @REG(wanted, TILE) ld.global.v4.b32 REGS(raw, 16 * TILE + 4 * WORD + 4, 4), [REG(a_from, TILE) + EVAL(16 * WORD + 16)];')')
+  @REG(wanted, TILE) ld.global.v4.b32 REGS(raw, 16 * TILE + 4 * WORD + 4, 4),
+    [REG(a_from, TILE) + EVAL(16 * WORD + 16)];')')
 READ:
   }')
 
@@ -101,7 +103,10 @@ NEXT_BLOCK:
   mov.b32 REG(ready, AT), REG(ready, AT + PAIRS);')
   mov.b32 peak, 0;
   QUANTIZE_PEAK(peak, value, 0, 2 * PAIRS)
-  IF(IS_NV, `QUANTIZE_NV_SCALE(byte, scale, divisor, usable, peak, a_global)
+  // Zeros stay zeros under any scale, and a peak of 0 would send the division down its slow path.
+  IF(IS_NV, `setp.eq.u32 usable, peak, 0;
+  @usable abs.f32 peak, a_global;
+  QUANTIZE_NV_SCALE(byte, scale, divisor, usable, peak, a_global)
   FOR(`AT', 2, `QUANTIZE_NV_CODES(REG(word, AT), value, 8 * AT, divisor, usable)')', `
   QUANTIZE_MX_SCALE(byte, inverse, usable, peak, carry)
   FOR(`AT', 4, `QUANTIZE_MX_CODES(REG(word, AT), value, 8 * AT, inverse, usable)')')

@@ -52,7 +52,7 @@ m4_define(`HALF2', IF(IS_BF16, `bf16x2', `f16x2'))')
 m4_define(`LOCATE', `
   .reg .pred is_up;
   .reg .b32 thread, worker, lane, slice, group, slice_shift, slices, groups, column_groups, split_shift, rank;
-  .reg .b32 first_column, last_column, first_k, share_chunks, k_left, step_k, first_row, tokens, entry, weight_entry, ring;
+  .reg .b32 first_column, last_column, first_k, k_left, step_k, first_row, tokens, entry, weight_entry, ring;
   {
   .reg .b32 warp, number, k_share;
   mov.u32 ring, shared_memory;
@@ -81,7 +81,6 @@ m4_define(`LOCATE', `
   mul.lo.u32 first_column, first_column, GROUP_ROWS;
   ARGUMENT(k_share, ARG_K_SHARE)
   ARGUMENT(k_left, ARG_K)
-  shr.u32 share_chunks, k_share, 5;
   mul.lo.u32 first_k, rank, k_share;
   sub.u32 k_left, k_left, first_k;
   min.u32 k_left, k_left, k_share;

@@ -3,8 +3,8 @@
 // Contract. K is a multiple of 32; codes and activations are aligned to 16 bytes, and NVFP4 scales to 2.
 //
 // There is no ring: each lane reads its operands from global memory into registers, one step ahead of their use. Lane
-// 4g + t reads chunk t (32 values) of its warp's slice, of the weight rows g + 8i and of token g of each tile. So the first
-// request leaves within a few dozen instructions, and no warp waits for another until finish.m4 adds their sums.
+// 4g + t reads chunk t (32 values) of its warp's slice, of the weight rows g + 8i and of token g of each tile. No
+// warp waits for another until finish.m4 adds their sums.
 
 m4_include(`ptx/common/layout.m4')
 m4_include(`ptx/decode/block.m4')
@@ -24,14 +24,15 @@ SET_TYPES($2, $3, $4)
 .maxnreg $5
 {
   .reg .pred within_k, more;
-  .reg .b32 g, chunk, own_k, slice_k, codes<16>, bytes<4>, ready<EVAL(16 * TOKEN_TILES)>;
+  .reg .b32 g, chunk, first_chunk, own_k, slice_k, codes<16>, bytes<4>, ready<EVAL(16 * TOKEN_TILES)>;
   .reg .f32 sum<EVAL(8 * TOKEN_TILES)>;
   LOCATE(0)
   DIVIDE(g, chunk, lane, 2)
   mad.lo.u32 chunk, slice, 4, chunk;
   shl.b32 own_k, chunk, 5;
   setp.gt.s32 within_k, k_left, own_k;
-  mad.lo.u32 chunk, rank, share_chunks, chunk;
+  shr.u32 first_chunk, first_k, 5;
+  add.u32 chunk, chunk, first_chunk;
   POINT_AT_WEIGHTS
   READ_WEIGHTS
   IF(SM >= 90, `griddepcontrol.wait;')

@@ -1,8 +1,8 @@
 m4_divert(-1)
 // From the warps' sums to stored results, always added in the same order.
-// The sums go to shared memory as [slice][quad of tokens][weight row][4 tokens]. Lane l of warp (group, slice) then adds
-// up row l of its group, for every (slices)th quad. In a cluster the lanes are shared out among the blocks: each block
-// sends a lane's total to its owner's inbox, where an mbarrier counts the bytes, and the owner adds them by rank.
+// The sums go to shared memory as [slice][quad of tokens][weight row][4 tokens]. Lane l of warp (group, slice) then
+// adds up row l of its group, for every (slices)th quad. In a cluster the lanes are shared out among the blocks: each
+// block sends a lane's total to its owner's inbox, where an mbarrier counts the bytes, and the owner adds them by rank.
 
 // QUADS(count, stride in bytes)
 m4_define(`QUADS', `

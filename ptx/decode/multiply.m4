@@ -1,7 +1,9 @@
 m4_divert(-1)
-// One warp's product of a group and a slice. Lane 4g + t holds 32 codes of each of the rows OWN_ROW + 8i in codes<4i>...
-// and their scales in bytes<i>. It supplies the same 32 values of token g: any order of K will do that both sides share.
-// The kernel defines OWN_ROW(row, g), and FETCH_OPERAND, which fills operand<4> with the values of tile TILE that meet word WORD of the codes.
+// One warp's product of a group and a slice. Lane 4g + t holds 32 codes of each of the rows OWN_ROW + 8i in
+// codes<4i>... and their scales in bytes<i>. It supplies the same 32 values of token g: any order of K will do that
+// both sides share.
+// The kernel defines OWN_ROW(row, g), and FETCH_OPERAND, which fills operand<4> with the values of tile TILE that meet
+// word WORD of the codes.
 // sum<8 * tile + 2 * i + j> belongs to row OWN_ROW + 8i and token 8 * tile + 2t + j.
 
 // MULTIPLY_WORDS(whether the factors are MX_SCALEs)

@@ -25,7 +25,8 @@ m4_define(`RESIZE_HUGE', `FOR(`BLOCK', BLOCKS, `
   selp.b32 other, $1, 0x3F803F80, REG(huge, BLOCK);
   FOR(`AT', 16, `TIMES(REG(raw, 16 * BLOCK + AT), REG(raw, 16 * BLOCK + AT), other)')')')
 
-// ROUND_TO_MXFP4(blocks): each block raw<16 * i>... becomes code * scale. It reads `carry', and the whole warp takes part.
+// ROUND_TO_MXFP4(blocks): each block raw<16 * i>... becomes code * scale. It reads `carry', and the whole warp takes
+// part.
 m4_define(`ROUND_TO_MXFP4', `DEF(`BLOCKS', $1) {
   .reg .pred usable, any_huge, huge<BLOCKS>;
   .reg .b32 peak, other, inverse, scale, bound, binade, byte<BLOCKS>;

@@ -1,17 +1,18 @@
 // The stream kernels, for sm_90: the decode kernels' commonest products, with the copies taken off the warps
 // that multiply. block.m4 gives the tiling.
 //
-// Contract. K is a multiple of 32; layouts are linear; codes and activations, which have 16 bits, are aligned to 16 bytes.
+// Contract. K is a multiple of 32; layouts are linear; activations have 16 bits and, like the codes, are aligned to 16
+// bytes. The scales start and end on a GRANULE, though their rows need not.
 //
 // A stage, filled by the four warps of loaders.m4:
 //   codes        [pair of slices][weight row][128 bytes], in the 128-byte swizzle of a tensor map
 //   activations  [panel of 64 values of K][token_rows][128 bytes], likewise
 //   scales       [weight row][a granule for each pair of slices, and an odd number in all]
 //
-// Who waits on what. For each stage, the loaders wait for `free', on which every worker warp arrives, and the workers for
-// `weights' and, if they quantise, first for `tokens'. Barrier 2 keeps the loaders in step, since memory answers in the
-// order of the requests. Barrier 0 publishes the mbarriers. The weights' first requests do not wait for it: their loaders
-// learn of it at barrier 2. finish.m4 orders the sums.
+// Who waits on what. For each stage, the loaders wait for `free', on which every worker warp arrives, and the workers
+// for `weights' and, if they quantise, first for `tokens'. Barrier 2 keeps the loaders in step, since memory answers in
+// the order of the requests. Barrier 0 publishes the mbarriers. The weights' first requests do not wait for it: their
+// loaders learn of it at barrier 2. finish.m4 orders the sums.
 
 m4_include(`ptx/decode/block.m4')
 m4_include(`ptx/decode/loaders.m4')
@@ -74,8 +75,8 @@ m4_define(`NEXT_STEP', `{
   @more bra.uni $1;
   }')
 
-// Lane 4g + t reads chunk t of the rows own_row + 8i. Neighbouring g take rows four apart, and token_rows is 2 modulo 4,
-// so that no eight lanes meet in a bank.
+// Lane 4g + t reads chunk t of the rows own_row + 8i. Neighbouring g take rows four apart, and token_rows is 2 modulo
+// 4, so that no eight lanes meet in a bank.
 m4_define(`OWN_ROW', `
   mul.lo.u32 $1, $2, 9;
   bfe.u32 $1, $1, 1, 3;')

@@ -23,6 +23,7 @@
 #define SM_BYTES 23500.0F    /* that one SM's share of memory delivers in a microsecond */
 #define DIRECT_LATENCY 0.8F  /* the decode kernels look one step ahead */
 
+#define LONG_PRODUCT 8.0F
 #define SCHEDULERS 4
 #define RESERVED_SHARED 1024
 #define MOST_SPLIT_SHIFT 2
@@ -32,7 +33,7 @@ static const float input_weights[] = {
     [INPUT_PLAIN] = 1, [INPUT_QUANTIZE_FAST] = 1.76F, [INPUT_QUANTIZE] = 9, [INPUT_FP4] = 2};
 
 static const struct {
-  int groups, slice_shift;
+  int16_t groups, slice_shift;
 } shapes[] = {{1, 2}, {1, 3}, {2, 1}, {2, 2}, {2, 3}, {3, 2}, {4, 1}, {4, 2}, {7, 1}, {8, 1}};
 
 /* What the tiling does not change. */
@@ -87,9 +88,10 @@ static int wanted_stages(int workers, int together) {
   return workers < 8 ? 4 : 3;
 }
 
-/* Also sets the stages. */
+/* Also sets the stages and the least shared memory. */
 static float try_tiling(const problem *p, fp4_decode_tiling *tiling) {
   tiling->stages = 2;
+  tiling->least_shared_bytes = 0;
   fp4_decode_geometry geometry = fp4_decode_measure(p->job, tiling);
   const float blocks = (float)(geometry.column_tiles << tiling->split_shift) * p->blocks_per_tile;
   if (!fp4_decode_fits(p->job, p->gpu, tiling, &geometry))
@@ -105,6 +107,9 @@ static float try_tiling(const problem *p, fp4_decode_tiling *tiling) {
       break;
     tiling->stages++;
   }
+  /* Blocks that start early crowd onto the SMs that fall idle first, which costs a long product more than it gains. */
+  if ((p->job->gemm.flags & FP4_CONSTANT_WEIGHTS) && p->memory > LONG_PRODUCT && blocks <= resident)
+    tiling->least_shared_bytes = p->gpu->shared_per_sm / (together + 1);
   return estimate(p, tiling, &geometry, blocks, resident);
 }
 

@@ -52,21 +52,34 @@ static bool can_be_mapped(const fp4_matrix *matrix) {
          (uint64_t)matrix->batch_stride < MAX_MAP_STRIDE;
 }
 
-/* Scales are read in aligned granules, the first of which must not start before memory that is known to be the
- * caller's: so b's scales are aligned, and b2's are too or alternate with them. */
+static uintptr_t end_of_scales(const fp4_job *job, const fp4_matrix *weights) {
+  const int64_t entries = job->kind == FP4_JOB_MOE ? job->routing.experts : job->gemm.batch;
+  return (uintptr_t)weights->scales + (uintptr_t)(entries - 1) * (uintptr_t)weights->scale_batch_stride +
+         (uintptr_t)((job->gemm.n - 1) * weights->scale_row_stride + job->gemm.k / fp4_block_length(weights->type));
+}
+
+/* Scales are read in aligned granules, which must lie within memory that is known to be the caller's. */
+static bool scales_fill_granules(const fp4_job *job) {
+  const fp4_matrix *b = &job->gemm.b;
+  const fp4_matrix *b2 = job->gated ? &job->gemm.b2 : b;
+  const uintptr_t first = (uintptr_t)b->scales;
+  const uintptr_t second = (uintptr_t)b2->scales;
+  const uintptr_t first_end = end_of_scales(job, b);
+  const uintptr_t second_end = end_of_scales(job, b2);
+  const bool alternate = first <= second && second <= first_end && first_end <= second_end;
+  return (first | second_end | (alternate ? 0 : first_end | second)) % fp4_scale_granule(b->type) == 0;
+}
+
 static bool stream_takes(const fp4_job *job) {
   const fp4_gemm_desc *gemm = &job->gemm;
-  const unsigned granule = fp4_scale_granule(gemm->b.type);
-  if (!decode_takes(job) || !can_be_mapped(&gemm->a) || !can_be_mapped(&gemm->b) || (uintptr_t)gemm->b.scales % granule)
-    return false;
-  const bool alternates = (uintptr_t)gemm->b2.scales - (uintptr_t)gemm->b.scales < (uint64_t)gemm->b.scale_row_stride;
-  return !job->gated || (can_be_mapped(&gemm->b2) && ((uintptr_t)gemm->b2.scales % granule == 0 || alternates));
+  return decode_takes(job) && can_be_mapped(&gemm->a) && can_be_mapped(&gemm->b) &&
+         (!job->gated || can_be_mapped(&gemm->b2)) && scales_fill_granules(job);
 }
 
 /* Whether this family, expecting to take `time`, beats those with larger tiles. On Hopper the wgmma kernels' time
  * hardly depends on so few rows. Elsewhere, quantising in the same launch is worth a second pass over the weights. */
-static bool is_fastest(const fp4_job *job, const fp4_cuda_gpu *gpu, fp4_decode_load load, float time) {
-  if (load.rows <= FEW_ROWS)
+static bool is_fastest(const fp4_job *job, const fp4_cuda_gpu *gpu, fp4_decode_load load, float time, bool streams) {
+  if (load.rows <= FEW_ROWS && (streams || gpu->capability != 90))
     return true;
   if (gpu->capability != 90)
     return job->gemm.quantize != FP4_QUANTIZE_NONE && load.rows <= 2 * FEW_ROWS;
@@ -112,7 +125,7 @@ static bool choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int wanted, fp4_
   const float time = fp4_decode_tile(job, gpu, &tiling);
   choice->kernel = kernel;
   memcpy(choice->detail, &tiling, sizeof tiling);
-  return time < INFINITY && (forced || is_fastest(job, gpu, load, time));
+  return time < INFINITY && (forced || is_fastest(job, gpu, load, time, streams));
 }
 
 static bool choose_decode(const fp4_job *job, const fp4_cuda_gpu *gpu, int wanted, fp4_cuda_choice *choice) {

@@ -9,7 +9,8 @@
 typedef struct fp4_decode_tiling {
   bool streams;              /* the kernel is of the stream family */
   int16_t tokens, registers; /* the kernel's */
-  int groups, slice_shift, split_shift, stages;
+  int16_t groups, slice_shift, split_shift, stages;
+  int least_shared_bytes; /* keeps further blocks off an SM */
 } fp4_decode_tiling;
 
 /* What follows from a tiling. The offsets and sizes are those of the argument block. */

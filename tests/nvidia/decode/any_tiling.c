@@ -11,10 +11,10 @@ float fp4_decode_tile(const fp4_job *job, const fp4_cuda_gpu *gpu, fp4_decode_ti
   /* A plan and its launch must draw alike. */
   generator source = {(uint64_t)(job->gemm.m * 1000003 + job->gemm.n * 1009 + job->gemm.k + tiling->tokens)};
   for (int i = 0; i < DRAWS; i++) {
-    tiling->groups = (int)random_between(&source, 1, 8);
-    tiling->slice_shift = (int)random_between(&source, 1, 3);
-    tiling->split_shift = (int)random_between(&source, 0, 2);
-    tiling->stages = (int)random_between(&source, 1, STREAM_MAX_STAGES);
+    tiling->groups = (int16_t)random_between(&source, 1, 8);
+    tiling->slice_shift = (int16_t)random_between(&source, 1, 3);
+    tiling->split_shift = (int16_t)random_between(&source, 0, 2);
+    tiling->stages = (int16_t)random_between(&source, 1, STREAM_MAX_STAGES);
     const fp4_decode_geometry geometry = fp4_decode_measure(job, tiling);
     if (fp4_decode_fits(job, gpu, tiling, &geometry))
       return 1;

@@ -3,11 +3,13 @@ set(any_tiling "${OUT}/tests/nvidia/decode/any_tiling" --device cuda)
 
 # The harness, with random tilings in place of the chosen ones.
 function(decode_harness name target schedule)
-  fp4_test(decode.${name} env FP4_SIM_SEED=${schedule} "${simulated}" ${target} ${any_tiling} --seed 30${schedule} ${ARGN})
+  fp4_test(decode.${name} env FP4_SIM_SEED=${schedule} "${simulated}" ${target} ${any_tiling} --seed 30${schedule}
+           ${ARGN})
+  set_tests_properties(decode.${name} PROPERTIES FAIL_REGULAR_EXPRESSION "took none")
 endfunction()
 
-decode_harness(stream sm_90 0 --kernel stream_ --cases 16 --max-work 1e6)
-decode_harness(random.sm_90 sm_90 1 --kernel decode_ --cases 16 --max-work 1e6)
+decode_harness(stream sm_90 0 --kernel stream_ --cases 30 --max-work 1e6)
+decode_harness(random.sm_90 sm_90 1 --kernel decode_ --cases 40 --max-work 1e6)
 decode_harness(random.sm_80 sm_80 2 --kernel decode_ --cases 12 --max-work 1e6)
 decode_harness(random.sm_87 sm_87 3 --kernel decode_mxfp4 --cases 8 --max-work 1e6)
 # Blackwell expands f16 with its own conversion, and quantises with it.
