@@ -1,8 +1,8 @@
 m4_divert(-1)
 // sm90_MODE_ROWSxTOKENS: c = epilogue(x * weights), for GEMM, batches, groups and experts, on wgmma.
 //
-// Contract: x is as prepare.m4 leaves it. K is a multiple of 32, and code rows are aligned to 16 bytes. Scales start on
-// 4 bytes, and so does each row of them unless they are linear MXFP4. Both sides have the same pitches.
+// Contract: x is as prepare.m4 leaves it. K is a multiple of 32, and code rows are aligned to 16 bytes. Each row of
+// scales is aligned to 4 bytes, unless they are linear MXFP4. Both sides have the same pitches.
 //
 // Tiling: the weights are wgmma's A operand, expanded in registers, and the tokens its N. A tile is 64 weight rows for
 // each consumer warpgroup (half of them b2's where gated) by any multiple of 8 tokens up to MOST_TOKENS. Blocks are

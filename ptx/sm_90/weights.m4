@@ -99,7 +99,7 @@ copied:')
 
 // An AITER word holds blocks j and j + 4 of two rows; any other holds four neighbouring bytes.
 m4_define(`COPY_RAGGED_STAGE', `{
-  .reg .b32 rows_left, blocks, bytes, aiter_bytes, size;
+  .reg .b32 rows_left, blocks, bytes<2>, aiter_bytes, size, margin;
   setp.gt.s32 is, code_bytes_left, 0;
   selp.b32 rows_left, code_rows_left, 0, is;
   FOR(`S', 2, `
@@ -109,25 +109,61 @@ m4_define(`COPY_RAGGED_STAGE', `{
   mul.lo.u32 row, columns_per_thread, 4 * I;
   setp.le.s32 is, rows_left, row;
   CODE_COPY, is;')')
-  min.s32 blocks, blocks_left, STAGE_BLOCKS;
-  sub.s32 blocks, blocks, lane_block;
+  sub.s32 blocks, blocks_left, lane_block;
   setp.gt.s32 is, blocks, 0;
   selp.b32 aiter_bytes, 2, 0, is;
   setp.gt.s32 is, blocks, 4;
   selp.b32 aiter_bytes, 4, aiter_bytes, is;
-  mov.b32 rows_left, scale_rows_left;
   FOR(`S', 2, `
-  add.s32 bytes, REG(skew, S), blocks;
-  max.s32 bytes, bytes, 0;
-  min.s32 bytes, bytes, 4;
-  selp.b32 bytes, aiter_bytes, bytes, aiter_scales;
-  IF(S, `@!gated sub.s32 rows_left, rows_left, 1;')
+  add.s32 REG(bytes, S), REG(skew, S), blocks;
+  max.s32 REG(bytes, S), REG(bytes, S), 0;
+  min.s32 REG(bytes, S), REG(bytes, S), 4;
+  selp.b32 REG(bytes, S), aiter_bytes, REG(bytes, S), aiter_scales;
+  setp.eq.u32 is, REG(bytes, S), 4;
+  selp.b32 margin, 0, 1, is;
+  IF(S, `@!gated add.s32 margin, margin, 1;')
+  sub.s32 rows_left, scale_rows_left, margin;
   FOR(`I', 4, `
   ADD_DISTANCES(REG(scales, S), scale_distance, I)
   mul.lo.u32 row, columns_per_thread, 8 * I;
   setp.gt.s32 is, rows_left, row;
-  selp.b32 size, bytes, 0, is;
+  selp.b32 size, REG(bytes, S), 0, is;
   SCALE_COPY, size;')')
+  COPY_LAST_BYTES
+  }')
+
+// A shortened copy still reads its whole word, which in the last row may pass the operand's end. Such a word was left
+// zero; the lane that has it now fetches its bytes one by one, and arrives in person.
+m4_define(`COPY_LAST_BYTES', `{
+  .reg .pred has_last, byte_wanted;
+  .reg .b32 last, side, count, byte;
+  sub.s32 last, scale_rows_left, 1;
+  // Plain, the last row is side 0 or 1 of one position; gated, it is both.
+  selp.b32 side, 0, 1, gated;
+  and.b32 margin, last, side;
+  shr.s32 last, last, side;
+  and.b32 row, last, ~24;
+  setp.eq.u32 has_last, row, 0;
+  or.b32 row, bytes0, bytes1;
+  and.b32 row, row, 3;
+  setp.ne.and.u32 has_last, row, 0, has_last;
+  @!has_last bra issued;
+  cp.async.wait_all;
+  bfe.u32 row, last, 3, 1;
+  mul.lo.u32 size, row, scale_distance0;
+  shr.u32 row, last, 4;
+  mad.lo.u32 size, row, scale_distance1, size;
+  mad.lo.u32 scale_slot, last, 16, scale_slot;
+  FOR(`S', 2, `
+  setp.eq.or.u32 is, margin, S, gated;
+  and.b32 count, REG(bytes, S), 3;
+  mad.wide.u32 address, size, 1, REG(scales, S);
+  FOR(`I', 3, `
+  setp.gt.and.u32 byte_wanted, count, I, is;
+  @byte_wanted ld.global.u8 byte, [address + I];
+  @byte_wanted st.shared.u8 [scale_slot + 32 * 16 * S + I], byte;')')
+  mbarrier.arrive.shared::cta.b64 _, [barrier + SHARED_WEIGHTS_FULL];
+  bra reported;
   }')
 
 m4_define(`WEIGHT_WARP', `{
@@ -173,6 +209,8 @@ next_stage:
   COPY_WHOLE_STAGE
 issued:
   cp.async.mbarrier.arrive.noinc.shared::cta.b64 [barrier + SHARED_WEIGHTS_FULL];
+reported:
+  bar.warp.sync 0xFFFFFFFF;
   FOR(`S', 2, `
   mad.wide.u32 REG(codes, S), code_advance, 1, REG(codes, S);
   mad.wide.u32 REG(scales, S), scale_advance, 1, REG(scales, S);')
@@ -185,7 +223,6 @@ issued:
   bra.uni next_tile;
 ragged:
   COPY_RAGGED_STAGE
-  bra.uni issued;
 finished:
   cp.async.wait_all;
   }')

@@ -12,32 +12,23 @@ static bool aligned(const void *address, int64_t row_stride, int64_t batch_strid
   return (((uintptr_t)address | (uintptr_t)row_stride | (uintptr_t)batch_stride) & (alignment - 1)) == 0;
 }
 
-/* Scales are copied by the word. A copy can be cut short, but memcheck counts all four bytes. */
-static bool scales_end_on_word(const fp4_matrix *b, const fp4_gemm_desc *gemm, int64_t stacked) {
-  const int64_t end =
-      (stacked - 1) * b->scale_batch_stride + (gemm->n - 1) * b->scale_row_stride + gemm->k / fp4_block_length(b->type);
-  return b->scale_layout != FP4_LINEAR || end % 4 == 0;
-}
-
-static bool takes_weights(const fp4_matrix *b, const fp4_gemm_desc *gemm, int64_t stacked) {
-  const bool any_scale_rows = b->type == FP4_MXFP4 && b->scale_layout == FP4_LINEAR;
-  return scales_end_on_word(b, gemm, stacked) && aligned(b->data, b->row_stride, b->batch_stride, 16) &&
-         (any_scale_rows ? aligned(b->scales, 0, 0, 4)
-                         : aligned(b->scales, b->scale_row_stride, b->scale_batch_stride, 4)) &&
+static bool takes_weights(const fp4_matrix *b) {
+  /* The word that ends one row must not reach past the next. */
+  const bool any_scale_rows = b->type == FP4_MXFP4 && b->scale_layout == FP4_LINEAR && b->scale_row_stride >= 4;
+  return aligned(b->data, b->row_stride, b->batch_stride, 16) &&
+         (any_scale_rows || aligned(b->scales, b->scale_row_stride, b->scale_batch_stride, 4)) &&
          (uint64_t)b->row_stride < MOST_PITCH && (uint64_t)b->scale_row_stride < MOST_PITCH;
 }
 
 static bool takes_product(const fp4_job *job, const fp4_gemm_desc *gemm) {
-  const int64_t stacked = job->kind == FP4_JOB_MOE ? job->routing.experts : gemm->batch;
   const fp4_matrix *a = &gemm->a;
   if (gemm->k == 0 || gemm->k % 32 || gemm->k >= MOST_PITCH || gemm->n >= MOST_COUNT ||
       (uint64_t)gemm->c.row_stride > UINT32_MAX || gemm->m > PREPARE_ROWS * (int64_t)(MOST_GRID_SIDE / 2) ||
       gemm->batch > MOST_GRID_SIDE || fp4_sm90_x_rows(gemm) >= MOST_COUNT)
     return false;
-  if (!aligned(a->data, a->row_stride, a->batch_stride, fp4_is_packed(a->type) ? 8 : 16) ||
-      !takes_weights(&gemm->b, gemm, stacked))
+  if (!aligned(a->data, a->row_stride, a->batch_stride, fp4_is_packed(a->type) ? 8 : 16) || !takes_weights(&gemm->b))
     return false;
-  return !job->gated || (takes_weights(&gemm->b2, gemm, stacked) && gemm->b2.row_stride == gemm->b.row_stride &&
+  return !job->gated || (takes_weights(&gemm->b2) && gemm->b2.row_stride == gemm->b.row_stride &&
                          gemm->b2.scale_row_stride == gemm->b.scale_row_stride);
 }
 

@@ -25,10 +25,6 @@ typedef struct search {
   candidate best;
 } search;
 
-static float larger(float a, float b) {
-  return a > b ? a : b;
-}
-
 static uint32_t ceil_div(uint32_t value, uint32_t divisor) {
   return (value + divisor - 1) / divisor;
 }
@@ -58,11 +54,9 @@ static uint32_t routing_spread(const search *all, uint32_t m) {
 static void consider(search *all, int kernel, uint32_t most_tokens, uint32_t split) {
   const fp4_sm90_tile *tile = &fp4_sm90_tiles[kernel];
   const float rows = (float)tile->rows;
-  uint32_t tiles = 0;
+  fp4_sm90_runs runs;
+  fp4_sm90_clear_runs(&runs);
   uint32_t widest = 0;
-  float total = 0;
-  float longest = 0;
-  float shortest = 1e30F;
   float weight_bytes = 0;
   for (int i = 0; i < all->summary->shape_count; i++) {
     const fp4_sm90_shape *shape = &all->summary->shapes[i];
@@ -71,30 +65,25 @@ static void consider(search *all, int kernel, uint32_t most_tokens, uint32_t spl
     const uint32_t row_tiles = ceil_div(shape->weight_rows, tile->rows) * shape->copies;
     const float steps = (float)(split > 1 ? fp4_sm90_rank_steps(shape->steps, (int)split) : shape->steps);
     const float traffic = ((float)(tokens * STEP_BYTES) + rows * WEIGHT_ROW_STEP_BYTES) * (1 / L2_BYTES_PER_SM_CYCLE);
-    const float cycles = steps * larger(fp4_sm90_step_cycles(tile, tokens), traffic) + SM90_TILE_CYCLES +
+    const float cycles = steps * fp4_sm90_larger(fp4_sm90_step_cycles(tile, tokens), traffic) + SM90_TILE_CYCLES +
                          CYCLES_PER_SUM * rows * (float)tokens / (float)split;
-    tiles += row_tiles * token_tiles;
+    fp4_sm90_add_run(&runs, cycles, row_tiles * token_tiles);
     widest = tokens > widest ? tokens : widest;
-    total += cycles * (float)(row_tiles * token_tiles);
-    longest = larger(longest, cycles);
-    shortest = cycles < shortest ? cycles : shortest;
     weight_bytes += (float)row_tiles * rows * (float)shape->steps * WEIGHT_ROW_STEP_BYTES;
   }
   const uint32_t partial_bytes = split > 1 ? fp4_sm90_partial_bytes(tile, widest, split) : 0;
-  if (split > 1 &&
-      (tiles > cluster_capacity(all->sm_count, split) || fp4_sm90_tokens_at(tile) + partial_bytes > MOST_SHARED_BYTES))
+  if (split > 1 && (runs.tiles > cluster_capacity(all->sm_count, split) ||
+                    fp4_sm90_tokens_at(tile) + partial_bytes > MOST_SHARED_BYTES))
     return;
 
-  /* The busiest block has the longest tile, or one of the shorter tiles in every wave. */
-  const uint32_t waves = ceil_div(tiles, all->sm_count);
-  const float mean = total / (float)tiles;
-  const float busiest = larger(larger(longest, (float)waves * (3 * mean + shortest) / 4),
-                               total / (float)all->sm_count + (longest - mean) / 2);
-  const uint32_t blocks = waves > 1 ? all->sm_count : tiles * split;
-  float cycles = larger(busiest, weight_bytes * (1 / MEMORY_BYTES_PER_CYCLE) + SM90_TILE_CYCLES) +
-                 FIRST_STAGE_CYCLES_PER_ROW * rows * (float)blocks;
+  const uint32_t blocks = runs.tiles * split < all->sm_count ? runs.tiles * split : all->sm_count;
+  float fixed = FIRST_STAGE_CYCLES_PER_ROW * rows * (float)blocks;
   if (split > 1)
-    cycles += SPLIT_CYCLES + CYCLES_PER_PARTIAL_SUM / 4 * (float)partial_bytes;
+    fixed += SPLIT_CYCLES + CYCLES_PER_PARTIAL_SUM / 4 * (float)partial_bytes;
+  if (all->best.kernel >= 0 && fixed + runs.cycles / (float)all->sm_count >= all->best.cycles)
+    return;
+  const float streaming = weight_bytes * (1 / MEMORY_BYTES_PER_CYCLE) + SM90_TILE_CYCLES;
+  const float cycles = fixed + fp4_sm90_larger(fp4_sm90_deal_out(&runs, all->sm_count).busiest, streaming);
   if (all->best.kernel < 0 || cycles < all->best.cycles)
     all->best = (candidate){kernel, most_tokens, split, cycles};
 }

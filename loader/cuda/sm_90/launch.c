@@ -23,7 +23,7 @@ typedef struct builder {
   bool launched;
   fp4_sm90_product_args product;
   fp4_sm90_prepare_args prepare;
-  float tile_cycles[MOST_PROBLEMS];
+  fp4_sm90_runs runs;
 } builder;
 
 static uint32_t at_most(uint32_t value, uint32_t limit) {
@@ -149,13 +149,9 @@ static void add_problem(builder *build, const fp4_gemm_desc *gemm) {
   fp4_sm90_problem *problems = build->product.problems;
   const float cycles =
       fp4_sm90_step_cycles(build->tile, problem.tile_tokens) * (float)fp4_sm90_steps(gemm->k) + SM90_TILE_CYCLES;
-  int at = build->pending;
-  for (; at > 0 && build->tile_cycles[at - 1] < cycles; at--) {
-    problems[at] = problems[at - 1];
-    build->tile_cycles[at] = build->tile_cycles[at - 1];
-  }
+  const int at = fp4_sm90_add_run(&build->runs, cycles, problem.tile_end);
+  memmove(&problems[at + 1], &problems[at], (size_t)(build->pending - at) * sizeof problem);
   problems[at] = problem;
-  build->tile_cycles[at] = cycles;
   build->prepare.sources[build->pending++] = source_of(build, gemm, &problem);
   build->next_x += fp4_sm90_x_bytes(gemm);
 }
@@ -212,28 +208,6 @@ static void divide_shared_memory(fp4_sm90_product_args *args, const fp4_sm90_til
   args->partials_at = own_room ? MOST_SHARED_BYTES - partial_bytes : fp4_sm90_tokens_at(tile);
 }
 
-/* Gives the longest tiles to the blocks that have one fewer, where that leaves those blocks no worse off than most. */
-static void favour_short_blocks(builder *build, uint32_t blocks) {
-  fp4_sm90_product_args *args = &build->product;
-  const uint32_t fewer = args->tile_count / blocks;
-  const uint32_t short_blocks = (fewer + 1) * blocks - args->tile_count;
-  args->short_blocks = args->short_tiles = 0;
-  if (build->pending == 1 || short_blocks == blocks)
-    return;
-  float all = 0;
-  float longest = 0;
-  for (int i = 0; i < build->pending; i++) {
-    const fp4_sm90_problem *problem = &args->problems[i];
-    const uint32_t short_end = at_least(at_most(problem->tile_end, fewer * short_blocks), problem->tile_begin);
-    all += build->tile_cycles[i] * (float)(problem->tile_end - problem->tile_begin);
-    longest += build->tile_cycles[i] * (float)(short_end - problem->tile_begin);
-  }
-  if (longest / (float)short_blocks <= all / (float)blocks + all / (float)args->tile_count / 2) {
-    args->short_blocks = short_blocks;
-    args->short_tiles = fewer * short_blocks;
-  }
-}
-
 static fp4_status launch_product(builder *build) {
   fp4_sm90_product_args *args = &build->product;
   uint32_t widest = 8;
@@ -249,7 +223,9 @@ static fp4_status launch_product(builder *build) {
   const uint32_t clusters =
       at_least(split ? args->tile_count : at_most(args->tile_count, build->call->gpu->sm_count), 1);
   divide_shared_memory(args, build->tile, widest);
-  favour_short_blocks(build, clusters);
+  const fp4_sm90_deal deal = fp4_sm90_deal_out(&build->runs, clusters);
+  args->short_blocks = deal.short_blocks;
+  args->short_tiles = deal.short_tiles;
   const fp4_cuda_launch launch = {
       .kernel = build->choice->kernel,
       .grid = {args->split, clusters},
@@ -266,6 +242,7 @@ static fp4_status launch_pending(builder *build) {
   if (!status)
     status = launch_product(build);
   build->pending = 0;
+  fp4_sm90_clear_runs(&build->runs);
   build->launched = true;
   return status;
 }
@@ -326,6 +303,7 @@ static fp4_status launch(const fp4_cuda_call *call, const fp4_job *job, const fp
   build.choice = choice;
   build.tile = &fp4_sm90_tiles[choice->kernel];
   build.next_x = (char *)job->gemm.workspace + fp4_sm90_list_bytes(job);
+  fp4_sm90_clear_runs(&build.runs);
   start_arguments(&build);
   if (job->kind == FP4_JOB_GROUPED)
     return launch_groups(&build);

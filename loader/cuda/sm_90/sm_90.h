@@ -1,4 +1,5 @@
-/* The Hopper family's host code: accept.c says what it takes, choose.c picks the tile, launch.c fills the arguments. */
+/* The Hopper family's host code: accept.c says what it takes, choose.c picks the tile, deal.c shares out the tiles, and
+ * launch.c fills the arguments. */
 #ifndef FP4_CUDA_SM_90_H
 #define FP4_CUDA_SM_90_H
 
@@ -54,18 +55,49 @@ bool fp4_sm90_summarize(const fp4_job *job, fp4_sm90_summary *summary);
 size_t fp4_sm90_workspace_bound(const fp4_job *job, const fp4_cuda_gpu *gpu);
 bool fp4_sm90_choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int kernel, fp4_cuda_choice *choice);
 
+/* Runs of equal tiles, longest first. */
+typedef struct fp4_sm90_runs {
+  int count;
+  uint32_t tiles;
+  float cycles;
+  struct {
+    float cycles;
+    uint32_t tiles;
+  } of[MOST_PROBLEMS];
+} fp4_sm90_runs;
+
+typedef struct fp4_sm90_deal {
+  uint32_t short_blocks, short_tiles; /* as in fp4_sm90_product_args */
+  float busiest;                      /* the cycles of the block that ends last */
+} fp4_sm90_deal;
+
+static inline void fp4_sm90_clear_runs(fp4_sm90_runs *runs) {
+  runs->count = 0;
+  runs->tiles = 0;
+  runs->cycles = 0;
+}
+
+/* Returns where the run was put. */
+int fp4_sm90_add_run(fp4_sm90_runs *runs, float cycles, uint32_t tiles);
+fp4_sm90_deal fp4_sm90_deal_out(const fp4_sm90_runs *runs, uint32_t blocks);
+
+static inline float fp4_sm90_larger(float a, float b) {
+  return a > b ? a : b;
+}
+
 /* What a tile costs besides its steps and its stores. */
 #define SM90_TILE_CYCLES 2600
 
 /* The cycles of one step where memory keeps up: the tensor cores' own, or the warps' instructions plus the issue slots
  * that the tensor cores take from them. A lone warpgroup also waits out its own latencies. */
 static inline float fp4_sm90_step_cycles(const fp4_sm90_tile *tile, uint32_t tokens) {
-  const float instructions = tile->rows == GROUP_ROWS                                 ? 195.0F
-                             : tile->rows == 2 * GROUP_ROWS && tile->batch_steps == 1 ? 143.0F
-                                                                                      : 128.0F;
-  const float tensor = 2.1F * (float)tokens;
-  const float issue = instructions + 1.26F * (float)(tokens < 24 ? 24 : tokens);
-  return (float)tile->rows / GROUP_ROWS * (tensor > issue ? tensor : issue);
+  const float alone = 190;
+  const float instructions = tile->rows == GROUP_ROWS       ? alone
+                             : tile->batch_steps == 2       ? 118.0F
+                             : tile->rows == 2 * GROUP_ROWS ? 138.0F
+                                                            : 126.0F;
+  const float issue = instructions + 1.22F * (float)(tokens < 32 ? 32 : tokens);
+  return (float)tile->rows / GROUP_ROWS * fp4_sm90_larger(2.1F * (float)tokens, issue);
 }
 
 static inline int64_t fp4_sm90_steps(int64_t k) {

@@ -36,8 +36,9 @@ static void every_choice_can_be_launched(const fp4_cuda_gpu *gpu) {
   generator source = {(uint64_t)gpu->sm_count};
   bool holds = true;
   for (int i = 0; holds && i < DRAWS; i++) {
-    fp4_job job = gemm_job(any_magnitude(&source, 15), 8 * any_magnitude(&source, 14), 64 * any_magnitude(&source, 10),
-                           (fp4_type)RANDOM_CHOICE(&source, FP4_NVFP4, FP4_MXFP4));
+    fp4_job job =
+        gemm_job(any_magnitude(&source, 15), 8 * any_magnitude(&source, 14), 64 + 64 * any_magnitude(&source, 10),
+                 (fp4_type)RANDOM_CHOICE(&source, FP4_NVFP4, FP4_MXFP4));
     job.gated = one_in(&source, 2);
     fp4_cuda_choice choice;
     holds = fp4_sm90_choose(&job, gpu, FP4_CUDA_ANY_KERNEL, &choice) && can_launch(&job, gpu, &choice);
@@ -59,6 +60,15 @@ static void fills_the_device(void) {
   EXPECT(blocks_chosen(&h100, gemm_job(300, 5120, 5120, FP4_NVFP4)) >= 110);
   /* Scale rows of 90 bytes stay on this family. */
   EXPECT(blocks_chosen(&h100, gemm_job(512, 5760, 2880, FP4_MXFP4)) >= 110);
+  /* So do alternating gate and up rows, where up's scales start off a word. */
+  static _Alignas(16) const char scales[92];
+  fp4_job job = gemm_job(512, 2880, 2880, FP4_MXFP4);
+  job.gated = true;
+  job.gemm.b.scales = scales;
+  job.gemm.b.scale_row_stride = 180;
+  job.gemm.b2 = job.gemm.b;
+  job.gemm.b2.scales = scales + 90;
+  EXPECT(blocks_chosen(&h100, job) >= 110);
 }
 
 static void leaves_the_rest_to_the_portable_family(void) {
@@ -66,8 +76,6 @@ static void leaves_the_rest_to_the_portable_family(void) {
   fp4_job job = gemm_job(64, 1024, 4096, FP4_MXFP4);
   job.gemm.a.type = FP4_F16;
   EXPECT(blocks_chosen(&h100, job) == 0);
-  /* The last word of these scales would end past the operand. */
-  EXPECT(blocks_chosen(&h100, gemm_job(64, 1023, 2880, FP4_MXFP4)) == 0);
 }
 
 int main(void) {

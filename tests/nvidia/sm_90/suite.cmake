@@ -7,7 +7,7 @@ sm_90_harness(random 0 132 --kernel sm90_ --cases 10)
 # Few SMs give each block many tiles, and tiles their full width.
 sm_90_harness(persistent 1 3 --kernel sm90_ --cases 5)
 sm_90_harness(widest 2 2 --kernel sm90_nvfp4_f16 --op gemm,gated --cases 2 --shape 512,136,320 --align dense)
-sm_90_harness(bands 3 5 --kernel sm90_mxfp4_bf16_64 --op gemm,batched --cases 2 --shape 1300,136,64 --align dense)
+sm_90_harness(bands 3 5 --kernel sm90_mxfp4_bf16_64 --op gemm,batched --cases 2 --shape 1300,136,128 --align dense)
 # Both rings wrap, and scale rows start off a word.
 sm_90_harness(deep 4 1 --kernel sm90_mxfp4 --op gemm,gated --cases 2 --shape 40,24,2880 --align dense)
 # Partial sums with room of their own, and over the stages.
