@@ -15,12 +15,15 @@
   X(decode_nvfp4_f16_m8, TYPE_NVFP4, TYPE_F16, 8, 168)                                                                 \
   X(decode_nvfp4_f16_m16, TYPE_NVFP4, TYPE_F16, 16, 255)
 
-/* X(name, weight type, operand type, tokens, registers, whether it quantises) */
+/* X(name, weight type, operand type, tokens, registers, whether it quantises). The 8-token kernels earn their
+ * room by their few registers: four blocks fit an SM. */
 #define STREAM_KERNELS(X)                                                                                              \
+  X(stream_nvfp4_bf16_m8, TYPE_NVFP4, TYPE_BF16, 8, 64, 0)                                                             \
   X(stream_nvfp4_bf16_m16, TYPE_NVFP4, TYPE_BF16, 16, 80, 0)                                                           \
   X(stream_nvfp4_bf16_m32, TYPE_NVFP4, TYPE_BF16, 32, 128, 0)                                                          \
   X(stream_nvfp4_f16_m16, TYPE_NVFP4, TYPE_F16, 16, 80, 0)                                                             \
   X(stream_nvfp4_f16_m32, TYPE_NVFP4, TYPE_F16, 32, 128, 0)                                                            \
+  X(stream_mxfp4_bf16_m8, TYPE_MXFP4, TYPE_BF16, 8, 64, 0)                                                             \
   X(stream_mxfp4_bf16_m16, TYPE_MXFP4, TYPE_BF16, 16, 80, 0)                                                           \
   X(stream_mxfp4_bf16_m32, TYPE_MXFP4, TYPE_BF16, 32, 128, 0)                                                          \
   X(stream_mxfp4_quantize_m16, TYPE_MXFP4, TYPE_BF16, 16, 96, 1)

@@ -4,21 +4,21 @@
 
 #include <math.h>
 
-#define FIXED 1.52F          /* the launch, the first weights' way from memory, and the results' way back */
-#define CLUSTER 0.35F        /* for each doubling of the cluster */
-#define ROUTING 1.41F        /* to find the expert */
-#define STEP 0.221F          /* with the scheduler kept busy */
-#define STEP_PER_TILE 0.067F /* for each 8 tokens */
-#define LONE_WARP 0.49F      /* of a step, lost by a scheduler that has one warp */
-#define LATENCY 1.03F        /* to refill a stage, beside REFILL */
-#define REFILL 0.78F         /* of a round of steps */
-#define SUMMING 1.12F        /* of a round of steps, to add up a block's sums */
-#define WAVE 2.03F           /* between blocks that follow each other on an SM with room for one */
-#define TAIL 1.41F           /* of a round of steps, which remains when the last weights have come */
-#define DISORDER 0.247F      /* of the time that the bytes in flight take: they do not come in order */
-#define NARROW 0.134F        /* of memory's time, lost where a step reads one slice of each row */
-#define CONTENTION 0.091F    /* how far copies and arithmetic that take equally long fail to overlap */
-#define MXFP4_SAVING 0.02F   /* on a step, whose scales need less work */
+#define FIXED 1.36F          /* the launch, the first weights' way from memory, and the results' way back */
+#define CLUSTER 0.38F        /* for each doubling of the cluster */
+#define ROUTING 1.33F        /* to find the expert */
+#define STEP 0.231F          /* with the scheduler kept busy */
+#define STEP_PER_TILE 0.054F /* for each 8 tokens */
+#define LONE_WARP 0.58F      /* of a step, lost by a scheduler that has one warp */
+#define LATENCY 0.25F        /* to refill a stage, beside REFILL */
+#define REFILL 1.97F         /* of a round of steps */
+#define SUMMING 1.1F         /* of a round of steps, to add up a block's sums */
+#define WAVE 2.45F           /* between blocks that follow each other on an SM with room for one */
+#define TAIL 0.96F           /* of a round of steps, which remains when the last weights have come */
+#define DISORDER 0.34F       /* of the time that the bytes in flight take: they do not come in order */
+#define NARROW 0.234F        /* of memory's time, lost where a step reads one slice of each row */
+#define CONTENTION 0.087F    /* how far copies and arithmetic that take equally long fail to overlap */
+#define MXFP4_SAVING 0.015F  /* on a step, whose scales need less work */
 #define GATHER 0.04F         /* for the loader to copy 256 values of one token without a tensor map */
 #define SM_BYTES 23500.0F    /* that one SM's share of memory delivers in a microsecond */
 #define DIRECT_LATENCY 0.8F  /* the decode kernels look one step ahead */
@@ -30,7 +30,7 @@
 
 /* STEP_PER_TILE is multiplied by these. */
 static const float input_weights[] = {
-    [INPUT_PLAIN] = 1, [INPUT_QUANTIZE_FAST] = 1.76F, [INPUT_QUANTIZE] = 9, [INPUT_FP4] = 2};
+    [INPUT_PLAIN] = 1, [INPUT_QUANTIZE_FAST] = 2.52F, [INPUT_QUANTIZE] = 10, [INPUT_FP4] = 2};
 
 static const struct {
   int16_t groups, slice_shift;
@@ -81,11 +81,13 @@ static float estimate(const problem *p, const fp4_decode_tiling *tiling, const f
   return CLUSTER * (float)tiling->split_shift + longer + CONTENTION * shorter * shorter / longer;
 }
 
-/* Enough to keep about 64 KB of weights on their way to an SM. More arrive out of order, and delay the first step. */
-static int wanted_stages(int workers, int together) {
-  if (together > 1)
-    return workers * together >= 12 ? 2 : 3;
-  return workers < 8 ? 4 : 3;
+/* Enough to keep about 64 KB of weights on their way to an SM. More arrive out of order, and delay the first step.
+ * That hardly matters over many waves, where a third stage covers the gathering of tokens. */
+static int wanted_stages(const problem *p, int workers, int together, float blocks) {
+  if (together == 1)
+    return workers < 8 ? 4 : 3;
+  const bool gathers_for_long = p->gather > 0 && blocks > (float)(2 * together);
+  return workers * together >= 12 && !gathers_for_long ? 2 : 3;
 }
 
 /* Also sets the stages and the least shared memory. */
@@ -100,7 +102,7 @@ static float try_tiling(const problem *p, fp4_decode_tiling *tiling) {
   const int by_memory = p->gpu->shared_per_sm / (geometry.shared_bytes + RESERVED_SHARED);
   const float resident = larger(smaller((float)by_registers, (float)by_memory), 1);
   const int together = (int)smaller(whole_count(blocks), resident);
-  const int wanted = tiling->streams ? wanted_stages(tiling->groups << tiling->slice_shift, together) : 0;
+  const int wanted = tiling->streams ? wanted_stages(p, tiling->groups << tiling->slice_shift, together, blocks) : 0;
   for (int bytes = geometry.shared_bytes + geometry.stage_bytes; tiling->stages < wanted;
        bytes += geometry.stage_bytes) {
     if (bytes > p->gpu->shared_per_block || (bytes + RESERVED_SHARED) * together > p->gpu->shared_per_sm)
