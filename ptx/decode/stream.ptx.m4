@@ -222,11 +222,13 @@ WORKER:
   griddepcontrol.wait;
   griddepcontrol.launch_dependents;
   LOAD_FACTORS
+  // Done before the steps where there are registers to spare, it shortens the end.
+  IF(QUANTIZES, `POINT_AT_RESULTS')
   FOR(`AT', 8 * TOKEN_TILES, `
   mov.b32 REG(sum, AT), 0;')
   mov.b32 lap, 0;
   WORK_ON_TILES
-  POINT_AT_RESULTS
+  IF(QUANTIZES, `', `POINT_AT_RESULTS')
   FINISH
 }')
 
