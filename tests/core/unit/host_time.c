@@ -8,10 +8,11 @@
 #define LIMIT_NS 1000
 #define LIMIT_PER_GROUP_NS 400 /* a grouped call reads and checks a whole descriptor for each */
 #define GROUPS 8
-/* The best of many short rounds is little affected by other work on the machine. A slow call gets more of them. */
+/* The best of many short rounds counts. A busy neighbour can halve a core's speed for seconds, so a call that is over
+ * its limit is tried for longer. */
 #define CALLS_PER_ROUND 50
-#define LEAST_ROUNDS 50
-#define MOST_ROUNDS 10000
+#define USUAL_NS 4e7
+#define PATIENCE_NS 15e9
 
 static fp4_gemm_desc gemm, groups[GROUPS];
 
@@ -60,7 +61,8 @@ static void time_call(const char *name, fp4_status (*call)(fp4_error *), double 
   EXPECT_THAT(idle.launches >= 1 && idle.launches <= 3, "sm_%d, %s: %ld launches", idle.capability, name,
               idle.launches);
   double best = 1e9;
-  for (int round = 0; round < (best < limit_ns ? LEAST_ROUNDS : MOST_ROUNDS); round++) {
+  double began = now_ns();
+  while (now_ns() - began < (best < limit_ns ? USUAL_NS : PATIENCE_NS)) {
     double start = now_ns();
     for (int i = 0; i < CALLS_PER_ROUND; i++)
       call(NULL);
