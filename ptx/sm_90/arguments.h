@@ -22,7 +22,8 @@
 // clang-format on
 #define KERNELS_PER_MODE 4
 /* X(steps of each warp) */
-#define PREPARE_KERNELS(X) X(1) X(2)
+#define PREPARE_KERNELS(X) X(1) X(2) X(4)
+#define MOST_16_BIT_STEPS 2    /* the others read only FP4 */
 #define ROUTED_PREPARE_STEPS 2 /* the one that can list segments */
 
 #define MOST_PROBLEMS 16 /* in one launch */
@@ -116,7 +117,8 @@
 #define PRODUCT_SHORT_BLOCKS 68
 #define PRODUCT_SHORT_TILES 72
 #define PRODUCT_EXPANSION_FACTOR 76
-#define PRODUCT_PROBLEMS 80
+#define PRODUCT_EVICT_WEIGHTS 80
+#define PRODUCT_PROBLEMS 96
 
 #define SOURCE_DATA 0
 #define SOURCE_SCALES 8
@@ -191,7 +193,8 @@ typedef struct fp4_sm90_product_args {
   uint32_t token_stages, token_step_bytes, weight_stages, weights_at, partials_at;
   uint32_t short_blocks, short_tiles; /* that many blocks share the first that many tiles; the others share the rest */
   float expansion_factor;
-  fp4_sm90_problem problems[MOST_PROBLEMS];
+  uint32_t evict_weights; /* from L2 first */
+  _Alignas(16) fp4_sm90_problem problems[MOST_PROBLEMS];
 } fp4_sm90_product_args;
 
 typedef struct fp4_sm90_source {
@@ -261,6 +264,7 @@ ASSERT_OFFSET(fp4_sm90_product_args, partials_at, PRODUCT_PARTIALS_AT);
 ASSERT_OFFSET(fp4_sm90_product_args, short_blocks, PRODUCT_SHORT_BLOCKS);
 ASSERT_OFFSET(fp4_sm90_product_args, short_tiles, PRODUCT_SHORT_TILES);
 ASSERT_OFFSET(fp4_sm90_product_args, expansion_factor, PRODUCT_EXPANSION_FACTOR);
+ASSERT_OFFSET(fp4_sm90_product_args, evict_weights, PRODUCT_EVICT_WEIGHTS);
 ASSERT_OFFSET(fp4_sm90_product_args, problems, PRODUCT_PROBLEMS);
 ASSERT_OFFSET(fp4_sm90_source, data, SOURCE_DATA);
 ASSERT_OFFSET(fp4_sm90_source, scales, SOURCE_SCALES);

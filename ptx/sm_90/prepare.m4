@@ -117,6 +117,38 @@ m4_define(`WRITE_STEPS', `{
   mad.wide.u32 x, x_rows, STEP_BYTES, x;')
   }')
 
+m4_define(`FROM_16_BIT', `
+read_16_bit:
+  mad.wide.u32 data, column, 2, data;
+  FOR(`I', 2 * STEPS, `
+  FOR(`J', 4, `
+  mov.b32 REG(raw, 4 * I + J), 0;')
+  @REG(present, I / 2) ld.global.v4.b32 REGS(raw, 4 * I, 4), [data + EVAL(I / 2 * STEP_BYTES + I % 2 * 16)];')
+  setp.ne.u32 is, read, READ_16_BIT;
+  @is bra.uni quantize;
+  FOR(`I', STEPS, `FOR(`J', 2, `FOR(`Q', 4, `
+  prmt.b32 REG(pair, Q), REG(raw, 8 * I + 4 * J + Q / 2), REG(raw, 8 * I + 4 * J + Q / 2 + 2), IF(Q % 2, 0x7632, 0x5410);')
+  STAGE_WORD')')
+  bra.uni write;
+quantize:
+  ld.param.u32 carry, [arguments + PREPARE_IS_BF16];
+  setp.ne.u32 is_bf16, carry, 0;
+  setp.eq.u32 is, read, READ_AND_QUANTIZE_NV;
+  @is bra.uni quantize_nvfp4;
+  ld.param.u32 read, [arguments + PREPARE_RULE];
+  QUANTIZE_MX_CARRY(carry, read)
+  QUANTIZE_STEPS(MX)
+  bra.uni expand_mxfp4;
+quantize_nvfp4:
+  ld.param.u64 address, [source + SOURCE_GLOBAL_AT];
+  setp.ne.u64 is, address, 0;
+  mov.b32 factor0, 0f3F800000;
+  @is ld.global.f32 factor0, [address];
+  ld.param.f32 global, [source + SOURCE_GLOBAL];
+  mul.rn.f32 global, global, factor0;
+  QUANTIZE_STEPS(NV)
+  bra.uni expand_nvfp4;')
+
 // Memory would idle until the product kernel starts, so a thread asks L2 for the first stage of one weight row.
 m4_define(`PREFETCH_WEIGHTS', `{
   .reg .b32 number, sides, side, split, rank, rows, code_pitch, scale_pitch, steps, offset;
@@ -221,43 +253,14 @@ write:
   ret;
 
 not_nvfp4:
-  setp.eq.u32 is, read, READ_MXFP4;
-  @is bra.uni read_mxfp4;
-  mad.wide.u32 data, column, 2, data;
-  FOR(`I', 2 * STEPS, `
-  FOR(`J', 4, `
-  mov.b32 REG(raw, 4 * I + J), 0;')
-  @REG(present, I / 2) ld.global.v4.b32 REGS(raw, 4 * I, 4), [data + EVAL(I / 2 * STEP_BYTES + I % 2 * 16)];')
-  setp.ne.u32 is, read, READ_16_BIT;
-  @is bra.uni quantize;
-  FOR(`I', STEPS, `FOR(`J', 2, `FOR(`Q', 4, `
-  prmt.b32 REG(pair, Q), REG(raw, 8 * I + 4 * J + Q / 2), REG(raw, 8 * I + 4 * J + Q / 2 + 2), IF(Q % 2, 0x7632, 0x5410);')
-  STAGE_WORD')')
-  bra.uni write;
-
-quantize:
-  ld.param.u32 carry, [arguments + PREPARE_IS_BF16];
-  setp.ne.u32 is_bf16, carry, 0;
-  setp.eq.u32 is, read, READ_AND_QUANTIZE_NV;
-  @is bra.uni quantize_nvfp4;
-  ld.param.u32 read, [arguments + PREPARE_RULE];
-  QUANTIZE_MX_CARRY(carry, read)
-  QUANTIZE_STEPS(MX)
+  IF(STEPS <= MOST_16_BIT_STEPS, `
+  setp.ne.u32 is, read, READ_MXFP4;
+  @is bra.uni read_16_bit;')
+  READ_FP4(5)
 expand_mxfp4:
   EXPAND_STEPS(MODE_MX_BF16)
   bra.uni write;
-read_mxfp4:
-  READ_FP4(5)
-  bra.uni expand_mxfp4;
-quantize_nvfp4:
-  ld.param.u64 address, [source + SOURCE_GLOBAL_AT];
-  setp.ne.u64 is, address, 0;
-  mov.b32 factor0, 0f3F800000;
-  @is ld.global.f32 factor0, [address];
-  ld.param.f32 global, [source + SOURCE_GLOBAL];
-  mul.rn.f32 global, global, factor0;
-  QUANTIZE_STEPS(NV)
-  bra.uni expand_nvfp4;
+  IF(STEPS <= MOST_16_BIT_STEPS, `FROM_16_BIT')
 
 help:
   sub.u32 first_row, first_row, row;

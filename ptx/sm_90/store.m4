@@ -170,6 +170,24 @@ m4_define(`KEEP_TOKEN', `
   add.u32 token, token, kept_token;
   setp.lt.u32 is, token, kept_tokens;')
 
+// For float32, and for rows of c that are not aligned.
+m4_define(`STORE_SINGLY', `{
+  .reg .pred is_f32, wide, narrow;
+  .reg .b32 pair<8>;
+  .reg .b16 half<2>;
+  ROUND_TO_PAIRS
+  setp.eq.u32 is_f32, out_type, TYPE_F32;
+  FOR(`T', PASS_TOKENS / 4, `
+  KEEP_TOKEN(EVAL(T / 2 * 8 + T % 2))
+  FOR(`C', COLUMNS, `
+  IF(C, `and.pred is, is, has_second_column;')
+  and.pred wide, is, is_f32;
+  and.pred narrow, is, !is_f32;
+  mov.b32 {half0, half1}, REG(pair, 4 * C + T / 2);
+  @wide st.global.f32 [address + 4 * C], RESULT(T, C);
+  @narrow st.global.b16 [address + 2 * C], REG(half, T % 2);')')
+  }')
+
 // STORE_PASS(columns of each thread)
 m4_define(`STORE_PASS', `{
   DEF(`COLUMNS', $1)
@@ -177,13 +195,7 @@ m4_define(`STORE_PASS', `{
   STORE_TURNED$1
   bra.uni next_pass;
 one_by_one:
-  FOR(`T', PASS_TOKENS / 4, `
-  KEEP_TOKEN(EVAL(T / 2 * 8 + T % 2))
-  STORE_REAL(address, RESULT(T, 0), out_type, is)
-  IF(COLUMNS == 2, `
-  mad.wide.u32 address, out_bytes, 1, address;
-  and.pred is, is, has_second_column;
-  STORE_REAL(address, RESULT(T, 1), out_type, is)')')
+  STORE_SINGLY
   bra.uni next_pass;
   }')
 

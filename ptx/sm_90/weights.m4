@@ -84,17 +84,17 @@ m4_define(`ADD_DISTANCES', `
   add.u32 row, row, REG(`$2', B);')')
   mad.wide.u32 address, row, 1, $1;')
 
-m4_define(`CODE_COPY', `cp.async.cg.shared.global.L2::128B [code_slot + (32 * S + 4 * I) * 128], [address], 16')
-m4_define(`SCALE_COPY', `cp.async.ca.shared.global.L2::128B [scale_slot + (32 * S + 8 * I) * 16], [address], 4')
+m4_define(`CODE_COPY', `cp.async.cg.shared.global.L2::cache_hint.L2::128B [code_slot + (32 * S + 4 * I) * 128], [address], 16')
+m4_define(`SCALE_COPY', `cp.async.ca.shared.global.L2::cache_hint.L2::64B [scale_slot + (32 * S + 8 * I) * 16], [address], 4')
 
 m4_define(`COPY_WHOLE_STAGE', `
   FOR(`S', 2, `FOR(`I', 8, `
   ADD_DISTANCES(REG(codes, S), code_distance, I)
-  CODE_COPY;')')
+  CODE_COPY, policy;')')
   IF(MODE == MODE_MX_BF16, `@!lane_has_scales bra copied;')
   FOR(`S', 2, `FOR(`I', 4, `
   ADD_DISTANCES(REG(scales, S), scale_distance, I)
-  SCALE_COPY;')')
+  SCALE_COPY, policy;')')
 copied:')
 
 // An AITER word holds blocks j and j + 4 of two rows; any other holds four neighbouring bytes.
@@ -108,7 +108,7 @@ m4_define(`COPY_RAGGED_STAGE', `{
   ADD_DISTANCES(REG(codes, S), code_distance, I)
   mul.lo.u32 row, columns_per_thread, 4 * I;
   setp.le.s32 is, rows_left, row;
-  CODE_COPY, is;')')
+  CODE_COPY, is, policy;')')
   sub.s32 blocks, blocks_left, lane_block;
   setp.gt.s32 is, blocks, 0;
   selp.b32 aiter_bytes, 2, 0, is;
@@ -128,7 +128,7 @@ m4_define(`COPY_RAGGED_STAGE', `{
   mul.lo.u32 row, columns_per_thread, 8 * I;
   setp.gt.s32 is, rows_left, row;
   selp.b32 size, REG(bytes, S), 0, is;
-  SCALE_COPY, size;')')
+  SCALE_COPY, size, policy;')')
   COPY_LAST_BYTES
   }')
 
@@ -173,7 +173,12 @@ m4_define(`WEIGHT_WARP', `{
   .reg .b32 code_layout, code_position, code_distance<3>, code_advance, code_rows_left, code_bytes_left;
   .reg .b32 scale_position, scale_distance<2>, scale_advance, scale_rows_left, skew<2>;
   .reg .b32 lane_block, blocks_left, whole_blocks;
-  .reg .b64 codes<2>, scales<2>, address;
+  .reg .b64 codes<2>, scales<2>, address, policy;
+  ld.param.u32 row, [arguments + PRODUCT_EVICT_WEIGHTS];
+  setp.ne.u32 is, row, 0;
+  createpolicy.fractional.L2::evict_first.b64 address;
+  createpolicy.fractional.L2::evict_normal.b64 policy;
+  selp.b64 policy, address, policy, is;
   mov.b32 stage, 0;
   mov.b32 parity, 1;
   shr.u32 row, lane, 3;

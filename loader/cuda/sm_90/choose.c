@@ -10,7 +10,10 @@
 #define SPLIT_CYCLES 880.0F
 #define CYCLES_PER_PARTIAL_SUM 0.165F
 #define FIRST_STAGE_CYCLES_PER_ROW 0.07F /* every block asks memory for its first weights at once */
-#define FEW_PREPARE_WARPS 12             /* for each SM: below this, latency matters more than instructions */
+#define SHALLOW_RING_LOSS 0.05F
+#define FEW_PREPARE_WARPS 12 /* for each SM: below this, latency matters more than instructions */
+#define MANY_PREPARE_WARPS 80
+#define LONG_BATCH_TOKENS 128 /* the widest tile whose long batches leave enough stages */
 
 typedef struct candidate {
   int kernel;
@@ -80,6 +83,8 @@ static void consider(search *all, int kernel, uint32_t most_tokens, uint32_t spl
   float fixed = FIRST_STAGE_CYCLES_PER_ROW * rows * (float)blocks;
   if (split > 1)
     fixed += SPLIT_CYCLES + CYCLES_PER_PARTIAL_SUM / 4 * (float)partial_bytes;
+  if (tile->batch_steps == 2 && widest > LONG_BATCH_TOKENS)
+    fixed += runs.cycles / (float)blocks * SHALLOW_RING_LOSS;
   if (all->best.kernel >= 0 && fixed + runs.cycles / (float)all->sm_count >= all->best.cycles)
     return;
   const float streaming = weight_bytes * (1 / MEMORY_BYTES_PER_CYCLE) + SM90_TILE_CYCLES;
@@ -107,6 +112,8 @@ static void consider_cutting(search *all, int kernel) {
   const uint32_t most_m = all->summary->most_m;
   const uint32_t fewest = ceil_div(most_m, fp4_sm90_tiles[kernel].most_tokens);
   consider(all, kernel, fp4_sm90_tiles[kernel].most_tokens, 1);
+  if (fp4_sm90_tiles[kernel].batch_steps == 2 && fp4_sm90_tiles[kernel].most_tokens > LONG_BATCH_TOKENS)
+    consider(all, kernel, LONG_BATCH_TOKENS, 1);
   for (uint32_t pieces = fewest; pieces < fewest + 2 && most_m > 32 * pieces; pieces++)
     consider(all, kernel, ceil_div(most_m, 8 * pieces) * 8 - 8, 1);
   for (uint32_t split = 2; split <= 4 && all->summary->shape_count * split <= 16; split++)
@@ -117,7 +124,12 @@ static void consider_cutting(search *all, int kernel) {
 static int prepare_steps(const fp4_job *job, const fp4_sm90_summary *summary, const fp4_cuda_gpu *gpu) {
   if (job->kind == FP4_JOB_MOE)
     return ROUTED_PREPARE_STEPS;
-  return summary->workspace < (size_t)FEW_PREPARE_WARPS * gpu->sm_count * PREPARE_ROWS * STEP_BYTES ? 1 : 2;
+  const size_t step_on_every_sm = (size_t)gpu->sm_count * PREPARE_ROWS * STEP_BYTES;
+  if (summary->workspace < FEW_PREPARE_WARPS * step_on_every_sm)
+    return 1;
+  return fp4_is_packed(job->gemm.a.type) && summary->workspace >= MANY_PREPARE_WARPS * step_on_every_sm
+             ? 4
+             : MOST_16_BIT_STEPS;
 }
 
 bool fp4_sm90_choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int kernel, fp4_cuda_choice *choice) {

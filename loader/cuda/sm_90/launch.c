@@ -175,7 +175,7 @@ static fp4_status launch_prepare(builder *build) {
       job->kind == FP4_JOB_MOE ? 1
                                : (prefetches + column_blocks * PREPARE_THREADS - 1) / (column_blocks * PREPARE_THREADS);
   const fp4_cuda_launch launch = {
-      .kernel = SM90_PRODUCT_COUNT + (int)steps - 1,
+      .kernel = SM90_PRODUCT_COUNT + (int)steps / 2,
       .grid = {column_blocks, build->prepare.converting_rows + helper_rows,
                (unsigned)(job->kind == FP4_JOB_GROUPED ? build->pending : job->gemm.batch)},
       .shared_bytes = PREPARE_SHARED_BYTES(steps),
@@ -208,6 +208,14 @@ static void divide_shared_memory(fp4_sm90_product_args *args, const fp4_sm90_til
   args->partials_at = own_room ? MOST_SHARED_BYTES - partial_bytes : fp4_sm90_tokens_at(tile);
 }
 
+/* Weights that pass once should not push the activations and the code out of L2. Later bands come back for them,
+ * though, and the kernels with long batches lose more than they gain where a dense product's blocks share weights. */
+static bool evicts_weights(const builder *build) {
+  if (build->job->kind != FP4_JOB_GEMM)
+    return true;
+  return build->product.problems[0].token_tiles <= (build->tile->batch_steps == 1 ? BAND_TILES : 1);
+}
+
 static fp4_status launch_product(builder *build) {
   fp4_sm90_product_args *args = &build->product;
   uint32_t widest = 8;
@@ -224,6 +232,7 @@ static fp4_status launch_product(builder *build) {
       at_least(split ? args->tile_count : at_most(args->tile_count, build->call->gpu->sm_count), 1);
   divide_shared_memory(args, build->tile, widest);
   const fp4_sm90_deal deal = fp4_sm90_deal_out(&build->runs, clusters);
+  args->evict_weights = evicts_weights(build);
   args->short_blocks = deal.short_blocks;
   args->short_tiles = deal.short_tiles;
   const fp4_cuda_launch launch = {

@@ -13,6 +13,8 @@ sm_90_harness(deep 4 1 --kernel sm90_mxfp4 --op gemm,gated --cases 2 --shape 40,
 # Partial sums with room of their own, and over the stages.
 sm_90_harness(split 5 132 --kernel sm90_nvfp4_bf16 --op gemm,gated --cases 2 --shape 40,24,4096 --align dense)
 sm_90_harness(split.wide 6 2 --kernel sm90_nvfp4_f16_128 --op gemm,gated --cases 2 --shape 152,64,4096 --align dense)
+# Enough activations for the first kernel that takes four steps a warp.
+sm_90_harness(long_rows 8 1 --kernel _128x256 --op gemm --cases 4 --shape 90,8,1216 --align dense)
 sm_90_harness(many_parts 7 4 --kernel sm90_nvfp4_f16_128x160 --op grouped,moe --cases 40 --max-work 1e6)
 
 fp4_test(sm_90.choice "${OUT}/tests/nvidia/sm_90/choice")
