@@ -167,6 +167,8 @@ STEP:
   FOR(`ROW', 4, `
   ld.shared.v4.b32 REGS(codes, 4 * ROW, 4), [at + EVAL(1024 * ROW)];')
   MULTIPLY
+  // The arrival alone does not keep the next bulk copy behind reads that are still on their way.
+  fence.proxy.async.shared::cta;
   bar.warp.sync ALL_LANES;
   @leader mbarrier.arrive.shared.b64 _, [barrier + FREE_BARRIER];
   NEXT_STEP(STEP)

@@ -192,7 +192,8 @@ m4_divert(0)m4_dnl
   mad.lo.u32 address, thread, 8, address;
   mov.u64 map, arguments;
   cvta.param.u64 map, map;
-  FOR(`I', MAP_COUNT, `bar.sync 0;
+  FOR(`I', MAP_COUNT, `fence.proxy.async;
+  bar.sync 0;
   @leader mbarrier.arrive.expect_tx.shared.b64 _, [landed], 1024;
   @leader cp.async.bulk.tensor.2d.shared::cta.global.mbarrier::complete_tx::bytes [box], [map, {x, y}], [landed];
   add.u64 map, map, MAP_BYTES;

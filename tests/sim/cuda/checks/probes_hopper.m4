@@ -136,6 +136,7 @@ PROBE(stage_reused_early, `race|deadlock', `
   LOAD_BOX(tile, 0, BOX_BYTES, map)
   WAIT(full, 0)
   ld.shared.b32 x, [tile];
+  fence.proxy.async;
   mbarrier.arrive.shared.b64 _, [empty];
   WAIT(empty, 0, @faulty)
   LOAD_BOX(tile, 0, BOX_BYTES, map)

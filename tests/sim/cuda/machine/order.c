@@ -149,6 +149,13 @@ void record_read(const accessor *by, const shadow *memory, uint32_t cell, uint16
   *read = record_of(by, read->when == by->when ? read->bytes | bytes : bytes);
 }
 
+/* An H100 lets a bulk copy overtake an ordinary read that only an mbarrier has ordered before it. */
+static bool follows_read(const accessor *by, const access_record *read) {
+  const char *opcode = by->warp->launch->kernel->code[read->instruction].opcode;
+  const bool crosses_proxies = by->view == FENCED && strncmp(opcode, "ld", 2) == 0;
+  return has_seen(by->clock, crosses_proxies ? FENCED : SEEN, read->when);
+}
+
 void record_write(const accessor *by, const shadow *memory, uint32_t cell, uint16_t bytes) {
   shadow_cell *history = &memory->cells[cell];
   access_record *slot = &history->writes[RECORDS - 1];
@@ -156,7 +163,7 @@ void record_write(const accessor *by, const shadow *memory, uint32_t cell, uint1
   for (int i = RECORDS - 1; i >= 0; i--) {
     access_record *read = &history->reads[i];
     access_record *write = &history->writes[i];
-    if ((read->bytes & bytes) && !has_seen(by->clock, SEEN, read->when))
+    if ((read->bytes & bytes) && !follows_read(by, read))
       conflict(by, "write", memory, cell, read, "read");
     read->bytes &= (uint16_t)~bytes;
     bool unordered = (write->bytes & bytes) && write->when != by->when && !has_seen(by->clock, by->view, write->when);
