@@ -3,11 +3,13 @@
 #include "sm_90.h"
 
 #define MOST_SPLIT 8
+#define FEW_GROUPS 4
 #define L2_BYTES_PER_SM_CYCLE 68.0F
 #define MEMORY_BYTES_PER_CYCLE 1700.0F
 #define WEIGHT_ROW_STEP_BYTES 36
 #define CYCLES_PER_SUM 0.07F
 #define SPLIT_CYCLES 880.0F
+#define CYCLES_PER_FURTHER_RANK 350.0F
 #define CYCLES_PER_PARTIAL_SUM 0.165F
 #define FIRST_STAGE_CYCLES_PER_ROW 0.07F /* every block asks memory for its first weights at once */
 #define SHALLOW_RING_LOSS 0.05F
@@ -25,7 +27,11 @@ typedef struct search {
   const fp4_job *job;
   const fp4_sm90_summary *summary;
   uint32_t sm_count;
+  uint32_t spread;
   candidate best;
+  /* Of the kernel at hand: */
+  uint32_t row_tiles[MOST_PROBLEMS];
+  float weight_bytes;
 } search;
 
 static uint32_t ceil_div(uint32_t value, uint32_t divisor) {
@@ -47,32 +53,48 @@ static bool can_split(const search *all, uint32_t split) {
 }
 
 /* Experts get unequal shares, about a square root either way, and their tiles start on a multiple of 8 rows. */
-static uint32_t routing_spread(const search *all, uint32_t m) {
+static uint32_t routing_spread(uint32_t m) {
   uint32_t spread = 4;
-  while (all->job->kind == FP4_JOB_MOE && spread * spread < m)
+  while (spread * spread < m)
     spread += spread / 2;
-  return all->job->kind == FP4_JOB_MOE ? spread : 0;
+  return spread;
+}
+
+/* Counts the row tiles. False where even the widest tiles, spread evenly, could not beat the best so far. */
+static bool start_kernel(search *all, int kernel) {
+  const fp4_sm90_tile *tile = &fp4_sm90_tiles[kernel];
+  float row_steps = 0;
+  float token_steps = 0;
+  for (int i = 0; i < all->summary->shape_count; i++) {
+    const fp4_sm90_shape *shape = &all->summary->shapes[i];
+    all->row_tiles[i] = ceil_div(shape->weight_rows, tile->rows) * shape->copies;
+    row_steps += (float)all->row_tiles[i] * (float)shape->steps;
+    token_steps += (float)all->row_tiles[i] * (float)shape->steps * (float)shape->m;
+  }
+  all->weight_bytes = row_steps * (float)(tile->rows * WEIGHT_ROW_STEP_BYTES);
+  const float least =
+      token_steps * fp4_sm90_step_cycles(tile, tile->most_tokens) / (float)(tile->most_tokens * all->sm_count);
+  return all->best.kernel < 0 || least + SM90_TILE_CYCLES < all->best.cycles;
 }
 
 static void consider(search *all, int kernel, uint32_t most_tokens, uint32_t split) {
   const fp4_sm90_tile *tile = &fp4_sm90_tiles[kernel];
   const float rows = (float)tile->rows;
+  const float cycles_per_token = CYCLES_PER_SUM * rows / (float)split;
   fp4_sm90_runs runs;
   fp4_sm90_clear_runs(&runs);
   uint32_t widest = 0;
-  float weight_bytes = 0;
   for (int i = 0; i < all->summary->shape_count; i++) {
     const fp4_sm90_shape *shape = &all->summary->shapes[i];
-    const uint32_t token_tiles = ceil_div(shape->m + routing_spread(all, shape->m), most_tokens);
-    const uint32_t tokens = ceil_div(shape->m, 8 * token_tiles) * 8;
-    const uint32_t row_tiles = ceil_div(shape->weight_rows, tile->rows) * shape->copies;
+    const uint32_t spread_m = shape->m + all->spread;
+    const uint32_t token_tiles = spread_m <= most_tokens ? 1 : ceil_div(spread_m, most_tokens);
+    const uint32_t tokens = (token_tiles == 1 ? ceil_div(shape->m, 8) : ceil_div(shape->m, 8 * token_tiles)) * 8;
     const float steps = (float)(split > 1 ? fp4_sm90_rank_steps(shape->steps, (int)split) : shape->steps);
     const float traffic = ((float)(tokens * STEP_BYTES) + rows * WEIGHT_ROW_STEP_BYTES) * (1 / L2_BYTES_PER_SM_CYCLE);
     const float cycles = steps * fp4_sm90_larger(fp4_sm90_step_cycles(tile, tokens), traffic) + SM90_TILE_CYCLES +
-                         CYCLES_PER_SUM * rows * (float)tokens / (float)split;
-    fp4_sm90_add_run(&runs, cycles, row_tiles * token_tiles);
+                         cycles_per_token * (float)tokens;
+    fp4_sm90_add_run(&runs, cycles, all->row_tiles[i] * token_tiles);
     widest = tokens > widest ? tokens : widest;
-    weight_bytes += (float)row_tiles * rows * (float)shape->steps * WEIGHT_ROW_STEP_BYTES;
   }
   const uint32_t partial_bytes = split > 1 ? fp4_sm90_partial_bytes(tile, widest, split) : 0;
   if (split > 1 && (runs.tiles > cluster_capacity(all->sm_count, split) ||
@@ -82,12 +104,13 @@ static void consider(search *all, int kernel, uint32_t most_tokens, uint32_t spl
   const uint32_t blocks = runs.tiles * split < all->sm_count ? runs.tiles * split : all->sm_count;
   float fixed = FIRST_STAGE_CYCLES_PER_ROW * rows * (float)blocks;
   if (split > 1)
-    fixed += SPLIT_CYCLES + CYCLES_PER_PARTIAL_SUM / 4 * (float)partial_bytes;
+    fixed +=
+        SPLIT_CYCLES + CYCLES_PER_FURTHER_RANK * (float)(split - 2) + CYCLES_PER_PARTIAL_SUM / 4 * (float)partial_bytes;
   if (tile->batch_steps == 2 && widest > LONG_BATCH_TOKENS)
     fixed += runs.cycles / (float)blocks * SHALLOW_RING_LOSS;
   if (all->best.kernel >= 0 && fixed + runs.cycles / (float)all->sm_count >= all->best.cycles)
     return;
-  const float streaming = weight_bytes * (1 / MEMORY_BYTES_PER_CYCLE) + SM90_TILE_CYCLES;
+  const float streaming = all->weight_bytes * (1 / MEMORY_BYTES_PER_CYCLE) + SM90_TILE_CYCLES;
   const float cycles = fixed + fp4_sm90_larger(fp4_sm90_deal_out(&runs, all->sm_count).busiest, streaming);
   if (all->best.kernel < 0 || cycles < all->best.cycles)
     all->best = (candidate){kernel, most_tokens, split, cycles};
@@ -97,7 +120,7 @@ static void consider(search *all, int kernel, uint32_t most_tokens, uint32_t spl
 static void consider_filling(search *all, int kernel) {
   const fp4_sm90_tile *tile = &fp4_sm90_tiles[kernel];
   const fp4_sm90_shape *shape = &all->summary->shapes[0];
-  const uint32_t row_tiles = ceil_div(shape->weight_rows, tile->rows) * shape->copies;
+  const uint32_t row_tiles = all->row_tiles[0];
   const uint32_t fewest_tiles = row_tiles * ceil_div(shape->m, tile->most_tokens);
   const uint32_t waves = ceil_div(fewest_tiles, all->sm_count);
   for (uint32_t more = 0; more <= (waves > 1); more++)
@@ -107,18 +130,20 @@ static void consider_filling(search *all, int kernel) {
       consider(all, kernel, ceil_div(shape->m, cluster_capacity(all->sm_count, split) / row_tiles * 8) * 8, split);
 }
 
-/* Groups: the widths that cut the largest into the fewest tiles, or one or two more. */
+/* Groups: the widest tiles and, where there are few groups, those that cut the largest into one or two more. */
 static void consider_cutting(search *all, int kernel) {
+  const fp4_sm90_tile *tile = &fp4_sm90_tiles[kernel];
   const uint32_t most_m = all->summary->most_m;
-  const uint32_t fewest = ceil_div(most_m, fp4_sm90_tiles[kernel].most_tokens);
-  consider(all, kernel, fp4_sm90_tiles[kernel].most_tokens, 1);
-  if (fp4_sm90_tiles[kernel].batch_steps == 2 && fp4_sm90_tiles[kernel].most_tokens > LONG_BATCH_TOKENS)
+  const bool few_groups = all->summary->shape_count <= FEW_GROUPS;
+  const uint32_t fewest = ceil_div(most_m, tile->most_tokens);
+  consider(all, kernel, tile->most_tokens, 1);
+  if (tile->batch_steps == 2 && tile->most_tokens > LONG_BATCH_TOKENS)
     consider(all, kernel, LONG_BATCH_TOKENS, 1);
-  for (uint32_t pieces = fewest; pieces < fewest + 2 && most_m > 32 * pieces; pieces++)
+  for (uint32_t pieces = fewest; few_groups && pieces < fewest + 2 && most_m > 32 * pieces; pieces++)
     consider(all, kernel, ceil_div(most_m, 8 * pieces) * 8 - 8, 1);
-  for (uint32_t split = 2; split <= 4 && all->summary->shape_count * split <= 16; split++)
+  for (uint32_t split = 2; split <= 4 && all->summary->shape_count * split <= 3 * FEW_GROUPS; split++)
     if (can_split(all, split))
-      consider(all, kernel, fp4_sm90_tiles[kernel].most_tokens, split);
+      consider(all, kernel, tile->most_tokens, split);
 }
 
 static int prepare_steps(const fp4_job *job, const fp4_sm90_summary *summary, const fp4_cuda_gpu *gpu) {
@@ -136,10 +161,15 @@ bool fp4_sm90_choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int kernel, fp
   fp4_sm90_summary summary;
   if (gpu->shared_per_block < MOST_SHARED_BYTES || !fp4_sm90_summarize(job, &summary))
     return false;
-  search all = {job, &summary, (uint32_t)gpu->sm_count, {.kernel = -1}};
+  search all = {.job = job,
+                .summary = &summary,
+                .sm_count = (uint32_t)gpu->sm_count,
+                .spread = job->kind == FP4_JOB_MOE ? routing_spread(summary.most_m) : 0,
+                .best.kernel = -1};
+  /* From the largest tile down, since a large one most often wins and then rules the others out early. */
   const int first = fp4_sm90_mode(&job->gemm) * KERNELS_PER_MODE;
-  for (int i = first; i < first + KERNELS_PER_MODE; i++) {
-    if (kernel != FP4_CUDA_ANY_KERNEL && kernel != i)
+  for (int i = first + KERNELS_PER_MODE - 1; i >= first; i--) {
+    if ((kernel != FP4_CUDA_ANY_KERNEL && kernel != i) || !start_kernel(&all, i))
       continue;
     if (job->kind == FP4_JOB_MOE)
       consider(&all, i, fp4_sm90_tiles[i].most_tokens, 1);
