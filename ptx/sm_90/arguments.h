@@ -86,17 +86,20 @@
 #define PROBLEM_K 36
 #define PROBLEM_CODE_PITCH 40
 #define PROBLEM_SCALE_PITCH 44
-#define PROBLEM_SIDES 48
-#define PROBLEM_C 176
-#define PROBLEM_C_PITCH 184
-#define PROBLEM_C_BATCH 192
-#define PROBLEM_A_GLOBAL 200
-#define PROBLEM_X 208
-#define PROBLEM_A_MULTIPLIER 216
-#define PROBLEM_BIAS_TYPES 220
-#define PROBLEM_TURNED_STORES 222
-#define PROBLEM_LOADS_FACTORS 223
-#define PROBLEM_BYTES 224
+#define PROBLEM_PER_STACK 48
+#define PROBLEM_PER_BAND 52
+#define PROBLEM_PER_LAST_BAND 56
+#define PROBLEM_SIDES 64
+#define PROBLEM_C 192
+#define PROBLEM_C_PITCH 200
+#define PROBLEM_C_BATCH 208
+#define PROBLEM_A_GLOBAL 216
+#define PROBLEM_X 224
+#define PROBLEM_A_MULTIPLIER 232
+#define PROBLEM_BIAS_TYPES 236
+#define PROBLEM_TURNED_STORES 238
+#define PROBLEM_LOADS_FACTORS 239
+#define PROBLEM_BYTES 240
 
 /* An MoE call's token tiles: their count, and from SEGMENT_BYTES on {expert, first row, keep begin, keep end}. */
 #define SEGMENT_BYTES 16
@@ -175,6 +178,8 @@ typedef struct fp4_sm90_problem {
   uint32_t rank_steps; /* of K, for each block of a cluster */
   uint32_t x_rows, m, n, k;
   uint32_t code_pitch, scale_pitch;
+  /* UINT32_MAX over the tiles of a stack and of a band, and over the token tiles of the last band */
+  uint32_t per_stack, per_band, per_last_band;
   fp4_sm90_side sides[2];
   const void *c;
   int64_t c_pitch, c_batch;
@@ -226,6 +231,9 @@ ASSERT_OFFSET(fp4_sm90_side, bias_batch, SIDE_BIAS_BATCH);
 ASSERT_OFFSET(fp4_sm90_side, global, SIDE_GLOBAL);
 ASSERT_OFFSET(fp4_sm90_side, multiplier, SIDE_MULTIPLIER);
 ASSERT_OFFSET(fp4_sm90_side, bias_stride, SIDE_BIAS_STRIDE);
+ASSERT_OFFSET(fp4_sm90_problem, per_stack, PROBLEM_PER_STACK);
+ASSERT_OFFSET(fp4_sm90_problem, per_band, PROBLEM_PER_BAND);
+ASSERT_OFFSET(fp4_sm90_problem, per_last_band, PROBLEM_PER_LAST_BAND);
 ASSERT_OFFSET(fp4_sm90_problem, sides, PROBLEM_SIDES);
 ASSERT_OFFSET(fp4_sm90_problem, loads_factors, PROBLEM_LOADS_FACTORS);
 ASSERT_OFFSET(fp4_sm90_problem, c, PROBLEM_C);

@@ -34,17 +34,16 @@ counted:')
 // UNIFORM(value): tells ptxas that every lane has the same value, so that what follows runs on uniform registers.
 m4_define(`UNIFORM', `shfl.sync.idx.b32 $1, $1, 0, 31, 0xFFFFFFFF;')
 
-// DIVIDE(quotient, number and then remainder, divisor): skips the slow division in the common case.
+// DIVIDE(quotient, number and then remainder, divisor, (2^32 - 1) / divisor). The estimate is short by 1 at most.
 m4_define(`DIVIDE', `{
-  .reg .pred small;
+  .reg .pred short;
   .reg .b32 whole;
-  mov.b32 $1, 0;
-  setp.lt.u32 small, $2, $3;
-  @small bra.uni divided;
-  div.u32 $1, $2, $3;
+  mul.hi.u32 $1, $2, $4;
   mul.lo.u32 whole, $1, $3;
   sub.u32 $2, $2, whole;
-divided:
+  setp.ge.u32 short, $2, $3;
+  @short add.u32 $1, $1, 1;
+  @short sub.u32 $2, $2, $3;
   }')
 
 // NEXT_TILE(label to go to after the last) sets:
@@ -56,7 +55,7 @@ divided:
 //   first_step, steps      this block's share of K
 m4_define(`NEXT_TILE', `{
   .reg .b32 number, tile_begin, tile_end, row_tiles, token_tiles, tile_tokens, rank_steps, m, k;
-  .reg .b32 count, band, row_tile;
+  .reg .b32 count, band, row_tile, per_stack, per_band, per_last_band;
   .reg .b64 segment;
   add.u32 number, dealt_from, dealt;
   add.u32 dealt_from, dealt_from, clusters;
@@ -74,36 +73,27 @@ try_problem:
   ld.param.u32 m, [problem + PROBLEM_M];
   ld.param.u32 k, [problem + PROBLEM_K];
   sub.u32 number, number, tile_begin;
-  @!routed bra.uni from_grid;
-  DIVIDE(count, number, row_tiles)
-  mov.b32 row_tile, number;
-  mad.wide.u32 segment, count, SEGMENT_BYTES, segments;
-  ld.global.v4.u32 {stack, first_row, keep_begin, keep_end}, [segment + SEGMENT_BYTES];
-  bra.uni placed;
-from_grid:
-  mov.b32 stack, 0;
-  mov.b32 band, 0;
-  min.u32 count, token_tiles, BAND_TILES;
-  mul.lo.u32 row_tile, row_tiles, count;
-  setp.lt.u32 is, number, row_tile;
-  @is bra.uni in_band;
+  // No branches: this runs once in most calls, and a jump to code not yet fetched costs some 400 cycles.
+  ld.param.v2.u32 {per_stack, per_band}, [problem + PROBLEM_PER_STACK];
+  ld.param.u32 per_last_band, [problem + PROBLEM_PER_LAST_BAND];
   mul.lo.u32 count, row_tiles, token_tiles;
-  DIVIDE(stack, number, count)
+  DIVIDE(stack, number, count, per_stack)
   mul.lo.u32 count, row_tiles, BAND_TILES;
-  DIVIDE(band, number, count)
+  DIVIDE(band, number, count, per_band)
   mul.lo.u32 band, band, BAND_TILES;
   sub.u32 count, token_tiles, band;
+  setp.gt.u32 is, count, BAND_TILES;
+  selp.b32 per_last_band, EVAL(0x7FFFFFFF / (BAND_TILES / 2)), per_last_band, is;
   min.u32 count, count, BAND_TILES;
-in_band:
-  div.u32 row_tile, number, count;
-  mul.lo.u32 count, row_tile, count;
-  sub.u32 number, number, count;
+  DIVIDE(row_tile, number, count, per_last_band)
   add.u32 number, number, band;
   mul.lo.u32 first_row, number, tile_tokens;
   mov.b32 keep_begin, first_row;
   add.u32 keep_end, first_row, tile_tokens;
   min.u32 keep_end, keep_end, m;
-placed:
+  // With MoE there is one token tile to a stack, and the stack is a segment.
+  mad.wide.u32 segment, stack, SEGMENT_BYTES, segments;
+  @routed ld.global.v4.u32 {stack, first_row, keep_begin, keep_end}, [segment + SEGMENT_BYTES];
   mul.lo.u32 first_n, row_tile, columns_per_thread;
   mul.lo.u32 first_n, first_n, 32 * GROUPS;
   sub.u32 tokens, keep_end, first_row;

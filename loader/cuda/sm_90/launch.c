@@ -77,7 +77,7 @@ static void describe_problem(const builder *build, const fp4_gemm_desc *gemm, fp
   const bool routed = build->job->kind == FP4_JOB_MOE;
   const uint32_t m = (uint32_t)gemm->m;
   const uint32_t most_tokens = (uint32_t)build->choice->detail[SM90_TOKENS];
-  const uint32_t token_tiles = (m + most_tokens - 1) / most_tokens;
+  const uint32_t token_tiles = routed ? 1 : (m + most_tokens - 1) / most_tokens;
   const uint32_t tile_columns = build->tile->rows / (gated ? 2 : 1);
   const uint32_t row_tiles = ((uint32_t)gemm->n + tile_columns - 1) / tile_columns;
   const fp4_bias *second_bias = gated ? &gemm->bias2 : &gemm->bias;
@@ -98,6 +98,9 @@ static void describe_problem(const builder *build, const fp4_gemm_desc *gemm, fp
       .tile_end = row_tiles * (routed ? build->prepare.segment_room : token_tiles * (uint32_t)gemm->batch),
       .row_tiles = row_tiles,
       .token_tiles = token_tiles,
+      .per_stack = UINT32_MAX / (row_tiles * token_tiles),
+      .per_band = UINT32_MAX / (row_tiles * BAND_TILES),
+      .per_last_band = UINT32_MAX / ((token_tiles - 1) % BAND_TILES + 1),
       .tile_tokens = routed ? most_tokens : (m + 8 * token_tiles - 1) / (8 * token_tiles) * 8,
       .rank_steps = (uint32_t)fp4_sm90_rank_steps(fp4_sm90_steps(gemm->k), build->choice->detail[SM90_SPLIT]),
       .bias_types = {bias_type(&gemm->bias), bias_type(second_bias)},
