@@ -2,6 +2,7 @@
 
 #include <math.h>
 #include <stdlib.h>
+#include <threads.h>
 
 #define ROTATED_BYTES 200e6 /* well past any L2 cache */
 #define LEAST_CALLS 16
@@ -11,6 +12,8 @@
 #define SLOW_CALL 400e-6
 #define SLOW_WARM_REPLAYS 1
 #define SLOW_TIMED_REPLAYS 3
+/* The card rests this many times as long as it worked, so that a case does not inherit a lowered clock. */
+#define REST_PER_WORK 4
 
 testbed testbed_open(const fp4_device_desc *desc, effort wanted) {
   device *on = device_open(desc);
@@ -63,6 +66,13 @@ static int ascending(const void *left, const void *right) {
   return (*(const double *)left > *(const double *)right) - (*(const double *)left < *(const double *)right);
 }
 
+static void rest_after(const double *seconds, int count) {
+  double rest = 0;
+  for (int i = 0; i < count; i++)
+    rest += REST_PER_WORK * seconds[i];
+  (void)thrd_sleep(&(struct timespec){.tv_sec = (time_t)rest, .tv_nsec = (long)(fmod(rest, 1) * 1e9)}, NULL);
+}
+
 static measurement replay(const testbed *bed, const workload *work, int64_t calls, int warm, int timed) {
   burst run = {.work = work, .calls = calls, .driver = bed->driver};
   if (bed->driver) {
@@ -75,6 +85,8 @@ static measurement replay(const testbed *bed, const workload *work, int64_t call
     require(bed->on, time_burst(&run, &seconds[i]));
   if (run.graph)
     graph_free(bed->driver, run.graph);
+  if (bed->effort == EFFORT_FULL)
+    rest_after(seconds, warm + timed);
   qsort(seconds + warm, (size_t)timed, sizeof *seconds, ascending);
   return (measurement){seconds[warm + timed / 2] / (double)calls, calls, timed};
 }
