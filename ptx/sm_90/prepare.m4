@@ -2,7 +2,8 @@ m4_divert(-1)
 // sm90_prepare*: the first kernel of a call. It writes the activations, whatever they are, as x: 16-bit values in the
 // order and swizzle that wgmma reads, so that a token stage of the product is one bulk copy.
 //
-// x is [steps of 64 columns, in pairs][rows, padded to 8 in each batch entry][8 chunks of 16 bytes], zero where there is no input.
+// x is [steps of 64 columns, in pairs][rows, padded to 8 in each batch entry][8 chunks of 16 bytes], with zeros where
+// there is no input.
 // Chunk c of row r lies at c ^ (r % 8). A product thread t expands weights 16t to 16t + 15 of a step, as words w = 0, 1
 // of pairs q = 0..3 (see expand.m4), so chunk 4w + q holds that pair for t = 0..3.
 //
@@ -127,7 +128,8 @@ read_16_bit:
   setp.ne.u32 is, read, READ_16_BIT;
   @is bra.uni quantize;
   FOR(`I', STEPS, `FOR(`J', 2, `FOR(`Q', 4, `
-  prmt.b32 REG(pair, Q), REG(raw, 8 * I + 4 * J + Q / 2), REG(raw, 8 * I + 4 * J + Q / 2 + 2), IF(Q % 2, 0x7632, 0x5410);')
+  prmt.b32 REG(pair, Q), REG(raw, 8 * I + 4 * J + Q / 2), REG(raw, 8 * I + 4 * J + Q / 2 + 2),
+    IF(Q % 2, 0x7632, 0x5410);')
   STAGE_WORD')')
   bra.uni write;
 quantize:

@@ -1,12 +1,13 @@
 m4_divert(-1)
 // LIST_SEGMENTS: one block of the first kernel cuts each expert's rows into token tiles of about equal length.
-// A thread takes OWN_EXPERTS of them. A tile starts at a multiple of 8 rows, where the swizzle of x starts, so it may carry
-// up to 7 rows of the expert before; `keep' says which rows are its own. Falling offsets can ask for more tiles than
-// there is room for, and the rest are dropped.
+// A thread takes OWN_EXPERTS experts. A tile starts at a multiple of 8 rows, where the swizzle of x starts, so it may
+// carry up to 7 rows of the expert before; `keep' says which rows are its own. Falling offsets can ask for more tiles
+// than there is room for, and the rest are dropped.
 DEF(`OWN_EXPERTS', 1024 / PREPARE_THREADS)
 m4_define(`LIST_SEGMENTS', `{
   .reg .pred wanted, more;
-  .reg .b32 experts, most_tokens, room, expert, edge<EVAL(OWN_EXPERTS + 1)>, tiles<OWN_EXPERTS>, span, own, running, other, at;
+  .reg .b32 experts, most_tokens, room, expert, span, own, running, other, at;
+  .reg .b32 edge<EVAL(OWN_EXPERTS + 1)>, tiles<OWN_EXPERTS>;
   .reg .b32 first_row, tile_tokens, keep_begin, keep_end;
   .reg .b64 address, segments;
   ld.param.u32 experts, [arguments + PREPARE_EXPERTS];

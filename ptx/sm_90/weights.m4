@@ -84,8 +84,10 @@ m4_define(`ADD_DISTANCES', `
   add.u32 row, row, REG(`$2', B);')')
   mad.wide.u32 address, row, 1, $1;')
 
-m4_define(`CODE_COPY', `cp.async.cg.shared.global.L2::cache_hint.L2::128B [code_slot + (32 * S + 4 * I) * 128], [address], 16')
-m4_define(`SCALE_COPY', `cp.async.ca.shared.global.L2::cache_hint.L2::64B [scale_slot + (32 * S + 8 * I) * 16], [address], 4')
+m4_define(`CODE_COPY', `cp.async.cg.shared.global.L2::cache_hint.L2::128B
+    [code_slot + (32 * S + 4 * I) * 128], [address], 16')
+m4_define(`SCALE_COPY', `cp.async.ca.shared.global.L2::cache_hint.L2::64B
+    [scale_slot + (32 * S + 8 * I) * 16], [address], 4')
 
 m4_define(`COPY_WHOLE_STAGE', `
   FOR(`S', 2, `FOR(`I', 8, `

@@ -145,7 +145,7 @@ static fp4_sm90_source source_of(const builder *build, const fp4_gemm_desc *gemm
       .rank_steps = problem->rank_steps};
 }
 
-/* Problems are kept longest tile first, which is the order that the scheduler deals out evenly. */
+/* Problems are kept longest tile first, the order in which tiles are dealt out evenly. */
 static void add_problem(builder *build, const fp4_gemm_desc *gemm) {
   fp4_sm90_problem problem;
   describe_problem(build, gemm, &problem);
