@@ -5,6 +5,9 @@
 
 #include "api/backend.h"
 
+#define SM_REGISTERS 65536
+#define SHARED_RESERVED_PER_BLOCK 1024 /* by the driver */
+
 /* All that kernel choice may know of the device. */
 typedef struct fp4_cuda_gpu {
   int capability; /* 90 for sm_90 */
@@ -40,6 +43,9 @@ typedef struct fp4_cuda_family {
   const fp4_cuda_kernel *kernels; /* the product kernels, then the helpers that they launch */
   int kernel_count;
   int product_count; /* how many of them can be asked for by name */
+  /* The products start beside the helpers, and take most of an SM's shared memory. Two kernels share an SM only if they
+   * divide it alike between that and L1. */
+  bool starts_beside_helpers;
   /* Whether the device can run a product kernel at all; fp4_kernel_name lists only those. NULL means that it can. */
   bool (*fits)(int kernel, const fp4_cuda_gpu *gpu);
   /* Pure and quick. With FP4_CUDA_ANY_KERNEL it may decline a job that a later family does better; with an index it

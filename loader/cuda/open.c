@@ -4,7 +4,6 @@
 #include <string.h>
 
 #define SHARED_WITHOUT_OPT_IN (48 * 1024)
-#define SHARED_RESERVED_PER_BLOCK 1024
 
 typedef struct known_gpu {
   int capability;
@@ -134,6 +133,8 @@ static fp4_status load_module(fp4_cuda_state *state, int index, fp4_error *error
     if (!result && kernel->shared_bytes > SHARED_WITHOUT_OPT_IN)
       result = driver->function_set(state->functions[index][i], CU_FUNCTION_MAX_DYNAMIC_SHARED,
                                     kernel->shared_bytes < limit ? kernel->shared_bytes : limit);
+    if (!result && module->family->starts_beside_helpers)
+      result = driver->function_set(state->functions[index][i], CU_FUNCTION_SHARED_PERCENT, 100);
     if (result) {
       char doing[128];
       fp4_format(doing, sizeof doing, "load the kernel %s", kernel->name);

@@ -9,7 +9,7 @@
 /* X(family): its host code is fp4_cuda_FAMILY_family, and its cubin is embedded as FAMILY_sm_NN. */
 // clang-format off
 #if SM == 90
-#define FAMILIES(X) X(utility) X(stream) X(hopper_decode) X(sm_90) X(portable_hopper)
+#define FAMILIES(X) X(utility) X(burst) X(stream) X(hopper_decode) X(sm_90) X(portable_hopper)
 #elif SM >= 100 && SM < 120
 #define FAMILIES(X) X(utility) X(sm_100) X(decode) X(portable_blackwell)
 #elif SM >= 120

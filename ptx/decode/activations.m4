@@ -135,7 +135,8 @@ FROM_CODES:
   bra.uni PREPARED;
   IF(IS_NV, `', `
 ROUND:
-  ROUND_TO_MXFP4(TOKEN_TILES)')
+  ROUND_CARRY(carry, rule)
+  ROUND_TO_MXFP4(raw, TOKEN_TILES, 16, carry)')
 IN_ORDER:')
   FOR(`WORD', 4 * TOKEN_TILES, `REORDER(ready, 4 * WORD, raw, 4 * WORD)')
 PREPARED:

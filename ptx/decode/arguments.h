@@ -22,7 +22,6 @@
   X(stream_nvfp4_bf16_m16, TYPE_NVFP4, TYPE_BF16, 16, 80, 0)                                                           \
   X(stream_nvfp4_bf16_m32, TYPE_NVFP4, TYPE_BF16, 32, 128, 0)                                                          \
   X(stream_nvfp4_f16_m16, TYPE_NVFP4, TYPE_F16, 16, 80, 0)                                                             \
-  X(stream_nvfp4_f16_m32, TYPE_NVFP4, TYPE_F16, 32, 128, 0)                                                            \
   X(stream_mxfp4_bf16_m8, TYPE_MXFP4, TYPE_BF16, 8, 64, 0)                                                             \
   X(stream_mxfp4_bf16_m16, TYPE_MXFP4, TYPE_BF16, 16, 80, 0)                                                           \
   X(stream_mxfp4_bf16_m32, TYPE_MXFP4, TYPE_BF16, 32, 128, 0)                                                          \
@@ -85,8 +84,8 @@
 #define ARG_STAGES 40
 #define ARG_STAGE_BYTES 44
 #define ARG_INBOX_AT 48
-#define ARG_TOKENS_AT 52
-#define ARG_TOKEN_ROWS 56
+#define ARG_EARLY_SLABS 52
+#define ARG_DUMP_AT 56
 #define ARG_OPTIONS 60
 #define ARG_A 64
 #define ARG_A_BATCH_STRIDE 72
@@ -115,6 +114,8 @@
 #define ARG_A_SCALE_PITCH 416
 #define ARG_A_SCALE_BATCH_STRIDE 424
 #define ARG_A_SCALE_STEP 432
+#define ARG_TOKENS_AT 436
+#define ARG_TOKEN_ROWS 440
 #define ARG_SIZE 448
 
 #ifndef __ASSEMBLER__
@@ -171,9 +172,9 @@ typedef struct fp4_decode_arguments {
   uint32_t stages;
   uint32_t stage_bytes;
   uint32_t inbox_at;
-  uint32_t tokens_at;  /* within a stage */
-  uint32_t token_rows; /* that a stage has room for */
-  uint32_t options;    /* OPTION_... */
+  uint32_t early_slabs; /* of each row, prefetched before all else */
+  uint32_t dump_at;     /* 8 bytes for each thread; only the workers' are there */
+  uint32_t options;     /* OPTION_... */
   const void *a;
   int64_t a_batch_stride;
   const int32_t *row_index;
@@ -201,6 +202,8 @@ typedef struct fp4_decode_arguments {
   int64_t a_scale_pitch;
   int64_t a_scale_batch_stride;
   uint32_t a_scale_step;
+  uint32_t tokens_at;  /* within a stage */
+  uint32_t token_rows; /* that a stage has room for */
 } fp4_decode_arguments;
 
 ASSERT_OFFSET(fp4_decode_arguments, offsets, ARG_OFFSETS);
@@ -215,6 +218,8 @@ ASSERT_OFFSET(fp4_decode_arguments, last_column, ARG_LAST_COLUMN);
 ASSERT_OFFSET(fp4_decode_arguments, stages, ARG_STAGES);
 ASSERT_OFFSET(fp4_decode_arguments, stage_bytes, ARG_STAGE_BYTES);
 ASSERT_OFFSET(fp4_decode_arguments, inbox_at, ARG_INBOX_AT);
+ASSERT_OFFSET(fp4_decode_arguments, early_slabs, ARG_EARLY_SLABS);
+ASSERT_OFFSET(fp4_decode_arguments, dump_at, ARG_DUMP_AT);
 ASSERT_OFFSET(fp4_decode_arguments, tokens_at, ARG_TOKENS_AT);
 ASSERT_OFFSET(fp4_decode_arguments, token_rows, ARG_TOKEN_ROWS);
 ASSERT_OFFSET(fp4_decode_arguments, options, ARG_OPTIONS);

@@ -13,8 +13,8 @@ m4_divert(-1)
 
 m4_include(`ptx/common/epilogue.m4')
 m4_include(`ptx/common/quantize.m4')
+m4_include(`ptx/common/round.m4')
 m4_include(`ptx/decode/expand.m4')
-m4_include(`ptx/decode/round.m4')
 m4_include(`ptx/decode/experts.m4')
 m4_include(`ptx/decode/multiply.m4')
 m4_include(`ptx/decode/finish.m4')
@@ -39,14 +39,11 @@ m4_define(`DIVIDE', `
 
 // SET_TYPES(weight type, operand type, tokens)
 m4_define(`SET_TYPES', `
-DEF(`IS_NV', $1 == TYPE_NVFP4)
-DEF(`IS_BF16', $2 == TYPE_BF16)
+SET_OPERANDS($1, $2)
+DEF(`ROW_OCTETS', GROUP_ROWS / 8)
 DEF(`TOKENS', $3)
 DEF(`TOKEN_TILES', TOKENS / 8)
-DEF(`BLOCK_SHIFT', IF(IS_NV, 4, 5))
-DEF(`NATIVE', SM >= 100 && !IS_BF16)
-m4_define(`HALF', IF(IS_BF16, `bf16', `f16'))
-m4_define(`HALF2', IF(IS_BF16, `bf16x2', `f16x2'))')
+DEF(`BLOCK_SHIFT', IF(IS_NV, 4, 5))')
 
 // LOCATE(warps before the workers): where this block and warp stand in the product. Those warps stand as worker 0.
 m4_define(`LOCATE', `

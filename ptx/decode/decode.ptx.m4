@@ -17,6 +17,8 @@ m4_define(`OWN_ROW', `mov.b32 $1, $2;')
 m4_define(`FETCH_OPERAND', `FOR(`AT', 4, `
   mov.b32 REG(operand, AT), REG(ready, 16 * TILE + 4 * WORD + AT);')')
 
+m4_define(`TURN_OPERANDS', `MOVE_WORDS_DOWN(ready, TOKEN_TILES, 4)')
+
 // KERNEL(name, weight type, operand type, tokens, registers)
 m4_define(`KERNEL', `
 SET_TYPES($2, $3, $4)

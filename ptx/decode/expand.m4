@@ -3,6 +3,14 @@ m4_divert(-1)
 // A code whose three low bits are put at the foot of the exponent field is its value times 2^-126 in bf16, or 2^-14 in
 // f16. Multiplying by a factor made from the scale then gives code * scale for MXFP4, and code * scale / 128 for NVFP4.
 
+// SET_OPERANDS(weight type, operand type)
+m4_define(`SET_OPERANDS', `
+DEF(`IS_NV', $1 == TYPE_NVFP4)
+DEF(`IS_BF16', $2 == TYPE_BF16)
+DEF(`NATIVE', SM >= 100 && !IS_BF16)
+m4_define(`HALF', IF(IS_BF16, `bf16', `f16'))
+m4_define(`HALF2', IF(IS_BF16, `bf16x2', `f16x2'))')
+
 // TIMES(result, pair, pair or constant bits). sm_80 has no bf16 multiplication, only the fused form.
 m4_define(`TIMES', `{
     .reg .b32 times_by, times_zero;

@@ -34,6 +34,60 @@ m4_define(`PREFETCH_MAPS', `{
   @chosen prefetch.tensormap [maps + 2 * MAP_BYTES];
   }')
 
+// Memory would idle until the loaders have their maps, so the workers at once ask L2 for the first slabs of each row,
+// a thread for each, and for its first scales. A plain prefetch would leave them there for long, so each thread copies
+// a word instead, to a place that nothing reads.
+m4_define(`PREFETCH_WEIGHTS', `{
+  .reg .pred wanted, up, first;
+  .reg .b32 number, shift, row, slab, tile, rank, side_rows, k, stride, to;
+  .reg .b64 own_weights, wide, address, read_once;
+  mov.u32 number, %tid.x;
+  sub.u32 number, number, 32 * STREAM_LOADERS;
+  ARGUMENT(shift, ARG_SLICE_SHIFT)
+  DIVIDE(row, slab, number, shift)
+  setp.ge.s32 wanted, number, 0;
+  ARGUMENT(number, ARG_EARLY_SLABS)
+  setp.lt.and.u32 wanted, slab, number, wanted;
+  ARGUMENT(side_rows, ARG_COLUMN_GROUPS)
+  mul.lo.u32 side_rows, side_rows, GROUP_ROWS;
+  setp.ge.u32 up, row, side_rows;
+  @up sub.u32 row, row, side_rows;
+  POINT_AT_OWN_WEIGHTS(up)
+  mov.u32 number, %ctaid.x;
+  ARGUMENT(shift, ARG_SPLIT_SHIFT)
+  DIVIDE(tile, rank, number, shift)
+  mad.lo.u32 row, tile, side_rows, row;
+  ARGUMENT(number, ARG_LAST_COLUMN)
+  min.u32 row, row, number;
+  ARGUMENT(k, ARG_K_SHARE)
+  mul.lo.u32 k, k, rank;
+  mad.lo.u32 k, slab, SLAB_K, k;
+  ARGUMENT(number, ARG_K)
+  setp.lt.and.u32 wanted, k, number, wanted;
+  setp.eq.and.u32 first, slab, 0, wanted;
+  ld.param.u64 address, [own_weights + WEIGHTS_SCALES];
+  ld.param.u32 stride, [own_weights + WEIGHTS_SCALE_STRIDE_1];
+  mad.wide.u32 address, row, stride, address;
+  shr.u32 number, k, BLOCK_SHIFT;
+  mad.wide.u32 address, number, 1, address;
+  and.b64 address, address, -4;
+  createpolicy.fractional.L2::evict_first.b64 read_once, 1.0;
+  mov.u32 number, %tid.x;
+  ARGUMENT(to, ARG_DUMP_AT)
+  mad.lo.u32 to, number, 8, to;
+  mov.u32 number, shared_memory;
+  add.u32 to, to, number;
+  // This changes nothing, but keeps ptxas from an address with a uniform part, which it gets wrong beside a policy.
+  and.b32 to, to, -8;
+  @first cp.async.ca.shared.global.L2::cache_hint.L2::128B [to], [address], 4, read_once;
+  ld.param.u64 address, [own_weights + WEIGHTS_CODES];
+  ld.param.u32 stride, [own_weights + WEIGHTS_CODE_STRIDE_1];
+  mad.wide.u32 address, row, stride, address;
+  shr.u32 number, k, 1;
+  mad.wide.u32 address, number, 1, address;
+  @wanted cp.async.ca.shared.global.L2::cache_hint.L2::128B [to + 4], [address], 4, read_once;
+  }')
+
 // MAP_ENTRY(coordinate, entry, OPTION_ONE_...)
 m4_define(`MAP_ENTRY', `{
   .reg .pred broadcast;

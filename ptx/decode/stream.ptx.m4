@@ -136,23 +136,29 @@ m4_define(`READ_TOKENS', `
 
 m4_define(`FETCH_OPERAND', `IF(QUANTIZES, `
   FOR(`AT', 4, `
-  mov.b32 REG(operand, AT), REG(ready, 16 * TILE + 4 * WORD + AT);')', `
-  READ_TOKENS(raw, 0)
-  REORDER(operand, 0, raw, 0)')')
+  mov.b32 REG(operand, AT), REG(raw, 16 * TILE + 4 * WORD + AT);')', `
+  READ_TOKENS(loaded, 0)
+  REORDER(operand, 0, loaded, 0)')')
+
+m4_define(`TURN_OPERANDS', `IF(QUANTIZES, `MOVE_WORDS_DOWN(raw, TOKEN_TILES, 4)', `
+  and.b32 at, turn, 1;
+  mad.lo.u32 at, at, 32, 16;
+  FOR(`TILE', TOKEN_TILES, `
+  xor.b32 REG(token_at, TILE), REG(token_at, TILE), at;')')')
 
 // A lane holds whole blocks, and rounds them while the weights are still on their way.
 m4_define(`QUANTIZE_TOKENS', `
   AWAIT(TOKENS_BARRIER)
-  FOR(`TILE', TOKEN_TILES, `
-  FOR(`WORD', 4, `READ_TOKENS(raw, 4 * WORD)')
-  ROUND_TO_MXFP4(1)
-  FOR(`WORD', 4, `REORDER(ready, 16 * TILE + 4 * WORD, raw, 4 * WORD)')')')
+  FOR(`TILE', TOKEN_TILES, `FOR(`WORD', 4, `
+  READ_TOKENS(loaded, 0)
+  REORDER(raw, 16 * TILE + 4 * WORD, loaded, 0)')')
+  ROUND_TO_MXFP4(raw, TOKEN_TILES, 16, carry)')
 
 m4_define(`WORK', `{
   .reg .pred idle;
-  .reg .b32 at, carry, bytes<4>, codes<16>, raw<16>, ready<EVAL(16 * TOKEN_TILES)>;
+  .reg .b32 at, carry, bytes<4>, codes<16>, loaded<4>, raw<EVAL(16 * TOKEN_TILES)>;
   IF(QUANTIZES, `ARGUMENT(at, ARG_RULE)
-  QUANTIZE_MX_CARRY(carry, at)')
+  ROUND_CARRY(carry, at)')
 STEP:
   .pragma "nounroll";
   setp.le.s32 idle, k_left, slice_k;
@@ -201,6 +207,7 @@ DEF(`QUANTIZES', $6)
   .reg .b64 maps;
   .reg .f32 sum<EVAL(8 * TOKEN_TILES)>;
   PREFETCH_MAPS
+  PREFETCH_WEIGHTS
   LOCATE(STREAM_LOADERS)
   setp.eq.u32 leader, lane, 0;
   shl.b32 worker_count, groups, slice_shift;
@@ -224,13 +231,12 @@ WORKER:
   griddepcontrol.wait;
   griddepcontrol.launch_dependents;
   LOAD_FACTORS
-  // Done before the steps where there are registers to spare, it shortens the end.
-  IF(QUANTIZES, `POINT_AT_RESULTS')
   FOR(`AT', 8 * TOKEN_TILES, `
   mov.b32 REG(sum, AT), 0;')
   mov.b32 lap, 0;
   WORK_ON_TILES
-  IF(QUANTIZES, `', `POINT_AT_RESULTS')
+  cp.async.wait_all;
+  POINT_AT_RESULTS
   FINISH
 }')
 

@@ -4,31 +4,38 @@
 
 #include "ptx/common/epilogue.h"
 
-/* X(mode's name, mode, weight rows, most tokens, steps in a batch), mode by mode */
+/* X(mode's name, mode, weight rows, most tokens, steps in a batch, consumer warpgroups, registers at launch), mode by
+ * mode */
 // clang-format off
 #define PRODUCT_KERNELS(X) \
-  X(nvfp4_f16, MODE_NV_F16, 64, 128, 2) \
-  X(nvfp4_f16, MODE_NV_F16, 128, 160, 2) \
-  X(nvfp4_f16, MODE_NV_F16, 128, 256, 1) \
-  X(nvfp4_f16, MODE_NV_F16, 192, 168, 1) \
-  X(nvfp4_bf16, MODE_NV_BF16, 64, 128, 2) \
-  X(nvfp4_bf16, MODE_NV_BF16, 128, 160, 2) \
-  X(nvfp4_bf16, MODE_NV_BF16, 128, 256, 1) \
-  X(nvfp4_bf16, MODE_NV_BF16, 192, 168, 1) \
-  X(mxfp4_bf16, MODE_MX_BF16, 64, 128, 2) \
-  X(mxfp4_bf16, MODE_MX_BF16, 128, 160, 2) \
-  X(mxfp4_bf16, MODE_MX_BF16, 128, 256, 1) \
-  X(mxfp4_bf16, MODE_MX_BF16, 192, 168, 1)
+  X(nvfp4_f16, MODE_NV_F16, 64, 128, 2, 2, 120) \
+  X(nvfp4_f16, MODE_NV_F16, 128, 160, 2, 2, 152) \
+  X(nvfp4_f16, MODE_NV_F16, 128, 256, 1, 2, 160) \
+  X(nvfp4_f16, MODE_NV_F16, 192, 168, 1, 3, 128) \
+  X(nvfp4_bf16, MODE_NV_BF16, 64, 128, 2, 2, 120) \
+  X(nvfp4_bf16, MODE_NV_BF16, 128, 160, 2, 2, 152) \
+  X(nvfp4_bf16, MODE_NV_BF16, 128, 256, 1, 2, 160) \
+  X(nvfp4_bf16, MODE_NV_BF16, 192, 168, 1, 3, 128) \
+  X(mxfp4_bf16, MODE_MX_BF16, 64, 128, 2, 2, 120) \
+  X(mxfp4_bf16, MODE_MX_BF16, 128, 160, 2, 2, 152) \
+  X(mxfp4_bf16, MODE_MX_BF16, 128, 256, 1, 2, 160) \
+  X(mxfp4_bf16, MODE_MX_BF16, 192, 168, 1, 3, 128)
 // clang-format on
 #define KERNELS_PER_MODE 4
-/* X(steps of each warp) */
-#define PREPARE_KERNELS(X) X(1) X(2) X(4)
+/* X(name, steps of each warp, registers, whether it takes the rest: see prepare.m4) */
+#define PREPARE_KERNELS(X)                                                                                             \
+  X(1, 1, PREPARE_REGISTERS, 0)                                                                                        \
+  X(2, 2, PREPARE_REGISTERS, 0) X(4, 4, PREPARE_REGISTERS, 0) X(_rest, REST_STEPS, REST_REGISTERS, 1)
+#define REST_STEPS 2
+#define REST_REGISTERS 32
 #define MOST_16_BIT_STEPS 2    /* the others read only FP4 */
 #define ROUTED_PREPARE_STEPS 2 /* the one that can list segments */
 
 #define MOST_PROBLEMS 16 /* in one launch */
 #define PREPARE_THREADS 128
 #define PREPARE_ROWS 8
+#define PREPARE_REGISTERS 56
+#define PRODUCER_REGISTERS 56
 
 #define STEP_COLUMNS 64
 #define STEP_BYTES 128 /* of one token */
@@ -38,17 +45,21 @@
 #define BAND_TILES 8           /* token tiles that are walked together, to share weights in L2 */
 #define PASS_TOKENS 32         /* that the epilogue takes at a time */
 
+#define ASSISTED_TILE_TOKENS 160 /* the one tile that has code for assistants */
+#define ASSISTED_SUMS_AT 256
+
 #define MAX_TOKEN_STAGES 12
 #define MAX_WEIGHT_STAGES 4
+#define MAX_ROUNDS 4 /* of passes, in a split */
 
 #define SHARED_TOKENS_FULL 0
 #define SHARED_TOKENS_EMPTY 96
 #define SHARED_WEIGHTS_FULL 192
 #define SHARED_WEIGHTS_EMPTY 288
 #define SHARED_PARTIALS_FULL 384
-#define SHARED_CLUSTER_IDLE 392
+#define SHARED_CLUSTER_IDLE 416
 #define SHARED_CORNERS 1024
-#define CORNER_BYTES 1024 /* for each consumer warp's stores */
+#define LEAST_CORNER_BYTES 1024 /* for each consumer warp's stores; twins have twice as much */
 #define MOST_SHARED_BYTES 232448
 
 /* What the tensor cores multiply. */
@@ -60,8 +71,9 @@
 #define READ_NVFP4 0
 #define READ_MXFP4 1
 #define READ_16_BIT 2
-#define READ_AND_QUANTIZE_NV 3
-#define READ_AND_QUANTIZE_MX 4
+#define READ_AND_ROUND_MX 3 /* from bf16 */
+#define READ_AND_QUANTIZE_NV 4
+#define READ_AND_QUANTIZE_MX 5 /* from f16 */
 
 #define SIDE_CODES 0
 #define SIDE_SCALES 8
@@ -121,6 +133,8 @@
 #define PRODUCT_SHORT_TILES 72
 #define PRODUCT_EXPANSION_FACTOR 76
 #define PRODUCT_EVICT_WEIGHTS 80
+#define PRODUCT_EARLY_ROWS 84
+#define PRODUCT_ASSISTANCE 88
 #define PRODUCT_PROBLEMS 96
 
 #define SOURCE_DATA 0
@@ -159,7 +173,8 @@
 #define PREPARE_SIDES 64
 #define PREPARE_SPLIT 68
 #define PREPARE_STEP_BLOCKS 72
-#define PREPARE_SOURCES 80
+#define PREPARE_COUNT 80
+#define PREPARE_SOURCES 88
 
 #ifndef __ASSEMBLER__
 /* The weights that feed one half of each fragment: b and b2 where gated, else b's even and odd rows. */
@@ -199,6 +214,8 @@ typedef struct fp4_sm90_product_args {
   uint32_t short_blocks, short_tiles; /* that many blocks share the first that many tiles; the others share the rest */
   float expansion_factor;
   uint32_t evict_weights; /* from L2 first */
+  uint32_t early_rows;    /* of x, which were complete before the preceding kernel began */
+  void *assistance;       /* makes the short blocks assistants, unless it is NULL */
   _Alignas(16) fp4_sm90_problem problems[MOST_PROBLEMS];
 } fp4_sm90_product_args;
 
@@ -217,8 +234,9 @@ typedef struct fp4_sm90_prepare_args {
   const int32_t *row_index, *offsets;
   void *segments;
   uint32_t read, is_bf16, rule, scale_layout, experts, a_rows, tile_tokens, segment_room, grouped;
-  uint32_t converting_rows; /* of blocks; the helpers follow */
+  uint32_t converting_rows; /* of blocks; the helpers follow, or the rest */
   uint32_t sides, split, step_blocks;
+  void *count; /* to clear, or NULL */
   fp4_sm90_source sources[MOST_PROBLEMS];
 } fp4_sm90_prepare_args;
 
@@ -273,6 +291,8 @@ ASSERT_OFFSET(fp4_sm90_product_args, short_blocks, PRODUCT_SHORT_BLOCKS);
 ASSERT_OFFSET(fp4_sm90_product_args, short_tiles, PRODUCT_SHORT_TILES);
 ASSERT_OFFSET(fp4_sm90_product_args, expansion_factor, PRODUCT_EXPANSION_FACTOR);
 ASSERT_OFFSET(fp4_sm90_product_args, evict_weights, PRODUCT_EVICT_WEIGHTS);
+ASSERT_OFFSET(fp4_sm90_product_args, early_rows, PRODUCT_EARLY_ROWS);
+ASSERT_OFFSET(fp4_sm90_product_args, assistance, PRODUCT_ASSISTANCE);
 ASSERT_OFFSET(fp4_sm90_product_args, problems, PRODUCT_PROBLEMS);
 ASSERT_OFFSET(fp4_sm90_source, data, SOURCE_DATA);
 ASSERT_OFFSET(fp4_sm90_source, scales, SOURCE_SCALES);
@@ -308,6 +328,7 @@ ASSERT_OFFSET(fp4_sm90_prepare_args, a_rows, PREPARE_A_ROWS);
 ASSERT_OFFSET(fp4_sm90_prepare_args, tile_tokens, PREPARE_TILE_TOKENS);
 ASSERT_OFFSET(fp4_sm90_prepare_args, segment_room, PREPARE_SEGMENT_ROOM);
 ASSERT_OFFSET(fp4_sm90_prepare_args, grouped, PREPARE_GROUPED);
+ASSERT_OFFSET(fp4_sm90_prepare_args, count, PREPARE_COUNT);
 ASSERT_OFFSET(fp4_sm90_prepare_args, sources, PREPARE_SOURCES);
 _Static_assert(sizeof(fp4_sm90_side) == SIDE_BYTES && sizeof(fp4_sm90_problem) == PROBLEM_BYTES &&
                    sizeof(fp4_sm90_source) == SOURCE_BYTES,

@@ -11,8 +11,22 @@ m4_define(`DESCRIBE', `
   add.u32 low, REG(token_descriptor, J / 4), EVAL(J % 4 * 2);
   mov.b64 REG(descriptor, J), {low, 0x40000040};')
 
+// A long batch holds up its warp until most of it has run. Two warpgroups that mixed their batches would end them
+// together, and then both expand while the tensor cores idle, so they take turns.
+m4_define(`TAKES_TURNS', `(BATCH == 2)')
+m4_define(`START_TURNS', `
+  .reg .b32 own_turn, next_turn;
+  add.u32 own_turn, group, TURN_BARRIERS;
+  sub.u32 next_turn, TURN_BARRIERS + 1, group;
+  setp.ne.u32 is, group, 0;
+  @is bar.arrive TURN_BARRIERS, 256;')
+m4_define(`END_TURNS', `
+  setp.eq.u32 is, group, 0;
+  @is bar.sync TURN_BARRIERS, 256;')
+
 // MULTIPLY_AT(width, buffer). All widths share the first four descriptors; more would use up the uniform registers.
 m4_define(`MULTIPLY_AT', `
+  IF(TAKES_TURNS, `bar.sync own_turn, 256;')
   wgmma.fence.sync.aligned;
   FOR(`J', 4 * BATCH, `IF(J >= 4, `DESCRIBE')
   wgmma.mma_async.sync.aligned.m64n`'EVAL($1)k16.f32.IF(MODE == MODE_NV_F16, f16.f16, bf16.bf16)
@@ -37,6 +51,7 @@ REG(width, 8 * W + 8):
 REG(width, USUAL_WIDTH):
   MULTIPLY_AT(USUAL_WIDTH, $1)
 issued:
+  IF(TAKES_TURNS, `bar.arrive next_turn, 256;')
   }')
 
 // FETCH(buffer, guard): the thread's 16 codes and their scale, for each side and step. Two batches of one step are
@@ -56,11 +71,29 @@ m4_define(`FETCH', `FOR(`I', BATCH, `{
   $2 ld.shared.u8 REG(scale, 2 * STEP + S), [at + GROUP_ROWS * 128 + S * 32 * 16];')
   }')')
 
-m4_define(`EXPAND_BATCH', `FOR(`I', BATCH, `
+// Long batches serve narrow tiles, so they skip MXFP4's second multiplication unless a scale needs it.
+m4_define(`EXPAND_BATCH', `{
+  DEF(`HOPEFUL', MODE == MODE_MX_BF16 && BATCH == 2)
+  FOR(`I', BATCH, `
   DEF(`STEP', BATCH * $1 + I)
-  EXPAND_SCALES(MODE, factor0, factor1, REG(scale, 2 * STEP), REG(scale, 2 * STEP + 1))
+  IF(HOPEFUL, `FOR(`S', 2, `EXPAND_SMALL_SCALE(REG(factor, S), REG(scale, 2 * STEP + S))')',
+  `EXPAND_SCALES(MODE, factor0, factor1, REG(scale, 2 * STEP), REG(scale, 2 * STEP + 1))')
   FOR(`WORD', 2, `FOR(`S', 2, `
-  EXPAND_WORD(MODE, fragment, 16 * STEP + 8 * WORD + S, 2, REG(code, 4 * STEP + 2 * S + WORD), REG(factor, S))')')')')
+  EXPAND_WORD(IF(HOPEFUL, MODE_NV_BF16, MODE), fragment, 16 * STEP + 8 * WORD + S, 2, REG(code, 4 * STEP + 2 * S + WORD),
+    REG(factor, S))')')')
+  IF(HOPEFUL, `
+  mov.b32 factor0, 0;
+  FOR(`I', 4, `
+  max.u32 factor0, factor0, REG(scale, 4 * $1 + I);')
+  setp.gt.u32 is, factor0, LARGEST_SMALL_SCALE;
+  vote.sync.any.pred is, is, 0xFFFFFFFF;
+  @!is bra.uni expanded;
+  FOR(`I', 4, `
+  EXPAND_SCALE_EXCESS(factor0, REG(scale, 4 * $1 + I))
+  FOR(`J', 8, `DEF(`AT', 32 * $1 + I / 2 * 16 + 2 * J + I % 2)
+  mul.rn.bf16x2 REG(fragment, AT), REG(fragment, AT), factor0;')')
+expanded:')
+  }')
 
 // Takes the stage of tokens that was probed for, and probes for the next.
 m4_define(`TAKE_TOKENS', `
@@ -174,7 +207,7 @@ m4_define(`CONSUMER', `{
   .reg .b32 fragment<EVAL(32 * BATCH)>, code<EVAL(8 * BATCH)>, scale<EVAL(4 * BATCH)>, factor<2>;
   .reg .b32 position, thread_codes, thread_scales<2>, step_scales, half_scales, width_index, corner_half;
   .reg .b32 weight_stage, weight_parity, token_stage, token_parity, first_descriptor, descriptor_stride;
-  shr.u32 position, thread, 2;
+  bfe.u32 position, thread, 2, IF(TWINS, 5, 7);
   and.b32 thread_codes, position, 31;
   shl.b32 thread_codes, thread_codes, 4;
   bfi.b32 thread_codes, thread, thread_codes, 0, 4;
@@ -183,6 +216,7 @@ m4_define(`CONSUMER', `{
   bfe.u32 first_descriptor, first_descriptor, 4, 14;
   shr.u32 descriptor_stride, token_step_bytes, 4;
   mov.b32 corner_half, 0;
+  IF(TAKES_TURNS, `START_TURNS')
   mov.b32 weight_stage, 0;
   mov.b32 weight_parity, 0;
   mov.b32 token_stage, 0;
@@ -195,9 +229,15 @@ next_tile:
   UNIFORM(width_index)
   FIND_SCALES
   START_EPILOGUE
-  MAIN_LOOP
+  IF(TWINS, `TWIN_LOOP', `MAIN_LOOP')
+  IF(ASSISTS, `@!assists bra.uni own_tile;
+  LEAVE_SUMS
+  bra.uni next_tile;
+own_tile:')
   EPILOGUE
   bra.uni next_tile;
 finished:
+  IF(ASSISTS, `REPORT_ASSISTANCE')
+  IF(TAKES_TURNS, `END_TURNS')
   }')
 m4_divert(0)m4_dnl

@@ -21,18 +21,20 @@ m4_define(`NEXT_STAGE', `{
   @wrapped xor.b32 $2, $2, 1;
   }')
 
-// WEIGHT_STAGE(address, barrier, stage): of warpgroup `group'. The barrier wants SHARED_WEIGHTS_FULL or _EMPTY added.
+// WEIGHT_STAGE(address, barrier, stage): of warpgroup `group', or of both twins. The barrier wants SHARED_WEIGHTS_FULL or _EMPTY added.
 m4_define(`WEIGHT_STAGE', `
-  mad.lo.u32 $1, $3, GROUPS, group;
+  mad.lo.u32 $1, $3, ROW_GROUPS, IF(TWINS, 0, group);
   mad.lo.u32 $2, $1, 8, base;
   mad.lo.u32 $1, $1, GROUP_STAGE_BYTES, weights_at;')
 
-// The consumers set up the barriers, and a producer meets them here once it has something to do.
+// The consumers set up the mbarriers, and a producer meets them here once it has something to do. Until then they keep
+// still, since all warps share the slow supply of code that has not run before.
 m4_define(`MEET_ONCE', `
   setp.eq.u32 is, wave, 1;
-  @is bar.sync 0;')
+  @is bar.sync START_BARRIER, START_THREADS;')
 
 m4_define(`TOKEN_WARP', `{
+  .reg .pred past_k;
   .reg .b32 stage, parity, bytes, stage_bytes, x_rows, batch_rows, barrier, to;
   .reg .b64 from, x;
   mov.b32 stage, 0;
@@ -50,13 +52,16 @@ next_tile:
   mul.lo.u32 bytes, tokens, STEP_BYTES;
   mul.lo.u32 stage_bytes, bytes, BATCH;
   MEET_ONCE
-  griddepcontrol.wait;
+  AWAIT_ROWS(keep_end)
 next_batch:
   mad.lo.u32 barrier, stage, 8, base;
   mul.lo.u32 to, stage, token_step_bytes;
   mad.lo.u32 to, to, BATCH, base;
   WAIT(barrier + SHARED_TOKENS_EMPTY, parity)
   elect.sync _|is, 0xFFFFFFFF;
+  IF(TWINS, `setp.le.and.s32 past_k, steps, 0, is;
+  @past_k mbarrier.arrive.shared::cta.b64 _, [barrier + SHARED_TOKENS_FULL];
+  and.pred is, is, !past_k;')
   @is mbarrier.arrive.expect_tx.shared::cta.b64 _, [barrier + SHARED_TOKENS_FULL], stage_bytes;
   FOR(`I', BATCH, `
   @is cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [to + TOKENS_AT], [from], bytes,
@@ -66,6 +71,9 @@ next_batch:
   NEXT_STAGE(stage, parity, token_stages)
   sub.s32 steps, steps, BATCH;
   setp.gt.s32 is, steps, 0;
+  IF(TWINS, `// Both twins get as many stages.
+  and.b32 to, stage, 1;
+  setp.ne.or.u32 is, to, 0, is;')
   @is bra.uni next_batch;
   bra.uni next_tile;
 finished:

@@ -11,6 +11,9 @@ m4_divert(-1)
 // columns of row g as product thread t, so that stmatrix does the reordering. The last rows of blocks are helpers:
 // with MoE one lists the segments, and otherwise they start the weights on their way.
 //
+// Of many rows, the first kernel writes only those that the product needs first. sm90_prepare_rest, one small block for
+// each SM, then loops over the others while the product runs beside it. It does not quantise.
+//
 // Shared memory: 1024 bytes for each step of each warp. No warp waits for another.
 
 // Sets `data' to the lane's row, and present<I> where step I has anything to read.
@@ -87,14 +90,15 @@ m4_define(`QUANTIZE_STEPS', `FOR(`I', STEPS, `{
   FOR(`J', 2, `QUANTIZE_MX_CODES(REG(code, 2 * I + J), value, 8 * J, step, usable)')')
   }')')
 
+// STAGE_WORD(pairs, first): word J of step I.
 m4_define(`STAGE_WORD', `
-  stmatrix.sync.aligned.m8n8.x4.shared.b16 [REG(matrix_row, J) + 1024 * I], REGS(pair, 0, 4);')
+  stmatrix.sync.aligned.m8n8.x4.shared.b16 [REG(matrix_row, J) + 1024 * I], REGS($1, $2, 4);')
 
 m4_define(`EXPAND_STEPS', `FOR(`I', STEPS, `
   IF(I % 2 == 0, `EXPAND_SCALES($1, factor0, factor1, REG(scale, I), REG(scale, MIN(I + 1, STEPS - 1)))')
   FOR(`J', 2, `
   EXPAND_WORD($1, pair, 0, 1, REG(code, 2 * I + J), REG(factor, I % 2))
-  STAGE_WORD')')')
+  STAGE_WORD(pair, 0)')')')
 
 m4_define(`WRITE_STEPS', `{
   .reg .b32 x_rows, at;
@@ -118,6 +122,15 @@ m4_define(`WRITE_STEPS', `{
   mad.wide.u32 x, x_rows, STEP_BYTES, x;')
   }')
 
+// The count of assist.m4.
+m4_define(`CLEAR_COUNT', `
+  or.b32 row, first_row, first_step;
+  setp.ne.u32 is, row, 0;
+  @is ret;
+  ld.param.u64 address, [arguments + PREPARE_COUNT];
+  setp.ne.u64 is, address, 0;
+  @is st.global.u32 [address], 0;')
+
 m4_define(`FROM_16_BIT', `
 read_16_bit:
   mad.wide.u32 data, column, 2, data;
@@ -125,23 +138,33 @@ read_16_bit:
   FOR(`J', 4, `
   mov.b32 REG(raw, 4 * I + J), 0;')
   @REG(present, I / 2) ld.global.v4.b32 REGS(raw, 4 * I, 4), [data + EVAL(I / 2 * STEP_BYTES + I % 2 * 16)];')
-  setp.ne.u32 is, read, READ_16_BIT;
-  @is bra.uni quantize;
-  FOR(`I', STEPS, `FOR(`J', 2, `FOR(`Q', 4, `
-  prmt.b32 REG(pair, Q), REG(raw, 8 * I + 4 * J + Q / 2), REG(raw, 8 * I + 4 * J + Q / 2 + 2),
-    IF(Q % 2, 0x7632, 0x5410);')
-  STAGE_WORD')')
+  IF(IS_REST, `', `setp.ge.u32 is, read, READ_AND_QUANTIZE_NV;
+  @is bra.uni quantize;')
+  FOR(`I', 8 * STEPS, `
+  prmt.b32 REG(ordered, I), REG(raw, I / 4 * 4 + I % 4 / 2), REG(raw, I / 4 * 4 + I % 4 / 2 + 2),
+    IF(I % 2, 0x7632, 0x5410);')
+  IF(IS_REST, `', `setp.eq.u32 is, read, READ_16_BIT;
+  @is bra.uni stage;
+  ld.param.u32 read, [arguments + PREPARE_RULE];
+  ROUND_CARRY(carry, read)
+  ROUND_TO_MXFP4(ordered, STEPS, 8, carry)')
+stage:
+  FOR(`I', STEPS, `FOR(`J', 2, `STAGE_WORD(ordered, 8 * I + 4 * J)')')
   bra.uni write;
+  IF(IS_REST, `', `QUANTIZE_BY_CODES')')
+
+m4_define(`QUANTIZE_BY_CODES', `
 quantize:
-  ld.param.u32 carry, [arguments + PREPARE_IS_BF16];
-  setp.ne.u32 is_bf16, carry, 0;
   setp.eq.u32 is, read, READ_AND_QUANTIZE_NV;
   @is bra.uni quantize_nvfp4;
+  setp.ne.u32 is_bf16, 0, 0;
   ld.param.u32 read, [arguments + PREPARE_RULE];
   QUANTIZE_MX_CARRY(carry, read)
   QUANTIZE_STEPS(MX)
   bra.uni expand_mxfp4;
 quantize_nvfp4:
+  ld.param.u32 carry, [arguments + PREPARE_IS_BF16];
+  setp.ne.u32 is_bf16, carry, 0;
   ld.param.u64 address, [source + SOURCE_GLOBAL_AT];
   setp.ne.u64 is, address, 0;
   mov.b32 factor0, 0f3F800000;
@@ -151,10 +174,22 @@ quantize_nvfp4:
   QUANTIZE_STEPS(NV)
   bra.uni expand_nvfp4;')
 
+// ASK_FOR(size, offset in the thread's 8 bytes of shared memory): `address'. A copy can mark the line to leave L2 first,
+// but keeps the kernel from ending until it has come, which only one that quantises can afford.
+m4_define(`ASK_FOR', `
+  @!copies prefetch.global.L2 [address];
+  @copies cp.async.ca.shared.global.L2::cache_hint.$1 [image + $2], [address], 4, read_once;')
+
 // Memory would idle until the product kernel starts, so a thread asks L2 for the first stage of one weight row.
 m4_define(`PREFETCH_WEIGHTS', `{
   .reg .b32 number, sides, side, split, rank, rows, code_pitch, scale_pitch, steps, offset;
-  .reg .b64 pointers;
+  .reg .b64 pointers, read_once;
+  .reg .pred copies;
+  setp.gt.u32 copies, read, READ_16_BIT;
+  createpolicy.fractional.L2::evict_first.b64 read_once;
+  mov.u32 image, shared;
+  mad.lo.u32 image, thread, 8, image;
+  and.b32 image, image, -8;  // see PREFETCH_WEIGHTS in ptx/decode/loaders.m4
   mov.u32 number, %nctaid.x;
   mad.lo.u32 number, first_row, number, column;
   mad.lo.u32 number, number, PREPARE_THREADS, thread;
@@ -175,25 +210,46 @@ m4_define(`PREFETCH_WEIGHTS', `{
   ld.param.u64 address, [pointers + SOURCE_WEIGHTS];
   mad.wide.u32 address, row, code_pitch, address;
   mad.wide.u32 address, steps, STEP_COLUMNS / 2, address;
-  prefetch.global.L2 [address];
+  ASK_FOR(L2::128B, 0)
   ld.param.u64 address, [pointers + SOURCE_WEIGHT_SCALES];
-  setp.ne.u64 is, address, 0;
+  setp.eq.u64 is, address, 0;
+  @is bra asked;
   ld.param.u32 offset, [arguments + PREPARE_STEP_BLOCKS];
   mad.wide.u32 address, row, scale_pitch, address;
   mad.wide.u32 address, steps, offset, address;
-  @is prefetch.global.L2 [address];
+  and.b64 address, address, -4;
+  ASK_FOR(L2::64B, 4)
+asked:
+  cp.async.wait_all;
   }')
 
+m4_define(`HELP', `
+help:
+  sub.u32 first_row, first_row, row;
+  mov.u32 column, %ctaid.x;
+  IF(STEPS == ROUTED_PREPARE_STEPS, `
+  ld.param.u64 offsets, [arguments + PREPARE_OFFSETS];
+  setp.eq.u64 is, offsets, 0;
+  @is bra.uni prefetch_weights;
+  griddepcontrol.wait;
+  setp.ne.u32 is, column, 0;
+  @is ret;
+  LIST_SEGMENTS
+  ret;
+prefetch_weights:')
+  PREFETCH_WEIGHTS
+  ret;')
+
 m4_define(`PREPARE_KERNEL', `
-DEF(`STEPS', $1)
-.visible .entry sm90_prepare$1(.param .align 8 .b8 arguments[EVAL(PREPARE_SOURCES + MOST_PROBLEMS * SOURCE_BYTES)])
-.maxntid PREPARE_THREADS
-.minnctapersm 6
+DEF(`STEPS', $2)
+DEF(`IS_REST', $4)
+.visible .entry sm90_prepare$1(.param .align 8 .b8 arguments[EVAL(PREPARE_SOURCES + IF(IS_REST, 1, MOST_PROBLEMS) * SOURCE_BYTES)])
+.maxnreg $3
 {
   .reg .pred is, is_bf16, present<STEPS>;
   .reg .b32 thread, lane, warp, group, entry, m, k, first_row, row, first_step, column, columns_left, read;
   .reg .b32 global, carry, image, matrix_row<2>;
-  .reg .b32 code<EVAL(2 * STEPS)>, scale<STEPS>, raw<EVAL(8 * STEPS)>, pair<4>, factor<2>;
+  .reg .b32 code<EVAL(2 * STEPS)>, scale<STEPS>, raw<EVAL(8 * STEPS)>, ordered<EVAL(8 * STEPS)>, pair<4>, factor<2>;
   .reg .b64 source, data, pitch, batch, wide_entry, address, offsets;
 
   griddepcontrol.launch_dependents;
@@ -205,6 +261,7 @@ DEF(`STEPS', $1)
   mul.lo.u32 first_step, first_step, STEPS;
   mov.u32 first_row, %ctaid.y;
   mov.u32 entry, %ctaid.z;
+  IF(IS_REST, `mov.b32 entry, 0;')
   ld.param.u32 group, [arguments + PREPARE_GROUPED];
   mul.lo.u32 group, group, entry;
   sub.u32 entry, entry, group;
@@ -220,11 +277,12 @@ DEF(`STEPS', $1)
   mad.lo.u64 data, wide_entry, batch, data;
   ld.param.u32 read, [arguments + PREPARE_READ];
   ld.param.u32 row, [arguments + PREPARE_CONVERTING_ROWS];
-  setp.ge.u32 is, first_row, row;
+  IF(IS_REST, `add.u32 first_row, first_row, row;', `setp.ge.u32 is, first_row, row;
   @is bra.uni help;
-
-  griddepcontrol.wait;
+  griddepcontrol.wait;')
   mul.lo.u32 first_row, first_row, PREPARE_ROWS;
+next_rows:
+  IF(IS_REST, `ld.param.u64 data, [source + SOURCE_DATA];')
   mul.lo.u32 column, first_step, STEP_COLUMNS;
   add.u32 columns_left, k, 2 * STEP_COLUMNS - 1;
   and.b32 columns_left, columns_left, -2 * STEP_COLUMNS;
@@ -252,7 +310,11 @@ expand_nvfp4:
   EXPAND_STEPS(MODE_NV_F16)
 write:
   WRITE_STEPS
-  ret;
+  IF(IS_REST, `mov.u32 row, %nctaid.y;
+  mad.lo.u32 first_row, row, PREPARE_ROWS, first_row;
+  bar.warp.sync 0xFFFFFFFF;
+  bra.uni next_rows;', `CLEAR_COUNT
+  ret;')
 
 not_nvfp4:
   IF(STEPS <= MOST_16_BIT_STEPS, `
@@ -264,21 +326,7 @@ expand_mxfp4:
   bra.uni write;
   IF(STEPS <= MOST_16_BIT_STEPS, `FROM_16_BIT')
 
-help:
-  sub.u32 first_row, first_row, row;
-  mov.u32 column, %ctaid.x;
-  IF(STEPS == ROUTED_PREPARE_STEPS, `
-  ld.param.u64 offsets, [arguments + PREPARE_OFFSETS];
-  setp.eq.u64 is, offsets, 0;
-  @is bra.uni prefetch_weights;
-  griddepcontrol.wait;
-  setp.ne.u32 is, column, 0;
-  @is ret;
-  LIST_SEGMENTS
-  ret;
-prefetch_weights:')
-  PREFETCH_WEIGHTS
-  ret;
+  IF(IS_REST, `', `HELP')
 }
 ')
 m4_divert(0)m4_dnl

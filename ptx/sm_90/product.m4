@@ -16,6 +16,12 @@ m4_divert(-1)
 //   weight warps   their warpgroup's WEIGHTS_EMPTY (its 4 warps). They start while the first kernel still runs
 //   consumers      WEIGHTS_FULL (32 lanes' copies); TOKENS_FULL (the bulk copy); the barriers of split.m4
 
+// Named barriers. 1 to 3 are the consumer warpgroups' own.
+DEF(`CONSUMERS_BARRIER', 0)
+DEF(`START_BARRIER', 4)
+DEF(`TURN_BARRIERS', 5)
+m4_define(`START_THREADS', `EVAL(160 * GROUPS + 32)')
+
 // SET_UP(barriers' offset, count, arrivals): a barrier takes a warp some 50 cycles, so the warps share them out.
 m4_define(`SET_UP', `FOR(`I', CEIL_DIV($2, 4 * GROUPS), `
   IF($2 < 4 * GROUPS * (I + 1), `setp.lt.and.u32 is, warp, $2 - 4 * GROUPS * I, elected;
@@ -28,24 +34,29 @@ m4_define(`SET_UP_BARRIERS', `{
   mul.lo.u32 arrivals, split, 4 * GROUPS;
   elect.sync _|elected, 0xFFFFFFFF;
   SET_UP(SHARED_TOKENS_FULL, MAX_TOKEN_STAGES, 1)
-  SET_UP(SHARED_TOKENS_EMPTY, MAX_TOKEN_STAGES, 4 * GROUPS)
-  SET_UP(SHARED_WEIGHTS_FULL, MAX_WEIGHT_STAGES * GROUPS, 32)
-  SET_UP(SHARED_WEIGHTS_EMPTY, MAX_WEIGHT_STAGES * GROUPS, 4)
-  SET_UP(SHARED_PARTIALS_FULL, 1, 1)
+  SET_UP(SHARED_TOKENS_EMPTY, MAX_TOKEN_STAGES, 4 * ROW_GROUPS)
+  SET_UP(SHARED_WEIGHTS_FULL, MAX_WEIGHT_STAGES * ROW_GROUPS, 32)
+  SET_UP(SHARED_WEIGHTS_EMPTY, MAX_WEIGHT_STAGES * ROW_GROUPS, 4 << TWINS)
+  SET_UP(SHARED_PARTIALS_FULL, MAX_ROUNDS, 1)
   SET_UP(SHARED_CLUSTER_IDLE, 1, arrivals)
   fence.mbarrier_init.release.cluster;
   }')
 
 m4_define(`PRODUCT_KERNEL', `
 DEF(`MODE', $2)
-DEF(`GROUPS', $3 / GROUP_ROWS)
+DEF(`GROUPS', $6)
+DEF(`ROW_GROUPS', $3 / GROUP_ROWS)
+DEF(`TWINS', GROUPS > ROW_GROUPS)
 DEF(`MOST_TOKENS', $4)
 DEF(`BATCH', $5)
+DEF(`ASSISTS', $4 == ASSISTED_TILE_TOKENS)
+DEF(`MOST_PASSES', CEIL_DIV(MOST_TOKENS, PASS_TOKENS << TWINS))
+m4_define(`SUMS', IF(TWINS, folded, sum))
+DEF(`CORNER_BYTES', LEAST_CORNER_BYTES << TWINS)
 DEF(`TOKENS_AT', SHARED_CORNERS + 4 * GROUPS * CORNER_BYTES)
 ASSERT(GROUPS <= 3, `a weight warp for each warpgroup, and the token warp, make one warpgroup')
 .visible .entry sm90_$1_$3x$4(.param .align 16 .b8 arguments[EVAL(PRODUCT_PROBLEMS + MOST_PROBLEMS * PROBLEM_BYTES)])
-.maxntid EVAL(128 * GROUPS + 128)
-.minnctapersm 1
+.maxnreg $7
 {
   .reg .pred is, leader, gated, routed, is_split;
   .reg .b32 thread, lane, warp, group, rank, split, base, scale_layout, columns_per_thread, out_type, out_bytes;
@@ -74,7 +85,7 @@ ASSERT(GROUPS <= 3, `a weight warp for each warpgroup, and the token warp, make 
 
   setp.lt.u32 is, warp, 4 * GROUPS;
   @is bra.uni consume;
-  IF(GROUPS > 1, `setmaxnreg.dec.sync.aligned.u32 56;')
+  setmaxnreg.dec.sync.aligned.u32 PRODUCER_REGISTERS;
   @is_split barrier.cluster.arrive.relaxed.aligned;
   sub.u32 group, warp, 4 * GROUPS;
   setp.ge.u32 is, group, GROUPS;
@@ -83,18 +94,15 @@ ASSERT(GROUPS <= 3, `a weight warp for each warpgroup, and the token warp, make 
   ret;
 not_weights:
   setp.ne.u32 is, group, 3;
-  @is bra.uni idle;
+  @is ret;
   TOKEN_WARP
-  ret;
-idle:
-  bar.sync 0;
   ret;
 
 consume:
   SET_UP_BARRIERS
   @is_split barrier.cluster.arrive.relaxed.aligned;
-  bar.sync 0;
-  IF(GROUPS > 1, `setmaxnreg.inc.sync.aligned.u32 IF(GROUPS == 2, 224, 152);')
+  bar.sync START_BARRIER, START_THREADS;
+  setmaxnreg.inc.sync.aligned.u32 EVAL($7 + ($7 - PRODUCER_REGISTERS) / GROUPS / 8 * 8);
   shr.u32 group, warp, 2;
   ld.param.u32 out_type, [arguments + PRODUCT_OUT_TYPE];
   setp.eq.u32 is, out_type, TYPE_F32;

@@ -1,6 +1,7 @@
 m4_divert(-1)
 // With K split over a cluster, pass p of the epilogue is finished by block p % split. The others send it their sums,
-// as [p / split][sender, not counting the owner][4][thread] of 16 bytes, and PARTIALS_FULL counts the bytes.
+// as [round p / split][sender, not counting the owner][4][thread] of 16 bytes. Each round has a PARTIALS_FULL to count
+// its bytes, so that the first is finished while the others are on their way.
 // The cluster's barrier, which every warp joined at its start, says that the owner's PARTIALS_FULL is set up.
 // Where the sums have no room of their own they go over the stages, once CLUSTER_IDLE says that no block reads those.
 
@@ -19,51 +20,51 @@ m4_define(`SEND_PASSES', `{
   @is mbarrier.arrive.shared::cluster.b64 _, [remote];
   WAIT(base + SHARED_CLUSTER_IDLE, 0)
 has_room:
-  mov.b32 pass, 0;
+  // A round that this block has no pass in is never waited for.
+  mul.lo.u32 slot, others, 4 * PARTIAL_PITCH;
+  mad.lo.u32 remote, thread, 8, base;
+  setp.lt.u32 is, thread, MAX_ROUNDS;
+  @is mbarrier.arrive.expect_tx.shared::cta.b64 _, [remote + SHARED_PARTIALS_FULL], slot;
   mov.b32 owner, 0;
   mov.b32 round, 0;
-next_pass:
+  FOR(`P', MOST_PASSES, `{
+  IF(P, `setp.le.u32 is, passes, P;
+  @is bra.uni all_sent;')
   setp.eq.u32 is, owner, rank;
   @is bra.uni sent;
-  TAKE_PASS
+  and.b32 own_passes, own_passes, ~EVAL(1 << P);
   setp.gt.u32 is, rank, owner;
-  add.u32 slot, round, rank;
+  mad.lo.u32 slot, round, others, rank;
   @is sub.u32 slot, slot, 1;
   mad.lo.u32 remote, slot, 4 * PARTIAL_PITCH, partials;
   mapa.shared::cluster.u32 remote, remote, owner;
-  add.u32 remote_barrier, base, SHARED_PARTIALS_FULL;
+  mad.lo.u32 remote_barrier, round, 8, base;
   mapa.shared::cluster.u32 remote_barrier, remote_barrier, owner;
   FOR(`V', 4, `
-  st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [remote + V * PARTIAL_PITCH], REGS(value, 4 * V, 4),
-    [remote_barrier];')
+  st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [remote + V * PARTIAL_PITCH],
+    REGS(SUMS, MIN(16 * P + 4 * V, MOST_TOKENS / 2 - 4), 4), [remote_barrier + SHARED_PARTIALS_FULL];')
 sent:
   add.u32 owner, owner, 1;
   setp.eq.u32 is, owner, split;
   @is mov.b32 owner, 0;
-  @is add.u32 round, round, others;
-  add.u32 pass, pass, 1;
-  setp.lt.u32 is, pass, passes;
-  @is bra.uni next_pass;
-  // This block owns a pass of every whole round, and of the last if that reached it.
-  setp.gt.u32 is, owner, rank;
-  @is add.u32 round, round, others;
-  mul.lo.u32 round, round, 4 * PARTIAL_PITCH;
-  setp.eq.u32 is, thread, 0;
-  @is mbarrier.arrive.expect_tx.shared::cta.b64 _, [base + SHARED_PARTIALS_FULL], round;
-  WAIT(base + SHARED_PARTIALS_FULL, 0)
+  @is add.u32 round, round, 1;
+  }')
+all_sent:
   }')
 
-// Adds what was sent for the next pass that this block owns, in the order of the senders.
+// ADD_PARTIALS(sums, first): adds what was sent for the next pass that this block owns, in the order of the senders.
 m4_define(`ADD_PARTIALS', `{
   .reg .b32 sender;
   .reg .f32 part<4>;
+  WAIT(round_barrier + SHARED_PARTIALS_FULL, 0)
+  add.u32 round_barrier, round_barrier, 8;
   mov.b32 sender, 1;
 next_sender:
   .pragma "nounroll";
   FOR(`V', 4, `
   ld.shared.v4.f32 REGS(part, 0, 4), [partials + V * PARTIAL_PITCH];
   FOR(`I', 4, `
-  add.rn.f32 REG(value, 4 * V + I), REG(value, 4 * V + I), REG(part, I);')')
+  add.rn.f32 REG($1, $2 + 4 * V + I), REG($1, $2 + 4 * V + I), REG(part, I);')')
   add.u32 partials, partials, 4 * PARTIAL_PITCH;
   add.u32 sender, sender, 1;
   setp.lt.u32 is, sender, split;

@@ -2,17 +2,23 @@ m4_divert(-1)
 // A consumer's epilogue. It loops over passes of 32 tokens, so that the code stays small whatever the width.
 // In a pass, value<4j + 2 * side + e> belongs to token 8j + 2 * (lane % 4) + e.
 
-// Registers cannot be indexed, so a jump table brings pass number `pass' into `value'.
+// Registers cannot be indexed, so a jump table brings pass number `pass' into `value', scaled on the way unless there
+// are partial sums to add.
 m4_define(`TAKE_PASS', `{
-passes_table: .branchtargets FOR(`P', CEIL_DIV(MOST_TOKENS, PASS_TOKENS), `IF(P, `, ')REG(pass_number, P)');
+passes_table: .branchtargets FOR(`P', MOST_PASSES, `IF(P, `, ')REG(pass_number, P)');
   brx.idx.uni pass, passes_table;
-  FOR(`P', CEIL_DIV(MOST_TOKENS, PASS_TOKENS), `
+  FOR(`P', MOST_PASSES, `
 REG(pass_number, P):
-  FOR(`V', 16, `
-  mov.b32 REG(value, V), IF(16 * P + V < MOST_TOKENS / 2, `REG(sum, 16 * P + V)', 0);')
+  FOR(`V', 16, `IF(16 * P + V < MOST_TOKENS / 2, `
+  fma.rn.f32 REG(value, V), REG(SUMS, 16 * P + V), REG(early_multiplier, V / 2 % 2), REG(early_bias, V / 2 % 2);', `
+  mov.b32 REG(value, V), 0;')')
   bra.uni taken;')
 taken:
   }')
+
+// SCALE_PASS(sums, first)
+m4_define(`SCALE_PASS', `FOR(`V', 16, `
+  fma.rn.f32 REG(value, V), REG($1, $2 + V), REG(multiplier, V / 2 % 2), REG(bias, V / 2 % 2);')')
 
 // TIMES_POINTEE(product, address64, offset64): multiplies by the float there, unless the address is null.
 m4_define(`TIMES_POINTEE', `{
@@ -27,7 +33,7 @@ m4_define(`TIMES_POINTEE', `{
 m4_define(`LOAD_FACTORS', `{
   .reg .b32 row, stride, type;
   .reg .b64 address, expert_offset;
-  griddepcontrol.wait;
+  AWAIT_ROWS(1)
   ld.param.u64 address, [problem + PROBLEM_A_GLOBAL];
   TIMES_POINTEE(a_multiplier, address, 0)
   selp.b32 row, stack, 0, routed;
@@ -66,14 +72,14 @@ m4_define(`START_EPILOGUE', `
   and.b32 token, thread, 3;
   shl.b32 token, token, 1;
   mov.b32 own, position;
+  @turned and.b32 own, position, ~31;
   and.pred is, turned, gated;
   @is bfe.u32 token, thread, 2, 5;
-  @is and.b32 own, position, ~31;
   @is bfi.b32 own, thread, own, 3, 2;
   and.pred is, turned, !gated;
-  @is bfe.u32 token, thread, 1, 4;
-  @is and.b32 own, position, ~7;
-  @is bfi.b32 own, thread, own, 2, 1;
+  @is bfe.u32 token, thread, 3, 4;
+  @is bfi.b32 own, thread, own, 2, 3;
+  IF(TWINS, `mad.lo.u32 token, group, PASS_TOKENS, token;')
   add.u32 token, token, first_row;
   cvt.u64.u32 wide, token;
   mad.lo.u64 c, wide, c_pitch, c;
@@ -114,53 +120,48 @@ m4_define(`ROUND_TO_PAIRS', `
   ROUND_PASS(bf16)
 rounded:')
 
-// A plain warp has 16 columns of 32 tokens. They turn about in its corner of shared memory, as [side][token] of 16 bytes,
-// so that a lane stores 8 neighbouring columns at once.
-m4_define(`STORE_TURNED2', `{
-  .reg .b32 pair<8>, even<2>, odd<2>, at, own_lane;
-  ROUND_TO_PAIRS
-  and.b32 own_lane, thread, 31;
-  mad.lo.u32 at, own_lane, 16, corner;
-  bar.warp.sync 0xFFFFFFFF;
-  FOR(`I', 2, `
-  stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [at + 512 * I], REGS(pair, 4 * I, 4);')
-  bar.warp.sync 0xFFFFFFFF;
-  mad.lo.u32 at, own_lane, 8, corner;
-  FOR(`I', 2, `
-  ld.shared.v2.b32 {even0, even1}, [at + 256 * I];
-  ld.shared.v2.b32 {odd0, odd1}, [at + 256 * I + 512];
-  FOR(`J', 4, `
-  prmt.b32 REG(pair, 4 * I + J), REG(even, J / 2), REG(odd, J / 2), IF(J % 2, 0x7632, 0x5410);')')
-  FOR(`I', 2, `
-  KEEP_TOKEN(16 * I)
-  @is st.global.v4.b32 [address], REGS(pair, 4 * I, 4);')
-  }')
-
-// A gated warp has only half a sector of each token, which L2 takes slowly, so the warpgroup pools its corners: thread i
-// stores token i / 4 of warp i % 4. The corner's halves take turns, so that one barrier a pass will do. Warp w puts
-// token r at r ^ 2w, which spreads the banks.
-m4_define(`STORE_TURNED1', `{
-  .reg .b32 pair<4>, at, token_at, from_warp, barrier;
-  ROUND_TO_PAIRS
-  xor.b32 corner_half, corner_half, CORNER_BYTES / 2;
+// A store costs by the lines that it touches, so results turn about in the warps' corners, and a warpgroup then stores
+// whole rows. Warp w puts token r at [side][r ^ 2w] of 16 bytes, which spreads the banks. A thread stores 8 columns:
+// plain, of tokens i / 8 and 16 more, from both sides of half a warp; gated, of token i / 4 from warp i % 4.
+m4_define(`POINT_AT_CORNERS', `{
+  .reg .b32 at, piece, turn;
   and.b32 at, warp, 3;
-  mad.lo.u32 token_at, at, -CORNER_BYTES, corner;
   shl.b32 at, at, 1;
   lop3.b32 at, at, thread, 31, 0x28;  // (a ^ b) & c
-  mad.lo.u32 at, at, 16, corner;
-  add.u32 at, at, corner_half;
-  stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [at], REGS(pair, 0, 4);
-  and.b32 from_warp, thread, 3;
-  mad.lo.u32 token_at, from_warp, CORNER_BYTES, token_at;
-  shl.b32 at, from_warp, 1;
-  lop3.b32 at, at, position, 31, 0x28;
-  mad.lo.u32 at, at, 16, token_at;
-  add.u32 at, at, corner_half;
-  add.u32 barrier, group, 1;
-  bar.sync barrier, 128;
-  ld.shared.v4.b32 REGS(pair, 0, 4), [at];
-  KEEP_TOKEN(0)
-  @is st.global.v4.b32 [address], REGS(pair, 0, 4);
+  mad.lo.u32 corner_to, warp, CORNER_BYTES, base;
+  mad.lo.u32 corner_to, at, 16, corner_to;
+  selp.b32 piece, 1, 0, gated;
+  shl.b32 piece, thread, piece;
+  and.b32 turn, piece, 6;
+  selp.b32 at, 31, 15, gated;
+  mad.lo.u32 corner_from, group, 4 * CORNER_BYTES, base;
+  mad.lo.u32 corner_from, turn, CORNER_BYTES / 2, corner_from;
+  and.b32 pool, piece, 1;
+  mad.lo.u32 corner_from, pool, 8, corner_from;
+  shr.u32 piece, piece, 3;
+  lop3.b32 at, piece, turn, at, 0x28;
+  mad.lo.u32 corner_from, at, 16, corner_from;
+  add.u32 pool, group, 1;
+  }')
+
+// Where a pass fills half a corner, the halves take turns, so that one barrier a pass will do.
+m4_define(`STORE_TURNED', `{
+  .reg .b32 pair<8>, even<2>, odd<2>, to, from;
+  ROUND_TO_PAIRS
+  IF(1024 * COLUMNS <= CORNER_BYTES, `xor.b32 corner_half, corner_half, CORNER_BYTES / 2;', `bar.sync pool, 128;')
+  add.u32 to, corner_to, corner_half;
+  add.u32 from, corner_from, corner_half;
+  FOR(`I', COLUMNS, `
+  stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [to + SHARED_CORNERS + 512 * I], REGS(pair, 4 * I, 4);')
+  bar.sync pool, 128;
+  IF(COLUMNS == 1, `ld.shared.v4.b32 REGS(pair, 0, 4), [from + SHARED_CORNERS];', `FOR(`I', 2, `
+  ld.shared.v2.b32 {even0, even1}, [from + SHARED_CORNERS + 256 * I];
+  ld.shared.v2.b32 {odd0, odd1}, [from + SHARED_CORNERS + 256 * I + 512];
+  FOR(`J', 4, `
+  prmt.b32 REG(pair, 4 * I + J), REG(even, J / 2), REG(odd, J / 2), IF(J % 2, 0x7632, 0x5410);')')')
+  FOR(`I', COLUMNS, `
+  KEEP_TOKEN(16 * I)
+  @is st.global.v4.b32 [address], REGS(pair, 4 * I, 4);')
   }')
 
 // KEEP_TOKEN(tokens past the thread's first of this pass): sets `address', and `is' where that token is to be stored.
@@ -191,45 +192,75 @@ m4_define(`STORE_SINGLY', `{
 // STORE_PASS(columns of each thread)
 m4_define(`STORE_PASS', `{
   DEF(`COLUMNS', $1)
+  IF(!TWINS || COLUMNS == 1, `
   @!turned bra.uni one_by_one;
-  STORE_TURNED$1
-  bra.uni next_pass;
+  STORE_TURNED
+  bra.uni next_pass;')
 one_by_one:
   STORE_SINGLY
   bra.uni next_pass;
   }')
 
+// Twins serve small products, where every jump of the loop would show, so their commonest passes are written out.
+m4_define(`STORE_UNROLLED', `DEF(`COLUMNS', 2) FOR(`P', MOST_PASSES, `{
+  and.b32 token, own_passes, EVAL(1 << P);
+  setp.eq.u32 is, token, 0;
+  @is bra.uni stored;
+  @!is_split bra.uni summed;
+  ADD_PARTIALS(SUMS, 16 * P)
+summed:
+  SCALE_PASS(SUMS, 16 * P)
+  mov.b32 pass_token, 2 * PASS_TOKENS * P;
+  STORE_TURNED
+stored:
+  }')')
+
 m4_define(`EPILOGUE', `{
   .reg .pred out_is_f16, plain_silu;
-  .reg .b32 value<16>, pass, passes, partials, partials_at, corner, pass_token, token, c_pitch;
+  .reg .b32 value<16>, pass, passes, partials, own_passes, partials_at, round_barrier, pass_token, token, c_pitch;
+  .reg .b32 corner_to, corner_from, pool, early_multiplier<2>, early_bias<2>;
   .reg .b64 address;
-  shr.u32 passes, width_index, 2;
+  shr.u32 passes, width_index, 2 + TWINS;
   add.u32 passes, passes, 1;
   mad.lo.u32 partials, thread, 16, base;
   ld.param.u32 partials_at, [arguments + PRODUCT_PARTIALS_AT];
   add.u32 partials, partials, partials_at;
-  mad.lo.u32 corner, warp, CORNER_BYTES, base;
-  add.u32 corner, corner, SHARED_CORNERS;
+  mov.b32 round_barrier, base;
+  bfi.b32 own_passes, -1, 0, 0, passes;
+  POINT_AT_CORNERS
   setp.eq.u32 out_is_f16, out_type, TYPE_F16;
   ld.param.u32 c_pitch, [problem + PROBLEM_C_PITCH];
+  IF(TWINS, `.reg .f32 folded<EVAL(16 * MOST_PASSES)>;
+  FOLD_TWINS')
+  @!is_split bra.uni scattered;
+  SEND_PASSES
+scattered:
+  IF(ASSISTS, `@!is_assisted bra.uni complete;
+  TAKE_ASSISTANCE
+complete:')
+  IF(TWINS, `
+  or.pred is, gated, !turned;
+  @is bra.uni rolled;
+  STORE_UNROLLED
+  bra.uni done;
+rolled:')
   LOAD_GATE(arguments + PRODUCT_GATE)
   or.b32 token, gate_offset, gate_cubic;
   setp.eq.u32 plain_silu, token, 0;
   setp.eq.and.b32 plain_silu, gate_limit, 0x7F800000, plain_silu;
-  @!is_split bra.uni scattered;
-  SEND_PASSES
-scattered:
+  FOR(`S', 2, `
+  selp.b32 REG(early_multiplier, S), 0f3F800000, REG(multiplier, S), is_split;
+  selp.b32 REG(early_bias, S), 0, REG(bias, S), is_split;')
   mov.b32 pass, rank;
 next_pass:
   setp.ge.u32 is, pass, passes;
   @is bra.uni done;
   TAKE_PASS
   @!is_split bra.uni summed;
-  ADD_PARTIALS
+  ADD_PARTIALS(value, 0)
+  SCALE_PASS(value, 0)
 summed:
-  FOR(`V', 16, `
-  fma.rn.f32 REG(value, V), REG(value, V), REG(multiplier, V / 2 % 2), REG(bias, V / 2 % 2);')
-  mul.lo.u32 pass_token, pass, PASS_TOKENS;
+  mul.lo.u32 pass_token, pass, PASS_TOKENS << TWINS;
   add.u32 pass, pass, split;
   @gated bra.uni gate;
   STORE_PASS(2)

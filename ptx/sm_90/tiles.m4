@@ -3,10 +3,19 @@ m4_divert(-1)
 // Tiles come longest first and are dealt out to and fro, which evens the load. The blocks that will have a tile fewer
 // than the others can be given the longest to themselves.
 
+// AWAIT_ROWS(count): waits until so many rows of x are written, and with them all else that the call reads.
+m4_define(`AWAIT_ROWS', `{
+  .reg .pred late;
+  .reg .b32 early_rows;
+  ld.param.u32 early_rows, [arguments + PRODUCT_EARLY_ROWS];
+  setp.lt.u32 late, early_rows, $1;
+  @late griddepcontrol.wait;
+  }')
+
 // With MoE the count is the first kernel's to give, and a block may turn out to have no tile.
 m4_define(`START_TILES', `
   .reg .b32 tile_count, wave, dealt, dealt_from, clusters;
-  .reg .b32 stack, first_n, first_row, tokens, keep_begin, keep_end, first_step, steps;
+  .reg .b32 tile, stack, first_n, first_row, tokens, keep_begin, keep_end, first_step, steps;
   .reg .b64 problem;
   mov.b32 wave, 0;
   mov.u32 dealt, %ctaid.y;
@@ -21,8 +30,9 @@ m4_define(`START_TILES', `
   @is mov.b32 dealt_from, 0;
   @!is sub.u32 dealt, dealt, clusters;
   @!is sub.u32 clusters, steps, clusters;
+  IF(ASSISTS, `START_ASSISTANTS')
   @!routed bra.uni counted;
-  griddepcontrol.wait;
+  AWAIT_ROWS(1)
   ld.global.u32 tile_count, [segments];
   UNIFORM(tile_count)
   ld.param.u32 steps, [problem + PROBLEM_ROW_TILES];
@@ -47,6 +57,7 @@ m4_define(`DIVIDE', `{
   }')
 
 // NEXT_TILE(label to go to after the last) sets:
+//   tile                   its number
 //   problem                the tile's fp4_sm90_problem
 //   stack                  its batch entry or expert
 //   first_n                its first column of c
@@ -61,6 +72,7 @@ m4_define(`NEXT_TILE', `{
   add.u32 dealt_from, dealt_from, clusters;
   setp.ge.u32 is, number, tile_count;
   @is bra.uni $1;
+  mov.b32 tile, number;
   add.u32 wave, wave, 1;
   not.b32 dealt, dealt;
   add.u32 dealt, dealt, clusters;
@@ -95,7 +107,7 @@ try_problem:
   mad.wide.u32 segment, stack, SEGMENT_BYTES, segments;
   @routed ld.global.v4.u32 {stack, first_row, keep_begin, keep_end}, [segment + SEGMENT_BYTES];
   mul.lo.u32 first_n, row_tile, columns_per_thread;
-  mul.lo.u32 first_n, first_n, 32 * GROUPS;
+  mul.lo.u32 first_n, first_n, 32 * ROW_GROUPS;
   sub.u32 tokens, keep_end, first_row;
   add.u32 tokens, tokens, 7;
   and.b32 tokens, tokens, ~7;

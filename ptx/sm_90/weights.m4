@@ -1,6 +1,7 @@
 m4_divert(-1)
 // A weight warp: it copies one consumer warpgroup's codes and scales, 256 columns to a stage, from any layout into
-// fragment order. Rows past N and columns past K arrive as zeros, so no padding is ever read.
+// fragment order. Rows past N and columns past K arrive as zeros, so no padding is ever read. The weight warps of
+// twins take every second stage each.
 //
 // A stage holds 64 rows of 128 code bytes, then 64 rows of 16 scale bytes. Its row is 32 * side + 8 * warp + g.
 // The 32-byte quarter s of a code row lies at s ^ (g % 4), which spreads the banks. A scale row holds the aligned
@@ -184,7 +185,7 @@ m4_define(`WEIGHT_WARP', `{
   mov.b32 stage, 0;
   mov.b32 parity, 1;
   shr.u32 row, lane, 3;
-  mad.lo.u32 code_position, group, 32, row;
+  mad.lo.u32 code_position, IF(TWINS, 0, group), 32, row;
   shl.b32 row, row, 1;
   xor.b32 lane_code_slot, lane, row;
   shl.b32 lane_code_slot, lane_code_slot, 4;
@@ -192,7 +193,7 @@ m4_define(`WEIGHT_WARP', `{
   setp.eq.u32 is, code_layout, LAYOUT_AITER;
   selp.b32 code_advance, 16 * 128, 128, is;
   shr.u32 row, lane, 2;
-  mad.lo.u32 scale_position, group, 32, row;
+  mad.lo.u32 scale_position, IF(TWINS, 0, group), 32, row;
   setp.eq.u32 aiter_scales, scale_layout, LAYOUT_AITER;
   and.b32 lane_block, lane, 3;
   @!aiter_scales shl.b32 lane_block, lane_block, 2;
@@ -205,6 +206,9 @@ next_tile:
   START_TILE
   MEET_ONCE
 next_stage:
+  IF(TWINS, `lop3.b32 row, stage, group, 1, 0x28;  // (a ^ b) & c
+  setp.ne.u32 is, row, 0;
+  @is bra.uni reported;')
   WEIGHT_STAGE(code_slot, barrier, stage)
   mad.lo.u32 scale_slot, lane, 4, code_slot;
   add.u32 scale_slot, scale_slot, GROUP_ROWS * 128;

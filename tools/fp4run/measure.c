@@ -4,7 +4,9 @@
 #include <stdlib.h>
 #include <threads.h>
 
-#define ROTATED_BYTES 200e6 /* well past any L2 cache */
+#define LEAST_ROTATED_BYTES 200e6
+#define MOST_ROTATED_BYTES 1e9
+#define MOST_ROTATED_ROWS 256
 #define LEAST_CALLS 16
 #define WARM_REPLAYS 3
 #define TIMED_REPLAYS 9
@@ -31,8 +33,18 @@ void testbed_close(testbed *bed) {
   device_close(bed->on);
 }
 
+/* A kernel that marks most of its weights to leave L2 first lets the others stay, even through 200 MB. That shows where
+ * few rows meet each weight; with many, a longer round would only lower the clock. */
+static double rotated_bytes(const spec *of) {
+  int64_t rows = 0;
+  for (int64_t i = 0; i < of->groups; i++)
+    rows += of->m[i] * of->top;
+  const double rows_each = (double)rows / (double)larger(of->groups, of->experts);
+  return fmax(MOST_ROTATED_BYTES * fmin(MOST_ROTATED_ROWS / rows_each, 1), LEAST_ROTATED_BYTES);
+}
+
 workload testbed_workload(testbed *bed, const spec *of) {
-  return workload_make(&bed->operands, of, bed->effort == EFFORT_FULL ? ROTATED_BYTES : 0);
+  return workload_make(&bed->operands, of, bed->effort == EFFORT_FULL ? rotated_bytes(of) : 0);
 }
 
 /* Calls that go round the turns and end with the last. */

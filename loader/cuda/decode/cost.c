@@ -4,7 +4,7 @@
 
 #include <math.h>
 
-#define FIXED 1.36F          /* the launch, the first weights' way from memory, and the results' way back */
+#define FIXED 1.1F           /* the launch, the first weights' way from memory, and the results' way back */
 #define CLUSTER 0.38F        /* for each doubling of the cluster */
 #define ROUTING 1.33F        /* to find the expert */
 #define STEP 0.231F          /* with the scheduler kept busy */
@@ -25,7 +25,6 @@
 
 #define LONG_PRODUCT 8.0F
 #define SCHEDULERS 4
-#define RESERVED_SHARED 1024
 #define MOST_SPLIT_SHIFT 2
 
 /* STEP_PER_TILE is multiplied by these. */
@@ -99,13 +98,13 @@ static float try_tiling(const problem *p, fp4_decode_tiling *tiling) {
   if (!fp4_decode_fits(p->job, p->gpu, tiling, &geometry))
     return INFINITY;
   const int by_registers = SM_REGISTERS / SCHEDULERS / (32 * tiling->registers) * SCHEDULERS * 32 / geometry.threads;
-  const int by_memory = p->gpu->shared_per_sm / (geometry.shared_bytes + RESERVED_SHARED);
+  const int by_memory = p->gpu->shared_per_sm / (geometry.shared_bytes + SHARED_RESERVED_PER_BLOCK);
   const float resident = larger(smaller((float)by_registers, (float)by_memory), 1);
   const int together = (int)smaller(whole_count(blocks), resident);
   const int wanted = tiling->streams ? wanted_stages(p, tiling->groups << tiling->slice_shift, together, blocks) : 0;
   for (int bytes = geometry.shared_bytes + geometry.stage_bytes; tiling->stages < wanted;
        bytes += geometry.stage_bytes) {
-    if (bytes > p->gpu->shared_per_block || (bytes + RESERVED_SHARED) * together > p->gpu->shared_per_sm)
+    if (bytes > p->gpu->shared_per_block || (bytes + SHARED_RESERVED_PER_BLOCK) * together > p->gpu->shared_per_sm)
       break;
     tiling->stages++;
   }

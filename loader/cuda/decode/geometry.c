@@ -60,6 +60,10 @@ fp4_decode_geometry fp4_decode_measure(const fp4_job *job, const fp4_decode_tili
   const int sum_bytes = slices * geometry.part_bytes;
   geometry.inbox_at = (ring_bytes > sum_bytes ? ring_bytes : sum_bytes) + STREAM_BARRIER_BYTES + BARRIER_BYTES;
   geometry.shared_bytes = geometry.inbox_at + (tiling->split_shift ? geometry.part_bytes : 0);
+  if (tiling->streams) {
+    geometry.dump_at = geometry.shared_bytes - 8 * 32 * STREAM_LOADERS;
+    geometry.shared_bytes += 8 * rows * slices;
+  }
   if (geometry.shared_bytes < tiling->least_shared_bytes)
     geometry.shared_bytes = tiling->least_shared_bytes;
   return geometry;

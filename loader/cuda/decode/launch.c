@@ -151,6 +151,7 @@ fp4_status fp4_decode_launch(const fp4_cuda_call *call, const fp4_job *job, cons
       .scales_at = geometry.scales_at,
       .token_rows = geometry.token_rows,
       .inbox_at = geometry.inbox_at,
+      .dump_at = geometry.dump_at,
       .part_bytes = geometry.part_bytes,
       .c = gemm->c.data,
       .c_stride = gemm->c.row_stride,
@@ -161,6 +162,8 @@ fp4_status fp4_decode_launch(const fp4_cuda_call *call, const fp4_job *job, cons
   set_activations(arguments, job);
   /* With experts, nothing can be requested before the offsets are known. */
   arguments->options = overlap && job->kind != FP4_JOB_MOE ? OPTION_OVERLAP : 0;
+  if (job->kind != FP4_JOB_MOE && gemm->batch == 1)
+    arguments->early_slabs = tiling.slice_shift > 1 ? 2 : 1;
   const fp4_status status = tiling.streams ? set_maps(call, job, &block) : FP4_OK;
   if (status)
     return status;

@@ -4,8 +4,6 @@
 
 #include "loader/cuda/family.h"
 
-#define SM_REGISTERS 65536
-
 typedef struct fp4_decode_tiling {
   bool streams;              /* the kernel is of the stream family */
   int16_t tokens, registers; /* the kernel's */
@@ -17,7 +15,7 @@ typedef struct fp4_decode_tiling {
 typedef struct fp4_decode_geometry {
   int64_t column_tiles, token_tiles;
   int k_share, steps, threads;
-  int token_rows, tokens_at, scales_at, stage_bytes, part_bytes, inbox_at, shared_bytes;
+  int token_rows, tokens_at, scales_at, stage_bytes, part_bytes, inbox_at, dump_at, shared_bytes;
 } fp4_decode_geometry;
 
 fp4_decode_geometry fp4_decode_measure(const fp4_job *job, const fp4_decode_tiling *tiling);

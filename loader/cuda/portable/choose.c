@@ -3,7 +3,6 @@
 
 #include "ptx/common/tile/args.h"
 
-#define SHARED_RESERVED_PER_BLOCK 1024
 #define ENOUGH_WARPS 8
 #define LOAD_LATENCY 1100.0F /* cycles from a copy's start to its data */
 #define START_CYCLES 2500.0F /* finding the tile, and filling the pipeline */

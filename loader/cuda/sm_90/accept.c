@@ -87,15 +87,26 @@ static bool takes_types(const fp4_gemm_desc *gemm) {
 
 bool fp4_sm90_summarize(const fp4_job *job, fp4_sm90_summary *summary) {
   const totals sum = add_up(job, summary);
+  summary->spare_workspace = sum.activation_bytes + WORKSPACE_ALLOWANCE - summary->workspace;
   return sum.taken && summary->shape_count > 0 && takes_types(&job->gemm) && sum.smallest_tiles < MOST_COUNT &&
          summary->workspace <= sum.activation_bytes + WORKSPACE_ALLOWANCE;
 }
 
+/* Assisted tiles are fewer than the SMs, and as wide as they can be. */
+static size_t assistance_bound(const fp4_job *job, const fp4_cuda_gpu *gpu) {
+  if (!fp4_sm90_may_be_assisted(job))
+    return 0;
+  const int64_t tiles =
+      fp4_ceil_div(job->gemm.n << job->gated, 2 * GROUP_ROWS) * fp4_ceil_div(job->gemm.m, SM90_LONG_BATCH_TOKENS);
+  const int64_t tokens = job->gemm.m < SM90_LONG_BATCH_TOKENS ? fp4_round_up(job->gemm.m, 8) : SM90_LONG_BATCH_TOKENS;
+  return fp4_sm90_assistance_bytes((uint32_t)(tiles < gpu->sm_count ? tiles : gpu->sm_count), (uint32_t)tokens);
+}
+
 size_t fp4_sm90_workspace_bound(const fp4_job *job, const fp4_cuda_gpu *gpu) {
-  (void)gpu;
   if (!takes_types(&job->gemm))
     return 0;
   fp4_sm90_summary summary;
   const size_t allowed = add_up(job, &summary).activation_bytes + WORKSPACE_ALLOWANCE;
-  return summary.workspace < allowed ? summary.workspace : allowed;
+  const size_t wanted = summary.workspace + assistance_bound(job, gpu);
+  return wanted < allowed ? wanted : allowed;
 }

@@ -15,12 +15,18 @@
 #define SHALLOW_RING_LOSS 0.05F
 #define FEW_PREPARE_WARPS 12 /* for each SM: below this, latency matters more than instructions */
 #define MANY_PREPARE_WARPS 80
-#define LONG_BATCH_TOKENS 128 /* the widest tile whose long batches leave enough stages */
+#define LEAVING_CYCLES 600.0F /* for an assistant to leave a tile's sums, and for each token: */
+#define LEAVING_CYCLES_PER_TOKEN 17.0F
+#define TAKING_CYCLES 1300.0F /* and for their owner to take them */
+#define TAKING_CYCLES_PER_TOKEN 10.0F
+#define MOST_ASSISTED_SPLIT 2
 
 typedef struct candidate {
   int kernel;
   uint32_t tokens, split;
   float cycles;
+  uint32_t assistants, rank_steps;
+  size_t assistance_bytes;
 } candidate;
 
 typedef struct search {
@@ -33,10 +39,6 @@ typedef struct search {
   uint32_t row_tiles[MOST_PROBLEMS];
   float weight_bytes;
 } search;
-
-static uint32_t ceil_div(uint32_t value, uint32_t divisor) {
-  return (value + divisor - 1) / divisor;
-}
 
 /* A cluster lies within one group of 16 or 18 SMs, and a few groups are smaller, so larger clusters leave SMs idle. */
 static uint32_t cluster_capacity(uint32_t sm_count, uint32_t split) {
@@ -67,7 +69,7 @@ static bool start_kernel(search *all, int kernel) {
   float token_steps = 0;
   for (int i = 0; i < all->summary->shape_count; i++) {
     const fp4_sm90_shape *shape = &all->summary->shapes[i];
-    all->row_tiles[i] = ceil_div(shape->weight_rows, tile->rows) * shape->copies;
+    all->row_tiles[i] = fp4_sm90_ceil_div(shape->weight_rows, tile->rows) * shape->copies;
     row_steps += (float)all->row_tiles[i] * (float)shape->steps;
     token_steps += (float)all->row_tiles[i] * (float)shape->steps * (float)shape->m;
   }
@@ -75,6 +77,18 @@ static bool start_kernel(search *all, int kernel) {
   const float least =
       token_steps * fp4_sm90_step_cycles(tile, tile->most_tokens) / (float)(tile->most_tokens * all->sm_count);
   return all->best.kernel < 0 || least + SM90_TILE_CYCLES < all->best.cycles;
+}
+
+static float fixed_cycles(const fp4_sm90_tile *tile, uint32_t blocks, uint32_t split, uint32_t partial_bytes) {
+  const float first_stage = FIRST_STAGE_CYCLES_PER_ROW * (float)(tile->rows * blocks);
+  if (split == 1)
+    return first_stage;
+  return first_stage + SPLIT_CYCLES + CYCLES_PER_FURTHER_RANK * (float)(split - 2) +
+         CYCLES_PER_PARTIAL_SUM / 4 * (float)partial_bytes;
+}
+
+static float streaming_cycles(const search *all) {
+  return all->weight_bytes * (1 / MEMORY_BYTES_PER_CYCLE) + SM90_TILE_CYCLES;
 }
 
 static void consider(search *all, int kernel, uint32_t most_tokens, uint32_t split) {
@@ -87,8 +101,9 @@ static void consider(search *all, int kernel, uint32_t most_tokens, uint32_t spl
   for (int i = 0; i < all->summary->shape_count; i++) {
     const fp4_sm90_shape *shape = &all->summary->shapes[i];
     const uint32_t spread_m = shape->m + all->spread;
-    const uint32_t token_tiles = spread_m <= most_tokens ? 1 : ceil_div(spread_m, most_tokens);
-    const uint32_t tokens = (token_tiles == 1 ? ceil_div(shape->m, 8) : ceil_div(shape->m, 8 * token_tiles)) * 8;
+    const uint32_t token_tiles = spread_m <= most_tokens ? 1 : fp4_sm90_ceil_div(spread_m, most_tokens);
+    const uint32_t tokens =
+        (token_tiles == 1 ? fp4_sm90_ceil_div(shape->m, 8) : fp4_sm90_ceil_div(shape->m, 8 * token_tiles)) * 8;
     const float steps = (float)(split > 1 ? fp4_sm90_rank_steps(shape->steps, (int)split) : shape->steps);
     const float traffic = ((float)(tokens * STEP_BYTES) + rows * WEIGHT_ROW_STEP_BYTES) * (1 / L2_BYTES_PER_SM_CYCLE);
     const float cycles = steps * fp4_sm90_larger(fp4_sm90_step_cycles(tile, tokens), traffic) + SM90_TILE_CYCLES +
@@ -102,18 +117,14 @@ static void consider(search *all, int kernel, uint32_t most_tokens, uint32_t spl
     return;
 
   const uint32_t blocks = runs.tiles * split < all->sm_count ? runs.tiles * split : all->sm_count;
-  float fixed = FIRST_STAGE_CYCLES_PER_ROW * rows * (float)blocks;
-  if (split > 1)
-    fixed +=
-        SPLIT_CYCLES + CYCLES_PER_FURTHER_RANK * (float)(split - 2) + CYCLES_PER_PARTIAL_SUM / 4 * (float)partial_bytes;
-  if (tile->batch_steps == 2 && widest > LONG_BATCH_TOKENS)
+  float fixed = fixed_cycles(tile, blocks, split, partial_bytes);
+  if (tile->batch_steps == 2 && widest > SM90_LONG_BATCH_TOKENS)
     fixed += runs.cycles / (float)blocks * SHALLOW_RING_LOSS;
   if (all->best.kernel >= 0 && fixed + runs.cycles / (float)all->sm_count >= all->best.cycles)
     return;
-  const float streaming = all->weight_bytes * (1 / MEMORY_BYTES_PER_CYCLE) + SM90_TILE_CYCLES;
-  const float cycles = fixed + fp4_sm90_larger(fp4_sm90_deal_out(&runs, all->sm_count).busiest, streaming);
+  const float cycles = fixed + fp4_sm90_larger(fp4_sm90_deal_out(&runs, all->sm_count).busiest, streaming_cycles(all));
   if (all->best.kernel < 0 || cycles < all->best.cycles)
-    all->best = (candidate){kernel, most_tokens, split, cycles};
+    all->best = (candidate){.kernel = kernel, .tokens = most_tokens, .split = split, .cycles = cycles};
 }
 
 /* One shape: as many token tiles as fill the fewest waves, or one wave more; or one wave of clusters. */
@@ -121,13 +132,40 @@ static void consider_filling(search *all, int kernel) {
   const fp4_sm90_tile *tile = &fp4_sm90_tiles[kernel];
   const fp4_sm90_shape *shape = &all->summary->shapes[0];
   const uint32_t row_tiles = all->row_tiles[0];
-  const uint32_t fewest_tiles = row_tiles * ceil_div(shape->m, tile->most_tokens);
-  const uint32_t waves = ceil_div(fewest_tiles, all->sm_count);
+  const uint32_t fewest_tiles = row_tiles * fp4_sm90_ceil_div(shape->m, tile->most_tokens);
+  const uint32_t waves = fp4_sm90_ceil_div(fewest_tiles, all->sm_count);
   for (uint32_t more = 0; more <= (waves > 1); more++)
-    consider(all, kernel, ceil_div(shape->m, (waves + more) * all->sm_count / row_tiles * 8) * 8, 1);
+    consider(all, kernel, fp4_sm90_ceil_div(shape->m, (waves + more) * all->sm_count / row_tiles * 8) * 8, 1);
   for (uint32_t split = 2; split <= MOST_SPLIT && fewest_tiles <= cluster_capacity(all->sm_count, split); split++)
     if (can_split(all, split))
-      consider(all, kernel, ceil_div(shape->m, cluster_capacity(all->sm_count, split) / row_tiles * 8) * 8, split);
+      consider(all, kernel, fp4_sm90_ceil_div(shape->m, cluster_capacity(all->sm_count, split) / row_tiles * 8) * 8,
+               split);
+}
+
+/* Less than a wave of the widest tiles: the other SMs take as much of the end of K as they can finish in time. */
+static void consider_assisting(search *all, int kernel) {
+  const fp4_sm90_tile *tile = &fp4_sm90_tiles[kernel];
+  const fp4_sm90_shape *shape = &all->summary->shapes[0];
+  const uint32_t token_tiles = fp4_sm90_ceil_div(shape->m, SM90_LONG_BATCH_TOKENS);
+  const uint32_t tokens = fp4_sm90_ceil_div(shape->m, 8 * token_tiles) * 8;
+  const uint32_t tiles = all->row_tiles[0] * token_tiles;
+  const uint32_t split = tiles < cluster_capacity(all->sm_count, MOST_ASSISTED_SPLIT) ? MOST_ASSISTED_SPLIT : 1;
+  const size_t bytes = fp4_sm90_assistance_bytes(tiles, tokens);
+  if (tiles >= all->sm_count || bytes > all->summary->spare_workspace)
+    return;
+  const uint32_t each = fp4_sm90_ceil_div(tiles, (cluster_capacity(all->sm_count, split) - tiles) * split);
+  const float step = fp4_sm90_step_cycles(tile, tokens);
+  const float leaving = LEAVING_CYCLES + LEAVING_CYCLES_PER_TOKEN * (float)tokens;
+  const float balanced = (float)each * ((float)shape->steps + leaving / step) / (float)(1 + each * split);
+  const uint32_t rank_steps = ((uint32_t)balanced / STEPS_PER_WEIGHT_STAGE + 1) * STEPS_PER_WEIGHT_STAGE;
+  if (split * rank_steps >= shape->steps)
+    return;
+  const float own = step * (float)rank_steps + SM90_TILE_CYCLES + TAKING_CYCLES +
+                    (CYCLES_PER_SUM * (float)tile->rows + TAKING_CYCLES_PER_TOKEN) * (float)tokens / (float)split;
+  const float cycles = fixed_cycles(tile, all->sm_count, split, fp4_sm90_partial_bytes(tile, tokens, split)) +
+                       fp4_sm90_larger(own, streaming_cycles(all));
+  if (cycles < all->best.cycles)
+    all->best = (candidate){kernel, tokens, split, cycles, fp4_sm90_ceil_div(tiles, each * split), rank_steps, bytes};
 }
 
 /* Groups: the widest tiles and, where there are few groups, those that cut the largest into one or two more. */
@@ -135,12 +173,12 @@ static void consider_cutting(search *all, int kernel) {
   const fp4_sm90_tile *tile = &fp4_sm90_tiles[kernel];
   const uint32_t most_m = all->summary->most_m;
   const bool few_groups = all->summary->shape_count <= FEW_GROUPS;
-  const uint32_t fewest = ceil_div(most_m, tile->most_tokens);
+  const uint32_t fewest = fp4_sm90_ceil_div(most_m, tile->most_tokens);
   consider(all, kernel, tile->most_tokens, 1);
-  if (tile->batch_steps == 2 && tile->most_tokens > LONG_BATCH_TOKENS)
-    consider(all, kernel, LONG_BATCH_TOKENS, 1);
+  if (tile->batch_steps == 2 && tile->most_tokens > SM90_LONG_BATCH_TOKENS)
+    consider(all, kernel, SM90_LONG_BATCH_TOKENS, 1);
   for (uint32_t pieces = fewest; few_groups && pieces < fewest + 2 && most_m > 32 * pieces; pieces++)
-    consider(all, kernel, ceil_div(most_m, 8 * pieces) * 8 - 8, 1);
+    consider(all, kernel, fp4_sm90_ceil_div(most_m, 8 * pieces) * 8 - 8, 1);
   for (uint32_t split = 2; split <= 4 && all->summary->shape_count * split <= 3 * FEW_GROUPS; split++)
     if (can_split(all, split))
       consider(all, kernel, tile->most_tokens, split);
@@ -177,11 +215,15 @@ bool fp4_sm90_choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int kernel, fp
       consider_filling(&all, i);
     else
       consider_cutting(&all, i);
+    if (fp4_sm90_tiles[i].most_tokens == ASSISTED_TILE_TOKENS && fp4_sm90_may_be_assisted(job))
+      consider_assisting(&all, i);
   }
   *choice = (fp4_cuda_choice){.kernel = all.best.kernel,
-                              .workspace = summary.workspace,
+                              .workspace = summary.workspace + all.best.assistance_bytes,
                               .detail = {[SM90_TOKENS] = (int)all.best.tokens,
                                          [SM90_SPLIT] = (int)all.best.split,
-                                         [SM90_PREPARE_STEPS] = prepare_steps(job, &summary, gpu)}};
+                                         [SM90_PREPARE_STEPS] = prepare_steps(job, &summary, gpu),
+                                         [SM90_ASSISTANTS] = (int)all.best.assistants,
+                                         [SM90_ASSISTED_RANK_STEPS] = (int)all.best.rank_steps}};
   return all.best.kernel >= 0;
 }

@@ -5,12 +5,16 @@
 #include <string.h>
 
 #define FEWEST_TOKEN_STAGES 5 /* two are being multiplied, and one is probed for */
+#define FEWEST_TWIN_STAGES 4  /* for each, one is being multiplied and one on its way */
+#define REST_KERNEL (SM90_PRODUCT_COUNT + 3)
+#define REST_ROUND_CYCLES 2000.0F /* for a block of it to write 8 rows */
+#define LEAST_REST_BYTES 60000    /* for each SM, to repay its launch */
 #define PREPARE_WARPS (PREPARE_THREADS / 32)
 #define PREPARE_SHARED_BYTES(steps) (PREPARE_WARPS * PREPARE_ROWS * STEP_BYTES * (steps))
 
-#define PRODUCT_ENTRY(name, mode, rows, most_tokens, batch_steps)                                                      \
-  {"sm90_" #name "_" #rows "x" #most_tokens, 2 * (rows) + 128, MOST_SHARED_BYTES},
-#define PREPARE_ENTRY(steps) {"sm90_prepare" #steps, PREPARE_THREADS, PREPARE_SHARED_BYTES(steps)},
+#define PRODUCT_ENTRY(name, mode, rows, most_tokens, batch_steps, warpgroups, ...)                                     \
+  {"sm90_" #name "_" #rows "x" #most_tokens, 128 * (warpgroups) + 128, MOST_SHARED_BYTES},
+#define PREPARE_ENTRY(name, steps, ...) {"sm90_prepare" #name, PREPARE_THREADS, PREPARE_SHARED_BYTES(steps)},
 static const fp4_cuda_kernel kernels[] = {PRODUCT_KERNELS(PRODUCT_ENTRY) PREPARE_KERNELS(PREPARE_ENTRY)};
 
 typedef struct builder {
@@ -21,6 +25,7 @@ typedef struct builder {
   char *next_x;
   int pending; /* problems that are not yet launched */
   bool launched;
+  uint32_t prepare_room; /* in shared memory, that the product should leave to the kernel before it */
   fp4_sm90_product_args product;
   fp4_sm90_prepare_args prepare;
   fp4_sm90_runs runs;
@@ -36,8 +41,10 @@ static uint32_t at_least(uint32_t value, uint32_t limit) {
 
 static uint32_t read_of(const fp4_gemm_desc *gemm) {
   const bool mx = gemm->b.type == FP4_MXFP4;
+  if (gemm->quantize && mx)
+    return gemm->a.type == FP4_BF16 ? READ_AND_ROUND_MX : READ_AND_QUANTIZE_MX;
   if (gemm->quantize)
-    return mx ? READ_AND_QUANTIZE_MX : READ_AND_QUANTIZE_NV;
+    return READ_AND_QUANTIZE_NV;
   if (fp4_is_packed(gemm->a.type))
     return mx ? READ_MXFP4 : READ_NVFP4;
   return READ_16_BIT;
@@ -71,15 +78,21 @@ static bool has_turned_stores(const fp4_gemm_desc *gemm) {
   return gemm->c.type != FP4_F32 && offsets % 16 == 0 && gemm->n % 8 == 0;
 }
 
+static uint32_t rank_steps_of(const fp4_cuda_choice *choice, const fp4_gemm_desc *gemm) {
+  if (choice->detail[SM90_ASSISTANTS])
+    return (uint32_t)choice->detail[SM90_ASSISTED_RANK_STEPS];
+  return (uint32_t)fp4_sm90_rank_steps(fp4_sm90_steps(gemm->k), choice->detail[SM90_SPLIT]);
+}
+
 /* tile_end holds the problem's own count of tiles until the product is launched. */
 static void describe_problem(const builder *build, const fp4_gemm_desc *gemm, fp4_sm90_problem *problem) {
   const bool gated = build->job->gated;
   const bool routed = build->job->kind == FP4_JOB_MOE;
   const uint32_t m = (uint32_t)gemm->m;
   const uint32_t most_tokens = (uint32_t)build->choice->detail[SM90_TOKENS];
-  const uint32_t token_tiles = routed ? 1 : (m + most_tokens - 1) / most_tokens;
+  const uint32_t token_tiles = routed ? 1 : fp4_sm90_ceil_div(m, most_tokens);
   const uint32_t tile_columns = build->tile->rows / (gated ? 2 : 1);
-  const uint32_t row_tiles = ((uint32_t)gemm->n + tile_columns - 1) / tile_columns;
+  const uint32_t row_tiles = fp4_sm90_ceil_div((uint32_t)gemm->n, tile_columns);
   const fp4_bias *second_bias = gated ? &gemm->bias2 : &gemm->bias;
   *problem = (fp4_sm90_problem){
       .sides = {side_of(&gemm->b, &gemm->bias), side_of(gated ? &gemm->b2 : &gemm->b, second_bias)},
@@ -101,8 +114,8 @@ static void describe_problem(const builder *build, const fp4_gemm_desc *gemm, fp
       .per_stack = UINT32_MAX / (row_tiles * token_tiles),
       .per_band = UINT32_MAX / (row_tiles * BAND_TILES),
       .per_last_band = UINT32_MAX / ((token_tiles - 1) % BAND_TILES + 1),
-      .tile_tokens = routed ? most_tokens : (m + 8 * token_tiles - 1) / (8 * token_tiles) * 8,
-      .rank_steps = (uint32_t)fp4_sm90_rank_steps(fp4_sm90_steps(gemm->k), build->choice->detail[SM90_SPLIT]),
+      .tile_tokens = routed ? most_tokens : fp4_sm90_ceil_div(m, 8 * token_tiles) * 8,
+      .rank_steps = rank_steps_of(build->choice, gemm),
       .bias_types = {bias_type(&gemm->bias), bias_type(second_bias)},
       .loads_factors =
           gemm->bias.data || second_bias->data || gemm->a.global_ptr || gemm->b.global_ptr || gemm->b2.global_ptr,
@@ -159,6 +172,15 @@ static void add_problem(builder *build, const fp4_gemm_desc *gemm) {
   build->next_x += fp4_sm90_x_bytes(gemm);
 }
 
+static uint32_t column_blocks(uint32_t k, uint32_t steps) {
+  return fp4_sm90_ceil_div((uint32_t)fp4_round_up(k, 2 * STEP_COLUMNS), PREPARE_WARPS * STEP_COLUMNS * steps);
+}
+
+/* What the product leaves of an SM, for each thread of one block that prepares. */
+static uint32_t spare_registers(const builder *build) {
+  return SM_REGISTERS / PREPARE_THREADS - (build->tile->warpgroups + 1) * build->tile->registers;
+}
+
 static fp4_status launch_prepare(builder *build) {
   const fp4_job *job = build->job;
   uint32_t m = 0;
@@ -170,21 +192,53 @@ static fp4_status launch_prepare(builder *build) {
     weight_rows = at_least(weight_rows, build->prepare.sources[i].weight_rows);
   }
   const uint32_t steps = (uint32_t)build->choice->detail[SM90_PREPARE_STEPS];
-  const uint32_t block_columns = PREPARE_WARPS * STEP_COLUMNS * steps;
-  const uint32_t column_blocks = ((uint32_t)fp4_round_up(k, 2 * STEP_COLUMNS) + block_columns - 1) / block_columns;
+  const uint32_t columns = column_blocks(k, steps);
   const uint32_t prefetches = weight_rows * build->prepare.sides * build->prepare.split;
-  build->prepare.converting_rows = (m + PREPARE_ROWS - 1) / PREPARE_ROWS;
-  const uint32_t helper_rows =
-      job->kind == FP4_JOB_MOE ? 1
-                               : (prefetches + column_blocks * PREPARE_THREADS - 1) / (column_blocks * PREPARE_THREADS);
+  build->prepare.converting_rows =
+      fp4_sm90_ceil_div(build->product.early_rows ? build->product.early_rows : m, PREPARE_ROWS);
+  const uint32_t helper_rows = job->kind == FP4_JOB_MOE ? 1 : fp4_sm90_ceil_div(prefetches, columns * PREPARE_THREADS);
   const fp4_cuda_launch launch = {
       .kernel = SM90_PRODUCT_COUNT + (int)steps / 2,
-      .grid = {column_blocks, build->prepare.converting_rows + helper_rows,
+      .grid = {columns, build->prepare.converting_rows + helper_rows,
                (unsigned)(job->kind == FP4_JOB_GROUPED ? build->pending : job->gemm.batch)},
       .shared_bytes = PREPARE_SHARED_BYTES(steps),
       .overlap = build->launched || (job->gemm.flags & FP4_CONSTANT_WEIGHTS),
       .arguments = &build->prepare,
   };
+  /* The product starts beside a small first kernel, and not after it. */
+  const uint32_t on_each_sm = fp4_sm90_ceil_div(columns * build->prepare.converting_rows * launch.grid[2],
+                                                (uint32_t)build->call->gpu->sm_count);
+  const bool both_fit = on_each_sm <= spare_registers(build) / PREPARE_REGISTERS;
+  build->prepare_room = both_fit ? on_each_sm * (launch.shared_bytes + SHARED_RESERVED_PER_BLOCK) : 0;
+  return fp4_cuda_run(build->call, &launch);
+}
+
+/* The rows of x that the first kernel must write, where the rest can follow while the product runs; else 0. */
+static uint32_t early_rows(const builder *build) {
+  const fp4_sm90_problem *problem = &build->product.problems[0];
+  const uint32_t sm_count = (uint32_t)build->call->gpu->sm_count;
+  const uint32_t columns = column_blocks(problem->k, REST_STEPS);
+  if (build->job->kind == FP4_JOB_GROUPED || build->job->gemm.batch != 1 || problem->tile_end <= sm_count ||
+      build->prepare.read > READ_16_BIT || spare_registers(build) < REST_REGISTERS || columns > sm_count)
+    return 0;
+  const float rest_cycles = REST_ROUND_CYCLES * (float)problem->m / (float)(sm_count / columns * PREPARE_ROWS);
+  const uint32_t waves = (uint32_t)(rest_cycles / build->runs.of[0].cycles) + 1;
+  const uint32_t band = build->job->kind == FP4_JOB_MOE ? 1 : BAND_TILES;
+  const uint64_t rows =
+      (uint64_t)fp4_sm90_ceil_div(waves * sm_count, band * problem->row_tiles) * band * problem->tile_tokens;
+  return rows + (uint64_t)LEAST_REST_BYTES * sm_count / (2 * problem->k) < problem->m ? (uint32_t)rows : 0;
+}
+
+/* It starts on an empty device, so that its blocks fall to different SMs. */
+static fp4_status launch_rest(builder *build) {
+  const uint32_t columns = column_blocks(build->prepare.sources[0].k, REST_STEPS);
+  const fp4_cuda_launch launch = {
+      .kernel = REST_KERNEL,
+      .grid = {columns, (uint32_t)build->call->gpu->sm_count / columns},
+      .shared_bytes = PREPARE_SHARED_BYTES(REST_STEPS),
+      .arguments = &build->prepare,
+  };
+  build->prepare_room = launch.shared_bytes + SHARED_RESERVED_PER_BLOCK;
   return fp4_cuda_run(build->call, &launch);
 }
 
@@ -195,28 +249,32 @@ static void divide_stages(fp4_sm90_product_args *args, const fp4_sm90_tile *tile
   const uint32_t weight_stages =
       at_most(room / (weight_bytes + STEPS_PER_WEIGHT_STAGE * args->token_step_bytes) + 1, MAX_WEIGHT_STAGES);
   args->token_stages = at_most((room - weight_stages * weight_bytes) / token_bytes, MAX_TOKEN_STAGES);
+  if (fp4_sm90_has_twins(tile))
+    args->token_stages &= ~1U;
   args->weight_stages = at_most((room - args->token_stages * token_bytes) / weight_bytes, MAX_WEIGHT_STAGES);
   args->weights_at = fp4_sm90_tokens_at(tile) + args->token_stages * token_bytes;
 }
 
-/* A split's partial sums get room of their own, which saves a handshake, unless that would starve the rings. */
-static void divide_shared_memory(fp4_sm90_product_args *args, const fp4_sm90_tile *tile, uint32_t tokens) {
-  const uint32_t room = MOST_SHARED_BYTES - fp4_sm90_tokens_at(tile);
+/* A split's partial sums get room of their own, which saves a handshake, and then the first kernel gets `wanted` bytes,
+ * unless that would starve the rings. Returns the bytes in use. */
+static uint32_t divide_shared_memory(fp4_sm90_product_args *args, const fp4_sm90_tile *tile, uint32_t tokens,
+                                     uint32_t wanted) {
   const uint32_t partial_bytes = fp4_sm90_partial_bytes(tile, tokens, args->split);
   args->token_step_bytes = tokens * STEP_BYTES;
-  const uint32_t least_rings =
-      FEWEST_TOKEN_STAGES * args->token_step_bytes * tile->batch_steps + 2 * fp4_sm90_weight_stage_bytes(tile);
-  const bool own_room = least_rings + partial_bytes <= room;
-  divide_stages(args, tile, own_room ? room - partial_bytes : room);
-  args->partials_at = own_room ? MOST_SHARED_BYTES - partial_bytes : fp4_sm90_tokens_at(tile);
+  const uint32_t fewest_stages = fp4_sm90_has_twins(tile) ? FEWEST_TWIN_STAGES : FEWEST_TOKEN_STAGES;
+  const uint32_t least = fp4_sm90_tokens_at(tile) + fewest_stages * args->token_step_bytes * tile->batch_steps +
+                         2 * fp4_sm90_weight_stage_bytes(tile);
+  const bool own_room = least + partial_bytes <= MOST_SHARED_BYTES;
+  const uint32_t needed = own_room ? least + partial_bytes : at_least(least, fp4_sm90_tokens_at(tile) + partial_bytes);
+  const uint32_t bytes = MOST_SHARED_BYTES - (needed + wanted <= MOST_SHARED_BYTES ? wanted : 0);
+  divide_stages(args, tile, bytes - fp4_sm90_tokens_at(tile) - (own_room ? partial_bytes : 0));
+  args->partials_at = own_room ? bytes - partial_bytes : fp4_sm90_tokens_at(tile);
+  return bytes;
 }
 
-/* Weights that pass once should not push the activations and the code out of L2. Later bands come back for them,
- * though, and the kernels with long batches lose more than they gain where a dense product's blocks share weights. */
+/* Weights that pass once should not push the activations and the code out of L2. Later bands come back for them. */
 static bool evicts_weights(const builder *build) {
-  if (build->job->kind != FP4_JOB_GEMM)
-    return true;
-  return build->product.problems[0].token_tiles <= (build->tile->batch_steps == 1 ? BAND_TILES : 1);
+  return build->job->kind != FP4_JOB_GEMM || build->product.problems[0].token_tiles <= BAND_TILES;
 }
 
 static fp4_status launch_product(builder *build) {
@@ -233,16 +291,17 @@ static fp4_status launch_product(builder *build) {
   const bool split = args->split > 1;
   const uint32_t clusters =
       at_least(split ? args->tile_count : at_most(args->tile_count, build->call->gpu->sm_count), 1);
-  divide_shared_memory(args, build->tile, widest);
+  const uint32_t shared_bytes = divide_shared_memory(args, build->tile, widest, build->prepare_room);
   const fp4_sm90_deal deal = fp4_sm90_deal_out(&build->runs, clusters);
   args->evict_weights = evicts_weights(build);
-  args->short_blocks = deal.short_blocks;
-  args->short_tiles = deal.short_tiles;
+  const uint32_t assistants = (uint32_t)build->choice->detail[SM90_ASSISTANTS];
+  args->short_blocks = assistants ? assistants : deal.short_blocks;
+  args->short_tiles = assistants ? args->tile_count : deal.short_tiles;
   const fp4_cuda_launch launch = {
       .kernel = build->choice->kernel,
-      .grid = {args->split, clusters},
+      .grid = {args->split, assistants + clusters},
       .cluster = {split ? args->split : 0},
-      .shared_bytes = MOST_SHARED_BYTES,
+      .shared_bytes = shared_bytes,
       .overlap = true,
       .arguments = args,
   };
@@ -250,7 +309,10 @@ static fp4_status launch_product(builder *build) {
 }
 
 static fp4_status launch_pending(builder *build) {
+  build->product.early_rows = early_rows(build);
   fp4_status status = launch_prepare(build);
+  if (!status && build->product.early_rows)
+    status = launch_rest(build);
   if (!status)
     status = launch_product(build);
   build->pending = 0;
@@ -298,6 +360,9 @@ static void start_arguments(builder *build) {
   }
   fp4_sm90_product_args *product = &build->product;
   product->gate = fp4_make_gate_args(&gemm->gate);
+  if (build->choice->detail[SM90_ASSISTANTS])
+    prepare->count = (char *)gemm->workspace + fp4_sm90_x_bytes(gemm);
+  product->assistance = prepare->count;
   product->segments = prepare->segments;
   product->split = (uint32_t)build->choice->detail[SM90_SPLIT];
   product->expansion_factor = expansion_factor(gemm);
@@ -327,6 +392,7 @@ const fp4_cuda_family fp4_cuda_sm_90_family = {
     .kernels = kernels,
     .kernel_count = sizeof kernels / sizeof *kernels,
     .product_count = SM90_PRODUCT_COUNT,
+    .starts_beside_helpers = true,
     .choose = fp4_sm90_choose,
     .workspace_bound = fp4_sm90_workspace_bound,
     .launch = launch,

@@ -7,15 +7,24 @@
 #include "ptx/sm_90/arguments.h"
 
 typedef struct fp4_sm90_tile {
-  uint32_t rows, most_tokens, batch_steps;
+  uint32_t rows, most_tokens, batch_steps, warpgroups, registers;
 } fp4_sm90_tile;
 
-#define SM90_TILE(name, mode, rows, most_tokens, batch_steps) {rows, most_tokens, batch_steps},
+#define SM90_TILE(name, mode, ...) {__VA_ARGS__},
 static const fp4_sm90_tile fp4_sm90_tiles[] = {PRODUCT_KERNELS(SM90_TILE)};
 #define SM90_PRODUCT_COUNT ((int)(sizeof fp4_sm90_tiles / sizeof *fp4_sm90_tiles))
 
+static inline uint32_t fp4_sm90_ceil_div(uint32_t value, uint32_t divisor) {
+  return (value + divisor - 1) / divisor;
+}
+
+/* Two warpgroups share the same rows. */
+static inline bool fp4_sm90_has_twins(const fp4_sm90_tile *tile) {
+  return tile->warpgroups * GROUP_ROWS > tile->rows;
+}
+
 static inline uint32_t fp4_sm90_tokens_at(const fp4_sm90_tile *tile) {
-  return SHARED_CORNERS + tile->rows / 16 * CORNER_BYTES;
+  return SHARED_CORNERS + 4 * tile->warpgroups * (LEAST_CORNER_BYTES << fp4_sm90_has_twins(tile));
 }
 
 static inline uint32_t fp4_sm90_weight_stage_bytes(const fp4_sm90_tile *tile) {
@@ -23,12 +32,18 @@ static inline uint32_t fp4_sm90_weight_stage_bytes(const fp4_sm90_tile *tile) {
 }
 
 static inline uint32_t fp4_sm90_partial_bytes(const fp4_sm90_tile *tile, uint32_t tokens, uint32_t split) {
-  const uint32_t own_passes = (tokens + PASS_TOKENS * split - 1) / (PASS_TOKENS * split);
-  return own_passes * (split - 1) * tile->rows * PASS_TOKENS * 4;
+  const uint32_t pass_tokens = PASS_TOKENS << fp4_sm90_has_twins(tile);
+  return fp4_sm90_ceil_div(tokens, pass_tokens * split) * (split - 1) * tile->rows * pass_tokens * 4;
 }
 
 /* Indices into fp4_cuda_choice.detail. */
-enum { SM90_TOKENS, SM90_SPLIT, SM90_PREPARE_STEPS };
+enum {
+  SM90_TOKENS,
+  SM90_SPLIT,
+  SM90_PREPARE_STEPS,
+  SM90_ASSISTANTS,         /* clusters */
+  SM90_ASSISTED_RANK_STEPS /* what they leave to each other block */
+};
 
 static inline int fp4_sm90_mode(const fp4_gemm_desc *gemm) {
   if (gemm->b.type == FP4_MXFP4)
@@ -43,7 +58,7 @@ typedef struct fp4_sm90_shape {
 
 /* A job as the chooser sees it: the groups of its first launch, or one shape for a batch or for the average expert. */
 typedef struct fp4_sm90_summary {
-  size_t workspace;
+  size_t workspace, spare_workspace;
   uint32_t most_m, fewest_steps, most_steps;
   bool many_launches;
   int shape_count;
@@ -85,19 +100,19 @@ static inline float fp4_sm90_larger(float a, float b) {
   return a > b ? a : b;
 }
 
+#define SM90_LONG_BATCH_TOKENS 128 /* the widest tile whose long batches leave enough stages */
+
 /* What a tile costs besides its steps and its stores. */
 #define SM90_TILE_CYCLES 2600
 
 /* The cycles of one step where memory keeps up: the tensor cores' own, or the warps' instructions plus the issue slots
- * that the tensor cores take from them. A lone warpgroup also waits out its own latencies. */
+ * that the tensor cores take from them. Twins lose some more, since for their few rows the tokens pass through shared
+ * memory as fast as it allows. */
 static inline float fp4_sm90_step_cycles(const fp4_sm90_tile *tile, uint32_t tokens) {
-  const float alone = 190;
-  const float instructions = tile->rows == GROUP_ROWS       ? alone
-                             : tile->batch_steps == 2       ? 118.0F
-                             : tile->rows == 2 * GROUP_ROWS ? 138.0F
-                                                            : 126.0F;
+  const float instructions = tile->batch_steps == 2 ? 118.0F : tile->rows == 2 * GROUP_ROWS ? 138.0F : 126.0F;
   const float issue = instructions + 1.22F * (float)(tokens < 32 ? 32 : tokens);
-  return (float)tile->rows / GROUP_ROWS * fp4_sm90_larger(2.1F * (float)tokens, issue);
+  const float groups = fp4_sm90_has_twins(tile) ? 1.15F : (float)tile->rows / GROUP_ROWS;
+  return groups * fp4_sm90_larger(2.1F * (float)tokens, issue);
 }
 
 static inline int64_t fp4_sm90_steps(int64_t k) {
@@ -116,6 +131,15 @@ static inline int64_t fp4_sm90_x_rows(const fp4_gemm_desc *gemm) {
 
 static inline size_t fp4_sm90_x_bytes(const fp4_gemm_desc *gemm) {
   return (size_t)(fp4_sm90_x_rows(gemm) * fp4_round_up(fp4_sm90_steps(gemm->k), 2)) * STEP_BYTES;
+}
+
+/* Assistants serve one plain or gated product of more than a few rows. Their part of the workspace follows x. */
+static inline bool fp4_sm90_may_be_assisted(const fp4_job *job) {
+  return job->kind == FP4_JOB_GEMM && job->gemm.batch == 1 && job->gemm.m > 16;
+}
+
+static inline size_t fp4_sm90_assistance_bytes(uint32_t tiles, uint32_t tokens) {
+  return ASSISTED_SUMS_AT + (size_t)tiles * tokens * 2 * GROUP_ROWS * sizeof(float);
 }
 
 /* An expert has a segment for every 8 rows at most, and two more for its ragged ends. */

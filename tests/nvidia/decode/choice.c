@@ -1,11 +1,11 @@
-/* The choosers of the decode and stream families, on descriptions of real GPUs. Needs no driver. */
+/* The choosers of the burst, decode and stream families, on descriptions of real GPUs. Needs no driver. */
 #include "loader/cuda/decode/tiling.h"
 #include "tests/core/support/random.h"
 #include "tests/core/support/support.h"
 
 #include <string.h>
 
-extern const fp4_cuda_family fp4_cuda_decode_family, fp4_cuda_stream_family;
+extern const fp4_cuda_family fp4_cuda_burst_family, fp4_cuda_decode_family, fp4_cuda_stream_family;
 
 enum { DRAWS = 5000 };
 
@@ -79,11 +79,26 @@ static void declines_what_others_must_do(void) {
   EXPECT(chosen(&h100, &job).tokens == 0);
 }
 
+static bool bursts(fp4_job job) {
+  fp4_cuda_choice choice;
+  job.gemm.c = (fp4_matrix){.type = FP4_BF16, .row_stride = 2 * job.gemm.n};
+  return fp4_cuda_burst_family.choose(&job, &h100, FP4_CUDA_ANY_KERNEL, &choice);
+}
+
+static void bursts_only_what_is_resident_at_once(void) {
+  EXPECT(bursts(layer(3, 1536, 768, FP4_NVFP4)));
+  EXPECT(bursts(layer(100, 1024, 512, FP4_MXFP4)));
+  EXPECT(!bursts(layer(100, 8192, 512, FP4_MXFP4)));
+  EXPECT(!bursts(layer(3, 1536, 4096, FP4_MXFP4)));
+  EXPECT(!bursts(layer(3, 1535, 768, FP4_MXFP4)));
+}
+
 int main(void) {
   const fp4_cuda_gpu *gpus[] = {&orin_nano, &rtx_4090, &h100, &rtx_5090};
   for (int i = 0; i < COUNT_OF(gpus); i++)
     takes_few_rows_within_the_limits(gpus[i]);
   streams_real_layers_on_most_of_hopper();
   declines_what_others_must_do();
+  bursts_only_what_is_resident_at_once();
   return finish_expectations();
 }

@@ -20,7 +20,8 @@ static int64_t any_magnitude(generator *source, int most_bits) {
 
 static int64_t blocks_of(const fp4_job *job, const fp4_cuda_choice *choice) {
   const int64_t row_tiles = fp4_ceil_div(job->gemm.n * (job->gated ? 2 : 1), fp4_sm90_tiles[choice->kernel].rows);
-  return row_tiles * fp4_ceil_div(job->gemm.m, choice->detail[SM90_TOKENS]) * choice->detail[SM90_SPLIT];
+  const int64_t tiles = row_tiles * fp4_ceil_div(job->gemm.m, choice->detail[SM90_TOKENS]);
+  return (tiles + choice->detail[SM90_ASSISTANTS]) * choice->detail[SM90_SPLIT];
 }
 
 static bool can_launch(const fp4_job *job, const fp4_cuda_gpu *gpu, const fp4_cuda_choice *choice) {
@@ -32,6 +33,14 @@ static bool can_launch(const fp4_job *job, const fp4_cuda_gpu *gpu, const fp4_cu
          (split == 1 || blocks_of(job, choice) <= gpu->sm_count);
 }
 
+/* All blocks are resident at once, and the end of K is neither empty nor more than an assistant takes. */
+static bool can_assist(const fp4_job *job, const fp4_cuda_gpu *gpu, const fp4_cuda_choice *choice) {
+  const int64_t rank_steps = choice->detail[SM90_ASSISTED_RANK_STEPS];
+  const int64_t left = fp4_sm90_steps(job->gemm.k) - choice->detail[SM90_SPLIT] * rank_steps;
+  return !choice->detail[SM90_ASSISTANTS] || (blocks_of(job, choice) <= gpu->sm_count && left > 0 &&
+                                              left <= rank_steps && rank_steps % STEPS_PER_WEIGHT_STAGE == 0);
+}
+
 static void every_choice_can_be_launched(const fp4_cuda_gpu *gpu) {
   generator source = {(uint64_t)gpu->sm_count};
   bool holds = true;
@@ -41,7 +50,8 @@ static void every_choice_can_be_launched(const fp4_cuda_gpu *gpu) {
                  (fp4_type)RANDOM_CHOICE(&source, FP4_NVFP4, FP4_MXFP4));
     job.gated = one_in(&source, 2);
     fp4_cuda_choice choice;
-    holds = fp4_sm90_choose(&job, gpu, FP4_CUDA_ANY_KERNEL, &choice) && can_launch(&job, gpu, &choice);
+    holds = fp4_sm90_choose(&job, gpu, FP4_CUDA_ANY_KERNEL, &choice) && can_launch(&job, gpu, &choice) &&
+            can_assist(&job, gpu, &choice);
     job.gemm.m += any_magnitude(&source, 4) - 1;
     const size_t bound = fp4_sm90_workspace_bound(&job, gpu);
     holds = holds && choice.workspace <= bound && bound <= (size_t)(2 * job.gemm.m * job.gemm.k) + SPARE_WORKSPACE;
@@ -58,6 +68,8 @@ static void fills_the_device(void) {
   /* Few tiles and a long K: only a split keeps most SMs busy. */
   EXPECT(blocks_chosen(&h100, gemm_job(64, 1024, 8192, FP4_NVFP4)) >= 80);
   EXPECT(blocks_chosen(&h100, gemm_job(300, 5120, 5120, FP4_NVFP4)) >= 110);
+  /* 80 tiles, which no split can spread. */
+  EXPECT(blocks_chosen(&h100, gemm_job(100, 10240, 8192, FP4_NVFP4)) >= 120);
   /* Scale rows of 90 bytes stay on this family. */
   EXPECT(blocks_chosen(&h100, gemm_job(512, 5760, 2880, FP4_MXFP4)) >= 110);
   /* So do alternating gate and up rows, where up's scales start off a word. */

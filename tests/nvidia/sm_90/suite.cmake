@@ -15,6 +15,21 @@ sm_90_harness(split 5 132 --kernel sm90_nvfp4_bf16 --op gemm,gated --cases 2 --s
 sm_90_harness(split.wide 6 2 --kernel sm90_nvfp4_f16_128 --op gemm,gated --cases 2 --shape 152,64,4096 --align dense)
 # Enough activations for the first kernel that takes four steps a warp.
 sm_90_harness(long_rows 8 1 --kernel _128x256 --op gemm --cases 4 --shape 90,8,1216 --align dense)
+# Twins whose K ends in either half of a stage, or before the second has begun.
+sm_90_harness(twins 9 2 --kernel sm90_nvfp4_f16_64 --op gemm,gated --cases 2 --shape 200,136,1120 --align dense)
+sm_90_harness(twins.short 10 1 --kernel sm90_mxfp4_bf16_64 --op gemm,gated --cases 2 --shape 100,136,96 --align dense)
+
+# `launch` is what the simulator must print of a launch, so that the case keeps taking the path that it is for.
+function(sm_90_path name schedule sms launch)
+  sm_90_harness(${name} ${schedule} ${sms} ${ARGN} --align dense)
+  set_tests_properties(sm_90.${name} PROPERTIES ENVIRONMENT_MODIFICATION FP4_SIM_TRACE=set:1
+                       PASS_REGULAR_EXPRESSION "${launch}.* 0 failed")
+endfunction()
+
+sm_90_path(assisted 11 3 "grid .1,3,1" --kernel nvfp4_f16_128x160 --op gated --cases 3 --shape 40,104,4160)
+# The second block of the last assistants has no tile.
+sm_90_path(assisted.split 12 22 "grid .2,11,1" --kernel mxfp4_bf16_128x160 --op gemm --cases 3 --shape 40,896,4096)
+sm_90_path(rest 13 2 prepare_rest --kernel nvfp4_bf16_128x256 --op gemm,moe --cases 2 --shape 2200,1408,512)
 sm_90_harness(many_parts 7 4 --kernel sm90_nvfp4_f16_128x160 --op grouped,moe --cases 40 --max-work 1e6)
 
 fp4_test(sm_90.choice "${OUT}/tests/nvidia/sm_90/choice")

@@ -47,6 +47,10 @@ planted(stage_reused "s/mbarrier.try_wait[^ ]* ([a-z_]+), .barrier . 8., phase/$
 planted(no_barrier "/^ *bar.sync 1/d" "race|unwritten")
 planted(no_load_bound [=[s/(cp.async.c[ag].*, (8|16)), size/\1/]=] "out of bounds|got nan")
 
+set(family burst)
+set(run --kernel burst_ --shape 5,48,416)
+planted(no_barrier "/^ *bar.sync 0/d" "race|unwritten")
+
 set(family sm_90)
 set(run --kernel sm90_ --shape 37,300,2880)
 planted(no_wait_for_products "/wgmma.wait_group/d" "waited for|race")
@@ -54,7 +58,7 @@ planted(wrong_swizzle "s/0x40000040/0x80000040/" "descriptor|unwritten|race|wron
 planted(no_wgmma_fence "/wgmma.fence/d" "missing wgmma.fence")
 planted(no_mbarrier_waits "s/mbarrier.try_wait[^ ]* ([a-z_]+), .*parity/${passes}/" "race|unwritten|arrivals")
 planted(stage_reused "s/mbarrier.try_wait[^ ]* ([a-z_]+), .barrier .*parity/${passes}/" "race|arrivals")
-planted(no_wait_for_earlier_kernel "/^ *griddepcontrol.wait/d" "griddepcontrol")
+planted(no_wait_for_earlier_kernel "/^ *(@late )?griddepcontrol.wait/d" "griddepcontrol")
 planted(no_store_bound "s/setp.lt.u32 ([a-z_]+), token, kept_tokens/${passes}/" "out of bounds")
 
 # The harness never puts one call straight behind another, as the benchmark's graph does.
