@@ -14,7 +14,7 @@
 #define BURST_POSITIONS 16
 #define BURST_SLICE_K 128
 #define BURST_MOST_SLICES 8
-#define BURST_TOKEN_BYTES 320
+#define BURST_TOKEN_PITCH 320 /* 256 bytes, padded so that no eight lanes meet in a bank */
 #define PARCEL_BYTES 512
 
 #define BURST_QUANTIZE 1

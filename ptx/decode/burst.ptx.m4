@@ -1,5 +1,5 @@
 // The burst kernels: products with few tokens and a short K, whose time is the latency of one pass through the code.
-// Each lane asks for all its operands at once. There is no loop over K.
+// Each lane asks for all its operands at once, and there is no loop over K. They serve every target.
 //
 // Contract. K is a multiple of 32, up to 1024; layouts are linear; activations are bf16, quantised on the way if wanted,
 // and like the codes aligned to 16 bytes. No operand spans 4 GiB. A plain product has an even N, and rows of c that are
@@ -13,7 +13,7 @@
 // Shared memory: for each slice, its tokens as [token][word][block ^ (word & 2)] of 16 bytes, and then its sums as
 // [tile of 8 tokens][half][lane]. One warp's sums for a tile are a parcel.
 //
-// Who waits on what. The activations and factors wait for the preceding kernel. Barrier 0 publishes the tokens, and then
+// Who waits on what. All wait for the preceding kernel. Barrier 0 publishes the tokens, and then
 // the sums. Warp p adds up the slices' parcels number p, in order.
 
 m4_include(`ptx/common/epilogue.m4')
@@ -99,9 +99,6 @@ m4_define(`READ_TOKENS', `
   ld.global.v4.b32 REGS(loaded, 4 * READ, 4), [from];')
   }')
 
-// A token's 256 bytes are padded, so that no eight lanes meet in a bank.
-DEF(`TOKEN_PITCH', BURST_TOKEN_BYTES)
-
 // The weights are read only now, since ptxas would have the tokens wait for any load that is under way.
 m4_define(`PLACE_TOKENS', `{
   .reg .pred quantizes;
@@ -113,8 +110,8 @@ m4_define(`PLACE_TOKENS', `{
   mad.lo.u32 to, t, 4, to;
   mad.lo.u32 to, to, 16, own_slice;
   bfe.u32 number, thread, 4, 2;
-  mad.lo.u32 to, number, TOKEN_PITCH, to;
-  mad.lo.u32 number, g, TOKEN_PITCH, own_slice;
+  mad.lo.u32 to, number, BURST_TOKEN_PITCH, to;
+  mad.lo.u32 number, g, BURST_TOKEN_PITCH, own_slice;
   mad.lo.u32 token_at0, t, 16, number;
   xor.b32 token_at1, token_at0, 32;
   FOR(`READ', READS, `REORDER(value, 4 * READ, loaded, 4 * READ)')
@@ -128,12 +125,12 @@ AS_THEY_ARE:')
   mov.b32 REG(value, AT), 0;')
 CLEARED:
   FOR(`READ', READS, `
-  st.shared.v4.b32 [to + EVAL(4 * READ * TOKEN_PITCH)], REGS(value, 4 * READ, 4);')
+  st.shared.v4.b32 [to + EVAL(4 * READ * BURST_TOKEN_PITCH)], REGS(value, 4 * READ, 4);')
   bar.sync 0;
   }')
 
 m4_define(`FETCH_OPERAND', `
-  ld.shared.v4.b32 REGS(operand, 0, 4), [REG(token_at, WORD / 2) + EVAL(8 * TILE * TOKEN_PITCH + 64 * WORD)];')
+  ld.shared.v4.b32 REGS(operand, 0, 4), [REG(token_at, WORD / 2) + EVAL(8 * TILE * BURST_TOKEN_PITCH + 64 * WORD)];')
 
 m4_define(`TURN_OPERANDS', `
   setp.eq.u32 is, turn, 1;
@@ -259,7 +256,7 @@ SET_OPERANDS($2, TYPE_BF16)
 DEF(`ROW_OCTETS', 2)
 DEF(`TOKEN_TILES', $3 / 8)
 DEF(`READS', $3 / 4)
-DEF(`SUMS_AT', $3 * TOKEN_PITCH)
+DEF(`SUMS_AT', $3 * BURST_TOKEN_PITCH)
 DEF(`SLICE_BYTES', SUMS_AT + 2 * TOKEN_TILES * PARCEL_BYTES)
 .visible .entry $1(.param .align 16 .b8 arguments[BURST_SIZE])
 .maxnreg BURST_REGISTERS
@@ -284,10 +281,10 @@ DEF(`SLICE_BYTES', SUMS_AT + 2 * TOKEN_TILES * PARCEL_BYTES)
   ARGUMENT(last_block, BURST_LAST_BLOCK)
   ARGUMENT(last_token, BURST_LAST_TOKEN)
   POINT_AT_WEIGHTS
-  griddepcontrol.wait;
+  IF(SM >= 90, `griddepcontrol.wait;')
   READ_TOKENS
   PREFETCH_WEIGHTS
-  griddepcontrol.launch_dependents;
+  IF(SM >= 90, `griddepcontrol.launch_dependents;')
   POINT_AT_RESULTS
   PLACE_TOKENS
   FOR(`AT', 4 * TOKEN_TILES, `

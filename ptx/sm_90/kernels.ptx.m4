@@ -1,4 +1,4 @@
-// The Hopper family. A call is two kernels: prepare.m4 describes the first, and product.m4 the second.
+// The Hopper family. prepare.m4 describes a call's first kernel, and product.m4 its last.
 m4_include(`ptx/common/epilogue.m4')
 m4_include(`ptx/common/layout.m4')
 m4_include(`ptx/common/quantize.m4')

@@ -77,5 +77,7 @@ next_batch:
   @is bra.uni next_batch;
   bra.uni next_tile;
 finished:
+  // Whatever follows the call waits for this kernel alone, which must therefore outlast the one before.
+  griddepcontrol.wait;
   }')
 m4_divert(0)m4_dnl

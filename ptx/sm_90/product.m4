@@ -5,16 +5,18 @@ m4_divert(-1)
 // scales is aligned to 4 bytes, unless they are linear MXFP4. Both sides have the same pitches.
 //
 // Tiling: the weights are wgmma's A operand, expanded in registers, and the tokens its N. A tile is 64 weight rows for
-// each consumer warpgroup (half of them b2's where gated) by any multiple of 8 tokens up to MOST_TOKENS. Blocks are
-// persistent, unless K is split over a cluster; then each cluster has one tile. Grid: (split, clusters).
+// each consumer warpgroup (half of them b2's where gated) by any multiple of 8 tokens up to MOST_TOKENS. The two
+// warpgroups of the smallest tile share their rows (twins.m4). Blocks are persistent, unless K is split over a cluster
+// (split.m4); then each cluster has one tile. Assistants may take the end of K (assist.m4). Grid: (split, clusters).
 //
 // Shared memory (SHARED_ in arguments.h): barriers, the warps' corners, the token stages, the weight stages, and
 // the partial sums of a split.
 //
 // Who waits on what:
-//   token warp     the first kernel; TOKENS_EMPTY (each consumer warp)
-//   weight warps   their warpgroup's WEIGHTS_EMPTY (its 4 warps). They start while the first kernel still runs
-//   consumers      WEIGHTS_FULL (32 lanes' copies); TOKENS_FULL (the bulk copy); the barriers of split.m4
+//   token warp     the kernel that writes its rows of x; TOKENS_EMPTY (each consumer warp that reads the stage)
+//   weight warps   WEIGHTS_EMPTY (likewise). They start while the first kernel still runs
+//   consumers      WEIGHTS_FULL (32 lanes' copies); TOKENS_FULL (the bulk copy); their turn; the barriers of split.m4;
+//                  the count of assist.m4
 
 // Named barriers. 1 to 3 are the consumer warpgroups' own.
 DEF(`CONSUMERS_BARRIER', 0)

@@ -37,8 +37,10 @@ m4_define(`START_TILES', `
   UNIFORM(tile_count)
   ld.param.u32 steps, [problem + PROBLEM_ROW_TILES];
   mul.lo.u32 tile_count, tile_count, steps;
-  setp.ge.u32 is, dealt, tile_count;
-  @is ret;
+  setp.lt.u32 is, dealt, tile_count;
+  @is bra.uni counted;
+  griddepcontrol.wait;
+  ret;
 counted:')
 
 // UNIFORM(value): tells ptxas that every lane has the same value, so that what follows runs on uniform registers.
@@ -85,7 +87,7 @@ try_problem:
   ld.param.u32 m, [problem + PROBLEM_M];
   ld.param.u32 k, [problem + PROBLEM_K];
   sub.u32 number, number, tile_begin;
-  // No branches: this runs once in most calls, and a jump to code not yet fetched costs some 400 cycles.
+  // No branches: this runs once in most calls, and a jump to code not yet fetched costs hundreds of cycles.
   ld.param.v2.u32 {per_stack, per_band}, [problem + PROBLEM_PER_STACK];
   ld.param.u32 per_last_band, [problem + PROBLEM_PER_LAST_BAND];
   mul.lo.u32 count, row_tiles, token_tiles;

@@ -62,7 +62,7 @@ m4_define(`FOLD_PASS', `
   FOR(`I', 4, `
   add.rn.f32 REG(folded, 16 * P + 4 * V + I), REG(sum, 32 * P + 16 * $1 + 4 * V + I), REG(part, I);')')')
 
-// The sums go by way of the corners, which the first barrier finds free and the last leaves so.
+// The sums go by way of the corners, which the turns have shown to be free and the last barrier leaves so.
 m4_define(`FOLD_TWINS', `{
   .reg .b32 to, from;
   .reg .f32 part<4>;
@@ -76,8 +76,8 @@ m4_define(`FOLD_TWINS', `{
   @is bra.uni second_twin;')
   FOR(`P', MOST_PASSES, `
   IF(P, `setp.le.u32 is, passes, P;
-  @is bra.uni all_folded;')
-  bar.sync CONSUMERS_BARRIER, 256;
+  @is bra.uni all_folded;
+  bar.sync CONSUMERS_BARRIER, 256;')
   FOLD_PASS(TWIN)')
   bra.uni all_folded;
   }

@@ -11,7 +11,7 @@ typedef struct variant {
   uint32_t tokens;
 } variant;
 
-#define SHARED_BYTES(slices, tokens) ((slices) * (tokens) * (BURST_TOKEN_BYTES + 2 * PARCEL_BYTES / 8))
+#define SHARED_BYTES(slices, tokens) ((slices) * (tokens) * (BURST_TOKEN_PITCH + 2 * PARCEL_BYTES / 8))
 #define KERNEL(name, type, tokens) {#name, 64 * BURST_MOST_SLICES, SHARED_BYTES(BURST_MOST_SLICES, tokens)},
 #define VARIANT(name, ...) {__VA_ARGS__},
 static const fp4_cuda_kernel kernels[] = {BURST_KERNELS(KERNEL)};
@@ -60,7 +60,7 @@ static int pick_kernel(const fp4_gemm_desc *gemm) {
   return best;
 }
 
-/* On an H100 these kernels beat all others as long as the whole grid is resident at once. */
+/* On an H100 these kernels beat all others as long as the whole grid is resident at once. No other GPU was timed. */
 static bool is_fastest(const fp4_job *job, const fp4_cuda_gpu *gpu, const variant *tile) {
   const int64_t blocks =
       fp4_ceil_div(job->gemm.n << job->gated, 2 * BURST_POSITIONS) * fp4_ceil_div(job->gemm.m, tile->tokens);

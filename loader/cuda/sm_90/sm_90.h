@@ -1,5 +1,5 @@
 /* The Hopper family's host code: accept.c says what it takes, choose.c picks the tile, deal.c shares out the tiles, and
- * launch.c fills the arguments. */
+ * prepare.c and launch.c fill the arguments. */
 #ifndef FP4_CUDA_SM_90_H
 #define FP4_CUDA_SM_90_H
 

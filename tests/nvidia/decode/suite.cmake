@@ -20,8 +20,10 @@ decode_harness(deep.stream sm_90 6 --kernel stream_ --cases 4 --shape 5,72,2880 
 decode_harness(deep.ragged sm_90 7 --kernel stream_ --cases 4 --shape 19,40,4256 --align dense)
 decode_harness(deep.decode sm_90 8 --kernel decode_ --cases 4 --shape 11,48,4256 --align dense)
 
-fp4_test(decode.burst "${simulated}" sm_90 "${OUT}/tests/core/harness" --device cuda --kernel burst_ --cases 40
-         --max-work 1e6)
+foreach(target sm_80 sm_90 sm_100 sm_120)
+  fp4_test(decode.burst.${target} "${simulated}" ${target} "${OUT}/tests/core/harness" --device cuda --kernel burst_
+           --cases 20 --max-work 1e6)
+endforeach()
 fp4_test(decode.chosen "${simulated}" sm_90 "${OUT}/tests/core/harness" --device cuda --kernel default
          --op gemm,gated,batched,moe --cases 6 --shape 7,80,2880 --align dense)
 fp4_test(decode.choice "${OUT}/tests/nvidia/decode/choice")

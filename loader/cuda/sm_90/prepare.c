@@ -1,0 +1,166 @@
+/* Fills the arguments of the kernels that prepare Hopper's activations, and launches them. */
+#include "builder.h"
+#include "loader/cuda/pitch.h"
+
+#include <string.h>
+
+#define REST_KERNEL (SM90_PRODUCT_COUNT + 3)
+#define REST_ROUND_CYCLES 3300.0F /* for a block of it to write 8 rows */
+#define LEAST_REST_BYTES 60000    /* for each SM, to repay its launch */
+
+static uint32_t read_of(const fp4_gemm_desc *gemm) {
+  const bool mx = gemm->b.type == FP4_MXFP4;
+  if (gemm->quantize && mx)
+    return gemm->a.type == FP4_BF16 ? READ_AND_ROUND_MX : READ_AND_QUANTIZE_MX;
+  if (gemm->quantize)
+    return READ_AND_QUANTIZE_NV;
+  if (fp4_is_packed(gemm->a.type))
+    return mx ? READ_MXFP4 : READ_NVFP4;
+  return READ_16_BIT;
+}
+
+void fp4_sm90_start_preparing(fp4_sm90_builder *build) {
+  const fp4_job *job = build->job;
+  const fp4_gemm_desc *gemm = &job->gemm;
+  fp4_sm90_prepare_args *prepare = &build->prepare;
+  memset(prepare, 0, offsetof(fp4_sm90_prepare_args, sources));
+  prepare->read = read_of(gemm);
+  prepare->is_bf16 = gemm->a.type == FP4_BF16;
+  prepare->rule = gemm->quantize;
+  prepare->scale_layout = gemm->a.scale_layout;
+  prepare->sides = job->gated ? 2 : 1;
+  prepare->split = (uint32_t)build->choice->detail[SM90_SPLIT];
+  prepare->step_blocks = STEP_COLUMNS / fp4_block_length(gemm->b.type);
+  prepare->grouped = job->kind == FP4_JOB_GROUPED;
+  if (job->kind == FP4_JOB_MOE) {
+    prepare->row_index = job->routing.row_index;
+    prepare->offsets = job->routing.offsets;
+    prepare->segments = gemm->workspace;
+    prepare->experts = (uint32_t)job->routing.experts;
+    prepare->a_rows = (uint32_t)job->routing.a_rows;
+    prepare->tile_tokens = (uint32_t)build->choice->detail[SM90_TOKENS];
+    prepare->segment_room = (uint32_t)fp4_sm90_segment_room(job, build->choice->detail[SM90_TOKENS]);
+  }
+  if (build->choice->detail[SM90_ASSISTANTS])
+    prepare->count = (char *)gemm->workspace + fp4_sm90_x_bytes(gemm);
+}
+
+/* The rows of each side whose first stage is worth prefetching: about those of the first wave of tiles. */
+static uint32_t rows_to_prefetch(const fp4_sm90_builder *build, const fp4_gemm_desc *gemm,
+                                 const fp4_sm90_problem *problem) {
+  const uint32_t last_rank_start = (build->product.split - 1) * problem->rank_steps;
+  if (build->job->kind == FP4_JOB_MOE || gemm->b.data_layout != FP4_LINEAR ||
+      (last_rank_start + STEPS_PER_WEIGHT_STAGE) * STEP_COLUMNS > problem->k)
+    return 0;
+  const uint32_t wave_rows = (uint32_t)(build->call->gpu->sm_count * build->tile->rows) / (build->job->gated ? 2 : 1);
+  return at_most(problem->n,
+                 wave_rows / (uint32_t)(build->job->kind == FP4_JOB_GROUPED ? build->job->group_count : 1) * 2);
+}
+
+fp4_sm90_source fp4_sm90_source_of(const fp4_sm90_builder *build, const fp4_gemm_desc *gemm,
+                                   const fp4_sm90_problem *problem) {
+  const bool linear_scales = gemm->b.scale_layout == FP4_LINEAR;
+  const fp4_matrix *a = &gemm->a;
+  return (fp4_sm90_source){
+      .data = a->data,
+      .scales = a->scales,
+      .pitch = a->row_stride,
+      .scale_pitch = fp4_scale_pitch(a, gemm->k),
+      .batch = a->batch_stride,
+      .scale_batch = a->scale_batch_stride,
+      .global_at = a->global_ptr,
+      .x = problem->x,
+      .global = a->global,
+      .m = (uint32_t)gemm->m,
+      .k = problem->k,
+      .x_rows = problem->x_rows,
+      .weights = {gemm->b.data, gemm->b2.data},
+      .weight_scales = {linear_scales ? gemm->b.scales : NULL, linear_scales ? gemm->b2.scales : NULL},
+      .weight_pitch = problem->code_pitch,
+      .weight_scale_pitch = problem->scale_pitch,
+      .weight_rows = rows_to_prefetch(build, gemm, problem),
+      .rank_steps = problem->rank_steps};
+}
+
+static uint32_t column_blocks(uint32_t k, uint32_t steps) {
+  return fp4_sm90_ceil_div((uint32_t)fp4_round_up(k, 2 * STEP_COLUMNS), PREPARE_WARPS * STEP_COLUMNS * steps);
+}
+
+/* What the product leaves of an SM, for each thread of one block that prepares. */
+static uint32_t spare_registers(const fp4_sm90_builder *build) {
+  return SM_REGISTERS / PREPARE_THREADS - (build->tile->warpgroups + 1) * build->tile->registers;
+}
+
+static fp4_status launch_first(fp4_sm90_builder *build) {
+  const fp4_job *job = build->job;
+  uint32_t m = 0;
+  uint32_t k = 1;
+  uint32_t weight_rows = 0;
+  for (int i = 0; i < build->pending; i++) {
+    m = at_least(m, build->prepare.sources[i].m);
+    k = at_least(k, build->prepare.sources[i].k);
+    weight_rows = at_least(weight_rows, build->prepare.sources[i].weight_rows);
+  }
+  const uint32_t steps = (uint32_t)build->choice->detail[SM90_PREPARE_STEPS];
+  const uint32_t columns = column_blocks(k, steps);
+  const uint32_t prefetches = weight_rows * build->prepare.sides * build->prepare.split;
+  build->prepare.converting_rows =
+      fp4_sm90_ceil_div(build->product.early_rows ? build->product.early_rows : m, PREPARE_ROWS);
+  const uint32_t helper_rows = job->kind == FP4_JOB_MOE ? 1 : fp4_sm90_ceil_div(prefetches, columns * PREPARE_THREADS);
+  const fp4_cuda_launch launch = {
+      .kernel = SM90_PRODUCT_COUNT + (int)steps / 2,
+      .grid = {columns, build->prepare.converting_rows + helper_rows,
+               (unsigned)(job->kind == FP4_JOB_GROUPED ? build->pending : job->gemm.batch)},
+      .shared_bytes = PREPARE_SHARED_BYTES(steps),
+      .overlap = build->launched || (job->gemm.flags & FP4_CONSTANT_WEIGHTS),
+      .arguments = &build->prepare,
+  };
+  /* The product starts beside a small first kernel, and not after it. */
+  const uint32_t on_each_sm = fp4_sm90_ceil_div(columns * build->prepare.converting_rows * launch.grid[2],
+                                                (uint32_t)build->call->gpu->sm_count);
+  const bool both_fit = on_each_sm <= spare_registers(build) / PREPARE_REGISTERS;
+  build->prepare_room = both_fit ? on_each_sm * (launch.shared_bytes + SHARED_RESERVED_PER_BLOCK) : 0;
+  return fp4_cuda_run(build->call, &launch);
+}
+
+/* The rows of x that the first kernel must write, where the rest can follow while the product runs; else 0. Only the
+ * widest tile has both the registers and the shared memory to spare. */
+static uint32_t early_rows(const fp4_sm90_builder *build) {
+  const fp4_sm90_problem *problem = &build->product.problems[0];
+  const uint32_t sm_count = (uint32_t)build->call->gpu->sm_count;
+  const uint32_t columns = column_blocks(problem->k, REST_STEPS);
+  if (build->job->kind == FP4_JOB_GROUPED || build->job->gemm.batch != 1 || problem->tile_end <= sm_count ||
+      build->prepare.read > READ_16_BIT || build->tile->batch_steps != 1 || spare_registers(build) < REST_REGISTERS ||
+      columns > sm_count)
+    return 0;
+  /* The rest should be complete before the product has used up the early rows. */
+  const uint32_t rows_in_round = sm_count / columns * PREPARE_ROWS;
+  const float rest_rows_in_wave = (float)rows_in_round * build->runs.of[0].cycles / REST_ROUND_CYCLES;
+  const uint32_t band = build->job->kind == FP4_JOB_MOE ? 1 : BAND_TILES;
+  const uint32_t band_rows = band * problem->tile_tokens;
+  const float rows_in_wave = (float)(sm_count * problem->tile_tokens) / (float)problem->row_tiles;
+  uint32_t waves = (uint32_t)((float)problem->m / (rest_rows_in_wave + rows_in_wave));
+  uint32_t rows = fp4_sm90_ceil_div(waves * sm_count, band * problem->row_tiles) * band_rows;
+  if ((float)rows + (float)waves * rest_rows_in_wave < (float)problem->m)
+    rows = fp4_sm90_ceil_div((waves + 1) * sm_count, band * problem->row_tiles) * band_rows;
+  return rows + LEAST_REST_BYTES / 2 * sm_count / problem->k < problem->m ? rows : 0;
+}
+
+/* It starts on an empty device, so that its blocks fall to different SMs. */
+static fp4_status launch_rest(fp4_sm90_builder *build) {
+  const uint32_t columns = column_blocks(build->prepare.sources[0].k, REST_STEPS);
+  const fp4_cuda_launch launch = {
+      .kernel = REST_KERNEL,
+      .grid = {columns, (uint32_t)build->call->gpu->sm_count / columns},
+      .shared_bytes = PREPARE_SHARED_BYTES(REST_STEPS),
+      .arguments = &build->prepare,
+  };
+  build->prepare_room = launch.shared_bytes + SHARED_RESERVED_PER_BLOCK;
+  return fp4_cuda_run(build->call, &launch);
+}
+
+fp4_status fp4_sm90_launch_preparing(fp4_sm90_builder *build) {
+  build->product.early_rows = early_rows(build);
+  const fp4_status status = launch_first(build);
+  return !status && build->product.early_rows ? launch_rest(build) : status;
+}
