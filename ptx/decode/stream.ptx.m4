@@ -5,14 +5,16 @@
 // bytes. The scales start and end on a GRANULE, though their rows need not.
 //
 // A stage, filled by the four warps of loaders.m4:
-//   codes        [pair of slices][weight row][128 bytes], in the 128-byte swizzle of a tensor map
+//   codes        [slab: a pair of slices][group][32 rows of 128 bytes], each such box in a tensor map's 128-byte swizzle
 //   activations  [panel of 64 values of K][token_rows][128 bytes], likewise
 //   scales       [weight row][a granule for each pair of slices, and an odd number in all]
 //
 // Who waits on what. For each stage, the loaders wait for `free', on which every worker warp arrives, and the workers
-// for `weights' and, if they quantise, first for `tokens'. Barrier 2 keeps the loaders in step, since memory answers in
-// the order of the requests. Barrier 0 publishes the mbarriers. The weights' first requests do not wait for it: their
-// loaders learn of it at barrier 2. finish.m4 orders the sums.
+// for `scales', which also counts the tokens unless they are quantised first, and for their own box. Boxes come in any
+// order, and so the last to come leaves little to do. Barrier 2 keeps the loaders in step, since memory answers roughly
+// in the order of the requests.
+// Barrier 0 publishes the mbarriers. The weights' first requests do not wait for it: their loaders learn of it at
+// barrier 2. finish.m4 orders the sums.
 
 m4_include(`ptx/decode/block.m4')
 m4_include(`ptx/decode/loaders.m4')
@@ -20,19 +22,31 @@ m4_include(`ptx/decode/loaders.m4')
 m4_define(`HAS_RING', 1)
 
 // The mbarriers of a stage, from `barrier'.
-m4_define(`WEIGHTS_BARRIER', 0)
+m4_define(`SCALES_BARRIER', 0)
 m4_define(`FREE_BARRIER', 8)
 m4_define(`TOKENS_BARRIER', `IF(QUANTIZES, 16, 0)')
-m4_define(`STAGE_BARRIER_BYTES', 24)
+m4_define(`BOX_BARRIERS', 24)
+DEF(`STAGE_BARRIER_BYTES', BOX_BARRIERS + 8 * (STREAM_MAX_THREADS / 32 - STREAM_LOADERS) / 2)
 ASSERT(STAGE_BARRIER_BYTES * STREAM_MAX_STAGES == STREAM_BARRIER_BYTES, `the barriers fit')
 
 // OPEN_BARRIERS(address of those of one stage)
-m4_define(`OPEN_BARRIERS', `
-  // One lane arrives for the codes, and every lane of the other loaders.
-  @leader mbarrier.init.shared.b64 [$1 + WEIGHTS_BARRIER], EVAL(1 + 32 * (3 - QUANTIZES));
+m4_define(`OPEN_BARRIERS', `{
+  .reg .pred again;
+  .reg .b32 box, end;
+  // Every lane of the other loaders arrives, and for a box one lane.
+  @leader mbarrier.init.shared.b64 [$1 + SCALES_BARRIER], EVAL(32 * (3 - QUANTIZES));
   @leader mbarrier.init.shared.b64 [$1 + FREE_BARRIER], worker_count;
   IF(QUANTIZES, `@leader mbarrier.init.shared.b64 [$1 + TOKENS_BARRIER], 32;')
-  fence.mbarrier_init.release.cluster;')
+  mov.b32 box, $1;
+  mad.lo.u32 end, worker_count, 4, box;
+NEXT_BOX:
+  .pragma "nounroll";
+  @leader mbarrier.init.shared.b64 [box + BOX_BARRIERS], 1;
+  add.u32 box, box, 8;
+  setp.lt.u32 again, box, end;
+  @again bra.uni NEXT_BOX;
+  fence.mbarrier_init.release.cluster;
+  }')
 
 // The workers share out the stages after the first.
 m4_define(`OPEN_LATER_BARRIERS', `{
@@ -51,13 +65,13 @@ OPENED:
   bar.sync 0, threads;
   }')
 
-// AWAIT(which barrier): its phase of this `lap' round the ring.
+// AWAIT(barrier's address): its phase of this `lap' round the ring.
 m4_define(`AWAIT', `{
   .reg .pred passed;
   .reg .b32 phase;
   and.b32 phase, lap, 1;
 AGAIN:
-  mbarrier.try_wait.parity.shared.b64 passed, [barrier + $1], phase;
+  mbarrier.try_wait.parity.shared.b64 passed, [$1], phase;
   @!passed bra AGAIN;
   }')
 
@@ -82,7 +96,7 @@ m4_define(`OWN_ROW', `
   bfe.u32 $1, $1, 1, 3;')
 
 m4_define(`POINT_AT_OPERANDS', `
-  .reg .b32 slice_k, code_at, scale_at, eight_rows, token_at<TOKEN_TILES>;
+  .reg .b32 slice_k, box, code_at, scale_at, eight_rows, token_at<TOKEN_TILES>;
   {
   .reg .b32 g, t, own_row, row, chunk, number, pitch, start, stride, last_token;
   .reg .b64 own_weights, wide;
@@ -92,8 +106,8 @@ m4_define(`POINT_AT_OPERANDS', `
   mad.lo.u32 chunk, slice, 4, t;
 
   shr.u32 row, slice, 1;
-  mad.lo.u32 row, row, groups, group;
-  mad.lo.u32 row, row, GROUP_ROWS, own_row;
+  mad.lo.u32 box, row, groups, group;
+  mad.lo.u32 row, box, GROUP_ROWS, own_row;
   SWIZZLE(code_at, row, chunk)
 
   POINT_AT_OWN_WEIGHTS(is_up)
@@ -148,7 +162,7 @@ m4_define(`TURN_OPERANDS', `IF(QUANTIZES, `MOVE_WORDS_DOWN(raw, TOKEN_TILES, 4)'
 
 // A lane holds whole blocks, and rounds them while the weights are still on their way.
 m4_define(`QUANTIZE_TOKENS', `
-  AWAIT(TOKENS_BARRIER)
+  AWAIT(barrier + TOKENS_BARRIER)
   FOR(`TILE', TOKEN_TILES, `FOR(`WORD', 4, `
   READ_TOKENS(loaded, 0)
   REORDER(raw, 16 * TILE + 4 * WORD, loaded, 0)')')
@@ -164,7 +178,9 @@ STEP:
   setp.le.s32 idle, k_left, slice_k;
   @idle bra.uni WORKED;
   IF(QUANTIZES, `QUANTIZE_TOKENS')
-  AWAIT(WEIGHTS_BARRIER)
+  AWAIT(barrier + SCALES_BARRIER)
+  mad.lo.u32 at, box, 8, barrier;
+  AWAIT(at + BOX_BARRIERS)
   FOR(`ROW', 4, `
   mad.lo.u32 at, eight_rows, ROW, stage;
   add.u32 at, at, scale_at;

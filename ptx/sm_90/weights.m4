@@ -169,9 +169,16 @@ m4_define(`COPY_LAST_BYTES', `{
   bra reported;
   }')
 
+// An SM's copies arrive in order. With three warps, one's second stage would hold up another's first, which is in L2.
+m4_define(`AWAIT_FIRST_STAGE', `
+  @started bra.uni under_way;
+  WAIT(barrier + SHARED_WEIGHTS_FULL, 0)
+  setp.eq.u32 started, 0, 0;
+under_way:')
+
 m4_define(`WEIGHT_WARP', `{
   DEF(`STAGE_BLOCKS', STAGE_BLOCKS_NV / IF(MODE == MODE_MX_BF16, 2, 1))
-  .reg .pred aiter_scales, lane_has_scales;
+  .reg .pred aiter_scales, lane_has_scales, started;
   .reg .b32 stage, parity, barrier, code_slot, scale_slot, lane_code_slot, row;
   .reg .b32 code_layout, code_position, code_distance<3>, code_advance, code_rows_left, code_bytes_left;
   .reg .b32 scale_position, scale_distance<2>, scale_advance, scale_rows_left, skew<2>;
@@ -184,6 +191,7 @@ m4_define(`WEIGHT_WARP', `{
   selp.b64 policy, address, policy, is;
   mov.b32 stage, 0;
   mov.b32 parity, 1;
+  setp.ne.u32 started, 0, 0;
   shr.u32 row, lane, 3;
   mad.lo.u32 code_position, IF(TWINS, 0, group), 32, row;
   shl.b32 row, row, 1;
@@ -222,6 +230,7 @@ issued:
   cp.async.mbarrier.arrive.noinc.shared::cta.b64 [barrier + SHARED_WEIGHTS_FULL];
 reported:
   bar.warp.sync 0xFFFFFFFF;
+  IF(GROUPS == 3, `AWAIT_FIRST_STAGE')
   FOR(`S', 2, `
   mad.wide.u32 REG(codes, S), code_advance, 1, REG(codes, S);
   mad.wide.u32 REG(scales, S), scale_advance, 1, REG(scales, S);')

@@ -9,13 +9,13 @@
 #define ROUTING 1.33F        /* to find the expert */
 #define STEP 0.231F          /* with the scheduler kept busy */
 #define STEP_PER_TILE 0.054F /* for each 8 tokens */
-#define LONE_WARP 0.58F      /* of a step, lost by a scheduler that has one warp */
+#define LONE_WARP 0.7F       /* of a step, lost by a scheduler that has one warp */
 #define LATENCY 0.25F        /* to refill a stage, beside REFILL */
 #define REFILL 1.97F         /* of a round of steps */
 #define SUMMING 1.1F         /* of a round of steps, to add up a block's sums */
 #define WAVE 2.45F           /* between blocks that follow each other on an SM with room for one */
 #define TAIL 0.96F           /* of a round of steps, which remains when the last weights have come */
-#define DISORDER 0.34F       /* of the time that the bytes in flight take: they do not come in order */
+#define DISORDER 0.3F        /* of the time that the bytes in flight take: they do not come in order */
 #define NARROW 0.234F        /* of memory's time, lost where a step reads one slice of each row */
 #define CONTENTION 0.087F    /* how far copies and arithmetic that take equally long fail to overlap */
 #define MXFP4_SAVING 0.015F  /* on a step, whose scales need less work */
