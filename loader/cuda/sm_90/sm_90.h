@@ -110,7 +110,11 @@ static inline float fp4_sm90_larger(float a, float b) {
  * memory as fast as it allows. */
 static inline float fp4_sm90_step_cycles(const fp4_sm90_tile *tile, uint32_t tokens) {
   const float instructions = tile->batch_steps == 2 ? 118.0F : tile->rows == 2 * GROUP_ROWS ? 138.0F : 126.0F;
-  const float issue = instructions + 1.22F * (float)(tokens < 32 ? 32 : tokens);
+  float issued_tokens = (float)(tokens < 32 ? 32 : tokens);
+  /* As measured: with three warps on a scheduler, 100 tokens take about as long as 128. */
+  if (tile->rows == 3 * GROUP_ROWS && tokens > 64 && tokens < 128)
+    issued_tokens = tokens < 100 ? 64 + 1.8F * (float)(tokens - 64) : 128;
+  const float issue = instructions + 1.22F * issued_tokens;
   const float groups = fp4_sm90_has_twins(tile) ? 1.15F : (float)tile->rows / GROUP_ROWS;
   return groups * fp4_sm90_larger(2.1F * (float)tokens, issue);
 }
