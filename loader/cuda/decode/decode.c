@@ -11,8 +11,8 @@
 #define MAX_SHARED_BYTES (227 * 1024)
 #define FEW_ROWS 16
 #define MOST_ROWS 64
-#define WGMMA_FIXED 4.9F          /* microseconds */
-#define WGMMA_SM_WEIGHTS 33000.0F /* that one SM gets through in a microsecond */
+#define WGMMA_FIXED 5.6F          /* microseconds */
+#define WGMMA_SM_WEIGHTS 40000.0F /* that one SM gets through in a microsecond */
 #define COUNT(array) (int)(sizeof(array) / sizeof((array)[0]))
 
 typedef struct variant {
