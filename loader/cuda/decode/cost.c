@@ -25,7 +25,6 @@
 
 #define LONG_PRODUCT 8.0F
 #define SCHEDULERS 4
-#define MOST_SPLIT_SHIFT 2
 
 /* STEP_PER_TILE is multiplied by these. */
 static const float input_weights[] = {
@@ -114,18 +113,16 @@ static float try_tiling(const problem *p, fp4_decode_tiling *tiling) {
   return estimate(p, tiling, &geometry, blocks, resident);
 }
 
-/* Rules out, cheaply, tilings that never win. `blocks` is about the number on each SM. */
-static bool is_promising(const fp4_decode_tiling *tiling, bool gated, float blocks) {
-  const int workers = tiling->groups << tiling->slice_shift;
-  if (gated && tiling->groups % 2)
-    return false;
-  if (tiling->groups > 1 + gated && blocks < 0.7F)
-    return false; /* narrower blocks use more SMs */
-  if (tiling->split_shift == MOST_SPLIT_SHIFT)
-    return blocks < 0.6F; /* such clusters leave some SMs out */
-  if (tiling->split_shift)
-    return blocks <= (workers <= 4 ? 2.0F : 1.0F);
-  return workers <= 8 || blocks <= 1;
+/* Rules out, cheaply, tilings that never win: bit i stands for a split_shift of i. `blocks` is about the number on each
+ * SM without a split. */
+static unsigned promising_splits(int groups, int workers, bool gated, float blocks) {
+  if (gated && groups % 2)
+    return 0;
+  const float least = groups > 1 + gated ? 0.7F : 0; /* below that, narrower blocks use more SMs */
+  const bool whole = blocks >= least && (workers <= 8 || blocks <= 1);
+  const bool halves = 2 * blocks >= least && 2 * blocks <= (workers <= 4 ? 2.0F : 1.0F);
+  const bool quarters = 4 * blocks >= least && 4 * blocks < 0.6F; /* such clusters leave some SMs out */
+  return (unsigned)whole | (unsigned)halves << 1 | (unsigned)quarters << 2;
 }
 
 static problem describe(const fp4_job *job, const fp4_cuda_gpu *gpu, const fp4_decode_tiling *tiling) {
@@ -157,8 +154,10 @@ float fp4_decode_tile(const fp4_job *job, const fp4_cuda_gpu *gpu, fp4_decode_ti
     candidate.groups = shapes[i].groups;
     candidate.slice_shift = shapes[i].slice_shift;
     const float unsplit = column_groups / (float)candidate.groups * p.blocks_per_tile;
-    for (candidate.split_shift = 0; candidate.split_shift <= MOST_SPLIT_SHIFT; candidate.split_shift++) {
-      if (!is_promising(&candidate, job->gated, unsplit * (float)(1 << candidate.split_shift)))
+    const int workers = candidate.groups << candidate.slice_shift;
+    unsigned splits = promising_splits(candidate.groups, workers, job->gated, unsplit);
+    for (candidate.split_shift = 0; splits; candidate.split_shift++, splits >>= 1) {
+      if (!(splits & 1))
         continue;
       const float time = try_tiling(&p, &candidate);
       if (time < least) {
