@@ -30,7 +30,7 @@
 #define STREAM_LOADERS 4 /* warps */
 #define STREAM_MAX_THREADS 640
 #define STREAM_MAX_STAGES 6
-#define STREAM_BARRIER_BYTES 336 /* seven for each stage */
+#define STREAM_BARRIER_BYTES 528 /* eleven for each stage */
 #define PANEL_K 64
 #define STREAM_MAPS 448
 #define STREAM_SIZE 832

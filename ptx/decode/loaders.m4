@@ -3,6 +3,7 @@ m4_divert(-1)
 // activations wait for the preceding kernel. What lies past N or K arrives as zeros, up to the end of its slice.
 
 m4_define(`SLAB_K', 256) // a pair of slices
+DEF(`BOX_BYTES', GROUP_ROWS * SLAB_K / 2)
 m4_define(`GRANULE', `IF(IS_NV, 16, 8)') // the scales of one row in a slab
 
 // SCALE_PITCH(bytes): leaves room for the further granule of a row that starts within one.
@@ -110,45 +111,46 @@ m4_define(`PASS_BARRIER_0', `
   @overlaps bar.sync 0, threads;
   @!overlaps bar.arrive 0, threads;')
 
-// LOAD_SLAB(to, map, entry)
-m4_define(`LOAD_SLAB', `cp.async.bulk.tensor.3d.shared::cta.global.mbarrier::complete_tx::bytes.L2::cache_hint
-    [$1], [$2, {byte, first_column, $3}], [slab_barrier + SLAB_BARRIERS], read_once;')
-
 m4_define(`LOAD_CODES', `{
-  .reg .pred elected, gated, again;
-  .reg .b32 side_bytes, slab_bytes, slabs, slab_barrier, to, up_to, byte, b_entry, b2_entry;
-  .reg .b64 up_map;
+  .reg .pred elected, up, again;
+  .reg .b32 to, box_barrier, byte, last_byte, box_group, row, b_entry, b2_entry, box_entry;
+  .reg .b64 map;
   OPEN_BARRIERS(barriers)
   bar.warp.sync ALL_LANES;
   PASS_BARRIER_0
   elect.sync _|elected, ALL_LANES;
-  mul.lo.u32 side_bytes, column_groups, GROUP_ROWS * SLAB_K / 2;
-  mul.lo.u32 slab_bytes, groups, GROUP_ROWS * SLAB_K / 2;
-  setp.ne.and.u32 gated, groups, column_groups, elected;
-  add.u64 up_map, maps, MAP_BYTES;
   MAP_ENTRY(b_entry, weight_entry, OPTION_ONE_B)
   MAP_ENTRY(b2_entry, weight_entry, OPTION_ONE_B2)
   shr.u32 byte, first_k, 1;
+  mov.b32 box_group, 0;
 NEXT_CODES:
   .pragma "nounroll";
-  min.u32 slabs, k_left, step_k;
-  add.u32 slabs, slabs, SLAB_K - 1;
-  shr.u32 slabs, slabs, LOG2(SLAB_K);
-  AWAIT_ROOM
+  min.u32 last_byte, k_left, step_k;
+  shr.u32 last_byte, last_byte, 1;
+  add.u32 last_byte, last_byte, byte;
   mov.b32 to, stage;
-  mov.b32 slab_barrier, barrier;
-NEXT_SLAB:
+  mov.b32 box_barrier, barrier;
+  AWAIT_ROOM
+NEXT_BOX:
   .pragma "nounroll";
-  @elected mbarrier.arrive.expect_tx.shared.b64 _, [slab_barrier + SLAB_BARRIERS], slab_bytes;
-  @elected LOAD_SLAB(to, maps, b_entry)
-  add.u32 up_to, to, side_bytes;
-  @gated LOAD_SLAB(up_to, up_map, b2_entry)
-  add.u32 to, to, slab_bytes;
-  add.u32 slab_barrier, slab_barrier, 8;
-  add.u32 byte, byte, SLAB_K / 2;
-  sub.u32 slabs, slabs, 1;
-  setp.ne.u32 again, slabs, 0;
-  @again bra.uni NEXT_SLAB;
+  setp.ge.u32 up, box_group, column_groups;
+  selp.b32 row, column_groups, 0, up;
+  sub.u32 row, box_group, row;
+  mad.lo.u32 row, row, GROUP_ROWS, first_column;
+  selp.b64 map, MAP_BYTES, 0, up;
+  add.u64 map, map, maps;
+  selp.b32 box_entry, b2_entry, b_entry, up;
+  @elected mbarrier.arrive.expect_tx.shared.b64 _, [box_barrier + BOX_BARRIERS], BOX_BYTES;
+  @elected cp.async.bulk.tensor.3d.shared::cta.global.mbarrier::complete_tx::bytes.L2::cache_hint
+    [to], [map, {byte, row, box_entry}], [box_barrier + BOX_BARRIERS], read_once;
+  add.u32 to, to, BOX_BYTES;
+  add.u32 box_barrier, box_barrier, 8;
+  add.u32 box_group, box_group, 1;
+  setp.eq.u32 again, box_group, groups;
+  @again mov.b32 box_group, 0;
+  @again add.u32 byte, byte, SLAB_K / 2;
+  setp.lt.u32 again, byte, last_byte;
+  @again bra.uni NEXT_BOX;
   bar.sync 2, in_step;
   NEXT_STEP(NEXT_CODES)
   }')

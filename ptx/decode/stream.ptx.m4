@@ -5,12 +5,12 @@
 // bytes. The scales start and end on a GRANULE, though their rows need not.
 //
 // A stage, filled by the four warps of loaders.m4:
-//   codes        [slab: a pair of slices][weight row][128 bytes], in the 128-byte swizzle of a tensor map
+//   codes        [slab: a pair of slices][group][32 rows of 128 bytes], each such box in a tensor map's 128-byte swizzle
 //   activations  [panel of 64 values of K][token_rows][128 bytes], likewise
 //   scales       [weight row][a granule for each pair of slices, and an odd number in all]
 //
 // Who waits on what. For each stage, the loaders wait for `free', on which every worker warp arrives, and the workers
-// for `scales', which also counts the tokens unless they are quantised first, and for their own slab. Slabs come in any
+// for `scales', which also counts the tokens unless they are quantised first, and for their own box. Boxes come in any
 // order, and so the last to come leaves little to do. Barrier 2 keeps the loaders in step, since memory answers roughly
 // in the order of the requests.
 // Barrier 0 publishes the mbarriers. The weights' first requests do not wait for it: their loaders learn of it at
@@ -25,20 +25,28 @@ m4_define(`HAS_RING', 1)
 m4_define(`SCALES_BARRIER', 0)
 m4_define(`FREE_BARRIER', 8)
 m4_define(`TOKENS_BARRIER', `IF(QUANTIZES, 16, 0)')
-m4_define(`SLAB_BARRIERS', 24)
-m4_define(`MOST_SLABS', 4)
-DEF(`STAGE_BARRIER_BYTES', SLAB_BARRIERS + 8 * MOST_SLABS)
+m4_define(`BOX_BARRIERS', 24)
+DEF(`STAGE_BARRIER_BYTES', BOX_BARRIERS + 8 * (STREAM_MAX_THREADS / 32 - STREAM_LOADERS) / 2)
 ASSERT(STAGE_BARRIER_BYTES * STREAM_MAX_STAGES == STREAM_BARRIER_BYTES, `the barriers fit')
 
 // OPEN_BARRIERS(address of those of one stage)
-m4_define(`OPEN_BARRIERS', `
-  // Every lane of the other loaders arrives, and for a slab one lane.
+m4_define(`OPEN_BARRIERS', `{
+  .reg .pred again;
+  .reg .b32 box, end;
+  // Every lane of the other loaders arrives, and for a box one lane.
   @leader mbarrier.init.shared.b64 [$1 + SCALES_BARRIER], EVAL(32 * (3 - QUANTIZES));
   @leader mbarrier.init.shared.b64 [$1 + FREE_BARRIER], worker_count;
   IF(QUANTIZES, `@leader mbarrier.init.shared.b64 [$1 + TOKENS_BARRIER], 32;')
-  FOR(`SLAB', MOST_SLABS, `
-  @leader mbarrier.init.shared.b64 [$1 + EVAL(SLAB_BARRIERS + 8 * SLAB)], 1;')
-  fence.mbarrier_init.release.cluster;')
+  mov.b32 box, $1;
+  mad.lo.u32 end, worker_count, 4, box;
+NEXT_BOX:
+  .pragma "nounroll";
+  @leader mbarrier.init.shared.b64 [box + BOX_BARRIERS], 1;
+  add.u32 box, box, 8;
+  setp.lt.u32 again, box, end;
+  @again bra.uni NEXT_BOX;
+  fence.mbarrier_init.release.cluster;
+  }')
 
 // The workers share out the stages after the first.
 m4_define(`OPEN_LATER_BARRIERS', `{
@@ -88,7 +96,7 @@ m4_define(`OWN_ROW', `
   bfe.u32 $1, $1, 1, 3;')
 
 m4_define(`POINT_AT_OPERANDS', `
-  .reg .b32 slice_k, slab, code_at, scale_at, eight_rows, token_at<TOKEN_TILES>;
+  .reg .b32 slice_k, box, code_at, scale_at, eight_rows, token_at<TOKEN_TILES>;
   {
   .reg .b32 g, t, own_row, row, chunk, number, pitch, start, stride, last_token;
   .reg .b64 own_weights, wide;
@@ -97,9 +105,9 @@ m4_define(`POINT_AT_OPERANDS', `
   mul.lo.u32 slice_k, slice, SLICE_K;
   mad.lo.u32 chunk, slice, 4, t;
 
-  shr.u32 slab, slice, 1;
-  mad.lo.u32 row, slab, groups, group;
-  mad.lo.u32 row, row, GROUP_ROWS, own_row;
+  shr.u32 row, slice, 1;
+  mad.lo.u32 box, row, groups, group;
+  mad.lo.u32 row, box, GROUP_ROWS, own_row;
   SWIZZLE(code_at, row, chunk)
 
   POINT_AT_OWN_WEIGHTS(is_up)
@@ -171,8 +179,8 @@ STEP:
   @idle bra.uni WORKED;
   IF(QUANTIZES, `QUANTIZE_TOKENS')
   AWAIT(barrier + SCALES_BARRIER)
-  mad.lo.u32 at, slab, 8, barrier;
-  AWAIT(at + SLAB_BARRIERS)
+  mad.lo.u32 at, box, 8, barrier;
+  AWAIT(at + BOX_BARRIERS)
   FOR(`ROW', 4, `
   mad.lo.u32 at, eight_rows, ROW, stage;
   add.u32 at, at, scale_at;

@@ -111,10 +111,8 @@ static fp4_status set_maps(const fp4_cuda_call *call, const fp4_job *job, fp4_st
   const unsigned granule = fp4_scale_granule(gemm->b.type);
   if (!fp4_scales_are_aligned(&gemm->b, granule) || (job->gated && !fp4_scales_are_aligned(&gemm->b2, granule)))
     arguments->options |= OPTION_UNALIGNED;
-  const fp4_cuda_tensor codes = {.element_bytes = 1,
-                                 .rank = 2,
-                                 .size = {gemm->k / 2, gemm->n},
-                                 .box = {BOX_ROW_BYTES, GROUP_ROWS * arguments->column_groups}};
+  const fp4_cuda_tensor codes = {
+      .element_bytes = 1, .rank = 2, .size = {gemm->k / 2, gemm->n}, .box = {BOX_ROW_BYTES, GROUP_ROWS}};
   const fp4_cuda_tensor panels = {.element_bytes = 2,
                                   .rank = 3,
                                   .size = {PANEL_K, gemm->m, gemm->k / PANEL_K},
