@@ -13,7 +13,9 @@
 #define CYCLES_PER_PARTIAL_SUM 0.165F
 #define FIRST_STAGE_CYCLES_PER_ROW 0.07F /* every block asks memory for its first weights at once */
 #define SHALLOW_RING_LOSS 0.05F
-#define FEW_PREPARE_WARPS 12 /* for each SM: below this, latency matters more than instructions */
+#define NARROW_TOKENS 64
+#define NARROW_WAVES_LOSS 0.02F /* where such tiles take more than one wave */
+#define FEW_PREPARE_WARPS 12    /* for each SM: below this, latency matters more than instructions */
 #define MANY_PREPARE_WARPS 80
 #define LEAVING_CYCLES 600.0F /* for an assistant to leave a tile's sums, and for each token: */
 #define LEAVING_CYCLES_PER_TOKEN 17.0F
@@ -120,6 +122,8 @@ static void consider(search *all, int kernel, uint32_t most_tokens, uint32_t spl
   float fixed = fixed_cycles(tile, blocks, split, partial_bytes);
   if (tile->batch_steps == 2 && widest > SM90_LONG_BATCH_TOKENS)
     fixed += runs.cycles / (float)blocks * SHALLOW_RING_LOSS;
+  if (widest <= NARROW_TOKENS && runs.tiles > all->sm_count)
+    fixed += runs.cycles / (float)blocks * NARROW_WAVES_LOSS;
   if (all->best.kernel >= 0 && fixed + runs.cycles / (float)all->sm_count >= all->best.cycles)
     return;
   const float cycles = fixed + fp4_sm90_larger(fp4_sm90_deal_out(&runs, all->sm_count).busiest, streaming_cycles(all));
