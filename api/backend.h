@@ -91,6 +91,19 @@ static inline int fp4_block_length(fp4_type type) {
   return type == FP4_NVFP4 ? 16 : 32;
 }
 
+/* Added to the float32 bits of a block's peak, this carries into the exponent where the rule rounds up. */
+static inline uint32_t fp4_mx_carry(fp4_quantizer rule) {
+  switch (rule) {
+  case FP4_QUANTIZE_MX_EVEN: return 1U << 21;
+  case FP4_QUANTIZE_MX_CEIL: return (1U << 22) - 1;
+  default: return 0;
+  }
+}
+
+static inline float fp4_larger(float a, float b) {
+  return a > b ? a : b;
+}
+
 static inline int64_t fp4_ceil_div(int64_t value, int64_t divisor) {
   return (value + divisor - 1) / divisor;
 }

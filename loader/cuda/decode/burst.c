@@ -106,7 +106,6 @@ static void set_sides(fp4_burst_arguments *arguments, const fp4_job *job) {
 }
 
 static fp4_status launch(const fp4_cuda_call *call, const fp4_job *job, const fp4_cuda_choice *choice) {
-  static const uint32_t carries[] = {[FP4_QUANTIZE_MX_EVEN] = 0x00200020, [FP4_QUANTIZE_MX_CEIL] = 0x003F003F};
   const fp4_gemm_desc *gemm = &job->gemm;
   const variant *tile = &variants[choice->kernel];
   fp4_burst_arguments arguments = {
@@ -114,7 +113,7 @@ static fp4_status launch(const fp4_cuda_call *call, const fp4_job *job, const fp
       .a = gemm->a.data,
       .a_stride = (uint32_t)gemm->a.row_stride,
       .last_token = (uint32_t)gemm->m - 1,
-      .carry = carries[gemm->quantize],
+      .carry = (fp4_mx_carry(gemm->quantize) >> 16) * 0x10001, /* for a pair of bf16 */
       .options = (gemm->quantize ? BURST_QUANTIZE : 0) | (job->gated ? BURST_GATED : 0) |
                  (gemm->c.type == FP4_F16 ? BURST_F16 : 0) | (gemm->c.type == FP4_F32 ? BURST_F32 : 0),
       .c = gemm->c.data,

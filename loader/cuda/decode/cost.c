@@ -42,10 +42,6 @@ typedef struct problem {
   float step, gather, step_bytes, memory;
 } problem;
 
-static float larger(float a, float b) {
-  return a > b ? a : b;
-}
-
 static float smaller(float a, float b) {
   return a < b ? a : b;
 }
@@ -61,12 +57,12 @@ static float estimate(const problem *p, const fp4_decode_tiling *tiling, const f
                       float blocks, float resident) {
   const float together = smaller(whole_count(blocks), resident);
   const float warps = (float)(tiling->groups << tiling->slice_shift) * together;
-  const float per_scheduler = larger(warps / SCHEDULERS, 1);
+  const float per_scheduler = fp4_larger(warps / SCHEDULERS, 1);
   const float round = p->step * (per_scheduler + LONE_WARP / per_scheduler);
   const float stages = (float)(tiling->stages < geometry->steps ? tiling->stages : geometry->steps);
   const float gather = p->gather * (float)(1 << tiling->slice_shift) / 2;
-  const float refill = tiling->streams ? larger((LATENCY + REFILL * round) / stages, gather) : DIRECT_LATENCY;
-  const float pace = geometry->steps > tiling->stages ? larger(round, refill) : round;
+  const float refill = tiling->streams ? fp4_larger((LATENCY + REFILL * round) / stages, gather) : DIRECT_LATENCY;
+  const float pace = geometry->steps > tiling->stages ? fp4_larger(round, refill) : round;
   const float rounds = (float)geometry->k_share / (float)(SLICE_K << tiling->slice_shift);
   const float waves = blocks > resident ? (blocks / resident + whole_count(blocks / resident)) / 2 : 1;
   const float work = waves * (rounds * pace + SUMMING * round) + WAVE * (waves - 1) / together;
@@ -75,7 +71,7 @@ static float estimate(const problem *p, const fp4_decode_tiling *tiling, const f
   const float copying =
       p->memory * (1 + NARROW / (float)(1 << tiling->slice_shift)) + TAIL * round + DISORDER * in_flight;
   const float shorter = smaller(work, copying);
-  const float longer = larger(work, copying);
+  const float longer = fp4_larger(work, copying);
   return CLUSTER * (float)tiling->split_shift + longer + CONTENTION * shorter * shorter / longer;
 }
 
@@ -98,7 +94,7 @@ static float try_tiling(const problem *p, fp4_decode_tiling *tiling) {
     return INFINITY;
   const int by_registers = SM_REGISTERS / SCHEDULERS / (32 * tiling->registers) * SCHEDULERS * 32 / geometry.threads;
   const int by_memory = p->gpu->shared_per_sm / (geometry.shared_bytes + SHARED_RESERVED_PER_BLOCK);
-  const float resident = larger(smaller((float)by_registers, (float)by_memory), 1);
+  const float resident = fp4_larger(smaller((float)by_registers, (float)by_memory), 1);
   const int together = (int)smaller(whole_count(blocks), resident);
   const int wanted = tiling->streams ? wanted_stages(p, tiling->groups << tiling->slice_shift, together, blocks) : 0;
   for (int bytes = geometry.shared_bytes + geometry.stage_bytes; tiling->stages < wanted;

@@ -8,10 +8,6 @@
 #define START_CYCLES 2500.0F /* finding the tile, and filling the pipeline */
 #define CYCLES_PER_SUM 0.12F /* storing the tile */
 
-static float larger(float one, float other) {
-  return one > other ? one : other;
-}
-
 static int resident_blocks(const fp4_tile_shape *shape, int shared_bytes, const fp4_cuda_gpu *gpu) {
   int blocks = shared_bytes > gpu->shared_per_block ? 0 : shape->resident;
   while (blocks > 1 && blocks * (shared_bytes + SHARED_RESERVED_PER_BLOCK) > gpu->shared_per_sm)
@@ -42,14 +38,14 @@ static float token_tiles(const fp4_job *job, int tokens) {
     return tiles_covering(job->gemm.m, tokens) * (float)job->gemm.batch;
   if (job->kind == FP4_JOB_MOE) {
     const float used = (float)(job->routing.experts < job->gemm.m ? job->routing.experts : job->gemm.m);
-    return larger(used, (float)job->gemm.m / (float)tokens + used / 2);
+    return fp4_larger(used, (float)job->gemm.m / (float)tokens + used / 2);
   }
   float weights = 0;
   for (int64_t i = 0; i < job->group_count; i++) {
     const fp4_gemm_desc *group = fp4_group_sizes(job, i);
     weights += tiles_covering(group->m, tokens) * (float)(group->n * group->k);
   }
-  return weights / larger(1, (float)(job->gemm.n * job->gemm.k));
+  return weights / fp4_larger(1, (float)(job->gemm.n * job->gemm.k));
 }
 
 static float rounded_up(float value) {
@@ -64,16 +60,16 @@ static float estimated_cycles(const fp4_tile_family *family, const fp4_tile_shap
   const fp4_tile_costs costs = family->stage_costs(shape, gpu);
   const float resident = (float)fit->resident;
   const float column_tiles = tiles_covering(job->gemm.n, job->gated ? shape->rows / 2 : shape->rows);
-  const float blocks = larger(1, rounded_up(token_tiles(job, shape->tokens) * column_tiles / (float)gpu->sm_count));
+  const float blocks = fp4_larger(1, rounded_up(token_tiles(job, shape->tokens) * column_tiles / (float)gpu->sm_count));
   const float stages = tiles_covering(job->gemm.k, family->slice_k * shape->slices);
   const float store = CYCLES_PER_SUM * (float)(shape->tokens * shape->rows);
 
   /* The busiest SM works through its blocks, `resident` at a time; the last few may leave it waiting. */
   const float full_rounds = rounded_up(blocks / resident) - 1;
   const float last_blocks = blocks - full_rounds * resident;
-  const float alone = START_CYCLES + store + stages * larger(costs.serial, LOAD_LATENCY / (float)(fit->stages - 2));
+  const float alone = START_CYCLES + store + stages * fp4_larger(costs.serial, LOAD_LATENCY / (float)(fit->stages - 2));
   const float share = store + stages * costs.busy;
-  return full_rounds * larger(alone, resident * share) + larger(alone, START_CYCLES + last_blocks * share);
+  return full_rounds * fp4_larger(alone, resident * share) + fp4_larger(alone, START_CYCLES + last_blocks * share);
 }
 
 bool fp4_tiles_choose(const fp4_tile_family *family, const fp4_job *job, const fp4_cuda_gpu *gpu, fp4_tile_need need,

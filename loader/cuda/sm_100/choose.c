@@ -92,10 +92,6 @@ static bool survey_job(const fp4_job *job, survey *found) {
   return true;
 }
 
-static float larger(float first, float second) {
-  return first > second ? first : second;
-}
-
 /* The slowest of the tensor cores, shared memory and the way in from L2, for a tile that has this many tokens. */
 static float step_cycles(const fp4_sm100_shape *shape, float tokens) {
   const float products = (float)shape->products;
@@ -104,11 +100,11 @@ static float step_cycles(const fp4_sm100_shape *shape, float tokens) {
   float received = 0;
   if (shape->team == TEAM_TOKENS || shape->team == TEAM_WEIGHTS)
     received = (shape->team == TEAM_TOKENS ? width : weights) / 2;
-  const float issued = larger(tokens, 64);
+  const float issued = fp4_larger(tokens, 64);
   const float multiply = products * issued * MMA_CYCLES_PER_TOKEN;
   const float read = (weights + products * issued) / SHARED_ROWS_PER_CYCLE;
   const float fill = (weights + width - received) * FETCH_CYCLES_PER_ROW + received * RECEIVE_CYCLES_PER_ROW;
-  return larger(larger(multiply, read), fill);
+  return fp4_larger(fp4_larger(multiply, read), fill);
 }
 
 /* A cluster lies within one GPC, whose SMs seldom number a multiple of four. */
@@ -130,7 +126,7 @@ static float job_cycles(const fp4_sm100_shape *shape, const cut *sum, int cluste
   }
   /* Each epilogue but the last runs beside the next tile. */
   const float barriers = cluster_size > 1 ? CLUSTER_CYCLES : 0.0F;
-  return steps * step + (waves - 1) * larger(steps * step, store) + store + barriers;
+  return steps * step + (waves - 1) * fp4_larger(steps * step, store) + store + barriers;
 }
 
 /* Makes `kernel` the choice if, at some cluster size, it takes fewer cycles than `best`, which is 0 at first. */

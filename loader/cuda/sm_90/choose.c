@@ -108,7 +108,7 @@ static void consider(search *all, int kernel, uint32_t most_tokens, uint32_t spl
         (token_tiles == 1 ? fp4_sm90_ceil_div(shape->m, 8) : fp4_sm90_ceil_div(shape->m, 8 * token_tiles)) * 8;
     const float steps = (float)(split > 1 ? fp4_sm90_rank_steps(shape->steps, (int)split) : shape->steps);
     const float traffic = ((float)(tokens * STEP_BYTES) + rows * WEIGHT_ROW_STEP_BYTES) * (1 / L2_BYTES_PER_SM_CYCLE);
-    const float cycles = steps * fp4_sm90_larger(fp4_sm90_step_cycles(tile, tokens), traffic) + SM90_TILE_CYCLES +
+    const float cycles = steps * fp4_larger(fp4_sm90_step_cycles(tile, tokens), traffic) + SM90_TILE_CYCLES +
                          cycles_per_token * (float)tokens;
     fp4_sm90_add_run(&runs, cycles, all->row_tiles[i] * token_tiles);
     widest = tokens > widest ? tokens : widest;
@@ -126,7 +126,7 @@ static void consider(search *all, int kernel, uint32_t most_tokens, uint32_t spl
     fixed += runs.cycles / (float)blocks * NARROW_WAVES_LOSS;
   if (all->best.kernel >= 0 && fixed + runs.cycles / (float)all->sm_count >= all->best.cycles)
     return;
-  const float cycles = fixed + fp4_sm90_larger(fp4_sm90_deal_out(&runs, all->sm_count).busiest, streaming_cycles(all));
+  const float cycles = fixed + fp4_larger(fp4_sm90_deal_out(&runs, all->sm_count).busiest, streaming_cycles(all));
   if (all->best.kernel < 0 || cycles < all->best.cycles)
     all->best = (candidate){.kernel = kernel, .tokens = most_tokens, .split = split, .cycles = cycles};
 }
@@ -167,7 +167,7 @@ static void consider_assisting(search *all, int kernel) {
   const float own = step * (float)rank_steps + SM90_TILE_CYCLES + TAKING_CYCLES +
                     (CYCLES_PER_SUM * (float)tile->rows + TAKING_CYCLES_PER_TOKEN) * (float)tokens / (float)split;
   const float cycles = fixed_cycles(tile, all->sm_count, split, fp4_sm90_partial_bytes(tile, tokens, split)) +
-                       fp4_sm90_larger(own, streaming_cycles(all));
+                       fp4_larger(own, streaming_cycles(all));
   if (cycles < all->best.cycles)
     all->best = (candidate){kernel, tokens, split, cycles, fp4_sm90_ceil_div(tiles, each * split), rank_steps, bytes};
 }

@@ -33,23 +33,22 @@ static float busiest_of(const fp4_sm90_runs *runs, uint32_t begin, uint32_t end,
   const uint32_t samples[] = {0, blocks / 2, blocks - 1};
   float busiest = 0;
   for (size_t i = 0; i < sizeof samples / sizeof *samples; i++)
-    busiest = fp4_sm90_larger(busiest, load_of(runs, begin, end, blocks, samples[i]));
+    busiest = fp4_larger(busiest, load_of(runs, begin, end, blocks, samples[i]));
   return busiest;
 }
 
 fp4_sm90_deal fp4_sm90_deal_out(const fp4_sm90_runs *runs, uint32_t blocks) {
-  const uint32_t waves = (runs->tiles + blocks - 1) / blocks;
+  const uint32_t waves = fp4_sm90_ceil_div(runs->tiles, blocks);
   if (runs->count == 1 || waves <= 1)
     return (fp4_sm90_deal){.busiest = (float)waves * runs->of[0].cycles};
   const float mean_tile = runs->cycles / (float)runs->tiles;
   if (waves > MOST_WAVES_FOLLOWED)
-    return (fp4_sm90_deal){.busiest =
-                               fp4_sm90_larger(runs->of[0].cycles, runs->cycles / (float)blocks + mean_tile / 2)};
+    return (fp4_sm90_deal){.busiest = fp4_larger(runs->of[0].cycles, runs->cycles / (float)blocks + mean_tile / 2)};
 
   const uint32_t short_blocks = waves * blocks - runs->tiles;
   const uint32_t short_tiles = (waves - 1) * short_blocks;
-  const float apart = fp4_sm90_larger(short_blocks ? busiest_of(runs, 0, short_tiles, short_blocks) : 0,
-                                      busiest_of(runs, short_tiles, runs->tiles, blocks - short_blocks));
+  const float apart = fp4_larger(short_blocks ? busiest_of(runs, 0, short_tiles, short_blocks) : 0,
+                                 busiest_of(runs, short_tiles, runs->tiles, blocks - short_blocks));
   /* Dealt together, the first block has the longest tile and about an average one in each further wave. */
   const float together = runs->of[0].cycles + (float)(waves - 1) * mean_tile;
   return apart <= together ? (fp4_sm90_deal){short_blocks, short_tiles, apart} : (fp4_sm90_deal){.busiest = together};

@@ -96,10 +96,6 @@ static inline void fp4_sm90_clear_runs(fp4_sm90_runs *runs) {
 int fp4_sm90_add_run(fp4_sm90_runs *runs, float cycles, uint32_t tiles);
 fp4_sm90_deal fp4_sm90_deal_out(const fp4_sm90_runs *runs, uint32_t blocks);
 
-static inline float fp4_sm90_larger(float a, float b) {
-  return a > b ? a : b;
-}
-
 #define SM90_LONG_BATCH_TOKENS 128 /* the widest tile whose long batches leave enough stages */
 
 /* What a tile costs besides its steps and its stores. */
@@ -116,7 +112,7 @@ static inline float fp4_sm90_step_cycles(const fp4_sm90_tile *tile, uint32_t tok
     issued_tokens = tokens < 100 ? 64 + 1.8F * (float)(tokens - 64) : 128;
   const float issue = instructions + 1.22F * issued_tokens;
   const float groups = fp4_sm90_has_twins(tile) ? 1.15F : (float)tile->rows / GROUP_ROWS;
-  return groups * fp4_sm90_larger(2.1F * (float)tokens, issue);
+  return groups * fp4_larger(2.1F * (float)tokens, issue);
 }
 
 static inline int64_t fp4_sm90_steps(int64_t k) {

@@ -73,7 +73,6 @@ fp4_status fp4_gfx_flush(const fp4_hsa_call *call, fp4_gfx_batch *batch, size_t 
 void fp4_gfx_begin_quantizing(fp4_gfx_batch *batch, fp4_quantizer rule, fp4_type from, int64_t entries);
 void fp4_gfx_add_conversion(fp4_gfx_batch *batch, const fp4_matrix *from, const fp4_matrix *to, int64_t rows,
                             int64_t columns);
-uint32_t fp4_gfx_round_carry(fp4_quantizer rule);
 fp4_gfx_operand fp4_gfx_make_operand(const fp4_matrix *matrix, int64_t columns);
 fp4_gfx_plane fp4_gfx_make_plane(const fp4_matrix *matrix);
 

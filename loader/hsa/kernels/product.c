@@ -69,7 +69,7 @@ static void begin_products(fp4_gfx_batch *batch, const fp4_job *job, const fp4_g
   header->experts = (uint32_t)job->routing.experts;
   header->a_rows = (uint32_t)job->routing.a_rows;
   header->source_type = job->gemm.a.type;
-  header->round_carry = fp4_gfx_round_carry(job->gemm.quantize);
+  header->round_carry = fp4_mx_carry(job->gemm.quantize);
   header->waves = (uint32_t)choice->waves;
   header->gated = job->gated;
 }

@@ -3,19 +3,10 @@
 
 enum { ROUTE_CHOICES_PER_WAVE = 256 };
 
-/* Added to the bits of a block's peak, this carries into the exponent where the rule rounds up. */
-uint32_t fp4_gfx_round_carry(fp4_quantizer rule) {
-  switch (rule) {
-  case FP4_QUANTIZE_MX_EVEN: return 1U << 21;
-  case FP4_QUANTIZE_MX_CEIL: return (1U << 22) - 1;
-  default: return 0;
-  }
-}
-
 void fp4_gfx_begin_quantizing(fp4_gfx_batch *batch, fp4_quantizer rule, fp4_type from, int64_t entries) {
   fp4_gfx_begin(batch, rule == FP4_QUANTIZE_NVFP4 ? FP4_GFX_QUANTIZE_NV : FP4_GFX_QUANTIZE_MX, entries);
   batch->arguments.header.source_type = from;
-  batch->arguments.header.round_carry = fp4_gfx_round_carry(rule);
+  batch->arguments.header.round_carry = fp4_mx_carry(rule);
 }
 
 void fp4_gfx_add_conversion(fp4_gfx_batch *batch, const fp4_matrix *from, const fp4_matrix *to, int64_t rows,
