@@ -49,6 +49,39 @@ m4_define(`LOAD_REAL', `{
   @real_wide ld.global.f32 $1, [$2];
   }')
 
+// FETCH_REAL(bits, address, type, predicate) and WIDEN_REAL(result, bits, type): LOAD_REAL in two halves, between which
+// the warp need not wait.
+m4_define(`FETCH_REAL', `{
+  .reg .pred real_wide, real_narrow;
+  setp.eq.and.u32 real_wide|real_narrow, $3, TYPE_F32, $4;
+  mov.b32 $1, 0;
+  @real_narrow ld.global.u16 $1, [$2];
+  @real_wide ld.global.b32 $1, [$2];
+  }')
+
+m4_define(`WIDEN_REAL', `{
+  .reg .pred real_is_f16, real_is_bf16;
+  .reg .b16 real_half;
+  setp.eq.u32 real_is_f16, $3, TYPE_F16;
+  setp.eq.u32 real_is_bf16, $3, TYPE_BF16;
+  cvt.u16.u32 real_half, $2;
+  mov.b32 $1, $2;
+  @real_is_bf16 shl.b32 $1, $2, 16;
+  @real_is_f16 cvt.f32.f16 $1, real_half;
+  }')
+
+// TIMES_POINTED(value, address, index): multiplies by float number `index' there, unless the address is null.
+m4_define(`TIMES_POINTED', `{
+  .reg .pred pointed_present;
+  .reg .f32 pointed;
+  .reg .b64 pointed_at;
+  setp.ne.u64 pointed_present, $2, 0;
+  mad.wide.u32 pointed_at, $3, 4, $2;
+  mov.b32 pointed, 0f3F800000;
+  @pointed_present ld.global.f32 pointed, [pointed_at];
+  mul.rn.f32 $1, $1, pointed;
+  }')
+
 // STORE_REAL(address, value, type, predicate): rounds one value to F16, BF16 or F32 and stores it.
 m4_define(`STORE_REAL', `{
   .reg .pred real_wide, real_narrow, real_is_f16;

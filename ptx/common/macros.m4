@@ -25,6 +25,10 @@ m4_define(`REG', `$1`'m4_eval(`$2')')
 // REGS(sum, first, count): {sum4, sum5, ...}. The commas are quoted for one pass only: use it directly in an instruction.
 m4_define(`REGS', `{FOR(`REGS_AT', `$3', `m4_ifelse(REGS_AT, 0, `', `, ')REG(`$1', ($2) + REGS_AT)')}')
 
+// KEEP_WHOLE(shared address of whole words): changes nothing, but keeps ptxas from splitting off a uniform part, which
+// it gets wrong in a copy with a cache policy.
+m4_define(`KEEP_WHOLE', `and.b32 $1, $1, -4;')
+
 m4_define(`CEIL_DIV', `m4_eval(((`$1') + (`$2') - 1) / (`$2'))')
 m4_define(`ROUND_UP', `m4_eval(((`$1') + (`$2') - 1) / (`$2') * (`$2'))')
 m4_define(`MIN', `m4_eval(IF((`$1') < (`$2'), `$1', `$2'))')

@@ -1,13 +1,11 @@
 // The burst kernels: products with few tokens and a short K, whose time is the latency of one pass through the code.
 // Each lane asks for all its operands at once, and there is no loop over K. They serve every target.
 //
-// Contract. K is a multiple of 32, up to 1024; layouts are linear; activations are bf16, quantised on the way if wanted,
-// and like the codes aligned to 16 bytes. No operand spans 4 GiB. A plain product has an even N, and rows of c that are
-// aligned to two values.
+// Contract: that of paired.m4, with K up to 1024. Activations are bf16, quantised on the way if wanted.
 //
-// Tiling. A position is two weight rows, its sides: neighbours in b, or one each of b and b2. A block takes 16 positions
-// and TOKENS tokens; absent ones repeat the last. Warp 2 * slice + half takes a slice of 128 values of K. It brings half
-// the tokens to shared memory, and multiplies half the positions by all tokens. Lane 4g + t has block t of position g.
+// Tiling. A block takes 16 positions and TOKENS tokens; absent ones repeat the last. Warp 2 * slice + half takes a slice
+// of 128 values of K. It brings half the tokens to shared memory, and multiplies half the positions by all tokens.
+// Lane 4g + t has block t of position g.
 //   grid x: tile of positions;  y: tile of tokens
 //
 // Shared memory: for each slice, its tokens as [token][word][block ^ (word & 2)] of 16 bytes, and then its sums as
@@ -16,26 +14,9 @@
 // Who waits on what. All wait for the preceding kernel. Barrier 0 publishes the tokens, and then
 // the sums. Warp p adds up the slices' parcels number p, in order.
 
-m4_include(`ptx/common/epilogue.m4')
 m4_include(`ptx/common/round.m4')
-m4_include(`ptx/decode/expand.m4')
+m4_include(`ptx/decode/paired.m4')
 m4_include(`ptx/decode/multiply.m4')
-
-m4_define(`ALL_LANES', `0xFFFFFFFF')
-m4_define(`ARGUMENT', `ld.param.b32 $1, [arguments + $2];')
-m4_define(`WIDE_ARGUMENT', `ld.param.b64 $1, [arguments + $2];')
-
-// HAS(predicate, options): any of them.
-m4_define(`HAS', `
-  ARGUMENT(number, BURST_OPTIONS)
-  and.b32 number, number, $2;
-  setp.ne.u32 $1, number, 0;')
-
-// POINT(address, field of a pointer, offset)
-m4_define(`POINT', `
-  WIDE_ARGUMENT($1, $2)
-  cvt.u64.u32 wide, $3;
-  add.u64 $1, $1, wide;')
 
 m4_define(`POINT_AT_WEIGHTS', `
   .reg .b64 code_at<2>, scale_at<2>;
@@ -44,14 +25,14 @@ m4_define(`POINT_AT_WEIGHTS', `
   mad.lo.u32 block, slice, 4, t;
   min.u32 block, block, last_block;
   min.u32 row, position, last_position;
-  ARGUMENT(number, BURST_CODE_STRIDE)
+  ARGUMENT(number, PAIRED_CODE_STRIDE)
   shl.b32 offset, block, 4;
   mad.lo.u32 offset, row, number, offset;
-  FOR(`SIDE', 2, `POINT(REG(code_at, SIDE), BURST_CODES + 8 * SIDE, offset)')
-  ARGUMENT(number, BURST_SCALE_STRIDE)
+  FOR(`SIDE', 2, `POINT(REG(code_at, SIDE), PAIRED_CODES + 8 * SIDE, offset)')
+  ARGUMENT(number, PAIRED_SCALE_STRIDE)
   shl.b32 offset, block, IS_NV;
   mad.lo.u32 offset, row, number, offset;
-  FOR(`SIDE', 2, `POINT(REG(scale_at, SIDE), BURST_SCALES + 8 * SIDE, offset)')
+  FOR(`SIDE', 2, `POINT(REG(scale_at, SIDE), PAIRED_SCALES + 8 * SIDE, offset)')
   }')
 
 // Loads return in order, and the tokens, which are nearer and need work, go first. Meanwhile L2 fetches the weights: a
@@ -93,9 +74,9 @@ m4_define(`READ_TOKENS', `
   add.u32 token, token, first_token;
   add.u32 token, token, EVAL(4 * READ);
   min.u32 token, token, last_token;
-  ARGUMENT(number, BURST_A_STRIDE)
+  ARGUMENT(number, PAIRED_A_STRIDE)
   mad.lo.u32 token, token, number, offset;
-  POINT(from, BURST_A, token)
+  POINT(from, PAIRED_A, token)
   ld.global.v4.b32 REGS(loaded, 4 * READ, 4), [from];')
   }')
 
@@ -103,8 +84,8 @@ m4_define(`READ_TOKENS', `
 m4_define(`PLACE_TOKENS', `{
   .reg .pred quantizes;
   .reg .b32 to, carry, value<EVAL(4 * READS)>;
-  HAS(quantizes, BURST_QUANTIZE)
-  ARGUMENT(carry, BURST_CARRY)
+  HAS(quantizes, PAIRED_QUANTIZE)
+  ARGUMENT(carry, PAIRED_CARRY)
   bfe.u32 to, thread, 2, 2;
   lop3.b32 to, to, thread, 2, 0x78;  // a ^ (b & c)
   mad.lo.u32 to, t, 4, to;
@@ -137,30 +118,11 @@ m4_define(`TURN_OPERANDS', `
   @is xor.b32 token_at0, token_at0, 32;
   add.u32 token_at0, token_at0, 64;')
 
-// TIMES_POINTED(value, field of a pointer): times what that points to, unless it is null.
-m4_define(`TIMES_POINTED', `
-  WIDE_ARGUMENT(wide, $2)
-  setp.ne.u64 is, wide, 0;
-  mov.b32 number, 0f3F800000;
-  @is ld.global.f32 number, [wide];
-  mul.rn.f32 $1, $1, number;')
-
 // The global scales, and the biases of the lane's position.
-m4_define(`LOAD_FACTORS', `{
-  .reg .b32 a_global;
-  ARGUMENT(a_global, BURST_A_GLOBAL)
-  TIMES_POINTED(a_global, BURST_A_GLOBAL_PTR)
-  FOR(`SIDE', 2, `DEF(`FIELDS', BURST_FACTORS + SIDE * FACTORS_BYTES)
-  ARGUMENT(REG(multiplier, SIDE), FIELDS + FACTORS_GLOBAL)
-  TIMES_POINTED(REG(multiplier, SIDE), FIELDS + FACTORS_GLOBAL_PTR)
-  mul.rn.f32 REG(multiplier, SIDE), REG(multiplier, SIDE), a_global;
-  WIDE_ARGUMENT(wide, FIELDS + FACTORS_BIAS)
-  setp.ne.and.u64 is, wide, 0, kept0;
-  ARGUMENT(number, FIELDS + FACTORS_BIAS_STRIDE)
-  mad.wide.s32 wide, position, number, wide;
-  ARGUMENT(number, FIELDS + FACTORS_BIAS_TYPE)
-  LOAD_REAL(REG(bias, SIDE), wide, number, is)')
-  }')
+m4_define(`LOAD_FACTORS', `
+  LOAD_MULTIPLIERS
+  FOR(`SIDE', 2, `POINT_AT_BIAS(position, kept0)
+  LOAD_REAL(REG(bias, SIDE), wide, number, is)')')
 
 // All that a warp needs besides the sums to store its parcel. It comes while the operands are on their way.
 m4_define(`POINT_AT_RESULTS', `
@@ -174,17 +136,17 @@ m4_define(`POINT_AT_RESULTS', `
   setp.le.u32 is, position, last_position;
   setp.le.and.u32 kept0, token, last_token, is;
   setp.lt.and.u32 kept1, token, last_token, is;
-  ARGUMENT(number, BURST_C_POSITION_BYTES)
+  ARGUMENT(number, PAIRED_C_POSITION_BYTES)
   mul.lo.u32 bias0, position, number;
-  ARGUMENT(number, BURST_C_STRIDE)
+  ARGUMENT(number, PAIRED_C_STRIDE)
   mad.lo.u32 bias0, token, number, bias0;
   add.u32 bias1, bias0, number;
-  FOR(`E', 2, `POINT(REG(result_at, E), BURST_C, REG(bias, E))
+  FOR(`E', 2, `POINT(REG(result_at, E), PAIRED_C, REG(bias, E))
   mov.b32 REG(bias, E), 0;')
-  ld.param.v2.f32 {multiplier0, multiplier1}, [arguments + BURST_MULTIPLIERS];
-  HAS(unusual, BURST_GATED | BURST_F32)
-  HAS(is_f16, BURST_F16)
-  HAS(is, BURST_LOAD_FACTORS)
+  ld.param.v2.f32 {multiplier0, multiplier1}, [arguments + PAIRED_MULTIPLIERS];
+  HAS(unusual, PAIRED_GATED | PAIRED_F32)
+  HAS(is_f16, PAIRED_F16)
+  HAS(is, PAIRED_LOAD_FACTORS)
   @!is bra.uni FACTORS_KNOWN;
   LOAD_FACTORS
 FACTORS_KNOWN:')
@@ -198,7 +160,7 @@ m4_define(`ADD_SLICES', `{
   st.shared.v4.f32 [at + EVAL(SUMS_AT + 2 * TILE * PARCEL_BYTES)], REGS(sum, 4 * TILE, 4);')
   mov.u32 at, shared_memory;
   mad.lo.u32 at, thread, 16, at;
-  ARGUMENT(left, BURST_SLICES)
+  ARGUMENT(left, PAIRED_SLICES)
   setp.ge.u32 is, slice, TOKEN_TILES;
   FOR(`AT', 4, `
   mov.b32 REG(total, AT), 0;')
@@ -221,33 +183,6 @@ NEXT_SLICES:
   @is bra.uni NEXT_SLICES;
   }')
 
-// total<2 * side + e> belongs to token 2t + e.
-m4_define(`STORE_PARCEL', `
-  FOR(`AT', 4, `
-  IF(IS_NV, `mul.rn.f32 REG(total, AT), REG(total, AT), 0f43000000;  // what expansion leaves: see expand.m4
-  ')fma.rn.f32 REG(total, AT), REG(total, AT), REG(multiplier, AT / 2), REG(bias, AT / 2);')
-  @unusual bra.uni UNUSUAL;
-  FOR(`E', 2, `
-  @is_f16 cvt.rn.f16x2.f32 number, REG(total, E + 2), REG(total, E);
-  @!is_f16 cvt.rn.bf16x2.f32 number, REG(total, E + 2), REG(total, E);
-  @REG(kept, E) st.global.b32 [REG(result_at, E)], number;')
-  ret;
-UNUSUAL:
-  HAS(is, BURST_GATED)
-  @is bra.uni GATED;
-  FOR(`E', 2, `
-  @REG(kept, E) st.global.v2.f32 [REG(result_at, E)], {REG(total, E), REG(total, E + 2)};')
-  ret;
-GATED:
-  LOAD_GATE(arguments + BURST_GATE)
-  HAS(is, BURST_F32)
-  selp.b32 number, TYPE_F16, TYPE_BF16, is_f16;
-  selp.b32 number, TYPE_F32, number, is;
-  FOR(`E', 2, `
-  GATE(REG(total, E), REG(total, E), REG(total, E + 2))
-  STORE_REAL(REG(result_at, E), REG(total, E), number, REG(kept, E))')
-  ret;')
-
 .extern .shared .align 128 .b8 shared_memory[];
 
 // KERNEL(name, weight type, tokens)
@@ -258,7 +193,7 @@ DEF(`TOKEN_TILES', $3 / 8)
 DEF(`READS', $3 / 4)
 DEF(`SUMS_AT', $3 * BURST_TOKEN_PITCH)
 DEF(`SLICE_BYTES', SUMS_AT + 2 * TOKEN_TILES * PARCEL_BYTES)
-.visible .entry $1(.param .align 16 .b8 arguments[BURST_SIZE])
+.visible .entry $1(.param .align 16 .b8 arguments[PAIRED_SIZE])
 .maxnreg BURST_REGISTERS
 {
   .reg .pred is;
@@ -277,9 +212,9 @@ DEF(`SLICE_BYTES', SUMS_AT + 2 * TOKEN_TILES * PARCEL_BYTES)
   mul.lo.u32 first_token, first_token, $3;
   mov.u32 own_slice, shared_memory;
   mad.lo.u32 own_slice, slice, SLICE_BYTES, own_slice;
-  ARGUMENT(last_position, BURST_LAST_POSITION)
-  ARGUMENT(last_block, BURST_LAST_BLOCK)
-  ARGUMENT(last_token, BURST_LAST_TOKEN)
+  ARGUMENT(last_position, PAIRED_LAST_POSITION)
+  ARGUMENT(last_block, PAIRED_LAST_BLOCK)
+  ARGUMENT(last_token, PAIRED_LAST_TOKEN)
   POINT_AT_WEIGHTS
   IF(SM >= 90, `griddepcontrol.wait;')
   READ_TOKENS
@@ -291,7 +226,7 @@ DEF(`SLICE_BYTES', SUMS_AT + 2 * TOKEN_TILES * PARCEL_BYTES)
   mov.b32 REG(sum, AT), 0;')
   MULTIPLY
   ADD_SLICES
-  STORE_PARCEL
+  STORE_TOKENS(2, `ret;')
 }')
 
 BURST_KERNELS(`KERNEL')

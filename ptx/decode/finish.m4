@@ -30,20 +30,12 @@ ARRIVE:
 OPENED:
   }')
 
-// TIMES_POINTED(value, pointer, index): times pointer[index], unless the pointer is null.
-m4_define(`TIMES_POINTED', `
-  setp.ne.u64 present, $2, 0;
-  mad.wide.u32 $2, $3, 4, $2;
-  mov.b32 pointed, 0f3F800000;
-  @present ld.global.f32 pointed, [$2];
-  mul.rn.f32 $1, $1, pointed;')
-
 // The global scales and biases of this lane's column, fetched while the first weights are on their way.
 m4_define(`LOAD_FACTORS', `
   .reg .f32 a_global, multiplier<2>, bias<2>;
   {
   .reg .pred present, absent;
-  .reg .b32 pointed, column, expert, number;
+  .reg .b32 column, expert, number;
   .reg .b64 address, stride, wide;
   ARGUMENT(a_global, ARG_A_GLOBAL)
   WIDE_ARGUMENT(address, ARG_A_GLOBAL_PTR)

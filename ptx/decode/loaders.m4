@@ -78,8 +78,7 @@ m4_define(`PREFETCH_WEIGHTS', `{
   mad.lo.u32 to, number, 8, to;
   mov.u32 number, shared_memory;
   add.u32 to, to, number;
-  // This changes nothing, but keeps ptxas from an address with a uniform part, which it gets wrong beside a policy.
-  and.b32 to, to, -8;
+  KEEP_WHOLE(to)
   @first cp.async.ca.shared.global.L2::cache_hint.L2::128B [to], [address], 4, read_once;
   ld.param.u64 address, [own_weights + WEIGHTS_CODES];
   ld.param.u32 stride, [own_weights + WEIGHTS_CODE_STRIDE_1];

@@ -59,7 +59,7 @@
 #define SHARED_PARTIALS_FULL 384
 #define SHARED_CLUSTER_IDLE 416
 #define SHARED_CORNERS 1024
-#define LEAST_CORNER_BYTES 1024 /* for each consumer warp's stores; twins have twice as much */
+#define LEAST_CORNER_BYTES 1024 /* for each consumer warp's stores; twins have four times as much */
 #define MOST_SHARED_BYTES 232448
 
 /* What the tensor cores multiply. */
@@ -173,6 +173,7 @@
 #define PREPARE_SIDES 64
 #define PREPARE_SPLIT 68
 #define PREPARE_STEP_BLOCKS 72
+#define PREPARE_PER_SPLIT 76
 #define PREPARE_COUNT 80
 #define PREPARE_SOURCES 88
 
@@ -236,7 +237,8 @@ typedef struct fp4_sm90_prepare_args {
   uint32_t read, is_bf16, rule, scale_layout, experts, a_rows, tile_tokens, segment_room, grouped;
   uint32_t converting_rows; /* of blocks; the helpers follow, or the rest */
   uint32_t sides, split, step_blocks;
-  void *count; /* to clear, or NULL */
+  uint32_t per_split; /* 2^31 over it, rounded up */
+  void *count;        /* to clear, or NULL */
   fp4_sm90_source sources[MOST_PROBLEMS];
 } fp4_sm90_prepare_args;
 
@@ -316,6 +318,7 @@ ASSERT_OFFSET(fp4_sm90_prepare_args, converting_rows, PREPARE_CONVERTING_ROWS);
 ASSERT_OFFSET(fp4_sm90_prepare_args, sides, PREPARE_SIDES);
 ASSERT_OFFSET(fp4_sm90_prepare_args, split, PREPARE_SPLIT);
 ASSERT_OFFSET(fp4_sm90_prepare_args, step_blocks, PREPARE_STEP_BLOCKS);
+ASSERT_OFFSET(fp4_sm90_prepare_args, per_split, PREPARE_PER_SPLIT);
 ASSERT_OFFSET(fp4_sm90_prepare_args, row_index, PREPARE_ROW_INDEX);
 ASSERT_OFFSET(fp4_sm90_prepare_args, offsets, PREPARE_OFFSETS);
 ASSERT_OFFSET(fp4_sm90_prepare_args, segments, PREPARE_SEGMENTS);

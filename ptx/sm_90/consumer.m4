@@ -35,13 +35,15 @@ m4_define(`MULTIPLY_AT', `
   wgmma.commit_group.sync.aligned;')
 
 // The width of a wgmma is part of its opcode, so a jump table picks the tile's. A plain branch is quicker for the width
-// that divides most batches; it slows the others, so the kernel that serves narrow tiles goes without. MULTIPLY(buffer)
+// that divides most batches; it slows the others, so the kernel that serves narrow tiles goes without.
+// MULTIPLY(buffer, `what to do before the jump table')
 DEF(`USUAL_WIDTH', 128)
 m4_define(`MULTIPLY', `{
   .reg .b32 low;
   .reg .b64 descriptor<EVAL(4 * BATCH)>;
   FOR(`J', 4, `DESCRIBE')
-  IF(GROUPS != 2 || BATCH == 1, `@usual_width bra.uni REG(width, USUAL_WIDTH);')
+  IF(GROUPS != 2 || BATCH == 1 || TWINS, `@usual_width bra.uni REG(width, USUAL_WIDTH);')
+  $2
 widths: .branchtargets FOR(`W', MOST_TOKENS / 8, `IF(W, `, ')REG(width, 8 * W + 8)');
   brx.idx.uni width_index, widths;
   FOR(`W', MOST_TOKENS / 8, `IF(8 * W + 8 != USUAL_WIDTH, `
@@ -174,10 +176,10 @@ drain:
   @leader mbarrier.arrive.shared::cta.b64 _, [token_barrier + SHARED_TOKENS_EMPTY];
   }')
 
-// Where each side finds its scale in a stage. Only MXFP4 rows can start off a word.
+// Where each side finds its scale in a stage. Only MXFP4 rows can start off a word: linear ones anywhere, and AITER's
+// at its second byte.
 m4_define(`FIND_SCALES', `{
-  .reg .b32 row, skew, own;
-  .reg .b64 origin, offset, pitch;
+  .reg .b32 row, skew, own, pitch, origin, batch;
   and.b32 own, thread, 3;
   IF(MODE == MODE_MX_BF16, `
   shr.u32 own, own, 1;
@@ -194,10 +196,12 @@ m4_define(`FIND_SCALES', `{
   ld.param.u32 pitch, [problem + PROBLEM_SCALE_PITCH];
   FOR(`S', 2, `
   SIDE_ROW(row, position, S)
-  SIDE_ORIGIN(origin, S, SIDE_SCALES, SIDE_SCALE_BATCH)
-  LAYOUT_SCALE_ROW(offset, row, scale_layout, pitch)
-  add.u64 origin, origin, offset;
-  cvt.u32.u64 skew, origin;
+  mul.lo.u32 skew, row, pitch;
+  @is bfe.u32 skew, row, 4, 1;
+  ld.param.u32 origin, [problem + PROBLEM_SIDES + S * SIDE_BYTES + SIDE_SCALES];
+  ld.param.u32 batch, [problem + PROBLEM_SIDES + S * SIDE_BYTES + SIDE_SCALE_BATCH];
+  mad.lo.u32 origin, stack, batch, origin;
+  add.u32 skew, skew, origin;
   and.b32 skew, skew, 3;
   add.u32 REG(thread_scales, S), REG(thread_scales, S), skew;')')
   }')
@@ -212,6 +216,8 @@ m4_define(`CONSUMER', `{
   shl.b32 thread_codes, thread_codes, 4;
   bfi.b32 thread_codes, thread, thread_codes, 0, 4;
   shl.b32 thread_codes, thread_codes, 3;
+  IF(TWINS, `mul.lo.u32 half_scales, group, 64;
+  xor.b32 thread_codes, thread_codes, half_scales;')
   add.u32 first_descriptor, base, TOKENS_AT;
   bfe.u32 first_descriptor, first_descriptor, 4, 14;
   shr.u32 descriptor_stride, token_step_bytes, 4;
@@ -219,7 +225,7 @@ m4_define(`CONSUMER', `{
   IF(TAKES_TURNS, `START_TURNS')
   mov.b32 weight_stage, 0;
   mov.b32 weight_parity, 0;
-  mov.b32 token_stage, 0;
+  mov.b32 token_stage, IF(TWINS, group, 0);
   mov.b32 token_parity, 0;
 
 next_tile:

@@ -27,16 +27,27 @@ m4_define(`WEIGHT_STAGE', `
   mad.lo.u32 $2, $1, 8, base;
   mad.lo.u32 $1, $1, GROUP_STAGE_BYTES, weights_at;')
 
-// The consumers set up the mbarriers, and a producer meets them here once it has something to do. Until then they keep
-// still, since all warps share the slow supply of code that has not run before.
+// MEET_ONCE(`barrier'): the consumers set up the mbarriers, and a producer meets them here once it has something to do.
+// They keep still until the weight warps come, since all warps share the slow supply of code that has not run before.
 m4_define(`MEET_ONCE', `
   setp.eq.u32 is, wave, 1;
-  @is bar.sync START_BARRIER, START_THREADS;')
+  @is bar.sync $1;')
+
+// Both twins get as many stages, so the last may be empty.
+m4_define(`EVEN_OUT_STAGES', `
+  and.b32 to, stage, 1;
+  setp.eq.u32 is, to, 0;
+  @is bra.uni next_tile;
+  mad.lo.u32 barrier, stage, 8, base;
+  WAIT(barrier + SHARED_TOKENS_EMPTY, parity)
+  @elected mbarrier.arrive.shared::cta.b64 _, [barrier + SHARED_TOKENS_FULL];
+  NEXT_STAGE(stage, parity, token_stages)')
 
 m4_define(`TOKEN_WARP', `{
-  .reg .pred past_k;
+  .reg .pred elected;
   .reg .b32 stage, parity, bytes, stage_bytes, x_rows, batch_rows, barrier, to;
   .reg .b64 from, x;
+  elect.sync _|elected, 0xFFFFFFFF;
   mov.b32 stage, 0;
   mov.b32 parity, 1;
 next_tile:
@@ -51,30 +62,24 @@ next_tile:
   mad.lo.u64 from, from, STEP_BYTES, x;
   mul.lo.u32 bytes, tokens, STEP_BYTES;
   mul.lo.u32 stage_bytes, bytes, BATCH;
-  MEET_ONCE
+  MEET_ONCE(`TOKENS_START')
   AWAIT_ROWS(keep_end)
 next_batch:
   mad.lo.u32 barrier, stage, 8, base;
   mul.lo.u32 to, stage, token_step_bytes;
   mad.lo.u32 to, to, BATCH, base;
   WAIT(barrier + SHARED_TOKENS_EMPTY, parity)
-  elect.sync _|is, 0xFFFFFFFF;
-  IF(TWINS, `setp.le.and.s32 past_k, steps, 0, is;
-  @past_k mbarrier.arrive.shared::cta.b64 _, [barrier + SHARED_TOKENS_FULL];
-  and.pred is, is, !past_k;')
-  @is mbarrier.arrive.expect_tx.shared::cta.b64 _, [barrier + SHARED_TOKENS_FULL], stage_bytes;
+  @elected mbarrier.arrive.expect_tx.shared::cta.b64 _, [barrier + SHARED_TOKENS_FULL], stage_bytes;
   FOR(`I', BATCH, `
-  @is cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [to + TOKENS_AT], [from], bytes,
+  @elected cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [to + TOKENS_AT], [from], bytes,
     [barrier + SHARED_TOKENS_FULL];
   mad.wide.u32 from, x_rows, STEP_BYTES, from;
   add.u32 to, to, token_step_bytes;')
   NEXT_STAGE(stage, parity, token_stages)
   sub.s32 steps, steps, BATCH;
   setp.gt.s32 is, steps, 0;
-  IF(TWINS, `// Both twins get as many stages.
-  and.b32 to, stage, 1;
-  setp.ne.or.u32 is, to, 0, is;')
   @is bra.uni next_batch;
+  IF(TWINS, `EVEN_OUT_STAGES')
   bra.uni next_tile;
 finished:
   // Whatever follows the call waits for this kernel alone, which must therefore outlast the one before.

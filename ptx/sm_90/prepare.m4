@@ -9,12 +9,12 @@ m4_divert(-1)
 //
 // Grid: (columns, rows / 8, batch entry or group). A warp takes STEPS steps of 8 rows, and lane 4g + t the same 16
 // columns of row g as product thread t, so that stmatrix does the reordering. The last rows of blocks are helpers:
-// with MoE one lists the segments, and otherwise they start the weights on their way.
+// with MoE one lists the segments, and otherwise they start the weights on their way (prefetch.m4).
 //
 // Of many rows, the first kernel writes only those that the product needs first. sm90_prepare_rest, one small block for
 // each SM, then loops over the others while the product runs beside it. It does not quantise.
 //
-// Shared memory: 1024 bytes for each step of each warp. No warp waits for another.
+// Shared memory: 1024 bytes for each step of each warp, and 8 for each thread if it quantises. No warp waits for another.
 
 // Sets `data' to the lane's row, and present<I> where step I has anything to read.
 m4_define(`FIND_SOURCE_ROW', `{
@@ -131,6 +131,15 @@ m4_define(`CLEAR_COUNT', `
   setp.ne.u64 is, address, 0;
   @is st.global.u32 [address], 0;')
 
+// ORDER_AND_STAGE(`what to do with ordered<> in between')
+m4_define(`ORDER_AND_STAGE', `
+  FOR(`I', 8 * STEPS, `
+  prmt.b32 REG(ordered, I), REG(raw, I / 4 * 4 + I % 4 / 2), REG(raw, I / 4 * 4 + I % 4 / 2 + 2),
+    IF(I % 2, 0x7632, 0x5410);')
+  $1
+  FOR(`I', STEPS, `FOR(`J', 2, `STAGE_WORD(ordered, 8 * I + 4 * J)')')
+  bra.uni write;')
+
 m4_define(`FROM_16_BIT', `
 read_16_bit:
   mad.wide.u32 data, column, 2, data;
@@ -138,23 +147,20 @@ read_16_bit:
   FOR(`J', 4, `
   mov.b32 REG(raw, 4 * I + J), 0;')
   @REG(present, I / 2) ld.global.v4.b32 REGS(raw, 4 * I, 4), [data + EVAL(I / 2 * STEP_BYTES + I % 2 * 16)];')
-  IF(IS_REST, `', `setp.ge.u32 is, read, READ_AND_QUANTIZE_NV;
+  IF(IS_REST, `', `setp.ne.u32 is, read, READ_16_BIT;
   @is bra.uni quantize;')
-  FOR(`I', 8 * STEPS, `
-  prmt.b32 REG(ordered, I), REG(raw, I / 4 * 4 + I % 4 / 2), REG(raw, I / 4 * 4 + I % 4 / 2 + 2),
-    IF(I % 2, 0x7632, 0x5410);')
-  IF(IS_REST, `', `setp.eq.u32 is, read, READ_16_BIT;
-  @is bra.uni stage;
+  ORDER_AND_STAGE
+  IF(IS_REST, `', `QUANTIZE')')
+
+m4_define(`QUANTIZE', `
+quantize:
+  PREFETCH_WEIGHTS
+  setp.ne.u32 is, read, READ_AND_ROUND_MX;
+  @is bra.uni by_codes;
   ld.param.u32 read, [arguments + PREPARE_RULE];
   ROUND_CARRY(carry, read)
-  ROUND_TO_MXFP4(ordered, STEPS, 8, carry)')
-stage:
-  FOR(`I', STEPS, `FOR(`J', 2, `STAGE_WORD(ordered, 8 * I + 4 * J)')')
-  bra.uni write;
-  IF(IS_REST, `', `QUANTIZE_BY_CODES')')
-
-m4_define(`QUANTIZE_BY_CODES', `
-quantize:
+  ORDER_AND_STAGE(`ROUND_TO_MXFP4(ordered, STEPS, 8, carry)')
+by_codes:
   setp.eq.u32 is, read, READ_AND_QUANTIZE_NV;
   @is bra.uni quantize_nvfp4;
   setp.ne.u32 is_bf16, 0, 0;
@@ -174,70 +180,25 @@ quantize_nvfp4:
   QUANTIZE_STEPS(NV)
   bra.uni expand_nvfp4;')
 
-// ASK_FOR(size, offset in the thread's 8 bytes of shared memory): `address'. A copy can mark the line to leave L2 first,
-// but keeps the kernel from ending until it has come, which only one that quantises can afford.
-m4_define(`ASK_FOR', `
-  @!copies prefetch.global.L2 [address];
-  @copies cp.async.ca.shared.global.L2::cache_hint.$1 [image + $2], [address], 4, read_once;')
-
-// Memory would idle until the product kernel starts, so a thread asks L2 for the first stage of one weight row.
-m4_define(`PREFETCH_WEIGHTS', `{
-  .reg .b32 number, sides, side, split, rank, rows, code_pitch, scale_pitch, steps, offset;
-  .reg .b64 pointers, read_once;
-  .reg .pred copies;
-  setp.gt.u32 copies, read, READ_16_BIT;
-  createpolicy.fractional.L2::evict_first.b64 read_once;
-  mov.u32 image, shared;
-  mad.lo.u32 image, thread, 8, image;
-  and.b32 image, image, -8;  // see PREFETCH_WEIGHTS in ptx/decode/loaders.m4
-  mov.u32 number, %nctaid.x;
-  mad.lo.u32 number, first_row, number, column;
-  mad.lo.u32 number, number, PREPARE_THREADS, thread;
-  ld.param.v2.u32 {sides, split}, [arguments + PREPARE_SIDES];
-  ld.param.v2.u32 {code_pitch, scale_pitch}, [source + SOURCE_WEIGHT_PITCH];
-  ld.param.v2.u32 {rows, steps}, [source + SOURCE_WEIGHT_ROWS];
-  sub.u32 sides, sides, 1;
-  and.b32 side, number, sides;
-  shr.u32 number, number, sides;
-  div.u32 row, number, split;
-  mul.lo.u32 rank, row, split;
-  sub.u32 rank, number, rank;
-  setp.ge.u32 is, row, rows;
-  setp.ne.or.u32 is, entry, 0, is;
-  @is ret;
-  mul.lo.u32 steps, steps, rank;
-  mad.wide.u32 pointers, side, 8, source;
-  ld.param.u64 address, [pointers + SOURCE_WEIGHTS];
-  mad.wide.u32 address, row, code_pitch, address;
-  mad.wide.u32 address, steps, STEP_COLUMNS / 2, address;
-  ASK_FOR(L2::128B, 0)
-  ld.param.u64 address, [pointers + SOURCE_WEIGHT_SCALES];
-  setp.eq.u64 is, address, 0;
-  @is bra asked;
-  ld.param.u32 offset, [arguments + PREPARE_STEP_BLOCKS];
-  mad.wide.u32 address, row, scale_pitch, address;
-  mad.wide.u32 address, steps, offset, address;
-  and.b64 address, address, -4;
-  ASK_FOR(L2::64B, 4)
-asked:
-  cp.async.wait_all;
-  }')
-
 m4_define(`HELP', `
+nothing_to_write:
+  setp.gt.u32 is, read, READ_16_BIT;
+  @is bra.uni prefetch_weights;
+  ret;
 help:
-  sub.u32 first_row, first_row, row;
-  mov.u32 column, %ctaid.x;
   IF(STEPS == ROUTED_PREPARE_STEPS, `
   ld.param.u64 offsets, [arguments + PREPARE_OFFSETS];
   setp.eq.u64 is, offsets, 0;
   @is bra.uni prefetch_weights;
   griddepcontrol.wait;
+  mov.u32 column, %ctaid.x;
   setp.ne.u32 is, column, 0;
   @is ret;
   LIST_SEGMENTS
-  ret;
-prefetch_weights:')
+  ret;')
+prefetch_weights:
   PREFETCH_WEIGHTS
+  cp.async.wait_all;
   ret;')
 
 m4_define(`PREPARE_KERNEL', `
@@ -289,7 +250,7 @@ next_rows:
   sub.s32 columns_left, columns_left, column;
   setp.ge.u32 is, first_row, m;
   setp.le.or.s32 is, columns_left, 0, is;
-  @is ret;
+  IF(IS_REST, `@is ret;', `@is bra.uni nothing_to_write;')
   shr.u32 row, lane, 2;
   add.u32 row, row, first_row;
   bfi.b32 column, lane, column, 4, 2;
@@ -313,7 +274,8 @@ write:
   IF(IS_REST, `mov.u32 row, %nctaid.y;
   mad.lo.u32 first_row, row, PREPARE_ROWS, first_row;
   bar.warp.sync 0xFFFFFFFF;
-  bra.uni next_rows;', `CLEAR_COUNT
+  bra.uni next_rows;', `cp.async.wait_all;
+  CLEAR_COUNT
   ret;')
 
 not_nvfp4:

@@ -20,9 +20,10 @@ m4_divert(-1)
 
 // Named barriers. 1 to 3 are the consumer warpgroups' own.
 DEF(`CONSUMERS_BARRIER', 0)
-DEF(`START_BARRIER', 4)
 DEF(`TURN_BARRIERS', 5)
-m4_define(`START_THREADS', `EVAL(160 * GROUPS + 32)')
+// With their threads: the weight warps and the token warp each meet the consumers at one of these.
+m4_define(`WEIGHTS_START', `4, EVAL(160 * GROUPS)')
+m4_define(`TOKENS_START', `7, EVAL(128 * GROUPS + 32)')
 
 // SET_UP(barriers' offset, count, arrivals): a barrier takes a warp some 50 cycles, so the warps share them out.
 m4_define(`SET_UP', `FOR(`I', CEIL_DIV($2, 4 * GROUPS), `
@@ -54,7 +55,7 @@ DEF(`BATCH', $5)
 DEF(`ASSISTS', $4 == ASSISTED_TILE_TOKENS)
 DEF(`MOST_PASSES', CEIL_DIV(MOST_TOKENS, PASS_TOKENS << TWINS))
 m4_define(`SUMS', IF(TWINS, folded, sum))
-DEF(`CORNER_BYTES', LEAST_CORNER_BYTES << TWINS)
+DEF(`CORNER_BYTES', LEAST_CORNER_BYTES << 2 * TWINS)
 DEF(`TOKENS_AT', SHARED_CORNERS + 4 * GROUPS * CORNER_BYTES)
 ASSERT(GROUPS <= 3, `a weight warp for each warpgroup, and the token warp, make one warpgroup')
 .visible .entry sm90_$1_$3x$4(.param .align 16 .b8 arguments[EVAL(PRODUCT_PROBLEMS + MOST_PROBLEMS * PROBLEM_BYTES)])
@@ -103,7 +104,8 @@ not_weights:
 consume:
   SET_UP_BARRIERS
   @is_split barrier.cluster.arrive.relaxed.aligned;
-  bar.sync START_BARRIER, START_THREADS;
+  bar.arrive TOKENS_START;
+  bar.sync WEIGHTS_START;
   setmaxnreg.inc.sync.aligned.u32 EVAL($7 + ($7 - PRODUCER_REGISTERS) / GROUPS / 8 * 8);
   shr.u32 group, warp, 2;
   ld.param.u32 out_type, [arguments + PRODUCT_OUT_TYPE];

@@ -20,27 +20,16 @@ taken:
 m4_define(`SCALE_PASS', `FOR(`V', 16, `
   fma.rn.f32 REG(value, V), REG($1, $2 + V), REG(multiplier, V / 2 % 2), REG(bias, V / 2 % 2);')')
 
-// TIMES_POINTEE(product, address64, offset64): multiplies by the float there, unless the address is null.
-m4_define(`TIMES_POINTEE', `{
-  .reg .f32 pointee;
-  setp.ne.u64 is, $2, 0;
-  add.u64 $2, $2, $3;
-  mov.b32 pointee, 0f3F800000;
-  @is ld.global.f32 pointee, [$2];
-  mul.rn.f32 $1, $1, pointee;
-  }')
-
 m4_define(`LOAD_FACTORS', `{
-  .reg .b32 row, stride, type;
-  .reg .b64 address, expert_offset;
+  .reg .b32 row, stride, type, expert;
+  .reg .b64 address;
   AWAIT_ROWS(1)
   ld.param.u64 address, [problem + PROBLEM_A_GLOBAL];
-  TIMES_POINTEE(a_multiplier, address, 0)
-  selp.b32 row, stack, 0, routed;
-  mul.wide.u32 expert_offset, row, 4;
+  TIMES_POINTED(a_multiplier, address, 0)
+  selp.b32 expert, stack, 0, routed;
   FOR(`S', 2, `
   ld.param.u64 address, [problem + PROBLEM_SIDES + S * SIDE_BYTES + SIDE_GLOBAL];
-  TIMES_POINTEE(REG(multiplier, S), address, expert_offset)
+  TIMES_POINTED(REG(multiplier, S), address, expert)
   ld.param.u32 stride, [problem + PROBLEM_SIDES + S * SIDE_BYTES + SIDE_BIAS_STRIDE];
   ld.param.u8 type, [problem + PROBLEM_BIAS_TYPES + S];
   SIDE_ROW(row, position, S)
@@ -114,10 +103,11 @@ m4_define(`RESULT', `REG(value, 4 * (($1) / 2) + ($1) % 2 + 2 * ($2))')
 m4_define(`ROUND_PASS', `FOR(`I', 4 * COLUMNS, `
   cvt.rn.$1x2.f32 REG(pair, I), RESULT(I % 4 * 2 + 1, I / 4), RESULT(I % 4 * 2, I / 4);')')
 
+// The operands' type is the likelier.
 m4_define(`ROUND_TO_PAIRS', `
-  ROUND_PASS(f16)
-  @out_is_f16 bra.uni rounded;
-  ROUND_PASS(bf16)
+  ROUND_PASS(IF(MODE == MODE_NV_F16, f16, bf16))
+  @IF(MODE == MODE_NV_F16, `', !)out_is_f16 bra.uni rounded;
+  ROUND_PASS(IF(MODE == MODE_NV_F16, bf16, f16))
 rounded:')
 
 // A store costs by the lines that it touches, so results turn about in the warps' corners, and a warpgroup then stores
@@ -128,13 +118,15 @@ m4_define(`POINT_AT_CORNERS', `{
   and.b32 at, warp, 3;
   shl.b32 at, at, 1;
   lop3.b32 at, at, thread, 31, 0x28;  // (a ^ b) & c
-  mad.lo.u32 corner_to, warp, CORNER_BYTES, base;
+  xor.b32 other_warp, warp, 4 * TWINS;
+  mad.lo.u32 corner_to, other_warp, CORNER_BYTES, base;
   mad.lo.u32 corner_to, at, 16, corner_to;
   selp.b32 piece, 1, 0, gated;
   shl.b32 piece, thread, piece;
   and.b32 turn, piece, 6;
   selp.b32 at, 31, 15, gated;
-  mad.lo.u32 corner_from, group, 4 * CORNER_BYTES, base;
+  xor.b32 pool, group, TWINS;
+  mad.lo.u32 corner_from, pool, 4 * CORNER_BYTES, base;
   mad.lo.u32 corner_from, turn, CORNER_BYTES / 2, corner_from;
   and.b32 pool, piece, 1;
   mad.lo.u32 corner_from, pool, 8, corner_from;
@@ -144,24 +136,30 @@ m4_define(`POINT_AT_CORNERS', `{
   add.u32 pool, group, 1;
   }')
 
-// Where a pass fills half a corner, the halves take turns, so that one barrier a pass will do.
+// TURN_IN(offset in the corner) and TURN_OUT(the same), with a barrier of the warpgroup between them.
+m4_define(`TURN_IN', `FOR(`I', COLUMNS, `
+  stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [to + EVAL(SHARED_CORNERS + $1 + 512 * I)], REGS(pair, 4 * I, 4);')')
+
+m4_define(`TURN_OUT', `
+  IF(COLUMNS == 1, `ld.shared.v4.b32 REGS(pair, 0, 4), [from + SHARED_CORNERS + $1];', `FOR(`I', 2, `
+  ld.shared.v2.b32 {even0, even1}, [from + EVAL(SHARED_CORNERS + $1 + 256 * I)];
+  ld.shared.v2.b32 {odd0, odd1}, [from + EVAL(SHARED_CORNERS + $1 + 256 * I + 512)];
+  FOR(`J', 4, `
+  prmt.b32 REG(pair, 4 * I + J), REG(even, J / 2), REG(odd, J / 2), IF(J % 2, 0x7632, 0x5410);')')')
+  FOR(`I', COLUMNS, `
+  KEEP_TOKEN(16 * I)
+  @is st.global.v4.b32 [address], REGS(pair, 4 * I, 4);')')
+
+// Where a pass fills no more than half a corner, the halves take turns, so that one barrier a pass will do.
 m4_define(`STORE_TURNED', `{
   .reg .b32 pair<8>, even<2>, odd<2>, to, from;
   ROUND_TO_PAIRS
   IF(1024 * COLUMNS <= CORNER_BYTES, `xor.b32 corner_half, corner_half, CORNER_BYTES / 2;', `bar.sync pool, 128;')
   add.u32 to, corner_to, corner_half;
   add.u32 from, corner_from, corner_half;
-  FOR(`I', COLUMNS, `
-  stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [to + SHARED_CORNERS + 512 * I], REGS(pair, 4 * I, 4);')
+  TURN_IN(0)
   bar.sync pool, 128;
-  IF(COLUMNS == 1, `ld.shared.v4.b32 REGS(pair, 0, 4), [from + SHARED_CORNERS];', `FOR(`I', 2, `
-  ld.shared.v2.b32 {even0, even1}, [from + SHARED_CORNERS + 256 * I];
-  ld.shared.v2.b32 {odd0, odd1}, [from + SHARED_CORNERS + 256 * I + 512];
-  FOR(`J', 4, `
-  prmt.b32 REG(pair, 4 * I + J), REG(even, J / 2), REG(odd, J / 2), IF(J % 2, 0x7632, 0x5410);')')')
-  FOR(`I', COLUMNS, `
-  KEEP_TOKEN(16 * I)
-  @is st.global.v4.b32 [address], REGS(pair, 4 * I, 4);')
+  TURN_OUT(0)
   }')
 
 // KEEP_TOKEN(tokens past the thread's first of this pass): sets `address', and `is' where that token is to be stored.
@@ -215,10 +213,41 @@ summed:
 stored:
   }')')
 
+// STORE_AT_ONCE(passes): they all turn in the corners together.
+m4_define(`STORE_AT_ONCE', `DEF(`COLUMNS', 2) {
+  .reg .b32 pair<8>, even<2>, odd<2>, to, from;
+  mov.b32 to, corner_to;
+  mov.b32 from, corner_from;
+  FOR(`P', $1, `
+  SCALE_PASS(SUMS, 16 * P)
+  { ROUND_TO_PAIRS }
+  TURN_IN(1024 * P)')
+  bar.sync pool, 128;
+  FOR(`P', $1, `
+  mov.b32 pass_token, 2 * PASS_TOKENS * P;
+  TURN_OUT(1024 * P)')
+  bar.warp.sync 0xFFFFFFFF;
+  }')
+
+// FOLD_AND_STORE(label if there is more to do, label if not): a plain, unsplit tile needs no jump after the first.
+m4_define(`FOLD_AND_STORE', `{
+  .reg .pred usual;
+  and.pred usual, turned, !gated;
+  and.pred usual, usual, !is_split;
+  setp.eq.u32 is, passes, 1;
+  @is bra.uni passes1;
+  FOR(`FEWER', MOST_PASSES, `DEF(`PASSES', MOST_PASSES - FEWER)
+REG(passes, PASSES):
+  FOLD_TWINS(PASSES)
+  @!usual bra.uni $1;
+  STORE_AT_ONCE(PASSES)
+  bra.uni $2;')
+  }')
+
 m4_define(`EPILOGUE', `{
   .reg .pred out_is_f16, plain_silu;
   .reg .b32 value<16>, pass, passes, partials, own_passes, partials_at, round_barrier, pass_token, token, c_pitch;
-  .reg .b32 corner_to, corner_from, pool, early_multiplier<2>, early_bias<2>;
+  .reg .b32 corner_to, corner_from, pool, other_warp, early_multiplier<2>, early_bias<2>;
   .reg .b64 address;
   shr.u32 passes, width_index, 2 + TWINS;
   add.u32 passes, passes, 1;
@@ -231,7 +260,8 @@ m4_define(`EPILOGUE', `{
   setp.eq.u32 out_is_f16, out_type, TYPE_F16;
   ld.param.u32 c_pitch, [problem + PROBLEM_C_PITCH];
   IF(TWINS, `.reg .f32 folded<EVAL(16 * MOST_PASSES)>;
-  FOLD_TWINS')
+  FOLD_AND_STORE(unusual, done)
+unusual:')
   @!is_split bra.uni scattered;
   SEND_PASSES
 scattered:
@@ -275,5 +305,6 @@ store_gated:
 done:
   // Without this ptxas takes the warp to have diverged, and keeps the whole tile loop off the uniform registers.
   bar.warp.sync 0xFFFFFFFF;
+  IF(TWINS, `bar.sync CONSUMERS_BARRIER, 256;  // gives each twin its corners back')
   }')
 m4_divert(0)m4_dnl

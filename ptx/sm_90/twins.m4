@@ -10,34 +10,36 @@ m4_define(`TWIN_FETCH', `
   FETCH(0)
   NEXT_STAGE(weight_stage, weight_parity, weight_stages)')
 
+// Where K ends within the first half, the last stage of the second twin is empty, and it only passes its turn on.
 m4_define(`TWIN_LOOP', `{
-  .reg .pred accumulating, more;
-  .reg .b32 half, own_steps, weight_slot, weight_barrier, token_barrier, token_descriptor<2>;
-  mov.b32 half, group;
-  mad.lo.s32 own_steps, group, -BATCH, steps;
-  setp.ne.u32 accumulating, 0, 0;
+  .reg .pred accumulating, is_usual, usual_width, more;
+  .reg .b32 half, first_half, weight_slot, weight_barrier, token_barrier, token_descriptor<2>;
+  mov.b32 half, 0;
+  FOR(`S', IF(MODE == MODE_MX_BF16, 2, 1), `
+  mad.lo.u32 REG(thread_scales, S), group, half_scales, REG(thread_scales, S);')
+  mul.lo.u32 first_half, group, BATCH;
+  setp.eq.u32 is_usual, tokens, USUAL_WIDTH;
+  setp.eq.u32 accumulating, 0, 0;
+  FOR(`I', MOST_TOKENS / 2, `
+  mov.b32 REG(sum, I), 0;')
   TWIN_FETCH
 next_batch:
   EXPAND_BATCH(0)
+  mul.lo.u32 token_descriptor0, descriptor_stride, BATCH;
+  mad.lo.u32 token_descriptor0, token_stage, token_descriptor0, first_descriptor;
+  add.u32 token_descriptor1, token_descriptor0, descriptor_stride;
+  mad.lo.u32 token_barrier, token_stage, 8, base;
+  WAIT(token_barrier + SHARED_TOKENS_FULL, token_parity)
+  setp.gt.and.s32 usual_width, steps, first_half, is_usual;
+  MULTIPLY(0, `setp.le.s32 is, steps, first_half;
+  @is bar.sync own_turn, 256;
+  @is bra.uni issued;')
   bar.warp.sync 0xFFFFFFFF;
   @leader mbarrier.arrive.shared::cta.b64 _, [weight_barrier + SHARED_WEIGHTS_EMPTY];
-  add.u32 token_barrier, token_stage, group;
-  mul.lo.u32 token_descriptor0, descriptor_stride, BATCH;
-  mad.lo.u32 token_descriptor0, token_barrier, token_descriptor0, first_descriptor;
-  add.u32 token_descriptor1, token_descriptor0, descriptor_stride;
-  mad.lo.u32 token_barrier, token_barrier, 8, base;
-  WAIT(token_barrier + SHARED_TOKENS_FULL, token_parity)
-  // Where K ends within the first half, the stage of the second twin is empty.
-  setp.le.s32 is, own_steps, 0;
-  @is bar.sync own_turn, 256;
-  @is bar.arrive next_turn, 256;
-  @is bra.uni multiplied;
-  MULTIPLY(0)
-  setp.eq.u32 accumulating, 0, 0;
-multiplied:
-  add.u32 token_stage, token_stage, 1;
-  NEXT_STAGE(token_stage, token_parity, token_stages)
-  sub.s32 own_steps, own_steps, 2 * BATCH;
+  add.u32 token_stage, token_stage, 2;
+  setp.ge.u32 is, token_stage, token_stages;
+  selp.b32 token_stage, group, token_stage, is;
+  @is xor.b32 token_parity, token_parity, 1;
   sub.s32 steps, steps, 2 * BATCH;
   setp.gt.s32 more, steps, 0;
   @!more bra.uni fetched;
@@ -46,43 +48,30 @@ fetched:
   wgmma.wait_group.sync.aligned 0;
   @leader mbarrier.arrive.shared::cta.b64 _, [token_barrier + SHARED_TOKENS_EMPTY];
   @more bra.uni next_batch;
-  @accumulating bra.uni has_sums;
-  FOR(`I', MOST_TOKENS / 2, `
-  mov.b32 REG(sum, I), 0;')
-has_sums:
   }')
 
-// FOLD_PASS(twin): of passes 2P and 2P + 1, gives away the other's and adds up its own, as pass P.
-m4_define(`FOLD_PASS', `
-  FOR(`V', 4, `
-  st.shared.v4.f32 [to + SHARED_CORNERS + 512 * V], REGS(sum, 32 * P + 16 * (1 - $1) + 4 * V, 4);')
-  bar.sync CONSUMERS_BARRIER, 256;
-  FOR(`V', 4, `
-  ld.shared.v4.f32 REGS(part, 0, 4), [from + SHARED_CORNERS + 512 * V];
-  FOR(`I', 4, `
-  add.rn.f32 REG(folded, 16 * P + 4 * V + I), REG(sum, 32 * P + 16 * $1 + 4 * V + I), REG(part, I);')')')
-
-// The sums go by way of the corners, which the turns have shown to be free and the last barrier leaves so.
+// FOLD_TWINS(passes): of passes 2P and 2P + 1, a twin leaves the other's in its own corners, and adds up its own as
+// folded pass P. It then has the other's corners for its stores.
 m4_define(`FOLD_TWINS', `{
+  .reg .pred is_twin<2>;
   .reg .b32 to, from;
-  .reg .f32 part<4>;
   and.b32 from, thread, 31;
   mad.lo.u32 from, from, 16, base;
   mad.lo.u32 to, warp, CORNER_BYTES, from;
-  xor.b32 token, warp, 4;
-  mad.lo.u32 from, token, CORNER_BYTES, from;
-  FOR(`TWIN', 2, `{
-  IF(TWIN == 0, `setp.ne.u32 is, group, 0;
-  @is bra.uni second_twin;')
-  FOR(`P', MOST_PASSES, `
-  IF(P, `setp.le.u32 is, passes, P;
-  @is bra.uni all_folded;
-  bar.sync CONSUMERS_BARRIER, 256;')
-  FOLD_PASS(TWIN)')
-  bra.uni all_folded;
-  }
-  IF(TWIN == 0, `second_twin:')')
-all_folded:
+  mad.lo.u32 from, other_warp, CORNER_BYTES, from;
+  setp.eq.u32 is_twin0|is_twin1, group, 0;
+  FOR(`P', $1, `FOR(`TWIN', 2, `FOR(`V', 4, `
+  @REG(is_twin, TWIN) st.shared.v4.f32 [to + EVAL(SHARED_CORNERS + 2048 * P + 512 * V)],
+    REGS(sum, 32 * P + 16 * (1 - TWIN) + 4 * V, 4);')')')
+  FOR(`P', $1, `FOR(`V', 16, `
+  selp.f32 REG(folded, 16 * P + V), REG(sum, 32 * P + V), REG(sum, 32 * P + 16 + V), is_twin0;')')
   bar.sync CONSUMERS_BARRIER, 256;
+  FOR(`P', $1, `FOR(`V', 4, `{
+  .reg .f32 part<4>;
+  ld.shared.v4.f32 REGS(part, 0, 4), [from + EVAL(SHARED_CORNERS + 2048 * P + 512 * V)];
+  FOR(`I', 4, `
+  add.rn.f32 REG(folded, 16 * P + 4 * V + I), REG(folded, 16 * P + 4 * V + I), REG(part, I);')
+  }')')
+  bar.warp.sync 0xFFFFFFFF;
   }')
 m4_divert(0)m4_dnl

@@ -91,14 +91,14 @@ m4_define(`SCALE_COPY', `cp.async.ca.shared.global.L2::cache_hint.L2::64B
     [scale_slot + (32 * S + 8 * I) * 16], [address], 4')
 
 m4_define(`COPY_WHOLE_STAGE', `
-  FOR(`S', 2, `FOR(`I', 8, `
-  ADD_DISTANCES(REG(codes, S), code_distance, I)
-  CODE_COPY, policy;')')
   IF(MODE == MODE_MX_BF16, `@!lane_has_scales bra copied;')
   FOR(`S', 2, `FOR(`I', 4, `
   ADD_DISTANCES(REG(scales, S), scale_distance, I)
   SCALE_COPY, policy;')')
-copied:')
+copied:
+  FOR(`S', 2, `FOR(`I', 8, `
+  ADD_DISTANCES(REG(codes, S), code_distance, I)
+  CODE_COPY, policy;')')')
 
 // An AITER word holds blocks j and j + 4 of two rows; any other holds four neighbouring bytes.
 m4_define(`COPY_RAGGED_STAGE', `{
@@ -212,7 +212,7 @@ m4_define(`WEIGHT_WARP', `{
 next_tile:
   NEXT_TILE(finished)
   START_TILE
-  MEET_ONCE
+  MEET_ONCE(`WEIGHTS_START')
 next_stage:
   IF(TWINS, `lop3.b32 row, stage, group, 1, 0x28;  // (a ^ b) & c
   setp.ne.u32 is, row, 0;

@@ -58,8 +58,7 @@ static uintptr_t end_of_scales(const fp4_job *job, const fp4_matrix *weights) {
          (uintptr_t)((job->gemm.n - 1) * weights->scale_row_stride + job->gemm.k / fp4_block_length(weights->type));
 }
 
-/* Scales are read in aligned granules, which must lie within memory that is known to be the caller's. */
-static bool scales_fill_granules(const fp4_job *job) {
+bool fp4_scales_fill_granules(const fp4_job *job, unsigned granule) {
   const fp4_matrix *b = &job->gemm.b;
   const fp4_matrix *b2 = job->gated ? &job->gemm.b2 : b;
   const uintptr_t first = (uintptr_t)b->scales;
@@ -67,13 +66,13 @@ static bool scales_fill_granules(const fp4_job *job) {
   const uintptr_t first_end = end_of_scales(job, b);
   const uintptr_t second_end = end_of_scales(job, b2);
   const bool alternate = first <= second && second <= first_end && first_end <= second_end;
-  return (first | second_end | (alternate ? 0 : first_end | second)) % fp4_scale_granule(b->type) == 0;
+  return (first | second_end | (alternate ? 0 : first_end | second)) % granule == 0;
 }
 
 static bool stream_takes(const fp4_job *job) {
   const fp4_gemm_desc *gemm = &job->gemm;
   return decode_takes(job) && can_be_mapped(&gemm->a) && can_be_mapped(&gemm->b) &&
-         (!job->gated || can_be_mapped(&gemm->b2)) && scales_fill_granules(job);
+         (!job->gated || can_be_mapped(&gemm->b2)) && fp4_scales_fill_granules(job, fp4_scale_granule(gemm->b.type));
 }
 
 /* Whether this family, expecting to take `time`, beats those with larger tiles. On Hopper the wgmma kernels' time

@@ -25,6 +25,9 @@ static inline unsigned fp4_scale_granule(fp4_type type) {
   return type == FP4_NVFP4 ? 16 : 8;
 }
 
+/* Whether the aligned granules that hold the weights' scales lie within memory that is known to be the caller's. */
+bool fp4_scales_fill_granules(const fp4_job *job, unsigned granule);
+
 /* The choice's detail is an fp4_decode_tiling. */
 fp4_status fp4_decode_launch(const fp4_cuda_call *call, const fp4_job *job, const fp4_cuda_choice *choice);
 

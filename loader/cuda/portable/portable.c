@@ -6,7 +6,7 @@
 
 #if defined(HOPPER)
 #define FAMILY fp4_cuda_portable_hopper_family
-#define OWN_KERNELS PORTABLE_HOPPER_KERNELS
+#define OWN_KERNELS(X)
 #elif defined(BLACKWELL)
 #define FAMILY fp4_cuda_portable_blackwell_family
 #define OWN_KERNELS PORTABLE_BLACKWELL_KERNELS

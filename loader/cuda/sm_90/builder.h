@@ -6,6 +6,7 @@
 
 #define PREPARE_WARPS (PREPARE_THREADS / 32)
 #define PREPARE_SHARED_BYTES(steps) (PREPARE_WARPS * PREPARE_ROWS * STEP_BYTES * (steps))
+#define PREPARE_DUMP_BYTES (8 * PREPARE_THREADS) /* more, for one that quantises */
 
 typedef struct fp4_sm90_builder {
   const fp4_cuda_call *call;

@@ -16,6 +16,7 @@
 #define NARROW_TOKENS 64
 #define NARROW_WAVES_LOSS 0.02F /* where such tiles take more than one wave */
 #define FEW_PREPARE_WARPS 12    /* for each SM: below this, latency matters more than instructions */
+#define FEW_COPYING_WARPS 3     /* the same where they do not quantise */
 #define MANY_PREPARE_WARPS 80
 #define LEAVING_CYCLES 600.0F /* for an assistant to leave a tile's sums, and for each token: */
 #define LEAVING_CYCLES_PER_TOKEN 17.0F
@@ -192,7 +193,7 @@ static int prepare_steps(const fp4_job *job, const fp4_sm90_summary *summary, co
   if (job->kind == FP4_JOB_MOE)
     return ROUTED_PREPARE_STEPS;
   const size_t step_on_every_sm = (size_t)gpu->sm_count * PREPARE_ROWS * STEP_BYTES;
-  if (summary->workspace < FEW_PREPARE_WARPS * step_on_every_sm)
+  if (summary->workspace < (job->gemm.quantize ? FEW_PREPARE_WARPS : FEW_COPYING_WARPS) * step_on_every_sm)
     return 1;
   return fp4_is_packed(job->gemm.a.type) && summary->workspace >= MANY_PREPARE_WARPS * step_on_every_sm
              ? 4

@@ -9,7 +9,8 @@
 
 #define PRODUCT_ENTRY(name, mode, rows, most_tokens, batch_steps, warpgroups, ...)                                     \
   {"sm90_" #name "_" #rows "x" #most_tokens, 128 * (warpgroups) + 128, MOST_SHARED_BYTES},
-#define PREPARE_ENTRY(name, steps, ...) {"sm90_prepare" #name, PREPARE_THREADS, PREPARE_SHARED_BYTES(steps)},
+#define PREPARE_ENTRY(name, steps, ...)                                                                                \
+  {"sm90_prepare" #name, PREPARE_THREADS, PREPARE_SHARED_BYTES(steps) + PREPARE_DUMP_BYTES},
 static const fp4_cuda_kernel kernels[] = {PRODUCT_KERNELS(PRODUCT_ENTRY) PREPARE_KERNELS(PREPARE_ENTRY)};
 
 /* Undoes the 2^-7 that the expansion leaves on each NVFP4 operand. */

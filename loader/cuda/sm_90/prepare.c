@@ -30,6 +30,7 @@ void fp4_sm90_start_preparing(fp4_sm90_builder *build) {
   prepare->scale_layout = gemm->a.scale_layout;
   prepare->sides = job->gated ? 2 : 1;
   prepare->split = (uint32_t)build->choice->detail[SM90_SPLIT];
+  prepare->per_split = fp4_sm90_ceil_div(1U << 31, prepare->split);
   prepare->step_blocks = STEP_COLUMNS / fp4_block_length(gemm->b.type);
   prepare->grouped = job->kind == FP4_JOB_GROUPED;
   if (job->kind == FP4_JOB_MOE) {
@@ -91,6 +92,18 @@ static uint32_t spare_registers(const fp4_sm90_builder *build) {
   return SM_REGISTERS / PREPARE_THREADS - (build->tile->warpgroups + 1) * build->tile->registers;
 }
 
+/* The rows of blocks that only help. Where the kernel quantises, the others prefetch too. */
+static uint32_t helper_rows(const fp4_sm90_builder *build, uint32_t weight_rows, uint32_t columns) {
+  if (build->job->kind == FP4_JOB_MOE)
+    return 1;
+  const fp4_sm90_prepare_args *prepare = &build->prepare;
+  const uint32_t rows = fp4_sm90_ceil_div(weight_rows * prepare->sides * prepare->split, columns * PREPARE_THREADS);
+  if (!build->job->gemm.quantize)
+    return rows;
+  const uint32_t all_rows = at_least(rows, (uint32_t)build->call->gpu->sm_count / columns);
+  return all_rows - at_most(prepare->converting_rows, all_rows);
+}
+
 static fp4_status launch_first(fp4_sm90_builder *build) {
   const fp4_job *job = build->job;
   uint32_t m = 0;
@@ -103,15 +116,13 @@ static fp4_status launch_first(fp4_sm90_builder *build) {
   }
   const uint32_t steps = (uint32_t)build->choice->detail[SM90_PREPARE_STEPS];
   const uint32_t columns = column_blocks(k, steps);
-  const uint32_t prefetches = weight_rows * build->prepare.sides * build->prepare.split;
   build->prepare.converting_rows =
       fp4_sm90_ceil_div(build->product.early_rows ? build->product.early_rows : m, PREPARE_ROWS);
-  const uint32_t helper_rows = job->kind == FP4_JOB_MOE ? 1 : fp4_sm90_ceil_div(prefetches, columns * PREPARE_THREADS);
   const fp4_cuda_launch launch = {
       .kernel = SM90_PRODUCT_COUNT + (int)steps / 2,
-      .grid = {columns, build->prepare.converting_rows + helper_rows,
+      .grid = {columns, build->prepare.converting_rows + helper_rows(build, weight_rows, columns),
                (unsigned)(job->kind == FP4_JOB_GROUPED ? build->pending : job->gemm.batch)},
-      .shared_bytes = PREPARE_SHARED_BYTES(steps),
+      .shared_bytes = PREPARE_SHARED_BYTES(steps) + (job->gemm.quantize ? PREPARE_DUMP_BYTES : 0),
       .overlap = build->launched || (job->gemm.flags & FP4_CONSTANT_WEIGHTS),
       .arguments = &build->prepare,
   };

@@ -24,7 +24,7 @@ static inline bool fp4_sm90_has_twins(const fp4_sm90_tile *tile) {
 }
 
 static inline uint32_t fp4_sm90_tokens_at(const fp4_sm90_tile *tile) {
-  return SHARED_CORNERS + 4 * tile->warpgroups * (LEAST_CORNER_BYTES << fp4_sm90_has_twins(tile));
+  return SHARED_CORNERS + 4 * tile->warpgroups * (LEAST_CORNER_BYTES << 2 * fp4_sm90_has_twins(tile));
 }
 
 static inline uint32_t fp4_sm90_weight_stage_bytes(const fp4_sm90_tile *tile) {

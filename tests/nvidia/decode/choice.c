@@ -1,11 +1,12 @@
-/* The choosers of the burst, decode and stream families, on descriptions of real GPUs. Needs no driver. */
+/* The choosers of the burst, scan, decode and stream families, on descriptions of real GPUs. Needs no driver. */
 #include "loader/cuda/decode/tiling.h"
 #include "tests/core/support/random.h"
 #include "tests/core/support/support.h"
 
 #include <string.h>
 
-extern const fp4_cuda_family fp4_cuda_burst_family, fp4_cuda_decode_family, fp4_cuda_stream_family;
+extern const fp4_cuda_family fp4_cuda_burst_family, fp4_cuda_scan_family, fp4_cuda_decode_family,
+    fp4_cuda_stream_family;
 
 enum { DRAWS = 5000 };
 
@@ -79,10 +80,14 @@ static void declines_what_others_must_do(void) {
   EXPECT(chosen(&h100, &job).tokens == 0);
 }
 
-static bool bursts(fp4_job job) {
+static bool takes(const fp4_cuda_family *family, const fp4_cuda_gpu *gpu, fp4_job job) {
   fp4_cuda_choice choice;
   job.gemm.c = (fp4_matrix){.type = FP4_BF16, .row_stride = 2 * job.gemm.n};
-  return fp4_cuda_burst_family.choose(&job, &h100, FP4_CUDA_ANY_KERNEL, &choice);
+  return family->choose(&job, gpu, FP4_CUDA_ANY_KERNEL, &choice);
+}
+
+static bool bursts(fp4_job job) {
+  return takes(&fp4_cuda_burst_family, &h100, job);
 }
 
 static void bursts_only_what_is_resident_at_once(void) {
@@ -93,6 +98,19 @@ static void bursts_only_what_is_resident_at_once(void) {
   EXPECT(!bursts(layer(3, 1535, 768, FP4_MXFP4)));
 }
 
+static void scans_where_the_tokens_fit_registers(void) {
+  const fp4_cuda_family *scan = &fp4_cuda_scan_family;
+  EXPECT(takes(scan, &h100, layer(16, 18944, 3584, FP4_NVFP4)));
+  EXPECT(takes(scan, &h100, layer(3, 5760, 2880, FP4_MXFP4)));
+  EXPECT(takes(scan, &h100, layer(8, 10240, 8192, FP4_NVFP4)));
+  EXPECT(!takes(scan, &h100, layer(9, 10240, 8192, FP4_NVFP4)));
+  EXPECT(!takes(scan, &h100, layer(17, 18944, 3584, FP4_NVFP4)));
+  EXPECT(!takes(scan, &h100, layer(1, 512, 8192, FP4_NVFP4)));
+  /* 99 KiB hold 14 slices. */
+  EXPECT(takes(scan, &rtx_4090, layer(16, 18944, 3584, FP4_NVFP4)));
+  EXPECT(!takes(scan, &rtx_4090, layer(16, 18944, 3840, FP4_NVFP4)));
+}
+
 int main(void) {
   const fp4_cuda_gpu *gpus[] = {&orin_nano, &rtx_4090, &h100, &rtx_5090};
   for (int i = 0; i < COUNT_OF(gpus); i++)
@@ -100,5 +118,6 @@ int main(void) {
   streams_real_layers_on_most_of_hopper();
   declines_what_others_must_do();
   bursts_only_what_is_resident_at_once();
+  scans_where_the_tokens_fit_registers();
   return finish_expectations();
 }

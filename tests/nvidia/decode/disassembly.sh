@@ -4,7 +4,7 @@
 set -eu
 [ -s build/gpu/sm_90/stream.cubin ] || { echo "skipped: the build left sm_90 out" && exit 77; }
 command -v nvdisasm >/dev/null || { echo "skipped: nvdisasm is not installed" && exit 77; }
-for family in stream sm_90; do
+for family in scan stream sm_90; do
   code=$(nvdisasm -c build/gpu/sm_90/$family.cubin)
   printf '%s\n' "$code" | grep -q 'LDGSTS.*desc\['
   if printf '%s\n' "$code" | grep -E 'desc\[UR[0-9]*[13579]\]'; then exit 1; fi

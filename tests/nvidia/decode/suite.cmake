@@ -23,7 +23,14 @@ decode_harness(deep.decode sm_90 8 --kernel decode_ --cases 4 --shape 11,48,4256
 foreach(target sm_80 sm_90 sm_100 sm_120)
   fp4_test(decode.burst.${target} "${simulated}" ${target} "${OUT}/tests/core/harness" --device cuda --kernel burst_
            --cases 20 --max-work 1e6)
+  fp4_test(decode.scan.${target} "${simulated}" ${target} "${OUT}/tests/core/harness" --device cuda --kernel scan_
+           --cases 12 --max-work 1e6)
 endforeach()
+# Several tiles for each of 16 SMs, the last moved back; then three chunks of K, in both tiles of slots.
+fp4_test(decode.scan.rounds "${simulated}" sm_87 "${OUT}/tests/core/harness" --device cuda --kernel scan_ --cases 2
+         --shape 11,602,2880 --align dense)
+fp4_test(decode.scan.chunks "${simulated}" sm_90 "${OUT}/tests/core/harness" --device cuda --kernel scan_ --cases 4
+         --shape 3,26,8512 --align dense)
 fp4_test(decode.chosen "${simulated}" sm_90 "${OUT}/tests/core/harness" --device cuda --kernel default
          --op gemm,gated,batched,moe --cases 6 --shape 7,80,2880 --align dense)
 fp4_test(decode.choice "${OUT}/tests/nvidia/decode/choice")

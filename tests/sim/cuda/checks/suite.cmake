@@ -51,6 +51,11 @@ set(family burst)
 set(run --kernel burst_ --shape 5,48,416)
 planted(no_barrier "/^ *bar.sync 0/d" "race|unwritten")
 
+set(family scan)
+set(run --kernel scan_ --shape 3,24,8512)
+planted(no_barrier "/^ *bar.sync 0/d" "race|unwritten")
+planted(no_wait_for_weights "/cp.async.wait_group/d" "race|unwritten")
+
 set(family sm_90)
 set(run --kernel sm90_ --shape 37,300,2880)
 planted(no_wait_for_products "/wgmma.wait_group/d" "waited for|race")
