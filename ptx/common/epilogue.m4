@@ -49,24 +49,22 @@ m4_define(`LOAD_REAL', `{
   @real_wide ld.global.f32 $1, [$2];
   }')
 
-// FETCH_REAL(bits, address, type, predicate) and WIDEN_REAL(result, bits, type): LOAD_REAL in two halves, between which
-// the warp need not wait.
+// FETCH_REAL(narrow, wide, address, type, predicate) and WIDEN_REAL(result, narrow, wide, type): LOAD_REAL in two halves,
+// between which the warp need not wait. Two loads into one register would make it.
 m4_define(`FETCH_REAL', `{
   .reg .pred real_wide, real_narrow;
-  setp.eq.and.u32 real_wide|real_narrow, $3, TYPE_F32, $4;
-  mov.b32 $1, 0;
-  @real_narrow ld.global.u16 $1, [$2];
-  @real_wide ld.global.b32 $1, [$2];
+  setp.eq.and.u32 real_wide|real_narrow, $4, TYPE_F32, $5;
+  @real_narrow ld.global.u16 $1, [$3];
+  @real_wide ld.global.b32 $2, [$3];
   }')
 
+// Both registers must have been zero before the first fetch.
 m4_define(`WIDEN_REAL', `{
-  .reg .pred real_is_f16, real_is_bf16;
+  .reg .pred real_is_f16;
   .reg .b16 real_half;
-  setp.eq.u32 real_is_f16, $3, TYPE_F16;
-  setp.eq.u32 real_is_bf16, $3, TYPE_BF16;
+  setp.eq.u32 real_is_f16, $4, TYPE_F16;
   cvt.u16.u32 real_half, $2;
-  mov.b32 $1, $2;
-  @real_is_bf16 shl.b32 $1, $2, 16;
+  mad.lo.u32 $1, $2, 0x10000, $3;
   @real_is_f16 cvt.f32.f16 $1, real_half;
   }')
 

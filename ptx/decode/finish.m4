@@ -63,30 +63,21 @@ BIASED:
   }')
   }')
 
-// ADD_PARTS(total, address): total<4> is the sum of `parts' (2, or a multiple of 4) quads, `part_bytes' apart.
+// ADD_PARTS(total, address): total<4> is the sum of `parts' (2, 4 or 8) quads, `part_bytes' apart.
 m4_define(`ADD_PARTS', `{
-  .reg .pred four, again;
-  .reg .b32 from, left, part<16>;
+  .reg .pred four, eight;
+  .reg .b32 from, part<32>;
   setp.gt.u32 four, parts, 2;
-  mov.b32 from, $2;
-  mov.b32 left, parts;
-  FOR(`AT', 4, `
-  mov.b32 REG($1, AT), 0;')
-NEXT_PARTS:
-  .pragma "nounroll";
-  FOR(`PART', 4, `
-  FOR(`AT', 4, `IF(PART >= 2, `
-  mov.b32 REG(part, 4 * PART + AT), 0;')')
-  IF(PART >= 2, `@four ')ld.shared.v4.f32 REGS(part, 4 * PART, 4), [from];
-  add.u32 from, from, part_bytes;')
-  FOR(`AT', 4, `
-  add.rn.f32 REG(part, AT), REG(part, AT), REG(part, AT + 4);
-  add.rn.f32 REG(part, AT + 8), REG(part, AT + 8), REG(part, AT + 12);
-  add.rn.f32 REG(part, AT), REG(part, AT), REG(part, AT + 8);
-  add.rn.f32 REG($1, AT), REG($1, AT), REG(part, AT);')
-  sub.s32 left, left, 4;
-  setp.gt.s32 again, left, 0;
-  @again bra NEXT_PARTS;
+  setp.gt.u32 eight, parts, 4;
+  FOR(`PART', 8, `
+  mad.lo.u32 from, part_bytes, PART, $2;
+  IF(PART >= 2, `FOR(`AT', 4, `
+  mov.b32 REG(part, 4 * PART + AT), 0;')
+  @IF(PART >= 4, eight, four)') ld.shared.v4.f32 REGS(part, 4 * PART, 4), [from];')
+  // A tree of sums, each left where one that has been used was.
+  FOR(`AT', 4, `FOR(`PART', 7, `
+  add.rn.f32 REG(part, 4 * PART + AT), REG(part, 8 * PART % 32 + AT), REG(part, (8 * PART + 4) % 32 + AT);')
+  mov.b32 REG($1, AT), REG(part, 24 + AT);')
   }')
 
 m4_define(`POINT_AT_RESULTS', `

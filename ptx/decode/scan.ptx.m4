@@ -104,18 +104,18 @@ SMALL_SCALES:')
 MULTIPLIED:
   }')
 
-// OWN_POSITION(result): the one that the thread adds up.
+// OWN_POSITION(result, the tile's position): the one that the thread adds up.
 m4_define(`OWN_POSITION', `
-  min.u32 number, position, last_whole;
+  min.u32 number, $2, last_whole;
   add.u32 $1, g_of_sums, number;')
 
-// They are on their way during the step.
+// FETCH_BIASES(the tile's position): they are on their way during its steps.
 m4_define(`FETCH_BIASES', `{
   .reg .b32 own;
   @!has_bias bra.uni BIASED;
-  OWN_POSITION(own)
+  OWN_POSITION(own, $1)
   FOR(`SIDE', 2, `POINT_AT_BIAS(own, adds)
-  FETCH_REAL(REG(bias_bits, SIDE), wide, number, is)')
+  FETCH_REAL(REG(narrow_bias, SIDE), REG(wide_bias, SIDE), wide, number, is)')
 BIASED:
   }')
 
@@ -123,7 +123,7 @@ m4_define(`STORE_TILE', `{
   .reg .pred kept0, unusual, is_f16;
   .reg .b32 own, offset, bias<2>;
   .reg .b64 result_at0;
-  OWN_POSITION(own)
+  OWN_POSITION(own, position)
   setp.ge.u32 kept0, own, position;
   ARGUMENT(number, PAIRED_C_POSITION_BYTES)
   mul.lo.u32 offset, own, number;
@@ -134,11 +134,13 @@ m4_define(`STORE_TILE', `{
   HAS(unusual, PAIRED_GATED | PAIRED_F32)
   HAS(is_f16, PAIRED_F16)
   FOR(`SIDE', 2, `BIAS_TYPE
-  WIDEN_REAL(REG(bias, SIDE), REG(bias_bits, SIDE), number)')
+  WIDEN_REAL(REG(bias, SIDE), REG(narrow_bias, SIDE), REG(wide_bias, SIDE), number)')
   STORE_TOKENS(1, `bra.uni STORED;')
 STORED:
   mov.b32 total0, 0;
   mov.b32 total1, 0;
+  add.u32 offset, position, position_step;
+  FETCH_BIASES(offset)
   }')
 
 m4_define(`ADD_SLICES', `{
@@ -216,7 +218,9 @@ MULTIPLIERS_KNOWN:
   mov.b32 stage, 0;
   FOR(`SIDE', 2, `
   mov.b32 REG(total, SIDE), 0;
-  mov.b32 REG(bias_bits, SIDE), 0;')')
+  mov.b32 REG(narrow_bias, SIDE), 0;
+  mov.b32 REG(wide_bias, SIDE), 0;')
+  FETCH_BIASES(position)')
 
 .extern .shared .align 128 .b8 shared_memory[];
 
@@ -230,7 +234,7 @@ DEF(`BLOCK_SHIFT', IF(IS_NV, 4, 5))
   .reg .pred is, two_tiles, adds, has_bias;
   .reg .b32 thread, lane, slice, slices, g, t, number, own_slice, own_row, own_bytes, own_slot, g_of_sums;
   .reg .b32 k, chunk_k, token_shift, token_mask, last_token, position, position_step, last_position, last_whole;
-  .reg .b32 step_k, stage, multiplier<2>, bias_bits<2>, loaded<64>, operand<64>;
+  .reg .b32 step_k, stage, multiplier<2>, narrow_bias<2>, wide_bias<2>, loaded<64>, operand<64>;
   .reg .f32 sum<8>, total<2>;
   .reg .b64 wide, read_once;
   LOCATE
@@ -246,7 +250,6 @@ DEF(`BLOCK_SHIFT', IF(IS_NV, 4, 5))
   START_STEPS
 NEXT_STEP:
   .pragma "nounroll";
-  FETCH_BIASES
   cp.async.wait_group 1;
   bar.warp.sync ALL_LANES;
   MULTIPLY

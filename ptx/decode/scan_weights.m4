@@ -97,8 +97,8 @@ m4_define(`FETCH_SCALES', `
   add.s32 size, size, left;
   max.s32 size, size, 0;
   min.s32 size, size, 4;')
-  cp.async.ca.shared.global.L2::cache_hint [to + EVAL(SCALES_AT + SIDE * SIDE_BYTES)], [from], 4, IF(IS_NV, absent, size),
-    read_once;')')
+  cp.async.ca.shared.global.L2::cache_hint.L2::128B [to + EVAL(SCALES_AT + SIDE * SIDE_BYTES)], [from], 4,
+    IF(IS_NV, absent, size), read_once;')')
 
 m4_define(`FETCH_CODES', `
   ARGUMENT(number, PAIRED_CODE_STRIDE)

@@ -78,8 +78,9 @@ static float estimate(const problem *p, const fp4_decode_tiling *tiling, const f
 /* Enough to keep about 64 KB of weights on their way to an SM. More arrive out of order, and delay the first step.
  * That hardly matters over many waves, where a third stage covers the gathering of tokens. */
 static int wanted_stages(const problem *p, int workers, int together, float blocks) {
+  const bool long_and_light = p->memory > LONG_PRODUCT && p->gather == 0 && p->job->gemm.m <= 16;
   if (together == 1)
-    return workers < 8 ? 4 : 3;
+    return workers < 8 ? 4 : workers < 16 || !long_and_light ? 3 : 2;
   const bool gathers_for_long = p->gather > 0 && blocks > (float)(2 * together);
   return workers * together >= 12 && !gathers_for_long ? 2 : 3;
 }

@@ -4,6 +4,8 @@
 #include "paired.h"
 
 #define WORD_BYTES 4
+#define FEW_ROUNDS 3 /* of tiles, for each block */
+#define MANY_ROUNDS 6
 
 typedef struct variant {
   fp4_type weight_type, operand_type;
@@ -16,7 +18,7 @@ static const variant variants[] = {SCAN_KERNELS(VARIANT)};
 enum { KERNEL_COUNT = sizeof kernels / sizeof *kernels };
 
 /* Indices into fp4_cuda_choice.detail. */
-enum { SLICES, CHUNKS, TOKEN_SHIFT, BLOCKS };
+enum { SLICES, CHUNKS, TOKEN_SHIFT, ROUNDS, BLOCKS };
 
 static int64_t positions_of(const fp4_job *job) {
   return job->gemm.n >> !job->gated;
@@ -66,7 +68,8 @@ static bool cut(const fp4_job *job, const fp4_cuda_gpu *gpu, int *detail) {
   detail[SLICES] = slices;
   detail[CHUNKS] = (int)chunks;
   detail[TOKEN_SHIFT] = token_shift;
-  detail[BLOCKS] = (int)fp4_ceil_div(tiles, fp4_ceil_div(tiles, (int64_t)resident * gpu->sm_count));
+  detail[ROUNDS] = (int)fp4_ceil_div(tiles, (int64_t)resident * gpu->sm_count);
+  detail[BLOCKS] = (int)fp4_ceil_div(tiles, detail[ROUNDS]);
   return true;
 }
 
@@ -80,18 +83,18 @@ static bool streams_evenly(const fp4_job *job, const fp4_cuda_gpu *gpu) {
 /* As measured on an H100. The stream kernels start sooner, and need less work for up to 8 tokens on aligned MXFP4. */
 static bool beats_stream(const fp4_job *job, const fp4_cuda_gpu *gpu, const int *detail) {
   const fp4_matrix *b = &job->gemm.b;
+  const bool one_chunk = detail[CHUNKS] == 1;
   if (b->type == FP4_MXFP4 && job->gemm.m <= SCAN_SLOTS / 2 && fp4_scales_are_aligned(b, fp4_scale_granule(b->type)))
-    return false;
-  return !streams_evenly(job, gpu) || (detail[CHUNKS] == 1 && detail[SLICES] < SCAN_MOST_SLICES);
+    return one_chunk && detail[ROUNDS] >= MANY_ROUNDS;
+  return !streams_evenly(job, gpu) || (one_chunk && detail[SLICES] < SCAN_MOST_SLICES);
 }
 
-/* With several chunks a tile is a large unit of work, so the tiles must be many and fall evenly to full SMs. */
+/* With several chunks a tile is a large unit of work, so the tiles must be many, or keep most warps of the GPU busy. */
 static bool is_fastest(const fp4_job *job, const fp4_cuda_gpu *gpu, const int *detail) {
-  const bool fills = 20 * detail[BLOCKS] >= 19 * gpu->sm_count && 8 * detail[SLICES] >= 7 * most_slices(gpu) &&
-                     positions_of(job) > (int64_t)2 * SCAN_POSITIONS * detail[BLOCKS];
-  if (detail[CHUNKS] > 1 ? !fills : job->gemm.k <= (SCAN_LEAST_SLICES - 1) * SCAN_SLICE_K)
-    return false;
-  return gpu->capability != 90 || beats_stream(job, gpu, detail);
+  const bool fills = 6 * detail[BLOCKS] * detail[SLICES] >= 5 * gpu->sm_count * most_slices(gpu);
+  const bool enough_work = detail[CHUNKS] == 1 ? job->gemm.k > (SCAN_LEAST_SLICES - 1) * SCAN_SLICE_K
+                                               : detail[ROUNDS] >= (fills ? FEW_ROUNDS : MANY_ROUNDS);
+  return enough_work && (gpu->capability != 90 || beats_stream(job, gpu, detail));
 }
 
 static bool choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int wanted, fp4_cuda_choice *choice) {

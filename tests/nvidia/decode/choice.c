@@ -105,6 +105,7 @@ static void scans_where_the_tokens_fit_registers(void) {
   EXPECT(takes(scan, &h100, layer(8, 10240, 8192, FP4_NVFP4)));
   EXPECT(!takes(scan, &h100, layer(9, 10240, 8192, FP4_NVFP4)));
   EXPECT(!takes(scan, &h100, layer(17, 18944, 3584, FP4_NVFP4)));
+  EXPECT(takes(scan, &h100, layer(3, 25600, 5120, FP4_NVFP4)));
   EXPECT(!takes(scan, &h100, layer(1, 512, 8192, FP4_NVFP4)));
   /* 99 KiB hold 14 slices. */
   EXPECT(takes(scan, &rtx_4090, layer(16, 18944, 3584, FP4_NVFP4)));
