@@ -14,16 +14,11 @@ m4_divert(-1)
 m4_include(`ptx/common/epilogue.m4')
 m4_include(`ptx/common/quantize.m4')
 m4_include(`ptx/common/round.m4')
+m4_include(`ptx/decode/basics.m4')
 m4_include(`ptx/decode/expand.m4')
 m4_include(`ptx/decode/experts.m4')
 m4_include(`ptx/decode/multiply.m4')
 m4_include(`ptx/decode/finish.m4')
-
-m4_define(`ALL_LANES', `0xFFFFFFFF')
-
-// ARGUMENT(register, FIELD): a 32-bit or 64-bit field of the argument block.
-m4_define(`ARGUMENT', `ld.param.b32 $1, [arguments + $2];')
-m4_define(`WIDE_ARGUMENT', `ld.param.b64 $1, [arguments + $2];')
 
 // POINT_AT_OWN_WEIGHTS(predicate): sets own_weights to the fields of b2 where it holds, else of b. It uses `wide'.
 m4_define(`POINT_AT_OWN_WEIGHTS', `

@@ -3,6 +3,9 @@ m4_divert(-1)
 // A code whose three low bits are put at the foot of the exponent field is its value times 2^-126 in bf16, or 2^-14 in
 // f16. Multiplying by a factor made from the scale then gives code * scale for MXFP4, and code * scale / 128 for NVFP4.
 
+m4_include(`ptx/common/mx_factor.m4')
+m4_divert(-1)
+
 // SET_OPERANDS(weight type, operand type)
 m4_define(`SET_OPERANDS', `
 DEF(`IS_NV', $1 == TYPE_NVFP4)
@@ -68,12 +71,7 @@ m4_define(`NV_FACTORS', `{
     mov.b32 $2, {factors_half1, factors_half1};
   }')
 
-// The largest E8M0 byte whose scale times 2^126 is a bf16 number.
-m4_define(`MX_SMALL', 128)
 m4_define(`TWO_TO_126', `0x7E807E80')
-
-// MX_SMALL_FACTOR(factor, byte up to MX_SMALL)
-m4_define(`MX_SMALL_FACTOR', `mad.lo.u32 $1, $2, 0x00800080, 0x3F003F00;')
 
 // MX_SCALE(pair, any byte): the scale itself, for codes already multiplied by TWO_TO_126. Byte 0 is subnormal.
 m4_define(`MX_SCALE', `

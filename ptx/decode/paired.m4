@@ -8,11 +8,8 @@ m4_divert(-1)
 // The macros use the registers `is', `number' and `wide'.
 
 m4_include(`ptx/common/epilogue.m4')
+m4_include(`ptx/decode/basics.m4')
 m4_include(`ptx/decode/expand.m4')
-
-m4_define(`ALL_LANES', `0xFFFFFFFF')
-m4_define(`ARGUMENT', `ld.param.b32 $1, [arguments + $2];')
-m4_define(`WIDE_ARGUMENT', `ld.param.b64 $1, [arguments + $2];')
 
 // HAS(predicate, options): any of them.
 m4_define(`HAS', `

@@ -87,7 +87,7 @@ m4_define(`EXPAND_BATCH', `{
   mov.b32 factor0, 0;
   FOR(`I', 4, `
   max.u32 factor0, factor0, REG(scale, 4 * $1 + I);')
-  setp.gt.u32 is, factor0, LARGEST_SMALL_SCALE;
+  setp.gt.u32 is, factor0, MX_SMALL;
   vote.sync.any.pred is, is, 0xFFFFFFFF;
   @!is bra.uni expanded;
   FOR(`I', 4, `

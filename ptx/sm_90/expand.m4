@@ -34,15 +34,14 @@ m4_define(`EXPAND_SCALES', `{
   mov.b32 $3, {e_half1, e_half1};
   }')
 
-// An MXFP4 scale up to this byte, times 2^126, is a bf16 number, and so one factor for MODE_NV_BF16's single
-// multiplication. A larger one needs a second by its excess, which for byte 255 is NaN.
-DEF(`LARGEST_SMALL_SCALE', 128)
+// An MXFP4 scale up to MX_SMALL is one factor for MODE_NV_BF16's single multiplication. A larger one needs a second by
+// its excess, which for byte 255 is NaN.
 m4_define(`EXPAND_SMALL_SCALE', `
-  min.u32 $1, $2, LARGEST_SMALL_SCALE;
-  mad.lo.u32 $1, $1, 0x00800080, 0x3F003F00;')
+  min.u32 $1, $2, MX_SMALL;
+  MX_SMALL_FACTOR($1, $1)')
 m4_define(`EXPAND_SCALE_EXCESS', `{
   .reg .pred e_nan;
-  max.u32 $1, $2, LARGEST_SMALL_SCALE;
+  max.u32 $1, $2, MX_SMALL;
   mad.lo.u32 $1, $1, 0x00800080, -0x00800080;
   setp.eq.u32 e_nan, $2, 255;
   selp.b32 $1, 0x7FFF7FFF, $1, e_nan;

@@ -1,6 +1,7 @@
 // The Hopper family. prepare.m4 describes a call's first kernel, and product.m4 its last.
 m4_include(`ptx/common/epilogue.m4')
 m4_include(`ptx/common/layout.m4')
+m4_include(`ptx/common/mx_factor.m4')
 m4_include(`ptx/common/quantize.m4')
 m4_include(`ptx/common/round.m4')
 m4_include(`ptx/sm_90/expand.m4')
