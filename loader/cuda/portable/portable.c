@@ -7,12 +7,18 @@
 #if defined(HOPPER)
 #define FAMILY fp4_cuda_portable_hopper_family
 #define OWN_KERNELS(X)
+#define FIRST_KERNELS PREPARE_SMALL_KERNEL
+#define MOST_PROBLEMS PREPARE_FEW_PROBLEMS
 #elif defined(BLACKWELL)
 #define FAMILY fp4_cuda_portable_blackwell_family
 #define OWN_KERNELS PORTABLE_BLACKWELL_KERNELS
 #else
 #define FAMILY fp4_cuda_portable_family
 #define OWN_KERNELS PORTABLE_AMPERE_KERNELS
+#endif
+#ifndef FIRST_KERNELS
+#define FIRST_KERNELS PREPARE_KERNELS
+#define MOST_PROBLEMS PREPARE_MAX_PROBLEMS
 #endif
 #define PORTABLE_KERNELS(X) PORTABLE_COMMON_KERNELS(X) OWN_KERNELS(X)
 
@@ -27,7 +33,7 @@ static const fp4_tile_shape shapes[] = {PORTABLE_KERNELS(SHAPE)};
 
 #define PRODUCT_KERNEL(kind, ...) FP4_TILE_KERNEL("portable_" #kind, __VA_ARGS__),
 #define FIRST_KERNEL(problems) {"portable_prepare_" #problems, 32 * PREPARE_WARPS, 0},
-static const fp4_cuda_kernel kernels[] = {PORTABLE_KERNELS(PRODUCT_KERNEL) PREPARE_KERNELS(FIRST_KERNEL)};
+static const fp4_cuda_kernel kernels[] = {PORTABLE_KERNELS(PRODUCT_KERNEL) FIRST_KERNELS(FIRST_KERNEL)};
 
 /* f16 holds every NVFP4 value and is the cheaper to expand to; only bf16 has MXFP4's range. */
 static arithmetic best_arithmetic(const fp4_job *job) {
@@ -61,8 +67,8 @@ static fp4_tile_costs stage_costs(const fp4_tile_shape *shape, const fp4_cuda_gp
   return (fp4_tile_costs){.busy = busy, .serial = busy + BARRIER_CYCLES};
 }
 
-static const fp4_tile_family tiles = {shapes, sizeof shapes / sizeof *shapes, PORTABLE_SLICE_K, 2 * PORTABLE_SLICE_K,
-                                      stage_costs};
+static const fp4_tile_family tiles = {
+    shapes, sizeof shapes / sizeof *shapes, PORTABLE_SLICE_K, 2 * PORTABLE_SLICE_K, MOST_PROBLEMS, stage_costs};
 
 static bool fits(int kernel, const fp4_cuda_gpu *gpu) {
   return fp4_tiles_fit(&tiles, &shapes[kernel], gpu).resident > 0;

@@ -1,7 +1,7 @@
 /* Fills the tiled kernels' arguments and launches them.
  *
  * The workspace holds a grouped call's table of problems, then each problem's staged activations. Groups go
- * PREPARE_MAX_PROBLEMS to a launch; the stream's order lets the next launch use the same workspace. */
+ * most_problems to a launch; the stream's order lets the next launch use the same workspace. */
 #include "tiles.h"
 
 #include "api/layouts.h"
@@ -186,12 +186,7 @@ static fp4_status add_problem(batch *work, const fp4_gemm_desc *gemm) {
 /* ---- Launching ---- */
 
 static int prepare_kernel(const batch *work) {
-#define CAPACITY(problems) problems,
-  static const uint32_t capacities[PREPARE_KERNEL_COUNT] = {PREPARE_KERNELS(CAPACITY)};
-  int size = 0;
-  while (size < PREPARE_KERNEL_COUNT - 1 && capacities[size] < work->count)
-    size++;
-  return work->family->shape_count + size;
+  return work->family->shape_count + (work->count > PREPARE_FEW_PROBLEMS);
 }
 
 static fp4_status run_prepare(const batch *work) {
@@ -244,7 +239,7 @@ static fp4_status run_groups(batch *work) {
     fp4_job_group(work->job, i, &group);
     if (group.m && group.n)
       status = add_problem(work, &group);
-    if (!status && work->count == PREPARE_MAX_PROBLEMS) {
+    if (!status && work->count == work->family->most_problems) {
       status = run_problems(work);
       start_batch(work);
     }

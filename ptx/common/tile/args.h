@@ -67,10 +67,11 @@
 #define PREPARE_PROBLEMS 32
 
 /* The first kernel comes in two sizes of argument block, since a small block launches faster. X(problems it holds).
- * A block may have 32764 bytes. */
+ * A block may have 32764 bytes. sm_90 has room only for the small one. */
 #define PREPARE_MAX_PROBLEMS 88
+#define PREPARE_FEW_PROBLEMS 8
+#define PREPARE_SMALL_KERNEL(X) X(8)
 #define PREPARE_KERNELS(X) X(8) X(88)
-#define PREPARE_KERNEL_COUNT 2
 #define PREPARE_WARPS 4  /* each takes a row, */
 #define PREPARE_SPAN 512 /* this many values at a time */
 
