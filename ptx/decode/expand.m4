@@ -30,7 +30,8 @@ m4_define(`TIMES_PLUS', `{
   }')
 
 // SPREAD(pair, first, word): pair<first + i> holds codes i and i + 4, unscaled; with NATIVE, codes 2i and 2i + 1.
-// One bit selection moves the signs of four codes to their distance from the other bits.
+// One bit selection moves the signs of four codes to their distance from the other bits. Rotations save an instruction,
+// but only shifts can use a second pipe, so words take turns.
 m4_define(`SPREAD', `{
   IF(NATIVE, `
     .reg .b8 spread_byte<4>;
@@ -38,18 +39,27 @@ m4_define(`SPREAD', `{
     FOR(`SPREAD_AT', 4, `
     cvt.rn.f16x2.e2m1x2 REG($1, ($2) + SPREAD_AT), REG(spread_byte, SPREAD_AT);')', `
     .reg .b32 spread_signs, spread_rest, spread_both;
+    IF(($2) / 4 % 2, `
+    shf.r.wrap.b32 spread_rest, $3, $3, IF(IS_BF16, 6, 3);
+    lop3.b32 spread_both, $3, IF(IS_BF16, 0x00880088, 0x08080808), spread_rest, 0xE2;
+    shf.l.wrap.b32 spread_signs, spread_both, spread_both, IF(IS_BF16, 8, 4);
+    and.b32 REG($1, ($2) + IF(IS_BF16, 1, 2)), spread_signs, CODE_BITS;
+    shf.l.wrap.b32 spread_both, spread_both, spread_both, 12;
+    and.b32 REG($1, $2), spread_both, CODE_BITS;', `
     shl.b32 spread_signs, $3, IF(IS_BF16, 8, 4);
     shl.b32 spread_rest, $3, IF(IS_BF16, 2, 1);
     SPREAD_TWO(REG($1, ($2) + IF(IS_BF16, 1, 2)), REG($1, $2), spread_signs)
-    shr.u32 spread_rest, $3, IF(IS_BF16, 6, 3);
+    shr.u32 spread_rest, $3, IF(IS_BF16, 6, 3);')
     SPREAD_TWO(REG($1, ($2) + 3), REG($1, ($2) + IF(IS_BF16, 2, 1)), $3)')
   }')
 
+m4_define(`CODE_BITS', `IF(IS_BF16, 0x81C081C0, 0x8E008E00)')
+
 m4_define(`SPREAD_TWO', `
     lop3.b32 spread_both, $3, IF(IS_BF16, 0x88008800, 0x80808080), spread_rest, 0xE2;
-    and.b32 $1, spread_both, IF(IS_BF16, 0x81C081C0, 0x8E008E00);
+    and.b32 $1, spread_both, CODE_BITS;
     shl.b32 spread_both, spread_both, IF(IS_BF16, 4, 8);
-    and.b32 $2, spread_both, IF(IS_BF16, 0x81C081C0, 0x8E008E00);')
+    and.b32 $2, spread_both, CODE_BITS;')
 
 // NV_FACTORS(factor of the low byte, factor of the high byte, two E4M3 bytes): each factor fills both halves.
 // Taken as a number, the NaN byte is 480, which alone overflows the probe; zero times that is NaN.
