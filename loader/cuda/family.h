@@ -16,6 +16,15 @@ typedef struct fp4_cuda_gpu {
   int shared_per_sm;
 } fp4_cuda_gpu;
 
+#define MOST_CLUSTER_BLOCKS 8
+
+/* How many clusters run at once, with one block on each SM. As on an H100, where a cluster lies within one group of 16
+ * or 18 SMs, and a few groups are smaller. */
+static inline uint32_t fp4_cuda_cluster_capacity(uint32_t sm_count, uint32_t blocks) {
+  static const uint8_t on_132_sms[MOST_CLUSTER_BLOCKS + 1] = {0, 132, 66, 39, 30, 22, 17, 15, 15};
+  return sm_count * on_132_sms[blocks] / 132;
+}
+
 typedef struct fp4_cuda_kernel {
   const char *name; /* the PTX entry, and the name that users see */
   int threads;

@@ -62,7 +62,7 @@ typedef struct fp4_paired_arguments {
   const void *c;
   uint32_t c_stride, c_position_bytes;
   float multipliers[2]; /* where no factors are loaded */
-  uint32_t slices;
+  uint32_t slices;      /* of a burst block */
   float a_global;
   const float *a_global_ptr;
   fp4_gate_args gate;

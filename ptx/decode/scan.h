@@ -17,23 +17,31 @@
 #define SCAN_LEAST_SLICES 4 /* give a thread to each position of each slot */
 #define SCAN_MOST_SLICES 16
 #define SCAN_SLICE_BYTES 7168
+#define SCAN_SUMS_BYTES 1024
+#define SCAN_BARRIER_BYTES 8
 
-#define SCAN_CHUNK_K 192
-#define SCAN_TOKEN_SHIFT 196
-#define SCAN_USED_SLOTS 200
-#define SCAN_SIZE 208
+#define SCAN_TOKEN_SHIFT 192
+#define SCAN_USED_SLOTS 196
+#define SCAN_ROUNDS 200
+#define SCAN_INBOX_BYTES 204
+#define SCAN_MAIL_BYTES 208
+#define SCAN_SIZE 224
 
 #ifndef __ASSEMBLER__
 typedef struct fp4_scan_arguments {
   fp4_paired_arguments common;
-  uint32_t chunk_k;
   uint32_t token_shift; /* log2 of the slots of one chunk */
   uint32_t used_slots;
+  uint32_t rounds;      /* the most tiles that a block takes */
+  uint32_t inbox_bytes; /* 0 without a cluster */
+  uint32_t mail_bytes;  /* that come to each inbox */
 } fp4_scan_arguments;
 
-ASSERT_OFFSET(fp4_scan_arguments, chunk_k, SCAN_CHUNK_K);
 ASSERT_OFFSET(fp4_scan_arguments, token_shift, SCAN_TOKEN_SHIFT);
 ASSERT_OFFSET(fp4_scan_arguments, used_slots, SCAN_USED_SLOTS);
+ASSERT_OFFSET(fp4_scan_arguments, rounds, SCAN_ROUNDS);
+ASSERT_OFFSET(fp4_scan_arguments, inbox_bytes, SCAN_INBOX_BYTES);
+ASSERT_OFFSET(fp4_scan_arguments, mail_bytes, SCAN_MAIL_BYTES);
 _Static_assert(sizeof(fp4_scan_arguments) == SCAN_SIZE, "fp4_scan_arguments");
 #endif
 

@@ -4,33 +4,40 @@
 // Contract: that of paired.m4, with 16-bit activations and 8 positions or more. The scales start and end on a word,
 // and NVFP4's rows are whole words. The tokens, counted up to a power of two, times the chunks of K fit 16 slots.
 //
-// Tiling. A tile is 8 positions; the last one moves back to be whole. Block i takes tiles i, i + blocks, and so on. A
-// step is one chunk of K of a tile, and each of 4 to 16 warps has a slice of 256 values of it. Weights are the A operand
-// of mma.m16n8k16, and the slots its N: slot (chunk << token_shift) + token holds that token's chunk, and a step keeps
-// only the sums of its own chunk's slots. Lane 4g + t has position g, slots g and g + 8, and values 16t to 16t + 15 of
-// each 64.
+// Tiling. A tile is 8 positions; the last one moves back to be whole. Cluster i takes tiles i, i + clusters, and so on.
+// A step is one chunk of K of a tile, and each of the 4 to 16 warps of each block has a slice of 256 values of it.
+// Weights are the A operand of mma.m16n8k16, and the slots its N: slot (chunk << token_shift) + token holds that token's
+// chunk, and a step keeps only the sums of its own chunk's slots. Lane 4g + t has position g, slots g and g + 8, and
+// values 16t to 16t + 15 of each 64. Grid: (blocks of a cluster, clusters); before sm_90 a cluster is one block.
 //
 // Shared memory, for each slice: two stages as [side][position][codes, scales], and two sets of sums as
-// [slot / 8][position][slot % 8][side].
+// [slot / 8][position][slot % 8][side]. Then come the inboxes of scan_cluster.m4.
 //
-// Who waits on what. A warp copies its own weights, two steps ahead; more is slower. Barrier 0 publishes each step's
-// sums, and thread 64 * (token / 8) + 8 * position + token % 8 adds them up in order. All wait for the preceding kernel.
+// Who waits on what. A warp copies its own weights, two steps ahead; more is slower. Barriers 1 to 5 order the first
+// copies. Barrier 0 publishes each step's sums, and thread 64 * (token / 8) + 8 * position + token % 8 adds them up in
+// order. All wait for the preceding kernel once they have asked for their first weights.
 
 m4_include(`ptx/decode/paired.m4')
+m4_include(`ptx/decode/scan_cluster.m4')
 m4_include(`ptx/decode/scan_weights.m4')
 
 DEF(`SUMS_AT', 2 * STAGE_BYTES)
-DEF(`SUMS_BYTES', SCAN_SLOTS * SCAN_POSITIONS * 8)
-ASSERT(SUMS_AT + 2 * SUMS_BYTES == SCAN_SLICE_BYTES, `a slice has room for its stages and sums')
+ASSERT(SCAN_SUMS_BYTES == SCAN_SLOTS * SCAN_POSITIONS * 8, `each position of each slot has two sums')
+ASSERT(SUMS_AT + 2 * SCAN_SUMS_BYTES == SCAN_SLICE_BYTES, `a slice has room for its stages and sums')
 
 // Slots without a token, and values past K, are zero.
-m4_define(`READ_TOKENS', `FOR(`TILE', 2, `{
+m4_define(`READ_TOKENS', `
+  ARGUMENT(last_token, PAIRED_LAST_TOKEN)
+  ARGUMENT(token_shift, SCAN_TOKEN_SHIFT)
+  shl.b32 token_mask, 1, token_shift;
+  sub.u32 token_mask, token_mask, 1;
+  FOR(`TILE', 2, `{
   .reg .b32 slot, chunk, token, own_k;
   .reg .b64 from;
   add.u32 slot, g, 8 * TILE;
   shr.u32 chunk, slot, token_shift;
   and.b32 token, slot, token_mask;
-  mad.lo.u32 own_k, slice, SCAN_SLICE_K / 16, t;
+  mad.lo.u32 own_k, k_slice, SCAN_SLICE_K / 16, t;
   shl.b32 own_k, own_k, 4;
   mad.lo.u32 own_k, chunk, chunk_k, own_k;
   ARGUMENT(number, PAIRED_A_STRIDE)
@@ -56,15 +63,15 @@ m4_define(`FIND_FACTOR', `IF(IS_NV, `IF(UNIT % 2 == 0, `
   IF($1, `MX_SCALE(REG(factor, UNIT % 2 * 2 + SIDE), REG(bytes, 2 * UNIT + SIDE))',
   `MX_SMALL_FACTOR(REG(factor, UNIT % 2 * 2 + SIDE), REG(bytes, 2 * UNIT + SIDE))')')')
 
-// MULTIPLY_UNITS(whether the factors are MX_SCALEs)
+// MULTIPLY_UNITS(whether the factors are MX_SCALEs, tiles of slots)
 m4_define(`MULTIPLY_UNITS', `FOR(`UNIT', 4, `
   FOR(`SIDE', 2, `
   ld.shared.v2.b32 REGS(codes, 2 * SIDE, 2), [codes_at + EVAL(SIDE * SIDE_BYTES + 32 * UNIT)];
   FIND_FACTOR($1)')
   FOR(`WORD', 2, `
   FOR(`SIDE', 2, `EXPAND(weight, 4 * SIDE, REG(codes, 2 * SIDE + WORD), REG(factor, UNIT % 2 * 2 + SIDE), $1)')
-  FOR(`PAIR', 2, `FOR(`TILE', 2, `
-  IF(TILE, `@two_tiles ')mma.sync.aligned.m16n8k16.row.col.f32.HALF.HALF.f32 REGS(sum, 4 * TILE, 4),
+  FOR(`PAIR', 2, `FOR(`TILE', $2, `
+  mma.sync.aligned.m16n8k16.row.col.f32.HALF.HALF.f32 REGS(sum, 4 * TILE, 4),
     {REG(weight, 2 * PAIR), REG(weight, 2 * PAIR + 4), REG(weight, 2 * PAIR + 1), REG(weight, 2 * PAIR + 5)},
     REGS(operand, 32 * TILE + 8 * UNIT + 4 * WORD + 2 * PAIR, 2), REGS(sum, 4 * TILE, 4);')')')')')
 
@@ -97,10 +104,14 @@ m4_define(`MULTIPLY', `{
   setp.gt.u32 is, number, MX_SMALL;
   vote.sync.any.pred is, is, ALL_LANES;
   @!is bra.uni SMALL_SCALES;
-  MULTIPLY_UNITS(1)
+  MULTIPLY_UNITS(1, 2)
   bra.uni MULTIPLIED;
 SMALL_SCALES:')
-  MULTIPLY_UNITS(0)
+  @two_tiles bra.uni TWO_TILES;  // an mma that is predicated off still costs half its time
+  MULTIPLY_UNITS(0, 1)
+  bra.uni MULTIPLIED;
+TWO_TILES:
+  MULTIPLY_UNITS(0, 2)
 MULTIPLIED:
   }')
 
@@ -123,11 +134,12 @@ m4_define(`STORE_TILE', `{
   .reg .pred kept0, unusual, is_f16;
   .reg .b32 own, offset, bias<2>;
   .reg .b64 result_at0;
+  and.b32 own_slot, own_slot, token_mask;
+  IF(SM >= 90, `GATHER_TOTALS(STORED)')
   OWN_POSITION(own, position)
   setp.ge.u32 kept0, own, position;
   ARGUMENT(number, PAIRED_C_POSITION_BYTES)
   mul.lo.u32 offset, own, number;
-  and.b32 own_slot, own_slot, token_mask;
   ARGUMENT(number, PAIRED_C_STRIDE)
   mad.lo.u32 offset, own_slot, number, offset;
   POINT(result_at0, PAIRED_C, offset)
@@ -146,9 +158,9 @@ STORED:
 m4_define(`ADD_SLICES', `{
   .reg .b32 at, part<EVAL(2 * SCAN_MOST_SLICES)>;
   mad.lo.u32 at, lane, 16, own_slice;
-  mad.lo.u32 at, stage, SUMS_BYTES, at;
+  mad.lo.u32 at, stage, SCAN_SUMS_BYTES, at;
   st.shared.v4.f32 [at + SUMS_AT], {sum0, sum2, sum1, sum3};
-  @two_tiles st.shared.v4.f32 [at + SUMS_AT + SUMS_BYTES / 2], {sum4, sum6, sum5, sum7};
+  @two_tiles st.shared.v4.f32 [at + SUMS_AT + SCAN_SUMS_BYTES / 2], {sum4, sum6, sum5, sum7};
   bar.sync 0;
   @!adds bra ADDED;
   and.b32 at, own_slot, 8;
@@ -156,7 +168,7 @@ m4_define(`ADD_SLICES', `{
   mad.lo.u32 at, g_of_sums, 8, at;
   mov.u32 number, shared_memory;
   mad.lo.u32 at, at, 8, number;
-  mad.lo.u32 at, stage, SUMS_BYTES, at;
+  mad.lo.u32 at, stage, SCAN_SUMS_BYTES, at;
   FOR(`PART', SCAN_MOST_SLICES, `IF(PART >= SCAN_LEAST_SLICES, `
   mov.b32 REG(part, 2 * PART), 0;
   mov.b32 REG(part, 2 * PART + 1), 0;
@@ -174,15 +186,15 @@ m4_define(`ADD_SLICES', `{
 ADDED:
   }')
 
+// It reads only the first cache line of the arguments.
 m4_define(`LOCATE', `
-  mov.u32 thread, %tid.x;
   and.b32 lane, thread, 31;
   shr.u32 slice, thread, 5;
   bfe.u32 g, thread, 2, 3;
   and.b32 t, thread, 3;
-  mov.u32 position, %ctaid.x;
+  mov.u32 position, %ctaid.y;
   mul.lo.u32 position, position, SCAN_POSITIONS;
-  mov.u32 position_step, %nctaid.x;
+  mov.u32 position_step, %nctaid.y;
   mul.lo.u32 position_step, position_step, SCAN_POSITIONS;
   mov.u32 own_slice, shared_memory;
   mad.lo.u32 own_slice, slice, SCAN_SLICE_BYTES, own_slice;
@@ -191,11 +203,12 @@ m4_define(`LOCATE', `
   sub.u32 last_whole, last_position, SCAN_POSITIONS - 1;
   ARGUMENT(k, PAIRED_LAST_BLOCK)
   mad.lo.u32 k, k, 32, 32;
-  ARGUMENT(last_token, PAIRED_LAST_TOKEN)
-  ARGUMENT(slices, PAIRED_SLICES)
-  ld.param.v2.b32 {chunk_k, token_shift}, [arguments + SCAN_CHUNK_K];
-  shl.b32 token_mask, 1, token_shift;
-  sub.u32 token_mask, token_mask, 1;')
+  shr.u32 slices, threads, 5;
+  mov.u32 number, %ctaid.x;
+  mad.lo.u32 k_slice, number, slices, slice;
+  mov.u32 number, %nctaid.x;
+  mul.lo.u32 chunk_k, number, slices;
+  mul.lo.u32 chunk_k, chunk_k, SCAN_SLICE_K;')
 
 m4_define(`START_STEPS', `
   ld.param.v2.f32 {multiplier0, multiplier1}, [arguments + PAIRED_MULTIPLIERS];
@@ -231,22 +244,28 @@ DEF(`BLOCK_SHIFT', IF(IS_NV, 4, 5))
 .visible .entry $1(.param .align 16 .b8 arguments[SCAN_SIZE])
 .maxnreg SCAN_REGISTERS
 {
-  .reg .pred is, two_tiles, adds, has_bias;
-  .reg .b32 thread, lane, slice, slices, g, t, number, own_slice, own_row, own_bytes, own_slot, g_of_sums;
+  .reg .pred is, two_tiles, adds, has_bias, clustered;
+  .reg .b32 thread, threads, lane, slice, k_slice, slices, g, t, number;
+  .reg .b32 own_slice, own_row, own_bytes, own_slot, g_of_sums, inbox;
   .reg .b32 k, chunk_k, token_shift, token_mask, last_token, position, position_step, last_position, last_whole;
   .reg .b32 step_k, stage, multiplier<2>, narrow_bias<2>, wide_bias<2>, loaded<64>, operand<64>;
   .reg .f32 sum<8>, total<2>;
   .reg .b64 wide, read_once;
+  mov.u32 thread, %tid.x;
+  mov.u32 threads, %ntid.x;
+  AWAIT_TURN
   LOCATE
   createpolicy.fractional.L2::evict_first.b64 read_once, 1.0;
-  IF(SM >= 90, `PREFETCH_FIRST_STEP
-  bar.sync 0;  // keeps the loads of tokens behind every prefetch
-  griddepcontrol.wait;
-  READ_TOKENS
-  griddepcontrol.launch_dependents;')
   START_FETCHING
-  FILL_RING
-  IF(SM >= 90, `', `READ_TOKENS')
+  FETCH
+  PASS_TURN
+  IF(SM >= 90, `griddepcontrol.wait;')
+  READ_TOKENS
+  IF(SM >= 90, `griddepcontrol.launch_dependents;
+  OPEN_INBOXES')
+  bar.sync 0;  // keeps the second step behind the first
+  FETCH
+  IF(SM >= 90, `@clustered barrier.cluster.wait;')
   START_STEPS
 NEXT_STEP:
   .pragma "nounroll";

@@ -6,45 +6,6 @@ DEF(`SCALES_AT', SCAN_SLICE_K / 2)
 DEF(`SIDE_BYTES', SCAN_POSITIONS * ROW_PITCH)
 DEF(`STAGE_BYTES', 2 * SIDE_BYTES)
 
-// PREFETCH_ROW(field of the pointers, field of the stride, log2 of the values in a byte): its whole 16 bytes.
-m4_define(`PREFETCH_ROW', `
-  WIDE_ARGUMENT(from, $1)
-  WIDE_ARGUMENT(wide, $1 + 8)
-  selp.b64 from, wide, from, second;
-  ARGUMENT(number, $2)
-  mad.wide.u32 from, own, number, from;
-  shr.u32 bytes, first_chunk_k, $3;
-  cvt.u32.u64 number, from;
-  neg.s32 number, number;
-  and.b32 number, number, 15;
-  mad.wide.u32 from, number, 1, from;
-  sub.s32 bytes, bytes, number;
-  and.b32 bytes, bytes, -16;
-  setp.gt.and.s32 is, bytes, 0, elected;
-  @is cp.async.bulk.prefetch.L2.global.L2::cache_hint [from], bytes, read_once;')
-
-// Loads return in order, and the tokens go first. Meanwhile L2 fetches the first step, a row for each warp.
-m4_define(`PREFETCH_FIRST_STEP', `{
-  .reg .pred elected, second;
-  .reg .b32 row, own, first_chunk_k, bytes;
-  .reg .b64 from;
-  shfl.sync.idx.b32 row, slice, 0, 31, ALL_LANES;
-  elect.sync _|elected, ALL_LANES;
-  min.u32 first_chunk_k, k, chunk_k;
-NEXT_ROW:
-  .pragma "nounroll";
-  shr.u32 own, row, 1;
-  add.u32 own, own, position;
-  min.u32 own, own, last_position;
-  and.b32 number, row, 1;
-  setp.ne.u32 second, number, 0;
-  PREFETCH_ROW(PAIRED_SCALES, PAIRED_SCALE_STRIDE, BLOCK_SHIFT)
-  PREFETCH_ROW(PAIRED_CODES, PAIRED_CODE_STRIDE, 1)
-  add.u32 row, row, slices;
-  setp.lt.u32 is, row, 2 * SCAN_POSITIONS;
-  @is bra.uni NEXT_ROW;
-  }')
-
 // Eight lanes copy a row of codes. Lane 4g + t copies word t of position g's scales, counted from the aligned word in
 // which they start.
 m4_define(`START_FETCHING', `
@@ -55,14 +16,14 @@ m4_define(`START_FETCHING', `
   and.b32 piece, lane, 7;
   mad.lo.u32 code_to, row, ROW_PITCH, own_slice;
   mad.lo.u32 code_to, piece, 16, code_to;
-  mad.lo.u32 piece, slice, 8, piece;
+  mad.lo.u32 piece, k_slice, 8, piece;
   ARGUMENT(number, PAIRED_CODE_STRIDE)
   mul.lo.u32 code_offset, row, number;
   mad.lo.u32 code_offset, piece, 16, code_offset;
   mad.lo.s32 code_k_left, piece, -32, k;
   mad.lo.u32 scale_to, t, 4, own_row;
   shl.b32 piece, t, 2;
-  mad.lo.u32 piece, slice, EVAL(SCAN_SLICE_K >> BLOCK_SHIFT), piece;
+  mad.lo.u32 piece, k_slice, EVAL(SCAN_SLICE_K >> BLOCK_SHIFT), piece;
   ARGUMENT(number, PAIRED_SCALE_STRIDE)
   mad.lo.u32 scale_offset, g, number, piece;
   shr.u32 scales_left, k, BLOCK_SHIFT;
@@ -129,15 +90,31 @@ FETCHED:
   cp.async.commit_group;
   }')
 
-// As a loop, since ptxas would otherwise put the wait for the tokens before it.
-m4_define(`FILL_RING', `{
-  .reg .b32 stages_left;
-  min.u32 stages_left, slices, 2;
-NEXT_STAGE:
-  .pragma "nounroll";
-  FETCH
-  sub.u32 stages_left, stages_left, 1;
-  setp.ne.u32 is, stages_left, 0;
-  @is bra.uni NEXT_STAGE;
+// An SM's loads return in order. So the warpgroups start one after the other, at about the pace of memory, and the
+// first multiplies while the last still waits. From sm_110 on an SM has too few barriers for several such blocks.
+DEF(`RELAYS', SM < 110)
+DEF(`RELAY_PAUSE', 100) // nanoseconds
+
+// MEET(sync or arrive, 0 for the link before the warpgroup or 1 for the one after): of those threads that exist.
+m4_define(`MEET', `{
+  .reg .b32 link, begin, end;
+  shr.u32 link, thread, 7;
+  add.u32 link, link, $2;
+  mad.lo.u32 end, link, 128, 128;
+  min.u32 end, end, threads;
+  mad.lo.s32 begin, link, 128, -128;
+  max.s32 begin, begin, 0;
+  sub.u32 end, end, begin;
+  add.u32 link, link, 1;
+  bar.$1 link, end;
   }')
+
+// No thread returns here, but the branch keeps ptxas from moving later work ahead of the wait.
+m4_define(`AWAIT_TURN', `IF(RELAYS, `MEET(sync, 0)
+  ARGUMENT(number, PAIRED_LAST_POSITION)
+  setp.eq.u32 is, number, 0;
+  @is ret;')')
+
+m4_define(`PASS_TURN', `IF(RELAYS, `nanosleep.u32 RELAY_PAUSE;
+  MEET(arrive, 1)')')
 m4_divert(0)m4_dnl

@@ -20,11 +20,9 @@
 #define CONTENTION 0.087F    /* how far copies and arithmetic that take equally long fail to overlap */
 #define MXFP4_SAVING 0.015F  /* on a step, whose scales need less work */
 #define GATHER 0.04F         /* for the loader to copy 256 values of one token without a tensor map */
-#define SM_BYTES 23500.0F    /* that one SM's share of memory delivers in a microsecond */
 #define DIRECT_LATENCY 0.8F  /* the decode kernels look one step ahead */
 
 #define LONG_PRODUCT 8.0F
-#define SCHEDULERS 4
 
 /* STEP_PER_TILE is multiplied by these. */
 static const float input_weights[] = {
@@ -125,8 +123,6 @@ static unsigned promising_splits(int groups, int workers, bool gated, float bloc
 static problem describe(const fp4_job *job, const fp4_cuda_gpu *gpu, const fp4_decode_tiling *tiling) {
   const fp4_gemm_desc *gemm = &job->gemm;
   const fp4_decode_load load = fp4_decode_expect(job);
-  const float weight_bytes = 0.5F + 1 / (float)fp4_block_length(gemm->b.type);
-  const float weights = load.matrices * (float)(gemm->n << job->gated) * (float)gemm->k;
   const float tokens = (float)tiling->tokens;
   const bool one_tile = tiling->streams && tiling->tokens == 16 && load.rows <= 8;
   const float tiles = one_tile ? 1 : tokens / 8;
@@ -137,8 +133,8 @@ static problem describe(const fp4_job *job, const fp4_cuda_gpu *gpu, const fp4_d
       .step = STEP + STEP_PER_TILE * input_weights[fp4_decode_input(gemm)] * tiles -
               (gemm->b.type == FP4_MXFP4 ? MXFP4_SAVING : 0),
       .gather = job->kind == FP4_JOB_MOE || gemm->k % PANEL_K ? GATHER * smaller(load.rows, tokens) : 0,
-      .step_bytes = GROUP_ROWS * SLICE_K * weight_bytes,
-      .memory = weights * weight_bytes / (SM_BYTES * (float)gpu->sm_count),
+      .step_bytes = GROUP_ROWS * SLICE_K * fp4_weight_bytes(gemm->b.type),
+      .memory = load.matrices * fp4_read_time(job, gpu),
   };
 }
 

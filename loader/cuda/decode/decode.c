@@ -8,7 +8,6 @@
 #define MAX_STRIDE (1 << 24) /* 128 rows' strides fit 32 bits */
 #define MAX_MAP_STRIDE (1ULL << 40)
 #define MAX_K (1 << 24)
-#define MAX_SHARED_BYTES (227 * 1024)
 #define FEW_ROWS 16
 #define MOST_ROWS 64
 #define WGMMA_FIXED 5.6F          /* microseconds */

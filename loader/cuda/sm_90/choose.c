@@ -2,7 +2,6 @@
  * fitted to a thousand timings of every candidate on an H100. */
 #include "sm_90.h"
 
-#define MOST_SPLIT 8
 #define FEW_GROUPS 4
 #define L2_BYTES_PER_SM_CYCLE 68.0F
 #define MEMORY_BYTES_PER_CYCLE 1700.0F
@@ -42,12 +41,6 @@ typedef struct search {
   uint32_t row_tiles[MOST_PROBLEMS];
   float weight_bytes;
 } search;
-
-/* A cluster lies within one group of 16 or 18 SMs, and a few groups are smaller, so larger clusters leave SMs idle. */
-static uint32_t cluster_capacity(uint32_t sm_count, uint32_t split) {
-  static const uint8_t on_132_sms[MOST_SPLIT + 1] = {0, 132, 66, 39, 30, 22, 17, 15, 15};
-  return sm_count * on_132_sms[split] / 132;
-}
 
 static bool can_split(const search *all, uint32_t split) {
   const fp4_sm90_summary *summary = all->summary;
@@ -115,7 +108,7 @@ static void consider(search *all, int kernel, uint32_t most_tokens, uint32_t spl
     widest = tokens > widest ? tokens : widest;
   }
   const uint32_t partial_bytes = split > 1 ? fp4_sm90_partial_bytes(tile, widest, split) : 0;
-  if (split > 1 && (runs.tiles > cluster_capacity(all->sm_count, split) ||
+  if (split > 1 && (runs.tiles > fp4_cuda_cluster_capacity(all->sm_count, split) ||
                     fp4_sm90_tokens_at(tile) + partial_bytes > MOST_SHARED_BYTES))
     return;
 
@@ -141,10 +134,11 @@ static void consider_filling(search *all, int kernel) {
   const uint32_t waves = fp4_sm90_ceil_div(fewest_tiles, all->sm_count);
   for (uint32_t more = 0; more <= (waves > 1); more++)
     consider(all, kernel, fp4_sm90_ceil_div(shape->m, (waves + more) * all->sm_count / row_tiles * 8) * 8, 1);
-  for (uint32_t split = 2; split <= MOST_SPLIT && fewest_tiles <= cluster_capacity(all->sm_count, split); split++)
+  for (uint32_t split = 2;
+       split <= MOST_CLUSTER_BLOCKS && fewest_tiles <= fp4_cuda_cluster_capacity(all->sm_count, split); split++)
     if (can_split(all, split))
-      consider(all, kernel, fp4_sm90_ceil_div(shape->m, cluster_capacity(all->sm_count, split) / row_tiles * 8) * 8,
-               split);
+      consider(all, kernel,
+               fp4_sm90_ceil_div(shape->m, fp4_cuda_cluster_capacity(all->sm_count, split) / row_tiles * 8) * 8, split);
 }
 
 /* Less than a wave of the widest tiles: the other SMs take as much of the end of K as they can finish in time. */
@@ -154,11 +148,12 @@ static void consider_assisting(search *all, int kernel) {
   const uint32_t token_tiles = fp4_sm90_ceil_div(shape->m, SM90_LONG_BATCH_TOKENS);
   const uint32_t tokens = fp4_sm90_ceil_div(shape->m, 8 * token_tiles) * 8;
   const uint32_t tiles = all->row_tiles[0] * token_tiles;
-  const uint32_t split = tiles < cluster_capacity(all->sm_count, MOST_ASSISTED_SPLIT) ? MOST_ASSISTED_SPLIT : 1;
+  const uint32_t split =
+      tiles < fp4_cuda_cluster_capacity(all->sm_count, MOST_ASSISTED_SPLIT) ? MOST_ASSISTED_SPLIT : 1;
   const size_t bytes = fp4_sm90_assistance_bytes(tiles, tokens);
   if (tiles >= all->sm_count || bytes > all->summary->spare_workspace)
     return;
-  const uint32_t each = fp4_sm90_ceil_div(tiles, (cluster_capacity(all->sm_count, split) - tiles) * split);
+  const uint32_t each = fp4_sm90_ceil_div(tiles, (fp4_cuda_cluster_capacity(all->sm_count, split) - tiles) * split);
   const float step = fp4_sm90_step_cycles(tile, tokens);
   const float leaving = LEAVING_CYCLES + LEAVING_CYCLES_PER_TOKEN * (float)tokens;
   const float balanced = (float)each * ((float)shape->steps + leaving / step) / (float)(1 + each * split);

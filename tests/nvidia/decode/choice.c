@@ -1,8 +1,10 @@
 /* The choosers of the burst, scan, decode and stream families, on descriptions of real GPUs. Needs no driver. */
+#include "loader/cuda/decode/scan_tiling.h"
 #include "loader/cuda/decode/tiling.h"
 #include "tests/core/support/random.h"
 #include "tests/core/support/support.h"
 
+#include <math.h>
 #include <string.h>
 
 extern const fp4_cuda_family fp4_cuda_burst_family, fp4_cuda_scan_family, fp4_cuda_decode_family,
@@ -103,19 +105,49 @@ static void scans_where_the_tokens_fit_registers(void) {
   EXPECT(takes(scan, &h100, layer(16, 18944, 3584, FP4_NVFP4)));
   EXPECT(takes(scan, &h100, layer(3, 5760, 2880, FP4_MXFP4)));
   EXPECT(takes(scan, &h100, layer(8, 10240, 8192, FP4_NVFP4)));
-  EXPECT(!takes(scan, &h100, layer(9, 10240, 8192, FP4_NVFP4)));
+  EXPECT(takes(scan, &h100, layer(9, 10240, 8192, FP4_NVFP4)));
+  EXPECT(!takes(scan, &h100, layer(9, 8192, 28672, FP4_NVFP4)));
   EXPECT(!takes(scan, &h100, layer(17, 18944, 3584, FP4_NVFP4)));
   EXPECT(takes(scan, &h100, layer(3, 25600, 5120, FP4_NVFP4)));
-  EXPECT(!takes(scan, &h100, layer(1, 512, 8192, FP4_NVFP4)));
+  EXPECT(!takes(scan, &h100, layer(16, 4096, 11008, FP4_NVFP4)));
   /* 99 KiB hold 14 slices. */
   EXPECT(takes(scan, &rtx_4090, layer(16, 18944, 3584, FP4_NVFP4)));
   EXPECT(!takes(scan, &rtx_4090, layer(16, 18944, 3840, FP4_NVFP4)));
 }
 
+static bool covers_within_the_limits(const fp4_job *job, const fp4_cuda_gpu *gpu, const fp4_scan_tiling *tiling) {
+  const bool covers = (int64_t)tiling->split * tiling->slices * tiling->chunks * SCAN_SLICE_K >= job->gemm.k &&
+                      (int64_t)tiling->clusters * tiling->rounds * SCAN_POSITIONS >= fp4_scan_positions(job) &&
+                      1 << tiling->token_shift >= job->gemm.m;
+  const bool opens_inboxes = tiling->split == 1 || (gpu->capability >= 90 && tiling->rounds <= 32 * tiling->slices);
+  return covers && opens_inboxes && tiling->slices >= SCAN_LEAST_SLICES && tiling->slices <= SCAN_MOST_SLICES &&
+         tiling->chunks << tiling->token_shift <= SCAN_SLOTS && fp4_scan_shared_bytes(tiling) <= gpu->shared_per_block;
+}
+
+static void scans_within_the_limits(const fp4_cuda_gpu *gpu) {
+  generator source = {(uint64_t)gpu->capability};
+  int faults = 0;
+  int split = 0;
+  for (int i = 0; i < DRAWS; i++) {
+    const int64_t n = 16 * any_magnitude(&source, 16);
+    const int64_t k = 64 * any_magnitude(&source, 12);
+    const fp4_job job = layer(random_between(&source, 1, 16), n, k, FP4_NVFP4);
+    fp4_scan_tiling tiling;
+    if (fp4_scan_tile(&job, gpu, &tiling) < INFINITY) {
+      faults += !covers_within_the_limits(&job, gpu, &tiling);
+      split += tiling.split > 1;
+    }
+  }
+  EXPECT_THAT(faults == 0, "%d scan tilings on sm_%d fall short, or pass a limit", faults, gpu->capability);
+  EXPECT((split > 0) == (gpu->capability >= 90));
+}
+
 int main(void) {
   const fp4_cuda_gpu *gpus[] = {&orin_nano, &rtx_4090, &h100, &rtx_5090};
-  for (int i = 0; i < COUNT_OF(gpus); i++)
+  for (int i = 0; i < COUNT_OF(gpus); i++) {
     takes_few_rows_within_the_limits(gpus[i]);
+    scans_within_the_limits(gpus[i]);
+  }
   streams_real_layers_on_most_of_hopper();
   declines_what_others_must_do();
   bursts_only_what_is_resident_at_once();

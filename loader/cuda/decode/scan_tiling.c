@@ -1,0 +1,95 @@
+/* Chooses a scan tiling by its expected time. The constants, in microseconds, were fitted to an H100; on other GPUs
+ * they only rank the choices. */
+#include "scan_tiling.h"
+#include "launch.h"
+
+#include <math.h>
+
+#define MOST_SPLIT 4
+
+#define FIXED 2.42F        /* the launch, the first step's way from memory, and the results' way back */
+#define TOKENS 0.67F       /* for an SM to fill all its slots */
+#define STEP 0.21F         /* to add up a step's sums */
+#define CLUSTER 0.076F     /* and a tile's over a cluster */
+#define SLICE 0.265F       /* for a scheduler to multiply one */
+#define SECOND_TILE 0.044F /* more, with over 8 slots */
+#define MXFP4_SCALES 0.034F
+#define COPY_FIXED 2.65F /* where memory sets the pace */
+#define COPY_SLOWER 1.039F
+
+/* The stream kernels, roughly: their own model costs as much host time as the rest of a call. */
+#define STREAM_FIXED 2.92F
+#define STREAM_FIXED_SECOND_TILE 0.255F
+#define STREAM_SLOWER 1.065F
+#define STREAM_SLOWER_SECOND_TILE 0.063F
+#define STREAM_UNEVEN 0.37F /* of what the busiest SM has above the mean */
+#define STREAM_SPLIT_K 8192 /* past which a split of K pays for evening that out */
+#define DECODE_SLOWER 1.2F  /* than stream */
+
+static int at_most(int value, int limit) {
+  return value < limit ? value : limit;
+}
+
+/* Equal chunks, as few as will do, and the fewest clusters that take no more rounds than all resident ones would.
+ * False where the tokens' chunks do not fit the slots, or a cluster's blocks would not have an SM each. */
+static bool cut(const fp4_job *job, const fp4_cuda_gpu *gpu, fp4_scan_tiling *tiling) {
+  const int most_slices = at_most(gpu->shared_per_block / SCAN_SLICE_BYTES, SCAN_MOST_SLICES);
+  const int64_t own_slices = fp4_ceil_div(job->gemm.k, (int64_t)SCAN_SLICE_K * tiling->split);
+  const int64_t chunks = fp4_ceil_div(own_slices, most_slices);
+  if (chunks << tiling->token_shift > SCAN_SLOTS || (tiling->split > 1 && 2 * own_slices <= most_slices))
+    return false;
+  const int slices = own_slices < SCAN_LEAST_SLICES ? SCAN_LEAST_SLICES : (int)fp4_ceil_div(own_slices, chunks);
+  const int on_each_sm =
+      at_most(SCAN_MOST_SLICES / slices, gpu->shared_per_sm / (slices * SCAN_SLICE_BYTES + SHARED_RESERVED_PER_BLOCK));
+  const int64_t resident =
+      (int64_t)on_each_sm * fp4_cuda_cluster_capacity((uint32_t)gpu->sm_count, (uint32_t)tiling->split);
+  if (resident == 0)
+    return false;
+  const int64_t tiles = fp4_ceil_div(fp4_scan_positions(job), SCAN_POSITIONS);
+  tiling->slices = slices;
+  tiling->chunks = (int)chunks;
+  tiling->rounds = (int)fp4_ceil_div(tiles, resident);
+  tiling->clusters = (int)fp4_ceil_div(tiles, tiling->rounds);
+  return fp4_scan_shared_bytes(tiling) <= gpu->shared_per_block;
+}
+
+static float estimate(const fp4_job *job, const fp4_cuda_gpu *gpu, const fp4_scan_tiling *tiling) {
+  const int64_t warps = tiling->slices * fp4_ceil_div((int64_t)tiling->clusters * tiling->split, gpu->sm_count);
+  const float slice = SLICE + (tiling->chunks << tiling->token_shift > SCAN_SLOTS / 2 ? SECOND_TILE : 0) +
+                      (job->gemm.b.type == FP4_MXFP4 ? MXFP4_SCALES : 0);
+  const float step = STEP + slice * (float)fp4_ceil_div(warps, SCHEDULERS);
+  const float round = (float)tiling->chunks * step + (tiling->split > 1 ? CLUSTER : 0);
+  const float filled = (float)(warps * tiling->chunks * job->gemm.m) / (SCAN_MOST_SLICES * SCAN_SLOTS);
+  return fp4_larger(FIXED + TOKENS * filled + (float)tiling->rounds * round,
+                    COPY_FIXED + COPY_SLOWER * fp4_read_time(job, gpu));
+}
+
+float fp4_scan_tile(const fp4_job *job, const fp4_cuda_gpu *gpu, fp4_scan_tiling *tiling) {
+  fp4_scan_tiling candidate = {0};
+  while (1 << candidate.token_shift < job->gemm.m)
+    candidate.token_shift++;
+  float least = INFINITY;
+  for (candidate.split = 1; candidate.split <= (gpu->capability >= 90 ? MOST_SPLIT : 1); candidate.split++) {
+    const float time = cut(job, gpu, &candidate) ? estimate(job, gpu, &candidate) : INFINITY;
+    if (time < least) {
+      least = time;
+      *tiling = candidate;
+    }
+  }
+  return least;
+}
+
+static float unevenness(int64_t blocks, int64_t sm_count) {
+  return (float)fp4_round_up(blocks, sm_count) / (float)blocks - 1;
+}
+
+float fp4_scan_rival_time(const fp4_job *job, const fp4_cuda_gpu *gpu) {
+  const int64_t groups = fp4_ceil_div(job->gemm.n << job->gated, GROUP_ROWS);
+  const int64_t sm_count = gpu->sm_count;
+  const int64_t blocks = groups > 2 * sm_count ? fp4_ceil_div(groups, 2) : groups << (2 * groups <= sm_count);
+  const float excess = unevenness(blocks << (job->gemm.k > STREAM_SPLIT_K), sm_count);
+  const float second_tile = job->gemm.m > 8 ? 1 : 0;
+  const float slower = STREAM_SLOWER + STREAM_SLOWER_SECOND_TILE * second_tile + STREAM_UNEVEN * excess;
+  const float stream = STREAM_FIXED + STREAM_FIXED_SECOND_TILE * second_tile + slower * fp4_read_time(job, gpu);
+  return gpu->capability == 90 ? stream : DECODE_SLOWER * stream;
+}
