@@ -31,6 +31,7 @@ m4_define(`KEEP_WHOLE', `and.b32 $1, $1, -4;')
 
 m4_define(`CEIL_DIV', `m4_eval(((`$1') + (`$2') - 1) / (`$2'))')
 m4_define(`ROUND_UP', `m4_eval(((`$1') + (`$2') - 1) / (`$2') * (`$2'))')
+m4_define(`LOG2', `IF(($1) <= 1, 0, `m4_incr(LOG2(($1) / 2))')')
 m4_define(`MIN', `m4_eval(IF((`$1') < (`$2'), `$1', `$2'))')
 m4_define(`MAX', `m4_eval(IF((`$1') > (`$2'), `$1', `$2'))')
 m4_divert(0)m4_dnl

@@ -66,7 +66,6 @@ m4_define(`TAKE_RECORD', `mad.lo.u32 record_barriers, record_index, 8, control;
 
 // DIVIDE(result, value, constant) and DIVIDE_UP, for values below 2^31 and a constant of 2^i or 3 * 2^i. ptxas would
 // divide by way of a reciprocal even here.
-m4_define(`LOG2', `IF(($1) > 1, `m4_incr(LOG2(($1) / 2))', 0)')
 m4_define(`DIVIDE', `IF(($3) % 3, `shr.u32 $1, $2, LOG2($3);', `mul.hi.u32 $1, $2, 0xAAAAAAAB;
   shr.u32 $1, $1, LOG2(($3) / 3 * 2);')')
 m4_define(`DIVIDE_UP', `add.u32 $1, $2, EVAL(($3) - 1);

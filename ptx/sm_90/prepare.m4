@@ -154,7 +154,6 @@ read_16_bit:
 
 m4_define(`QUANTIZE', `
 quantize:
-  PREFETCH_WEIGHTS
   setp.ne.u32 is, read, READ_AND_ROUND_MX;
   @is bra.uni by_codes;
   ld.param.u32 read, [arguments + PREPARE_RULE];
@@ -182,8 +181,7 @@ quantize_nvfp4:
 
 m4_define(`HELP', `
 nothing_to_write:
-  setp.gt.u32 is, read, READ_16_BIT;
-  @is bra.uni prefetch_weights;
+  cp.async.wait_all;
   ret;
 help:
   IF(STEPS == ROUTED_PREPARE_STEPS, `
@@ -200,6 +198,15 @@ prefetch_weights:
   PREFETCH_WEIGHTS
   cp.async.wait_all;
   ret;')
+
+// Each warp starts with another 64 bytes of the arguments, so that their cache misses overlap. The value is added to
+// first_row, times a zero that ptxas cannot see.
+m4_define(`WARM_ARGUMENTS', `
+  mov.u64 source, arguments;
+  mad.wide.u32 source, warp, 64, source;
+  ld.param.u32 row, [source];
+  shr.u32 m, thread, LOG2(PREPARE_THREADS);
+  mad.lo.u32 first_row, row, m, first_row;')
 
 m4_define(`PREPARE_KERNEL', `
 DEF(`STEPS', $2)
@@ -221,6 +228,7 @@ DEF(`IS_REST', $4)
   mad.lo.u32 first_step, first_step, PREPARE_THREADS / 32, warp;
   mul.lo.u32 first_step, first_step, STEPS;
   mov.u32 first_row, %ctaid.y;
+  IF(IS_REST, `', `WARM_ARGUMENTS')
   mov.u32 entry, %ctaid.z;
   IF(IS_REST, `mov.b32 entry, 0;')
   ld.param.u32 group, [arguments + PREPARE_GROUPED];
@@ -242,6 +250,9 @@ DEF(`IS_REST', $4)
   @is bra.uni help;
   griddepcontrol.wait;')
   mul.lo.u32 first_row, first_row, PREPARE_ROWS;
+  IF(!IS_REST && STEPS <= MOST_16_BIT_STEPS, `setp.le.u32 is, read, READ_16_BIT;
+  @is bra.uni next_rows;
+  PREFETCH_WEIGHTS')
 next_rows:
   IF(IS_REST, `ld.param.u64 data, [source + SOURCE_DATA];')
   mul.lo.u32 column, first_step, STEP_COLUMNS;

@@ -2,7 +2,6 @@ m4_divert(-1)
 // Reading through an fp4_tile_view. "space" is the state space that holds the view.
 
 // DIVIDE and REMAINDER(result, value, constant): ptxas would divide at run time even by a power of two.
-m4_define(`LOG2', `IF(($1) <= 1, 0, `m4_incr(LOG2(($1) / 2))')')
 m4_define(`DIVIDE', `IF(($3) & (($3) - 1), `div.u32 $1, $2, EVAL($3);', `shr.u32 $1, $2, LOG2($3);')')
 m4_define(`REMAINDER', `IF(($3) & (($3) - 1), `rem.u32 $1, $2, EVAL($3);', `and.b32 $1, $2, EVAL(($3) - 1);')')
 

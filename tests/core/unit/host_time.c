@@ -76,6 +76,8 @@ static void time_call(const char *name, fp4_status (*call)(fp4_error *), double 
 static void time_calls(void) {
   gemm = product(1, FP4_BF16, FP4_NVFP4);
   time_call("decode", call_gemm, LIMIT_NS);
+  gemm = product(24, FP4_BF16, FP4_NVFP4);
+  time_call("small batch", call_gemm, LIMIT_NS);
   gemm = product(512, FP4_BF16, FP4_MXFP4);
   time_call("prefill", call_gemm, LIMIT_NS);
   gemm.quantize = FP4_QUANTIZE_MX_EVEN;
