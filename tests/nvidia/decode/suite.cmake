@@ -26,20 +26,21 @@ foreach(target sm_80 sm_90 sm_100 sm_120)
   fp4_test(decode.scan.${target} "${simulated}" ${target} "${OUT}/tests/core/harness" --device cuda --kernel scan_
            --cases 12 --max-work 1e6)
 endforeach()
-# Several tiles for each of 16 SMs, the last moved back; then three chunks of K, in both tiles of slots.
-fp4_test(decode.scan.rounds "${simulated}" sm_87 "${OUT}/tests/core/harness" --device cuda --kernel scan_ --cases 2
-         --shape 11,602,2880 --align dense)
-fp4_test(decode.scan.chunks "${simulated}" sm_80 "${OUT}/tests/core/harness" --device cuda --kernel scan_ --cases 4
-         --shape 3,26,8512 --align dense)
-# Clusters: of three, whose last block passes the end of K; of four, with two chunks; of two, with several tiles each.
-function(scan_cluster name target cases shape)
+function(scan_shape name target cases shape)
   fp4_test(decode.scan.${name} "${simulated}" ${target} "${OUT}/tests/core/harness" --device cuda --kernel scan_
            --cases ${cases} --shape ${shape} --align dense)
   set_tests_properties(decode.scan.${name} PROPERTIES FAIL_REGULAR_EXPRESSION "took none")
 endfunction()
-scan_cluster(three_blocks sm_90 4 13,26,7232)
-scan_cluster(four_blocks sm_100 4 7,18,25024)
-scan_cluster(inboxes sm_110 1 9,402,4672)
+# Several tiles for each of 16 SMs, the last moved back; then three chunks of K, in both tiles of slots.
+scan_shape(rounds sm_87 2 11,602,2880)
+scan_shape(chunks.sm_80 sm_80 4 3,26,8512)
+# Where there are clusters, that shape takes one. Chunks go without only when the tiles fill the SMs.
+scan_shape(chunks sm_90 4 3,26,8512)
+scan_shape(chunks.sm_110 sm_110 1 3,320,8192)
+# Clusters: of three, whose last block passes the end of K; of four, with two chunks; of two, with several tiles each.
+scan_shape(three_blocks sm_90 4 13,26,7232)
+scan_shape(four_blocks sm_100 4 7,18,25024)
+scan_shape(inboxes sm_110 1 9,402,4672)
 fp4_test(decode.chosen "${simulated}" sm_90 "${OUT}/tests/core/harness" --device cuda --kernel default
          --op gemm,gated,batched,moe --cases 6 --shape 7,80,2880 --align dense)
 fp4_test(decode.choice "${OUT}/tests/nvidia/decode/choice")
