@@ -27,7 +27,7 @@ OPENED:
 // GATHER_TOTALS(label): where the other blocks go on, having sent theirs.
 m4_define(`GATHER_TOTALS', `{
   .reg .pred done;
-  .reg .b32 barrier, at, rank, first, part<2>;
+  .reg .b32 barrier, at, rank, part<2>;
   @!clustered bra.uni GATHERED;
   mov.b32 barrier, inbox;
   ARGUMENT(number, SCAN_INBOX_BYTES)

@@ -3,8 +3,8 @@ m4_divert(-1)
 // row for each thread.
 //
 // A plain prefetch leaves its line in L2 for long. A copy can mark it to leave first, but keeps the kernel from ending
-// until it has come, which only one that quantises can afford. Such copies are spread over all warps, as the first
-// thing that they do. Otherwise the helpers alone take part.
+// until it has come, which only one that quantises can afford. An SM's loads also return in order, so such copies are
+// spread over all warps, which make them first. Otherwise the helpers alone take part.
 
 // ASK_FOR(size, offset in the thread's 8 bytes at `dump'): `address', where `wanted' holds.
 m4_define(`ASK_FOR', `

@@ -41,16 +41,17 @@ static int kernel_for(const fp4_gemm_desc *gemm) {
 }
 
 static bool choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int wanted, fp4_cuda_choice *choice) {
+  const bool forced = wanted != FP4_CUDA_ANY_KERNEL;
+  const bool all_warps_work = job->gemm.k > (SCAN_LEAST_SLICES - 1) * SCAN_SLICE_K;
   if (!takes(job))
     return false;
   choice->kernel = kernel_for(&job->gemm);
+  if (choice->kernel < 0 || (forced ? wanted != choice->kernel : !all_warps_work))
+    return false;
   fp4_scan_tiling tiling = {0};
-  const float time = choice->kernel < 0 ? INFINITY : fp4_scan_tile(job, gpu, &tiling);
+  const float time = fp4_scan_tile(job, gpu, &tiling);
   memcpy(choice->detail, &tiling, sizeof tiling);
-  if (wanted != FP4_CUDA_ANY_KERNEL)
-    return wanted == choice->kernel && time < INFINITY;
-  const bool all_warps_work = job->gemm.k > (SCAN_LEAST_SLICES - 1) * SCAN_SLICE_K;
-  return all_warps_work && time < fp4_scan_rival_time(job, gpu);
+  return time < (forced ? INFINITY : fp4_scan_rival_time(job, gpu));
 }
 
 static fp4_status launch(const fp4_cuda_call *call, const fp4_job *job, const fp4_cuda_choice *choice) {

@@ -12,6 +12,8 @@
 #define MAX_GRID_SIDE 65535
 #define TABLE_BYTES 32768
 _Static_assert(TABLE_BYTES >= PREPARE_MAX_PROBLEMS * PROBLEM_BYTES, "the table holds a launch's problems");
+#define CAPACITY(problems) (problems)
+_Static_assert(PREPARE_SMALL_KERNEL(CAPACITY) == PREPARE_FEW_PROBLEMS, "the small first kernel holds what it is given");
 
 /* The problems of one launch. */
 typedef struct batch {

@@ -24,7 +24,7 @@ typedef struct fp4_tile_costs {
   float serial; /* from barrier to barrier, for a block that has the SM to itself */
 } fp4_tile_costs;
 
-/* Its kernels are one for each shape, then PREPARE_KERNELS. */
+/* Its kernels are one for each shape, then PREPARE_KERNELS or only the small one. */
 typedef struct fp4_tile_family {
   const fp4_tile_shape *shapes;
   int shape_count;
