@@ -1,6 +1,9 @@
 /* The cost model that picks a Hopper tile, its tokens and a split of K. Times are in SM cycles, and the rates were
- * fitted to a thousand timings of every candidate on an H100. */
+ * fitted to some thousands of timings of every candidate on an H100. */
+#include "estimate.h"
 #include "sm_90.h"
+
+#include <math.h>
 
 #define FEW_GROUPS 4
 #define L2_BYTES_PER_SM_CYCLE 68.0F
@@ -10,10 +13,14 @@
 #define SPLIT_CYCLES 880.0F
 #define CYCLES_PER_FURTHER_RANK 350.0F
 #define CYCLES_PER_PARTIAL_SUM 0.165F
+#define CROWDED_SPLIT_CYCLES 3000.0F     /* more, for three warpgroups whose sums leave the stages little room */
 #define FIRST_STAGE_CYCLES_PER_ROW 0.07F /* every block asks memory for its first weights at once */
 #define SHALLOW_RING_LOSS 0.05F
+#define COOL_CYCLES 70000.0F /* a longer product meets the power limit */
+#define HOT_LOSS 0.03F
 #define NARROW_TOKENS 64
 #define NARROW_WAVES_LOSS 0.02F /* where such tiles take more than one wave */
+#define NARROW_TALL_LOSS 0.1F   /* and where they have three warpgroups */
 #define FEW_PREPARE_WARPS 12    /* for each SM: below this, latency matters more than instructions */
 #define FEW_COPYING_WARPS 3     /* the same where they do not quantise */
 #define MANY_PREPARE_WARPS 80
@@ -22,6 +29,12 @@
 #define TAKING_CYCLES 1300.0F /* and for their owner to take them */
 #define TAKING_CYCLES_PER_TOKEN 10.0F
 #define MOST_ASSISTED_SPLIT 2
+
+/* From cycles to a call's time, fitted to products of few rows. */
+#define START_MICROSECONDS 2.48F  /* the launches and the first kernel */
+#define RAGGED_MICROSECONDS 0.39F /* where K ends within a weight stage */
+#define RANK_MICROSECONDS 0.46F   /* by which so few rows make each block of a split cheaper */
+#define CYCLES_PER_MICROSECOND 1560.0F
 
 typedef struct candidate {
   int kernel;
@@ -87,6 +100,31 @@ static float streaming_cycles(const search *all) {
   return all->weight_bytes * (1 / MEMORY_BYTES_PER_CYCLE) + SM90_TILE_CYCLES;
 }
 
+/* Narrow tiles expand the weights more often than the widest, and a long product pays for that in clock speed. */
+static float heat_cycles(const search *all, const fp4_sm90_tile *tile, uint32_t tokens, float cycles) {
+  const bool expands_again = all->job->kind == FP4_JOB_GEMM && all->summary->most_m > tokens;
+  return expands_again && tile->batch_steps == 2 ? HOT_LOSS * fp4_larger(cycles - COOL_CYCLES, 0) : 0;
+}
+
+/* What tiles of up to `widest` tokens cost a block beyond their steps. */
+static float lost_cycles(const search *all, const fp4_sm90_tile *tile, const fp4_sm90_runs *runs, uint32_t widest,
+                         uint32_t blocks, uint32_t split) {
+  const float share = runs->cycles / (float)blocks;
+  const float each = share * (float)split;
+  const bool wide = widest > SM90_LONG_BATCH_TOKENS;
+  const bool narrow = widest <= NARROW_TOKENS;
+  float lost = heat_cycles(all, tile, widest, each);
+  if (wide && tile->warpgroups == 3 && split > 1)
+    lost += CROWDED_SPLIT_CYCLES;
+  if (wide && tile->batch_steps == 2)
+    lost += share * SHALLOW_RING_LOSS;
+  if (narrow && runs->tiles > all->sm_count)
+    lost += share * NARROW_WAVES_LOSS;
+  if (narrow && tile->warpgroups == 3)
+    lost += each * NARROW_TALL_LOSS;
+  return lost;
+}
+
 static void consider(search *all, int kernel, uint32_t most_tokens, uint32_t split) {
   const fp4_sm90_tile *tile = &fp4_sm90_tiles[kernel];
   const float rows = (float)tile->rows;
@@ -113,11 +151,8 @@ static void consider(search *all, int kernel, uint32_t most_tokens, uint32_t spl
     return;
 
   const uint32_t blocks = runs.tiles * split < all->sm_count ? runs.tiles * split : all->sm_count;
-  float fixed = fixed_cycles(tile, blocks, split, partial_bytes);
-  if (tile->batch_steps == 2 && widest > SM90_LONG_BATCH_TOKENS)
-    fixed += runs.cycles / (float)blocks * SHALLOW_RING_LOSS;
-  if (widest <= NARROW_TOKENS && runs.tiles > all->sm_count)
-    fixed += runs.cycles / (float)blocks * NARROW_WAVES_LOSS;
+  const float fixed =
+      fixed_cycles(tile, blocks, split, partial_bytes) + lost_cycles(all, tile, &runs, widest, blocks, split);
   if (all->best.kernel >= 0 && fixed + runs.cycles / (float)all->sm_count >= all->best.cycles)
     return;
   const float cycles = fixed + fp4_larger(fp4_sm90_deal_out(&runs, all->sm_count).busiest, streaming_cycles(all));
@@ -163,7 +198,7 @@ static void consider_assisting(search *all, int kernel) {
   const float own = step * (float)rank_steps + SM90_TILE_CYCLES + TAKING_CYCLES +
                     (CYCLES_PER_SUM * (float)tile->rows + TAKING_CYCLES_PER_TOKEN) * (float)tokens / (float)split;
   const float cycles = fixed_cycles(tile, all->sm_count, split, fp4_sm90_partial_bytes(tile, tokens, split)) +
-                       fp4_larger(own, streaming_cycles(all));
+                       heat_cycles(all, tile, tokens, own) + fp4_larger(own, streaming_cycles(all));
   if (cycles < all->best.cycles)
     all->best = (candidate){kernel, tokens, split, cycles, fp4_sm90_ceil_div(tiles, each * split), rank_steps, bytes};
 }
@@ -195,14 +230,14 @@ static int prepare_steps(const fp4_job *job, const fp4_sm90_summary *summary, co
              : MOST_16_BIT_STEPS;
 }
 
-bool fp4_sm90_choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int kernel, fp4_cuda_choice *choice) {
-  fp4_sm90_summary summary;
-  if (gpu->shared_per_block < MOST_SHARED_BYTES || !fp4_sm90_summarize(job, &summary))
-    return false;
+/* Fills the summary. The candidate's kernel is negative where none takes the job. */
+static candidate find_best(const fp4_job *job, const fp4_cuda_gpu *gpu, int kernel, fp4_sm90_summary *summary) {
+  if (gpu->shared_per_block < MOST_SHARED_BYTES || !fp4_sm90_summarize(job, summary))
+    return (candidate){.kernel = -1};
   search all = {.job = job,
-                .summary = &summary,
+                .summary = summary,
                 .sm_count = (uint32_t)gpu->sm_count,
-                .spread = job->kind == FP4_JOB_MOE ? routing_spread(summary.most_m) : 0,
+                .spread = job->kind == FP4_JOB_MOE ? routing_spread(summary->most_m) : 0,
                 .best.kernel = -1};
   /* From the largest tile down, since a large one most often wins and then rules the others out early. */
   const int first = fp4_sm90_mode(&job->gemm) * KERNELS_PER_MODE;
@@ -211,19 +246,35 @@ bool fp4_sm90_choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int kernel, fp
       continue;
     if (job->kind == FP4_JOB_MOE)
       consider(&all, i, fp4_sm90_tiles[i].most_tokens, 1);
-    else if (summary.shape_count == 1)
+    else if (summary->shape_count == 1)
       consider_filling(&all, i);
     else
       consider_cutting(&all, i);
     if (fp4_sm90_tiles[i].most_tokens == ASSISTED_TILE_TOKENS && fp4_sm90_may_be_assisted(job))
       consider_assisting(&all, i);
   }
-  *choice = (fp4_cuda_choice){.kernel = all.best.kernel,
-                              .workspace = summary.workspace + all.best.assistance_bytes,
-                              .detail = {[SM90_TOKENS] = (int)all.best.tokens,
-                                         [SM90_SPLIT] = (int)all.best.split,
+  return all.best;
+}
+
+float fp4_sm90_time(const fp4_job *job, const fp4_cuda_gpu *gpu) {
+  fp4_sm90_summary summary;
+  const candidate best = find_best(job, gpu, FP4_CUDA_ANY_KERNEL, &summary);
+  const float ragged = job->gemm.k % (STEPS_PER_WEIGHT_STAGE * STEP_COLUMNS) ? RAGGED_MICROSECONDS : 0;
+  const float fixed = START_MICROSECONDS + ragged - RANK_MICROSECONDS * (float)best.split;
+  return best.kernel < 0 ? INFINITY : fixed + best.cycles / CYCLES_PER_MICROSECOND;
+}
+
+bool fp4_sm90_choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int kernel, fp4_cuda_choice *choice) {
+  fp4_sm90_summary summary;
+  const candidate best = find_best(job, gpu, kernel, &summary);
+  if (best.kernel < 0)
+    return false;
+  *choice = (fp4_cuda_choice){.kernel = best.kernel,
+                              .workspace = summary.workspace + best.assistance_bytes,
+                              .detail = {[SM90_TOKENS] = (int)best.tokens,
+                                         [SM90_SPLIT] = (int)best.split,
                                          [SM90_PREPARE_STEPS] = prepare_steps(job, &summary, gpu),
-                                         [SM90_ASSISTANTS] = (int)all.best.assistants,
-                                         [SM90_ASSISTED_RANK_STEPS] = (int)all.best.rank_steps}};
-  return all.best.kernel >= 0;
+                                         [SM90_ASSISTANTS] = (int)best.assistants,
+                                         [SM90_ASSISTED_RANK_STEPS] = (int)best.rank_steps}};
+  return true;
 }

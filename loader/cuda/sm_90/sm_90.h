@@ -7,10 +7,10 @@
 #include "ptx/sm_90/arguments.h"
 
 typedef struct fp4_sm90_tile {
-  uint32_t rows, most_tokens, batch_steps, warpgroups, registers;
+  uint32_t mode, rows, most_tokens, batch_steps, warpgroups, registers;
 } fp4_sm90_tile;
 
-#define SM90_TILE(name, mode, ...) {__VA_ARGS__},
+#define SM90_TILE(name, ...) {__VA_ARGS__},
 static const fp4_sm90_tile fp4_sm90_tiles[] = {PRODUCT_KERNELS(SM90_TILE)};
 #define SM90_PRODUCT_COUNT ((int)(sizeof fp4_sm90_tiles / sizeof *fp4_sm90_tiles))
 
@@ -110,7 +110,9 @@ static inline float fp4_sm90_step_cycles(const fp4_sm90_tile *tile, uint32_t tok
   /* As measured: with three warps on a scheduler, 100 tokens take about as long as 128. */
   if (tile->rows == 3 * GROUP_ROWS && tokens > 64 && tokens < 128)
     issued_tokens = tokens < 100 ? 64 + 1.8F * (float)(tokens - 64) : 128;
-  const float issue = instructions + 1.22F * issued_tokens;
+  /* Short batches always make MXFP4's second multiplication. */
+  const float second_factor = tile->mode == MODE_MX_BF16 && tile->batch_steps == 1 ? 24.0F : 0;
+  const float issue = instructions + second_factor + 1.22F * issued_tokens;
   const float groups = fp4_sm90_has_twins(tile) ? 1.15F : (float)tile->rows / GROUP_ROWS;
   return groups * fp4_larger(2.1F * (float)tokens, issue);
 }

@@ -83,6 +83,19 @@ static void fills_the_device(void) {
   EXPECT(blocks_chosen(&h100, job) >= 110);
 }
 
+static bool takes_tile(fp4_job job, uint32_t rows, uint32_t most_tokens) {
+  fp4_cuda_choice choice;
+  return fp4_sm90_choose(&job, &h100, FP4_CUDA_ANY_KERNEL, &choice) && fp4_sm90_tiles[choice.kernel].rows == rows &&
+         fp4_sm90_tiles[choice.kernel].most_tokens == most_tokens;
+}
+
+/* On an H100, the tile that comes next in each estimate takes over 7% longer. */
+static void tells_close_tiles_apart(void) {
+  EXPECT(takes_tile(gemm_job(256, 8192, 28672, FP4_NVFP4), 128, 256));
+  EXPECT(takes_tile(gemm_job(129, 5120, 5120, FP4_NVFP4), 128, 160));
+  EXPECT(takes_tile(gemm_job(300, 6656, 6656, FP4_MXFP4), 128, 160));
+}
+
 static void leaves_the_rest_to_the_portable_family(void) {
   EXPECT(blocks_chosen(&h100, gemm_job(64, 1024, 4112, FP4_NVFP4)) == 0);
   fp4_job job = gemm_job(64, 1024, 4096, FP4_MXFP4);
@@ -95,6 +108,7 @@ int main(void) {
   every_choice_can_be_launched(&h100_pcie);
   every_choice_can_be_launched(&small_partition);
   fills_the_device();
+  tells_close_tiles_apart();
   leaves_the_rest_to_the_portable_family();
   return finish_expectations();
 }
