@@ -15,17 +15,17 @@
   X(decode_nvfp4_f16_m8, TYPE_NVFP4, TYPE_F16, 8, 168)                                                                 \
   X(decode_nvfp4_f16_m16, TYPE_NVFP4, TYPE_F16, 16, 255)
 
-/* X(name, weight type, operand type, tokens, registers, whether it quantises). The 8-token kernels earn their
- * room by their few registers: four blocks fit an SM. */
+/* X(name, weight type, operand type, tokens, registers, whether it quantises, whether it can spare its last
+ * 8 tokens). The 24-token kernels earn their room by their few registers: 16 warps can multiply, not 12. */
 #define STREAM_KERNELS(X)                                                                                              \
-  X(stream_nvfp4_bf16_m8, TYPE_NVFP4, TYPE_BF16, 8, 64, 0)                                                             \
-  X(stream_nvfp4_bf16_m16, TYPE_NVFP4, TYPE_BF16, 16, 80, 0)                                                           \
-  X(stream_nvfp4_bf16_m32, TYPE_NVFP4, TYPE_BF16, 32, 128, 0)                                                          \
-  X(stream_nvfp4_f16_m16, TYPE_NVFP4, TYPE_F16, 16, 80, 0)                                                             \
-  X(stream_mxfp4_bf16_m8, TYPE_MXFP4, TYPE_BF16, 8, 64, 0)                                                             \
-  X(stream_mxfp4_bf16_m16, TYPE_MXFP4, TYPE_BF16, 16, 80, 0)                                                           \
-  X(stream_mxfp4_bf16_m32, TYPE_MXFP4, TYPE_BF16, 32, 128, 0)                                                          \
-  X(stream_mxfp4_quantize_m16, TYPE_MXFP4, TYPE_BF16, 16, 96, 1)
+  X(stream_nvfp4_bf16_m16, TYPE_NVFP4, TYPE_BF16, 16, 80, 0, 1)                                                        \
+  X(stream_nvfp4_bf16_m24, TYPE_NVFP4, TYPE_BF16, 24, 96, 0, 0)                                                        \
+  X(stream_nvfp4_bf16_m40, TYPE_NVFP4, TYPE_BF16, 40, 128, 0, 1)                                                       \
+  X(stream_nvfp4_f16_m16, TYPE_NVFP4, TYPE_F16, 16, 80, 0, 1)                                                          \
+  X(stream_mxfp4_bf16_m16, TYPE_MXFP4, TYPE_BF16, 16, 80, 0, 1)                                                        \
+  X(stream_mxfp4_bf16_m24, TYPE_MXFP4, TYPE_BF16, 24, 96, 0, 0)                                                        \
+  X(stream_mxfp4_bf16_m40, TYPE_MXFP4, TYPE_BF16, 40, 128, 0, 1)                                                       \
+  X(stream_mxfp4_quantize_m16, TYPE_MXFP4, TYPE_BF16, 16, 96, 1, 1)
 
 #define STREAM_LOADERS 4 /* warps */
 #define STREAM_MAX_THREADS 640
@@ -85,6 +85,7 @@
 #define ARG_STAGE_BYTES 44
 #define ARG_INBOX_AT 48
 #define ARG_EARLY_SLABS 52
+#define ARG_TILE_TOKENS 54
 #define ARG_DUMP_AT 56
 #define ARG_OPTIONS 60
 #define ARG_A 64
@@ -172,7 +173,8 @@ typedef struct fp4_decode_arguments {
   uint32_t stages;
   uint32_t stage_bytes;
   uint32_t inbox_at;
-  uint32_t early_slabs; /* of each row, prefetched before all else */
+  uint16_t early_slabs; /* of each row, prefetched before all else */
+  uint16_t tile_tokens; /* the most that a block takes */
   uint32_t dump_at;     /* 8 bytes for each thread; only the workers' are there */
   uint32_t options;     /* OPTION_... */
   const void *a;
@@ -219,6 +221,7 @@ ASSERT_OFFSET(fp4_decode_arguments, stages, ARG_STAGES);
 ASSERT_OFFSET(fp4_decode_arguments, stage_bytes, ARG_STAGE_BYTES);
 ASSERT_OFFSET(fp4_decode_arguments, inbox_at, ARG_INBOX_AT);
 ASSERT_OFFSET(fp4_decode_arguments, early_slabs, ARG_EARLY_SLABS);
+ASSERT_OFFSET(fp4_decode_arguments, tile_tokens, ARG_TILE_TOKENS);
 ASSERT_OFFSET(fp4_decode_arguments, dump_at, ARG_DUMP_AT);
 ASSERT_OFFSET(fp4_decode_arguments, tokens_at, ARG_TOKENS_AT);
 ASSERT_OFFSET(fp4_decode_arguments, token_rows, ARG_TOKEN_ROWS);

@@ -3,9 +3,9 @@ m4_divert(-1)
 // speed at which the weights can be read.
 //
 // Tiling, chosen at run time. Weights are the A operand of mma.m16n8k16 and tokens its N dimension. A block takes up to
-// TOKENS tokens and `groups' groups of 32 weight rows; if gated, the later half of the groups is from b2. Each step
-// covers `slices' (2 to 8) slices of 128 values of K, and worker warp (group, slice) multiplies one group by one slice.
-// The blocks of a cluster share out K.
+// TOKENS tokens (without experts, an even share) and `groups' groups of 32 weight rows; if gated, the later half of the
+// groups is from b2. Each step covers `slices' (2 to 8) slices of 128 values of K, and worker warp (group, slice)
+// multiplies one group by one slice. The blocks of a cluster share out K.
 //   grid x: column tile, and within it the rank in the cluster;  y: token tile, of any expert;  z: batch entry
 //
 // Shared memory starts with the warps' sums, which overlay the stream kernels' ring after its last step.
@@ -46,7 +46,7 @@ m4_define(`LOCATE', `
   .reg .b32 thread, worker, lane, slice, group, slice_shift, slices, groups, column_groups, split_shift, rank;
   .reg .b32 first_column, last_column, first_k, k_left, step_k, first_row, tokens, entry, weight_entry, ring;
   {
-  .reg .b32 warp, number, k_share;
+  .reg .b32 warp, number, k_share, tile_tokens;
   mov.u32 ring, shared_memory;
   mov.u32 thread, %tid.x;
   and.b32 lane, thread, 31;
@@ -79,11 +79,12 @@ m4_define(`LOCATE', `
   mov.u32 entry, %ctaid.z;
   mov.u32 weight_entry, entry;
   mov.u32 first_row, %ctaid.y;
-  mul.lo.u32 first_row, first_row, TOKENS;
+  ld.param.u16 tile_tokens, [arguments + ARG_TILE_TOKENS];
+  mul.lo.u32 first_row, first_row, tile_tokens;
   ARGUMENT(tokens, ARG_M)
   FIND_EXPERT
   sub.u32 tokens, tokens, first_row;
-  min.u32 tokens, tokens, TOKENS;
+  min.u32 tokens, tokens, tile_tokens;
   }')
 m4_divert(0)m4_dnl
 

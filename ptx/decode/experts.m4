@@ -16,7 +16,9 @@ m4_define(`EXPERT_TILES', `
   sub.s32 $1, end, start;
   max.s32 $1, $1, 0;
   add.u32 $1, $1, TOKENS - 1;
-  shr.u32 $1, $1, LOG2(TOKENS);')
+  // Without its low three bits, the count is small enough for a reciprocal to divide it exactly.
+  IF(TOKENS & (TOKENS - 1), `shr.u32 $1, $1, 3;
+  mul.hi.u32 $1, $1, 0xFFFFFFFF / TOKEN_TILES + 1;', `shr.u32 $1, $1, LOG2(TOKENS);')')
 
 // Finds the `holder': the lane among whose `tiles' the wanted `tile' lies, and counts `tile' from the first of them.
 // The block leaves if there is none.

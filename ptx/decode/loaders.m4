@@ -47,7 +47,7 @@ m4_define(`PREFETCH_WEIGHTS', `{
   ARGUMENT(shift, ARG_SLICE_SHIFT)
   DIVIDE(row, slab, number, shift)
   setp.ge.s32 wanted, number, 0;
-  ARGUMENT(number, ARG_EARLY_SLABS)
+  ld.param.u16 number, [arguments + ARG_EARLY_SLABS];
   setp.lt.and.u32 wanted, slab, number, wanted;
   ARGUMENT(side_rows, ARG_COLUMN_GROUPS)
   mul.lo.u32 side_rows, side_rows, GROUP_ROWS;
@@ -183,18 +183,20 @@ NEXT_TOKENS:
 
 DEF(GATHERED_AT_ONCE, 4)
 
-// Any rows. Lane i finds the row of token i, and the warp copies four panels of a token at once.
+// Any rows. Lane i finds the rows of tokens i and 32 + i, and the warp copies four panels of a token at once.
 m4_define(`GATHER_TOKENS', `{
-  .reg .pred gathers, absent, again, present<GATHERED_AT_ONCE>, no_row<GATHERED_AT_ONCE>;
+  .reg .pred gathers, early, absent, again, present<GATHERED_AT_ONCE>, no_row<GATHERED_AT_ONCE>;
   .reg .b32 run_to, run_k, row_to<GATHERED_AT_ONCE>;
-  .reg .b32 own_row, row, a_rows, stride, token_rows, first_panel_row, tokens_at, token, k, to, number;
+  .reg .b32 own_row<2>, row, a_rows, stride, token_rows, first_panel_row, tokens_at, token, k, to, number;
   .reg .b64 start, from, wide_entry, row_from<GATHERED_AT_ONCE>;
-  add.u32 own_row, first_row, lane;
+  FOR(`AT', CEIL_DIV(TOKENS, 32), `
+  add.u32 token, lane, EVAL(32 * AT);
+  add.u32 REG(own_row, AT), first_row, token;
   WIDE_ARGUMENT(from, ARG_ROW_INDEX)
   setp.ne.u64 gathers, from, 0;
-  setp.lt.and.u32 gathers, lane, tokens, gathers;
-  mad.wide.u32 from, own_row, 4, from;
-  @gathers ld.global.u32 own_row, [from];
+  setp.lt.and.u32 gathers, token, tokens, gathers;
+  mad.wide.u32 from, REG(own_row, AT), 4, from;
+  @gathers ld.global.u32 REG(own_row, AT), [from];')
   ARGUMENT(a_rows, ARG_A_ROWS)
   ARGUMENT(stride, ARG_A_STRIDE)
   ARGUMENT(token_rows, ARG_TOKEN_ROWS)
@@ -215,7 +217,10 @@ NEXT_TOKEN:
   .pragma "nounroll";
   FOR(`AT', GATHERED_AT_ONCE, `
   setp.lt.u32 REG(present, AT), token, tokens;
-  shfl.sync.idx.b32 row, own_row, token, 31, ALL_LANES;
+  mov.b32 row, own_row0;
+  IF(TOKENS > 32, `setp.lt.u32 early, token, 32;
+  selp.b32 row, own_row0, own_row1, early;')
+  shfl.sync.idx.b32 row, row, token, 31, ALL_LANES;
   setp.ge.u32 REG(no_row, AT), row, a_rows;
   mad.wide.u32 REG(row_from, AT), row, stride, start;
   add.u32 number, first_panel_row, token;

@@ -197,21 +197,21 @@ STEP:
 WORKED:
   }')
 
-// A block of a 16-token kernel that has no more than 8 leaves out the second tile.
-m4_define(`WORK_ON_TILES', `IF(TOKEN_TILES == 2, `{
+// WORK_ON_TILES(whether a block with no tokens for the last tile leaves it out)
+m4_define(`WORK_ON_TILES', `IF($1, `{
   .reg .pred few;
-  setp.le.u32 few, tokens, 8;
-  @few bra.uni ONE_TILE;
+  setp.le.u32 few, tokens, EVAL(TOKENS - 8);
+  @few bra.uni FEWER_TILES;
   WORK
   bra.uni TILES_DONE;
-ONE_TILE:
-  DEF(`TOKEN_TILES', 1)
+FEWER_TILES:
+  DEF(`TOKEN_TILES', TOKENS / 8 - 1)
   WORK
-  DEF(`TOKEN_TILES', 2)
+  DEF(`TOKEN_TILES', TOKENS / 8)
 TILES_DONE:
   }', `WORK')')
 
-// KERNEL(name, weight type, operand type, tokens, registers, whether it quantises)
+// KERNEL(name, weight type, operand type, tokens, registers, whether it quantises, whether it can spare a tile)
 m4_define(`KERNEL', `
 SET_TYPES($2, $3, $4)
 DEF(`QUANTIZES', $6)
@@ -250,7 +250,7 @@ WORKER:
   FOR(`AT', 8 * TOKEN_TILES, `
   mov.b32 REG(sum, AT), 0;')
   mov.b32 lap, 0;
-  WORK_ON_TILES
+  WORK_ON_TILES($7)
   cp.async.wait_all;
   POINT_AT_RESULTS
   FINISH

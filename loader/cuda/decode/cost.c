@@ -4,39 +4,46 @@
 
 #include <math.h>
 
-#define FIXED 1.1F           /* the launch, the first weights' way from memory, and the results' way back */
-#define CLUSTER 0.38F        /* for each doubling of the cluster */
-#define ROUTING 1.33F        /* to find the expert */
-#define STEP 0.231F          /* with the scheduler kept busy */
+#define FIXED 1.58F           /* the launch, the first weights' way from memory, and the results' way back */
+#define FIXED_PER_TILE 0.097F /* for each 8 tokens */
+#define MXFP4_FIXED 0.23F
+#define ROUTING 1.33F /* to find the expert */
+#define PACE 0.833F   /* scales the terms below, which rank the tilings, to a call's time */
+
+#define CLUSTER 0.32F        /* for each doubling of the cluster */
+#define STEP 0.247F          /* with the scheduler kept busy */
 #define STEP_PER_TILE 0.054F /* for each 8 tokens */
 #define LONE_WARP 0.7F       /* of a step, lost by a scheduler that has one warp */
+#define UNEVEN 0.83F         /* of what the busiest scheduler has above the mean */
 #define LATENCY 0.25F        /* to refill a stage, beside REFILL */
 #define REFILL 1.97F         /* of a round of steps */
 #define SUMMING 1.1F         /* of a round of steps, to add up a block's sums */
+#define STORING 0.093F       /* and for each group and 8 tokens of them */
 #define WAVE 2.45F           /* between blocks that follow each other on an SM with room for one */
 #define TAIL 0.96F           /* of a round of steps, which remains when the last weights have come */
 #define DISORDER 0.3F        /* of the time that the bytes in flight take: they do not come in order */
 #define NARROW 0.234F        /* of memory's time, lost where a step reads one slice of each row */
-#define CONTENTION 0.087F    /* how far copies and arithmetic that take equally long fail to overlap */
+#define CONTENTION 0.195F    /* how far copies and arithmetic that take equally long fail to overlap */
 #define MXFP4_SAVING 0.015F  /* on a step, whose scales need less work */
 #define GATHER 0.04F         /* for the loader to copy 256 values of one token without a tensor map */
 #define DIRECT_LATENCY 0.8F  /* the decode kernels look one step ahead */
 
 #define LONG_PRODUCT 8.0F
 
-/* STEP_PER_TILE is multiplied by these. */
+/* STEP_PER_TILE is multiplied by these, unless plain tokens wait in a stream kernel's ring. */
 static const float input_weights[] = {
-    [INPUT_PLAIN] = 1, [INPUT_QUANTIZE_FAST] = 2.52F, [INPUT_QUANTIZE] = 10, [INPUT_FP4] = 2};
+    [INPUT_PLAIN] = 2, [INPUT_QUANTIZE_FAST] = 2.52F, [INPUT_QUANTIZE] = 10, [INPUT_FP4] = 2};
 
 static const struct {
   int16_t groups, slice_shift;
-} shapes[] = {{1, 2}, {1, 3}, {2, 1}, {2, 2}, {2, 3}, {3, 2}, {4, 1}, {4, 2}, {7, 1}, {8, 1}};
+} shapes[] = {{1, 2}, {1, 3}, {2, 1}, {2, 2}, {2, 3}, {3, 2}, {4, 1}, {4, 2}, {5, 1}, {7, 1}, {8, 1}};
 
 /* What the tiling does not change. */
 typedef struct problem {
   const fp4_job *job;
   const fp4_cuda_gpu *gpu;
   float blocks_per_tile; /* of columns, on each SM */
+  float tiles;           /* of 8 tokens, in a block */
   float step, gather, step_bytes, memory;
 } problem;
 
@@ -55,7 +62,8 @@ static float estimate(const problem *p, const fp4_decode_tiling *tiling, const f
                       float blocks, float resident) {
   const float together = smaller(whole_count(blocks), resident);
   const float warps = (float)(tiling->groups << tiling->slice_shift) * together;
-  const float per_scheduler = fp4_larger(warps / SCHEDULERS, 1);
+  const float mean = fp4_larger(warps / SCHEDULERS, 1);
+  const float per_scheduler = mean + UNEVEN * (whole_count(mean) - mean);
   const float round = p->step * (per_scheduler + LONE_WARP / per_scheduler);
   const float stages = (float)(tiling->stages < geometry->steps ? tiling->stages : geometry->steps);
   const float gather = p->gather * (float)(1 << tiling->slice_shift) / 2;
@@ -63,7 +71,8 @@ static float estimate(const problem *p, const fp4_decode_tiling *tiling, const f
   const float pace = geometry->steps > tiling->stages ? fp4_larger(round, refill) : round;
   const float rounds = (float)geometry->k_share / (float)(SLICE_K << tiling->slice_shift);
   const float waves = blocks > resident ? (blocks / resident + whole_count(blocks / resident)) / 2 : 1;
-  const float work = waves * (rounds * pace + SUMMING * round) + WAVE * (waves - 1) / together;
+  const float storing = STORING * (float)tiling->groups * together * p->tiles;
+  const float work = waves * (rounds * pace + SUMMING * round) + storing + WAVE * (waves - 1) / together;
 
   const float in_flight = smaller(stages * warps * p->step_bytes / SM_BYTES, p->memory);
   const float copying =
@@ -75,10 +84,13 @@ static float estimate(const problem *p, const fp4_decode_tiling *tiling, const f
 
 /* Enough to keep about 64 KB of weights on their way to an SM. More arrive out of order, and delay the first step.
  * That hardly matters over many waves, where a third stage covers the gathering of tokens. */
-static int wanted_stages(const problem *p, int workers, int together, float blocks) {
+static int wanted_stages(const problem *p, const fp4_decode_tiling *tiling, int together, float blocks) {
+  const int workers = tiling->groups << tiling->slice_shift;
   const bool long_and_light = p->memory > LONG_PRODUCT && p->gather == 0 && p->job->gemm.m <= 16;
+  const bool split_and_wide = tiling->split_shift && p->tiles > 3; /* few steps, whose tokens outweigh the weights */
+  const bool shallow = (workers >= 16 && long_and_light) || (workers >= 12 && split_and_wide);
   if (together == 1)
-    return workers < 8 ? 4 : workers < 16 || !long_and_light ? 3 : 2;
+    return workers < 8 ? 4 : shallow ? 2 : 3;
   const bool gathers_for_long = p->gather > 0 && blocks > (float)(2 * together);
   return workers * together >= 12 && !gathers_for_long ? 2 : 3;
 }
@@ -95,7 +107,7 @@ static float try_tiling(const problem *p, fp4_decode_tiling *tiling) {
   const int by_memory = p->gpu->shared_per_sm / (geometry.shared_bytes + SHARED_RESERVED_PER_BLOCK);
   const float resident = fp4_larger(smaller((float)by_registers, (float)by_memory), 1);
   const int together = (int)smaller(whole_count(blocks), resident);
-  const int wanted = tiling->streams ? wanted_stages(p, tiling->groups << tiling->slice_shift, together, blocks) : 0;
+  const int wanted = tiling->streams ? wanted_stages(p, tiling, together, blocks) : 0;
   for (int bytes = geometry.shared_bytes + geometry.stage_bytes; tiling->stages < wanted;
        bytes += geometry.stage_bytes) {
     if (bytes > p->gpu->shared_per_block || (bytes + SHARED_RESERVED_PER_BLOCK) * together > p->gpu->shared_per_sm)
@@ -116,7 +128,7 @@ static unsigned promising_splits(int groups, int workers, bool gated, float bloc
   const float least = groups > 1 + gated ? 0.7F : 0; /* below that, narrower blocks use more SMs */
   const bool whole = blocks >= least && (workers <= 8 || blocks <= 1);
   const bool halves = 2 * blocks >= least && 2 * blocks <= (workers <= 4 ? 2.0F : 1.0F);
-  const bool quarters = 4 * blocks >= least && 4 * blocks < 0.6F; /* such clusters leave some SMs out */
+  const bool quarters = 4 * blocks >= least && 4 * blocks < MOST_IN_QUARTERS;
   return (unsigned)whole | (unsigned)halves << 1 | (unsigned)quarters << 2;
 }
 
@@ -124,15 +136,17 @@ static problem describe(const fp4_job *job, const fp4_cuda_gpu *gpu, const fp4_d
   const fp4_gemm_desc *gemm = &job->gemm;
   const fp4_decode_load load = fp4_decode_expect(job);
   const float tokens = (float)tiling->tokens;
-  const bool one_tile = tiling->streams && tiling->tokens == 16 && load.rows <= 8;
-  const float tiles = one_tile ? 1 : tokens / 8;
+  const float rows = smaller(load.rows, (float)fp4_decode_tile_tokens(job, tiling->tokens));
+  const float tiles = tokens / 8 - (tiling->spares_tile && rows <= tokens - 8 ? 1.0F : 0);
+  const unsigned input = fp4_decode_input(gemm);
+  const float input_weight = tiling->streams && input == INPUT_PLAIN ? 1 : input_weights[input];
   return (problem){
       .job = job,
       .gpu = gpu,
       .blocks_per_tile = load.matrices * whole_count(load.rows / tokens) / (float)gpu->sm_count,
-      .step = STEP + STEP_PER_TILE * input_weights[fp4_decode_input(gemm)] * tiles -
-              (gemm->b.type == FP4_MXFP4 ? MXFP4_SAVING : 0),
-      .gather = job->kind == FP4_JOB_MOE || gemm->k % PANEL_K ? GATHER * smaller(load.rows, tokens) : 0,
+      .tiles = tiles,
+      .step = STEP + STEP_PER_TILE * input_weight * tiles - (gemm->b.type == FP4_MXFP4 ? MXFP4_SAVING : 0),
+      .gather = job->kind == FP4_JOB_MOE || gemm->k % PANEL_K ? GATHER * rows : 0,
       .step_bytes = GROUP_ROWS * SLICE_K * fp4_weight_bytes(gemm->b.type),
       .memory = load.matrices * fp4_read_time(job, gpu),
   };
@@ -159,5 +173,6 @@ float fp4_decode_tile(const fp4_job *job, const fp4_cuda_gpu *gpu, fp4_decode_ti
       }
     }
   }
-  return FIXED + (job->kind == FP4_JOB_MOE ? ROUTING : 0) + least;
+  const float fixed = FIXED + FIXED_PER_TILE * p.tiles + (job->gemm.b.type == FP4_MXFP4 ? MXFP4_FIXED : 0);
+  return fixed + (job->kind == FP4_JOB_MOE ? ROUTING : 0) + PACE * least;
 }

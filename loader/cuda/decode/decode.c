@@ -1,5 +1,5 @@
-/* The decode and stream families: which products they take, and with which kernel. */
-#include "launch.h"
+/* Which products the decode and stream kernels take, and with which kernel; and the decode family of all but Hopper. */
+#include "decode.h"
 
 #include <math.h>
 #include <string.h>
@@ -8,28 +8,19 @@
 #define MAX_STRIDE (1 << 24) /* 128 rows' strides fit 32 bits */
 #define MAX_MAP_STRIDE (1ULL << 40)
 #define MAX_K (1 << 24)
-#define FEW_ROWS 16
-#define MOST_ROWS 64
-#define WGMMA_FIXED 5.6F          /* microseconds */
-#define WGMMA_SM_WEIGHTS 40000.0F /* that one SM gets through in a microsecond */
-#define COUNT(array) (int)(sizeof(array) / sizeof((array)[0]))
+#define MOST_ROWS 80
 
 typedef struct variant {
   fp4_type weight_type, operand_type;
   int16_t tokens, registers;
-  bool quantizes; /* of a stream kernel */
+  bool quantizes, spares_tile; /* of a stream kernel */
 } variant;
 
-#define DECODE_KERNEL(name, ...) {#name, DECODE_MAX_THREADS, MAX_SHARED_BYTES},
-#define STREAM_KERNEL(name, ...) {#name, STREAM_MAX_THREADS, MAX_SHARED_BYTES},
-#define DECODE_VARIANT(name, ...) {__VA_ARGS__, false},
+#define DECODE_VARIANT(name, ...) {__VA_ARGS__, false, false},
 #define STREAM_VARIANT(name, ...) {__VA_ARGS__},
 static const fp4_cuda_kernel decode_kernels[] = {DECODE_KERNELS(DECODE_KERNEL) FURTHER_DECODE_KERNELS(DECODE_KERNEL)};
-static const fp4_cuda_kernel stream_kernels[] = {STREAM_KERNELS(STREAM_KERNEL)};
 static const variant decode_variants[] = {DECODE_KERNELS(DECODE_VARIANT) FURTHER_DECODE_KERNELS(DECODE_VARIANT)};
 static const variant stream_variants[] = {STREAM_KERNELS(STREAM_VARIANT)};
-
-enum { HOPPER_DECODE_COUNT = COUNT(((variant[]){DECODE_KERNELS(DECODE_VARIANT)})) };
 
 _Static_assert(sizeof(fp4_decode_tiling) <= sizeof((fp4_cuda_choice){0}.detail), "a choice holds a tiling");
 
@@ -74,17 +65,6 @@ static bool stream_takes(const fp4_job *job) {
          (!job->gated || can_be_mapped(&gemm->b2)) && fp4_scales_fill_granules(job, fp4_scale_granule(gemm->b.type));
 }
 
-/* Whether this family, expecting to take `time`, beats those with larger tiles. On Hopper the wgmma kernels' time
- * hardly depends on so few rows. Elsewhere, quantising in the same launch is worth a second pass over the weights. */
-static bool is_fastest(const fp4_job *job, const fp4_cuda_gpu *gpu, fp4_decode_load load, float time, bool streams) {
-  if (load.rows <= FEW_ROWS && (streams || gpu->capability != 90))
-    return true;
-  if (gpu->capability != 90)
-    return job->gemm.quantize != FP4_QUANTIZE_NONE && load.rows <= 2 * FEW_ROWS;
-  const float weights = load.matrices * (float)(job->gemm.n << job->gated) * (float)job->gemm.k;
-  return time < WGMMA_FIXED + weights / (WGMMA_SM_WEIGHTS * (float)gpu->sm_count);
-}
-
 static bool suits(const variant *kernel, const fp4_gemm_desc *gemm, bool streams) {
   const unsigned input = fp4_decode_input(gemm);
   if (streams && input != (kernel->quantizes ? INPUT_QUANTIZE_FAST : INPUT_PLAIN))
@@ -94,7 +74,7 @@ static bool suits(const variant *kernel, const fp4_gemm_desc *gemm, bool streams
 }
 
 /* The kernel that suits the job with the fewest tokens that hold `rows`, or else with the most; -1 if none does. */
-static int pick_kernel(const variant *variants, int count, const fp4_gemm_desc *gemm, bool streams, float rows) {
+static int smallest_holding(const variant *variants, int count, const fp4_gemm_desc *gemm, bool streams, float rows) {
   int best = -1;
   for (int kernel = 0; kernel < count; kernel++) {
     if (!suits(&variants[kernel], gemm, streams))
@@ -106,59 +86,69 @@ static int pick_kernel(const variant *variants, int count, const fp4_gemm_desc *
   return best;
 }
 
-static bool choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int wanted, fp4_cuda_choice *choice, bool streams) {
+static const variant *variants_of(bool streams) {
+  return streams ? stream_variants : decode_variants;
+}
+
+/* The smallest kernel that takes the rows in as few tiles as the largest would; -1 if none suits the job. Narrow
+ * weights take more tiles, as many as fill the SMs in clusters of two, unless one tile can have clusters of four. */
+static int pick_kernel(const fp4_job *job, const fp4_cuda_gpu *gpu, bool streams, fp4_decode_load load) {
+  const variant *variants = variants_of(streams);
+  const int decode_count = gpu->capability == 90 ? HOPPER_DECODE_COUNT : COUNT(decode_variants);
+  const int count = streams ? COUNT(stream_variants) : decode_count;
+  const int kernel = smallest_holding(variants, count, &job->gemm, streams, load.rows);
+  if (kernel < 0 || !streams)
+    return kernel;
+  const int tokens = variants[kernel].tokens;
+  const float blocks = load.matrices * (float)fp4_ceil_div(job->gemm.n, GROUP_ROWS) / (float)gpu->sm_count;
+  if (load.rows <= (float)tokens && (4 * blocks < MOST_IN_QUARTERS || 4 * blocks > 1))
+    return kernel;
+  const int room_for_tiles = (int)(1 / (2 * blocks));
+  const float rows =
+      room_for_tiles > 1 ? load.rows / (float)room_for_tiles : (float)fp4_decode_tile_tokens(job, tokens);
+  return smallest_holding(variants, count, &job->gemm, streams, rows);
+}
+
+float fp4_decode_choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int wanted, fp4_cuda_choice *choice,
+                        bool streams) {
   const bool forced = wanted != FP4_CUDA_ANY_KERNEL;
   const fp4_decode_load load = fp4_decode_expect(job);
   if ((!forced && load.rows > MOST_ROWS) || !(streams ? stream_takes(job) : decode_takes(job)))
-    return false;
-  const variant *variants = streams ? stream_variants : decode_variants;
-  const int decode_count = gpu->capability == 90 ? HOPPER_DECODE_COUNT : COUNT(decode_variants);
-  const int kernel =
-      forced ? wanted
-             : pick_kernel(variants, streams ? COUNT(stream_variants) : decode_count, &job->gemm, streams, load.rows);
-  if (kernel < 0 || !suits(&variants[kernel], &job->gemm, streams))
-    return false;
+    return INFINITY;
+  choice->kernel = forced ? wanted : pick_kernel(job, gpu, streams, load);
+  if (choice->kernel < 0)
+    return INFINITY;
+  const variant *kernel = &variants_of(streams)[choice->kernel];
+  if (!suits(kernel, &job->gemm, streams))
+    return INFINITY;
   fp4_decode_tiling tiling = {
-      .streams = streams, .tokens = variants[kernel].tokens, .registers = variants[kernel].registers};
+      .streams = streams, .spares_tile = kernel->spares_tile, .tokens = kernel->tokens, .registers = kernel->registers};
   const float time = fp4_decode_tile(job, gpu, &tiling);
-  choice->kernel = kernel;
   memcpy(choice->detail, &tiling, sizeof tiling);
-  return time < INFINITY && (forced || is_fastest(job, gpu, load, time, streams));
+  return time;
 }
 
-static bool choose_decode(const fp4_job *job, const fp4_cuda_gpu *gpu, int wanted, fp4_cuda_choice *choice) {
-  /* What the stream family has just found too slow is slower still here. */
+bool fp4_decode_can_stream(const fp4_job *job, const fp4_cuda_gpu *gpu) {
   const unsigned input = fp4_decode_input(&job->gemm);
-  if (wanted == FP4_CUDA_ANY_KERNEL && gpu->capability == 90 &&
-      (input == INPUT_PLAIN || input == INPUT_QUANTIZE_FAST) && stream_takes(job))
-    return false;
-  return choose(job, gpu, wanted, choice, false);
+  return gpu->capability == 90 && (input == INPUT_PLAIN || input == INPUT_QUANTIZE_FAST) && stream_takes(job);
+}
+
+float fp4_decode_time(const fp4_job *job, const fp4_cuda_gpu *gpu) {
+  fp4_cuda_choice unused;
+  return fp4_decode_choose(job, gpu, FP4_CUDA_ANY_KERNEL, &unused, fp4_decode_can_stream(job, gpu));
+}
+
+/* Quantising in the same launch is worth a second pass over the weights. */
+static bool choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int wanted, fp4_cuda_choice *choice) {
+  const float most_rows = job->gemm.quantize == FP4_QUANTIZE_NONE ? FEW_ROWS : 2 * FEW_ROWS;
+  return (wanted != FP4_CUDA_ANY_KERNEL || fp4_decode_expect(job).rows <= most_rows) &&
+         fp4_decode_choose(job, gpu, wanted, choice, false) < INFINITY;
 }
 
 const fp4_cuda_family fp4_cuda_decode_family = {
     .kernels = decode_kernels,
     .kernel_count = COUNT(decode_kernels),
     .product_count = COUNT(decode_kernels),
-    .choose = choose_decode,
-    .launch = fp4_decode_launch,
-};
-
-const fp4_cuda_family fp4_cuda_hopper_decode_family = {
-    .kernels = decode_kernels,
-    .kernel_count = HOPPER_DECODE_COUNT,
-    .product_count = HOPPER_DECODE_COUNT,
-    .choose = choose_decode,
-    .launch = fp4_decode_launch,
-};
-
-static bool choose_stream(const fp4_job *job, const fp4_cuda_gpu *gpu, int wanted, fp4_cuda_choice *choice) {
-  return choose(job, gpu, wanted, choice, true);
-}
-
-const fp4_cuda_family fp4_cuda_stream_family = {
-    .kernels = stream_kernels,
-    .kernel_count = COUNT(stream_kernels),
-    .product_count = COUNT(stream_kernels),
-    .choose = choose_stream,
+    .choose = choose,
     .launch = fp4_decode_launch,
 };

@@ -17,6 +17,13 @@ static int64_t token_tiles(const fp4_job *job, int tokens) {
   return experts + (m - experts) / tokens;
 }
 
+int fp4_decode_tile_tokens(const fp4_job *job, int tokens) {
+  const int64_t m = job->gemm.m;
+  if (job->kind == FP4_JOB_MOE || m <= tokens)
+    return tokens;
+  return (int)fp4_ceil_div(m, fp4_ceil_div(m, tokens));
+}
+
 fp4_decode_load fp4_decode_expect(const fp4_job *job) {
   const float m = (float)job->gemm.m;
   if (job->kind != FP4_JOB_MOE)
@@ -45,10 +52,12 @@ fp4_decode_geometry fp4_decode_measure(const fp4_job *job, const fp4_decode_tili
   const fp4_gemm_desc *gemm = &job->gemm;
   const int slices = 1 << tiling->slice_shift;
   const int rows = GROUP_ROWS * tiling->groups;
-  const int tokens = gemm->m < tiling->tokens ? (int)gemm->m : tiling->tokens;
+  const int tile_tokens = fp4_decode_tile_tokens(job, tiling->tokens);
+  const int tokens = gemm->m < tile_tokens ? (int)gemm->m : tile_tokens;
   fp4_decode_geometry geometry = {
       .column_tiles = fp4_ceil_div(gemm->n, rows >> job->gated),
       .token_tiles = token_tiles(job, tiling->tokens),
+      .tile_tokens = tile_tokens,
       .k_share = (int)fp4_round_up(gemm->k >> tiling->split_shift, K_SHARE_UNIT),
       .threads = rows * slices + (tiling->streams ? 32 * STREAM_LOADERS : 0),
       .part_bytes = (tokens + 3) / 4 * (rows * 16 + QUAD_PADDING),

@@ -147,6 +147,7 @@ fp4_status fp4_decode_launch(const fp4_cuda_call *call, const fp4_job *job, cons
       .stage_bytes = geometry.stage_bytes,
       .tokens_at = geometry.tokens_at,
       .scales_at = geometry.scales_at,
+      .tile_tokens = (uint16_t)geometry.tile_tokens,
       .token_rows = geometry.token_rows,
       .inbox_at = geometry.inbox_at,
       .dump_at = geometry.dump_at,

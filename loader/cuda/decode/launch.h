@@ -7,7 +7,8 @@
 
 #define MAX_SHARED_BYTES (227 * 1024)
 #define SCHEDULERS 4
-#define SM_BYTES 23500.0F /* that one SM's share of memory delivers in a microsecond */
+#define MOST_IN_QUARTERS 0.6F /* blocks for each SM: clusters of four leave some SMs out */
+#define SM_BYTES 23500.0F     /* that one SM's share of memory delivers in a microsecond */
 
 static inline float fp4_weight_bytes(fp4_type type) {
   return 0.5F + 1 / (float)fp4_block_length(type);
@@ -25,6 +26,10 @@ typedef struct fp4_decode_load {
 } fp4_decode_load;
 
 fp4_decode_load fp4_decode_expect(const fp4_job *job);
+
+/* The most that a block takes, of the `tokens` that its kernel holds. A product's tiles are about equal, since
+ * one with few tokens slows the whole call. */
+int fp4_decode_tile_tokens(const fp4_job *job, int tokens);
 
 /* One of the INPUT_ kinds. */
 unsigned fp4_decode_input(const fp4_gemm_desc *gemm);

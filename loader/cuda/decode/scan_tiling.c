@@ -17,15 +17,6 @@
 #define COPY_FIXED 2.65F /* where memory sets the pace */
 #define COPY_SLOWER 1.039F
 
-/* The stream kernels, roughly: their own model costs as much host time as the rest of a call. */
-#define STREAM_FIXED 2.92F
-#define STREAM_FIXED_SECOND_TILE 0.255F
-#define STREAM_SLOWER 1.065F
-#define STREAM_SLOWER_SECOND_TILE 0.063F
-#define STREAM_UNEVEN 0.37F /* of what the busiest SM has above the mean */
-#define STREAM_SPLIT_K 8192 /* past which a split of K pays for evening that out */
-#define DECODE_SLOWER 1.2F  /* than stream */
-
 static int at_most(int value, int limit) {
   return value < limit ? value : limit;
 }
@@ -53,6 +44,10 @@ static bool cut(const fp4_job *job, const fp4_cuda_gpu *gpu, fp4_scan_tiling *ti
   return fp4_scan_shared_bytes(tiling) <= gpu->shared_per_block;
 }
 
+float fp4_scan_copy_time(const fp4_job *job, const fp4_cuda_gpu *gpu) {
+  return COPY_FIXED + COPY_SLOWER * fp4_read_time(job, gpu);
+}
+
 static float estimate(const fp4_job *job, const fp4_cuda_gpu *gpu, const fp4_scan_tiling *tiling) {
   const int64_t warps = tiling->slices * fp4_ceil_div((int64_t)tiling->clusters * tiling->split, gpu->sm_count);
   const float slice = SLICE + (tiling->chunks << tiling->token_shift > SCAN_SLOTS / 2 ? SECOND_TILE : 0) +
@@ -60,8 +55,7 @@ static float estimate(const fp4_job *job, const fp4_cuda_gpu *gpu, const fp4_sca
   const float step = STEP + slice * (float)fp4_ceil_div(warps, SCHEDULERS);
   const float round = (float)tiling->chunks * step + (tiling->split > 1 ? CLUSTER : 0);
   const float filled = (float)(warps * tiling->chunks * job->gemm.m) / (SCAN_MOST_SLICES * SCAN_SLOTS);
-  return fp4_larger(FIXED + TOKENS * filled + (float)tiling->rounds * round,
-                    COPY_FIXED + COPY_SLOWER * fp4_read_time(job, gpu));
+  return fp4_larger(FIXED + TOKENS * filled + (float)tiling->rounds * round, fp4_scan_copy_time(job, gpu));
 }
 
 float fp4_scan_tile(const fp4_job *job, const fp4_cuda_gpu *gpu, fp4_scan_tiling *tiling) {
@@ -77,19 +71,4 @@ float fp4_scan_tile(const fp4_job *job, const fp4_cuda_gpu *gpu, fp4_scan_tiling
     }
   }
   return least;
-}
-
-static float unevenness(int64_t blocks, int64_t sm_count) {
-  return (float)fp4_round_up(blocks, sm_count) / (float)blocks - 1;
-}
-
-float fp4_scan_rival_time(const fp4_job *job, const fp4_cuda_gpu *gpu) {
-  const int64_t groups = fp4_ceil_div(job->gemm.n << job->gated, GROUP_ROWS);
-  const int64_t sm_count = gpu->sm_count;
-  const int64_t blocks = groups > 2 * sm_count ? fp4_ceil_div(groups, 2) : groups << (2 * groups <= sm_count);
-  const float excess = unevenness(blocks << (job->gemm.k > STREAM_SPLIT_K), sm_count);
-  const float second_tile = job->gemm.m > 8 ? 1 : 0;
-  const float slower = STREAM_SLOWER + STREAM_SLOWER_SECOND_TILE * second_tile + STREAM_UNEVEN * excess;
-  const float stream = STREAM_FIXED + STREAM_FIXED_SECOND_TILE * second_tile + slower * fp4_read_time(job, gpu);
-  return gpu->capability == 90 ? stream : DECODE_SLOWER * stream;
 }

@@ -26,7 +26,7 @@ static inline int64_t fp4_scan_shared_bytes(const fp4_scan_tiling *tiling) {
 /* Sets the fastest tiling. Gives the expected microseconds, or infinity if none fits. */
 float fp4_scan_tile(const fp4_job *job, const fp4_cuda_gpu *gpu, fp4_scan_tiling *tiling);
 
-/* The microseconds that the stream or decode family would take instead. */
-float fp4_scan_rival_time(const fp4_job *job, const fp4_cuda_gpu *gpu);
+/* The expected microseconds of a tiling that keeps up with memory. */
+float fp4_scan_copy_time(const fp4_job *job, const fp4_cuda_gpu *gpu);
 
 #endif

@@ -6,6 +6,7 @@
 
 typedef struct fp4_decode_tiling {
   bool streams;              /* the kernel is of the stream family */
+  bool spares_tile;          /* it skips its last 8 tokens where a block has none of them */
   int16_t tokens, registers; /* the kernel's */
   int16_t groups, slice_shift, split_shift, stages;
   int least_shared_bytes; /* keeps further blocks off an SM */
@@ -14,7 +15,7 @@ typedef struct fp4_decode_tiling {
 /* What follows from a tiling. The offsets and sizes are those of the argument block. */
 typedef struct fp4_decode_geometry {
   int64_t column_tiles, token_tiles;
-  int k_share, steps, threads;
+  int tile_tokens, k_share, steps, threads;
   int token_rows, tokens_at, scales_at, stage_bytes, part_bytes, inbox_at, dump_at, shared_bytes;
 } fp4_decode_geometry;
 

@@ -72,6 +72,34 @@ static void streams_real_layers_on_most_of_hopper(void) {
   }
 }
 
+static int tokens_chosen(int64_t m, int64_t n, int64_t k) {
+  const fp4_job job = layer(m, n, k, FP4_NVFP4);
+  return chosen(&h100, &job).tokens;
+}
+
+static void takes_more_rows_where_that_beats_wgmma(void) {
+  EXPECT(tokens_chosen(19, 4096, 11008) == 24);
+  EXPECT(tokens_chosen(37, 2048, 5120) == 40);
+  EXPECT(tokens_chosen(37, 13824, 5120) == 0);
+  /* Narrow weights: two tiles fill the SMs, unless one has clusters of four. */
+  EXPECT(tokens_chosen(28, 1024, 8192) == 16);
+  EXPECT(tokens_chosen(44, 1536, 4096) == 24);
+  EXPECT(tokens_chosen(28, 512, 4096) == 40);
+}
+
+static void cuts_rows_into_even_tiles(void) {
+  const fp4_decode_tiling tiling = {.streams = true, .tokens = 40, .groups = 1, .slice_shift = 1, .stages = 2};
+  int faults = 0;
+  for (int64_t m = tiling.tokens; m <= 2000; m++) {
+    const fp4_job job = layer(m, 1024, 1024, FP4_NVFP4);
+    const fp4_decode_geometry geometry = fp4_decode_measure(&job, &tiling);
+    const int64_t spare = geometry.token_tiles * geometry.tile_tokens - m;
+    faults += geometry.tile_tokens > tiling.tokens || spare < 0 || spare >= geometry.token_tiles ||
+              spare >= geometry.tile_tokens;
+  }
+  EXPECT_THAT(faults == 0, "%d counts of rows are cut unevenly, or leave a tile empty", faults);
+}
+
 static void declines_what_others_must_do(void) {
   fp4_job job = layer(512, 4096, 4096, FP4_NVFP4);
   EXPECT(chosen(&h100, &job).tokens == 0);
@@ -110,6 +138,7 @@ static void scans_where_the_tokens_fit_registers(void) {
   EXPECT(!takes(scan, &h100, layer(17, 18944, 3584, FP4_NVFP4)));
   EXPECT(takes(scan, &h100, layer(3, 25600, 5120, FP4_NVFP4)));
   EXPECT(!takes(scan, &h100, layer(16, 4096, 11008, FP4_NVFP4)));
+  EXPECT(!takes(scan, &h100, layer(12, 4096, 16384, FP4_NVFP4)));
   /* 99 KiB hold 14 slices. */
   EXPECT(takes(scan, &rtx_4090, layer(16, 18944, 3584, FP4_NVFP4)));
   EXPECT(!takes(scan, &rtx_4090, layer(16, 18944, 3840, FP4_NVFP4)));
@@ -149,6 +178,8 @@ int main(void) {
     scans_within_the_limits(gpus[i]);
   }
   streams_real_layers_on_most_of_hopper();
+  takes_more_rows_where_that_beats_wgmma();
+  cuts_rows_into_even_tiles();
   declines_what_others_must_do();
   bursts_only_what_is_resident_at_once();
   scans_where_the_tokens_fit_registers();

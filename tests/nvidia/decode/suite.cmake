@@ -18,6 +18,11 @@ decode_harness(random.sm_120 sm_120 5 --kernel decode_ --cases 6 --max-work 1e6)
 # Rings that wrap, scale rows of 90 and 266 bytes, and a K that ends within a panel.
 decode_harness(deep.stream sm_90 6 --kernel stream_ --cases 4 --shape 5,72,2880 --align dense)
 decode_harness(deep.ragged sm_90 7 --kernel stream_ --cases 4 --shape 19,40,4256 --align dense)
+# Experts with several tiles of a width that is no power of two, and more gathered rows than a warp has lanes.
+decode_harness(wide.experts sm_90 9 --kernel stream_nvfp4_bf16 --op moe --cases 4 --shape 230,40,288 --align dense)
+# Even tiles, which start off a multiple of 8 rows: of 37 tokens, which take the last 8, and of 25, which spare them.
+decode_harness(wide.37 sm_90 10 --kernel stream_mxfp4_bf16 --op gemm,gated --cases 2 --shape 73,40,512 --align dense)
+decode_harness(wide.25 sm_90 11 --kernel stream_nvfp4_bf16 --op gemm,gated --cases 2 --shape 49,40,512 --align dense)
 decode_harness(deep.decode sm_90 8 --kernel decode_ --cases 4 --shape 11,48,4256 --align dense)
 
 foreach(target sm_80 sm_90 sm_100 sm_120)
