@@ -16,8 +16,9 @@
 #define CROWDED_SPLIT_CYCLES 3000.0F     /* more, for three warpgroups whose sums leave the stages little room */
 #define FIRST_STAGE_CYCLES_PER_ROW 0.07F /* every block asks memory for its first weights at once */
 #define SHALLOW_RING_LOSS 0.05F
-#define COOL_CYCLES 70000.0F /* a longer product meets the power limit */
-#define HOT_LOSS 0.03F
+#define HOT_CYCLES 540000.0F        /* by which a product feels the whole power limit */
+#define HOT_LOSS_PER_TOKEN 0.00094F /* then, for each by which a tile is narrower than: */
+#define WIDEST_TOKENS 256
 #define NARROW_TOKENS 64
 #define NARROW_WAVES_LOSS 0.02F /* where such tiles take more than one wave */
 #define NARROW_TALL_LOSS 0.1F   /* and where they have three warpgroups */
@@ -101,9 +102,11 @@ static float streaming_cycles(const search *all) {
 }
 
 /* Narrow tiles expand the weights more often than the widest, and a long product pays for that in clock speed. */
-static float heat_cycles(const search *all, const fp4_sm90_tile *tile, uint32_t tokens, float cycles) {
-  const bool expands_again = all->job->kind == FP4_JOB_GEMM && all->summary->most_m > tokens;
-  return expands_again && tile->batch_steps == 2 ? HOT_LOSS * fp4_larger(cycles - COOL_CYCLES, 0) : 0;
+static float heat_cycles(const search *all, uint32_t tokens, float cycles) {
+  if (all->summary->shape_count > 1 || all->summary->most_m <= tokens)
+    return 0;
+  const float heat = cycles < HOT_CYCLES ? cycles / HOT_CYCLES : 1;
+  return cycles * heat * HOT_LOSS_PER_TOKEN * (float)(WIDEST_TOKENS - tokens);
 }
 
 /* What tiles of up to `widest` tokens cost a block beyond their steps. */
@@ -113,7 +116,7 @@ static float lost_cycles(const search *all, const fp4_sm90_tile *tile, const fp4
   const float each = share * (float)split;
   const bool wide = widest > SM90_LONG_BATCH_TOKENS;
   const bool narrow = widest <= NARROW_TOKENS;
-  float lost = heat_cycles(all, tile, widest, each);
+  float lost = heat_cycles(all, widest, each);
   if (wide && tile->warpgroups == 3 && split > 1)
     lost += CROWDED_SPLIT_CYCLES;
   if (wide && tile->batch_steps == 2)
@@ -198,7 +201,7 @@ static void consider_assisting(search *all, int kernel) {
   const float own = step * (float)rank_steps + SM90_TILE_CYCLES + TAKING_CYCLES +
                     (CYCLES_PER_SUM * (float)tile->rows + TAKING_CYCLES_PER_TOKEN) * (float)tokens / (float)split;
   const float cycles = fixed_cycles(tile, all->sm_count, split, fp4_sm90_partial_bytes(tile, tokens, split)) +
-                       heat_cycles(all, tile, tokens, own) + fp4_larger(own, streaming_cycles(all));
+                       heat_cycles(all, tokens, own) + fp4_larger(own, streaming_cycles(all));
   if (cycles < all->best.cycles)
     all->best = (candidate){kernel, tokens, split, cycles, fp4_sm90_ceil_div(tiles, each * split), rank_steps, bytes};
 }

@@ -89,11 +89,17 @@ static bool takes_tile(fp4_job job, uint32_t rows, uint32_t most_tokens) {
          fp4_sm90_tiles[choice.kernel].most_tokens == most_tokens;
 }
 
-/* On an H100, the tile that comes next in each estimate takes over 7% longer. */
+/* The estimates of two tiles are close here, but their times on an H100 are not. */
 static void tells_close_tiles_apart(void) {
   EXPECT(takes_tile(gemm_job(256, 8192, 28672, FP4_NVFP4), 128, 256));
+  EXPECT(takes_tile(gemm_job(256, 57344, 8192, FP4_NVFP4), 128, 256));
   EXPECT(takes_tile(gemm_job(129, 5120, 5120, FP4_NVFP4), 128, 160));
   EXPECT(takes_tile(gemm_job(300, 6656, 6656, FP4_MXFP4), 128, 160));
+  fp4_job experts = gemm_job(16384, 2880, 2880, FP4_MXFP4);
+  experts.kind = FP4_JOB_MOE;
+  experts.gated = true;
+  experts.routing = (fp4_routing){.experts = 32, .a_rows = 4096};
+  EXPECT(takes_tile(experts, 128, 256));
 }
 
 static void leaves_the_rest_to_the_portable_family(void) {
