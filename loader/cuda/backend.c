@@ -33,24 +33,46 @@ static int find_kernel(const fp4_cuda_family *family, const char *name) {
   return FP4_CUDA_ANY_KERNEL;
 }
 
-static fp4_status select_kernel(const fp4_cuda_state *state, const fp4_job *job, selection *selected,
-                                fp4_error *error) {
+static fp4_status select_named(const fp4_cuda_state *state, const fp4_job *job, selection *selected, fp4_error *error) {
   const char *name = job->gemm.kernel;
   for (int module = FP4_CUDA_UTILITY_MODULE + 1; state->target->modules[module].family; module++) {
     const fp4_cuda_family *family = state->target->modules[module].family;
-    const int kernel = name ? find_kernel(family, name) : FP4_CUDA_ANY_KERNEL;
-    if (name && kernel == FP4_CUDA_ANY_KERNEL)
+    const int kernel = find_kernel(family, name);
+    if (kernel == FP4_CUDA_ANY_KERNEL)
       continue;
     *selected = (selection){.module = module, .family = family};
     if (family->choose(job, &state->gpu, kernel, &selected->choice))
       return FP4_OK;
-    if (name)
-      return fp4_fail(error, FP4_ERROR_KERNEL, "the kernel %s cannot take this problem's types, shape or alignment",
-                      name);
+    return fp4_fail(error, FP4_ERROR_KERNEL, "the kernel %s cannot take this problem's types, shape or alignment",
+                    name);
   }
-  if (name)
-    return fp4_fail(error, FP4_ERROR_KERNEL, "this device has no kernel named %s; fp4_kernel_name lists them", name);
-  return fp4_fail(error, FP4_ERROR_KERNEL, "no kernel of this device takes the problem");
+  return fp4_fail(error, FP4_ERROR_KERNEL, "this device has no kernel named %s; fp4_kernel_name lists them", name);
+}
+
+int fp4_cuda_choose(const fp4_cuda_module *modules, const fp4_job *job, const fp4_cuda_gpu *gpu,
+                    fp4_cuda_choice *choice) {
+  int chosen = -1;
+  for (int module = FP4_CUDA_UTILITY_MODULE + 1; modules[module].family && (chosen < 0 || choice->is_open); module++) {
+    fp4_cuda_choice offer = {0};
+    if (!modules[module].family->choose(job, gpu, FP4_CUDA_ANY_KERNEL, &offer))
+      continue;
+    if (chosen >= 0 && (offer.microseconds == 0 || offer.microseconds > choice->microseconds))
+      break;
+    chosen = module;
+    *choice = offer;
+  }
+  return chosen;
+}
+
+static fp4_status select_kernel(const fp4_cuda_state *state, const fp4_job *job, selection *selected,
+                                fp4_error *error) {
+  if (job->gemm.kernel)
+    return select_named(state, job, selected, error);
+  selected->module = fp4_cuda_choose(state->target->modules, job, &state->gpu, &selected->choice);
+  if (selected->module < 0)
+    return fp4_fail(error, FP4_ERROR_KERNEL, "no kernel of this device takes the problem");
+  selected->family = state->target->modules[selected->module].family;
+  return FP4_OK;
 }
 
 static fp4_status plan(const fp4_device *device, const fp4_job *job, fp4_plan *result, fp4_error *error) {

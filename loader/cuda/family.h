@@ -1,5 +1,6 @@
 /* A family is the kernels of one PTX source, with the host code that chooses among them and fills their arguments.
- * A target (targets.c) lists its families, strongest first; the first that accepts a job runs it. */
+ * A target (targets.c) lists its families, strongest first; the first that accepts a job runs it, unless it leaves
+ * its choice open and the next to accept expects to be faster. */
 #ifndef FP4_CUDA_FAMILY_H
 #define FP4_CUDA_FAMILY_H
 
@@ -34,9 +35,11 @@ typedef struct fp4_cuda_kernel {
 #define FP4_CUDA_ANY_KERNEL (-1)
 
 typedef struct fp4_cuda_choice {
-  int kernel;       /* index into the family's kernels */
-  size_t workspace; /* the bytes that this launch uses */
-  int detail[6];    /* the family's own: a split, a stage count */
+  int kernel;         /* index into the family's kernels */
+  size_t workspace;   /* the bytes that this launch uses */
+  int detail[6];      /* the family's own: a split, a stage count */
+  float microseconds; /* expected; 0 from a family that makes no estimate */
+  bool is_open;
 } fp4_cuda_choice;
 
 /* One call in progress, seen from one family: the device, its functions and the stream. The context is current. */

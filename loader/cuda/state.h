@@ -13,6 +13,10 @@ typedef struct fp4_cuda_module {
   const unsigned char *cubin, *cubin_end; /* equal where the target was left out of the build */
 } fp4_cuda_module;
 
+/* Which of a target's modules takes a job that names no kernel, and how; negative if none does. */
+int fp4_cuda_choose(const fp4_cuda_module *modules, const fp4_job *job, const fp4_cuda_gpu *gpu,
+                    fp4_cuda_choice *choice);
+
 /* fp4_target.code. The utility family comes first, and the list ends at a NULL family. */
 typedef struct fp4_cuda_target {
   fp4_layout fp4_scale_layout; /* the fastest for FP4 x FP4 */

@@ -1,5 +1,5 @@
-/* Which products the decode and stream kernels take, and with which kernel; and the decode family of all but Hopper. */
-#include "decode.h"
+/* The decode and stream families: which products they take, and with which kernel. */
+#include "launch.h"
 
 #include <math.h>
 #include <string.h>
@@ -8,7 +8,9 @@
 #define MAX_STRIDE (1 << 24) /* 128 rows' strides fit 32 bits */
 #define MAX_MAP_STRIDE (1ULL << 40)
 #define MAX_K (1 << 24)
+#define FEW_ROWS 16
 #define MOST_ROWS 80
+#define COUNT(array) (int)(sizeof(array) / sizeof((array)[0]))
 
 typedef struct variant {
   fp4_type weight_type, operand_type;
@@ -16,11 +18,16 @@ typedef struct variant {
   bool quantizes, spares_tile; /* of a stream kernel */
 } variant;
 
+#define DECODE_KERNEL(name, ...) {#name, DECODE_MAX_THREADS, MAX_SHARED_BYTES},
+#define STREAM_KERNEL(name, ...) {#name, STREAM_MAX_THREADS, MAX_SHARED_BYTES},
 #define DECODE_VARIANT(name, ...) {__VA_ARGS__, false, false},
 #define STREAM_VARIANT(name, ...) {__VA_ARGS__},
 static const fp4_cuda_kernel decode_kernels[] = {DECODE_KERNELS(DECODE_KERNEL) FURTHER_DECODE_KERNELS(DECODE_KERNEL)};
+static const fp4_cuda_kernel stream_kernels[] = {STREAM_KERNELS(STREAM_KERNEL)};
 static const variant decode_variants[] = {DECODE_KERNELS(DECODE_VARIANT) FURTHER_DECODE_KERNELS(DECODE_VARIANT)};
 static const variant stream_variants[] = {STREAM_KERNELS(STREAM_VARIANT)};
+
+enum { HOPPER_DECODE_COUNT = COUNT(((variant[]){DECODE_KERNELS(DECODE_VARIANT)})) };
 
 _Static_assert(sizeof(fp4_decode_tiling) <= sizeof((fp4_cuda_choice){0}.detail), "a choice holds a tiling");
 
@@ -109,46 +116,65 @@ static int pick_kernel(const fp4_job *job, const fp4_cuda_gpu *gpu, bool streams
   return smallest_holding(variants, count, &job->gemm, streams, rows);
 }
 
-float fp4_decode_choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int wanted, fp4_cuda_choice *choice,
-                        bool streams) {
+/* On Hopper the estimates decide. Elsewhere, quantising in the same launch is worth a second pass over the weights. */
+static float most_rows(const fp4_job *job, const fp4_cuda_gpu *gpu) {
+  if (gpu->capability == 90)
+    return MOST_ROWS;
+  return job->gemm.quantize == FP4_QUANTIZE_NONE ? FEW_ROWS : 2 * FEW_ROWS;
+}
+
+static bool choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int wanted, fp4_cuda_choice *choice, bool streams) {
   const bool forced = wanted != FP4_CUDA_ANY_KERNEL;
   const fp4_decode_load load = fp4_decode_expect(job);
-  if ((!forced && load.rows > MOST_ROWS) || !(streams ? stream_takes(job) : decode_takes(job)))
-    return INFINITY;
+  if ((!forced && load.rows > most_rows(job, gpu)) || !(streams ? stream_takes(job) : decode_takes(job)))
+    return false;
   choice->kernel = forced ? wanted : pick_kernel(job, gpu, streams, load);
   if (choice->kernel < 0)
-    return INFINITY;
+    return false;
   const variant *kernel = &variants_of(streams)[choice->kernel];
   if (!suits(kernel, &job->gemm, streams))
-    return INFINITY;
+    return false;
   fp4_decode_tiling tiling = {
       .streams = streams, .spares_tile = kernel->spares_tile, .tokens = kernel->tokens, .registers = kernel->registers};
-  const float time = fp4_decode_tile(job, gpu, &tiling);
+  choice->microseconds = fp4_decode_tile(job, gpu, &tiling);
+  choice->is_open = gpu->capability == 90 && (!streams || load.rows > FEW_ROWS);
   memcpy(choice->detail, &tiling, sizeof tiling);
-  return time;
+  return choice->microseconds < INFINITY;
 }
 
-bool fp4_decode_can_stream(const fp4_job *job, const fp4_cuda_gpu *gpu) {
+static bool choose_decode(const fp4_job *job, const fp4_cuda_gpu *gpu, int wanted, fp4_cuda_choice *choice) {
+  /* What the stream family can take is slower here. */
   const unsigned input = fp4_decode_input(&job->gemm);
-  return gpu->capability == 90 && (input == INPUT_PLAIN || input == INPUT_QUANTIZE_FAST) && stream_takes(job);
-}
-
-float fp4_decode_time(const fp4_job *job, const fp4_cuda_gpu *gpu) {
-  fp4_cuda_choice unused;
-  return fp4_decode_choose(job, gpu, FP4_CUDA_ANY_KERNEL, &unused, fp4_decode_can_stream(job, gpu));
-}
-
-/* Quantising in the same launch is worth a second pass over the weights. */
-static bool choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int wanted, fp4_cuda_choice *choice) {
-  const float most_rows = job->gemm.quantize == FP4_QUANTIZE_NONE ? FEW_ROWS : 2 * FEW_ROWS;
-  return (wanted != FP4_CUDA_ANY_KERNEL || fp4_decode_expect(job).rows <= most_rows) &&
-         fp4_decode_choose(job, gpu, wanted, choice, false) < INFINITY;
+  if (wanted == FP4_CUDA_ANY_KERNEL && gpu->capability == 90 &&
+      (input == INPUT_PLAIN || input == INPUT_QUANTIZE_FAST) && stream_takes(job))
+    return false;
+  return choose(job, gpu, wanted, choice, false);
 }
 
 const fp4_cuda_family fp4_cuda_decode_family = {
     .kernels = decode_kernels,
     .kernel_count = COUNT(decode_kernels),
     .product_count = COUNT(decode_kernels),
-    .choose = choose,
+    .choose = choose_decode,
+    .launch = fp4_decode_launch,
+};
+
+const fp4_cuda_family fp4_cuda_hopper_decode_family = {
+    .kernels = decode_kernels,
+    .kernel_count = HOPPER_DECODE_COUNT,
+    .product_count = HOPPER_DECODE_COUNT,
+    .choose = choose_decode,
+    .launch = fp4_decode_launch,
+};
+
+static bool choose_stream(const fp4_job *job, const fp4_cuda_gpu *gpu, int wanted, fp4_cuda_choice *choice) {
+  return choose(job, gpu, wanted, choice, true);
+}
+
+const fp4_cuda_family fp4_cuda_stream_family = {
+    .kernels = stream_kernels,
+    .kernel_count = COUNT(stream_kernels),
+    .product_count = COUNT(stream_kernels),
+    .choose = choose_stream,
     .launch = fp4_decode_launch,
 };

@@ -1,5 +1,5 @@
 /* The scan family: which products it takes, and its launch. */
-#include "decode.h"
+#include "launch.h"
 #include "paired.h"
 #include "scan_tiling.h"
 
@@ -7,7 +7,7 @@
 #include <string.h>
 
 #define WORD_BYTES 4
-#define LEEWAY 1.02F /* the other estimate is the less certain */
+#define LEEWAY 1.02F /* the other families' estimates are less certain */
 
 typedef struct variant {
   fp4_type weight_type, operand_type;
@@ -52,9 +52,9 @@ static bool choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int wanted, fp4_
   fp4_scan_tiling tiling = {0};
   const float time = fp4_scan_tile(job, gpu, &tiling);
   memcpy(choice->detail, &tiling, sizeof tiling);
-  /* No kernel copies faster, so the other families' estimate, which is slow to make, matters only past that. */
-  return time < INFINITY &&
-         (forced || time <= fp4_scan_copy_time(job, gpu) || time < LEEWAY * fp4_decode_time(job, gpu));
+  choice->microseconds = time / LEEWAY;
+  choice->is_open = time > fp4_scan_copy_time(job, gpu); /* no kernel copies faster */
+  return time < INFINITY;
 }
 
 static fp4_status launch(const fp4_cuda_call *call, const fp4_job *job, const fp4_cuda_choice *choice) {

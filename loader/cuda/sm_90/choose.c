@@ -1,9 +1,6 @@
 /* The cost model that picks a Hopper tile, its tokens and a split of K. Times are in SM cycles, and the rates were
  * fitted to some thousands of timings of every candidate on an H100. */
-#include "estimate.h"
 #include "sm_90.h"
-
-#include <math.h>
 
 #define FEW_GROUPS 4
 #define L2_BYTES_PER_SM_CYCLE 68.0F
@@ -163,6 +160,14 @@ static void consider(search *all, int kernel, uint32_t most_tokens, uint32_t spl
     all->best = (candidate){.kernel = kernel, .tokens = most_tokens, .split = split, .cycles = cycles};
 }
 
+/* Whether a tile of the one shape, however narrow, could beat the best so far. It saves most of the host's time. */
+static bool is_promising(const search *all, const fp4_sm90_tile *tile, uint32_t split) {
+  const uint32_t steps = fp4_sm90_ceil_div(all->summary->shapes[0].steps, split);
+  const uint32_t blocks = all->row_tiles[0] * split < all->sm_count ? all->row_tiles[0] * split : all->sm_count;
+  const float least = fixed_cycles(tile, blocks, split, 0) + (float)steps * fp4_sm90_step_cycles(tile, 8);
+  return all->best.kernel < 0 || least + SM90_TILE_CYCLES < all->best.cycles;
+}
+
 /* One shape: as many token tiles as fill the fewest waves, or one wave more; or one wave of clusters. */
 static void consider_filling(search *all, int kernel) {
   const fp4_sm90_tile *tile = &fp4_sm90_tiles[kernel];
@@ -170,11 +175,11 @@ static void consider_filling(search *all, int kernel) {
   const uint32_t row_tiles = all->row_tiles[0];
   const uint32_t fewest_tiles = row_tiles * fp4_sm90_ceil_div(shape->m, tile->most_tokens);
   const uint32_t waves = fp4_sm90_ceil_div(fewest_tiles, all->sm_count);
-  for (uint32_t more = 0; more <= (waves > 1); more++)
+  for (uint32_t more = 0; more <= (waves > 1) && is_promising(all, tile, 1); more++)
     consider(all, kernel, fp4_sm90_ceil_div(shape->m, (waves + more) * all->sm_count / row_tiles * 8) * 8, 1);
   for (uint32_t split = 2;
        split <= MOST_CLUSTER_BLOCKS && fewest_tiles <= fp4_cuda_cluster_capacity(all->sm_count, split); split++)
-    if (can_split(all, split))
+    if (is_promising(all, tile, split) && can_split(all, split))
       consider(all, kernel,
                fp4_sm90_ceil_div(shape->m, fp4_cuda_cluster_capacity(all->sm_count, split) / row_tiles * 8) * 8, split);
 }
@@ -233,51 +238,45 @@ static int prepare_steps(const fp4_job *job, const fp4_sm90_summary *summary, co
              : MOST_16_BIT_STEPS;
 }
 
-/* Fills the summary. The candidate's kernel is negative where none takes the job. */
-static candidate find_best(const fp4_job *job, const fp4_cuda_gpu *gpu, int kernel, fp4_sm90_summary *summary) {
-  if (gpu->shared_per_block < MOST_SHARED_BYTES || !fp4_sm90_summarize(job, summary))
-    return (candidate){.kernel = -1};
+static float microseconds(const fp4_job *job, const candidate *best) {
+  const float ragged = job->gemm.k % (STEPS_PER_WEIGHT_STAGE * STEP_COLUMNS) ? RAGGED_MICROSECONDS : 0;
+  return START_MICROSECONDS + ragged - RANK_MICROSECONDS * (float)best->split + best->cycles / CYCLES_PER_MICROSECOND;
+}
+
+bool fp4_sm90_choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int kernel, fp4_cuda_choice *choice) {
+  fp4_sm90_summary summary;
+  if (gpu->shared_per_block < MOST_SHARED_BYTES || !fp4_sm90_summarize(job, &summary))
+    return false;
   search all = {.job = job,
-                .summary = summary,
+                .summary = &summary,
                 .sm_count = (uint32_t)gpu->sm_count,
-                .spread = job->kind == FP4_JOB_MOE ? routing_spread(summary->most_m) : 0,
+                .spread = job->kind == FP4_JOB_MOE ? routing_spread(summary.most_m) : 0,
                 .best.kernel = -1};
-  /* From the largest tile down, since a large one most often wins and then rules the others out early. */
+  /* The likeliest winner comes first, and rules the others out early: the largest tile, or for few rows the smallest.
+   */
   const int first = fp4_sm90_mode(&job->gemm) * KERNELS_PER_MODE;
-  for (int i = first + KERNELS_PER_MODE - 1; i >= first; i--) {
-    if ((kernel != FP4_CUDA_ANY_KERNEL && kernel != i) || !start_kernel(&all, i))
+  const bool few_rows = job->kind == FP4_JOB_GEMM && summary.most_m <= SM90_LONG_BATCH_TOKENS;
+  for (int turn = 0; turn < KERNELS_PER_MODE; turn++) {
+    const int i = first + (few_rows ? turn : KERNELS_PER_MODE - 1 - turn);
+    const bool too_wide = few_rows && fp4_sm90_tiles[i].most_tokens == WIDEST_TOKENS; /* a narrower one has its rows */
+    if ((kernel == FP4_CUDA_ANY_KERNEL ? too_wide : kernel != i) || !start_kernel(&all, i))
       continue;
     if (job->kind == FP4_JOB_MOE)
       consider(&all, i, fp4_sm90_tiles[i].most_tokens, 1);
-    else if (summary->shape_count == 1)
+    else if (summary.shape_count == 1)
       consider_filling(&all, i);
     else
       consider_cutting(&all, i);
     if (fp4_sm90_tiles[i].most_tokens == ASSISTED_TILE_TOKENS && fp4_sm90_may_be_assisted(job))
       consider_assisting(&all, i);
   }
-  return all.best;
-}
-
-float fp4_sm90_time(const fp4_job *job, const fp4_cuda_gpu *gpu) {
-  fp4_sm90_summary summary;
-  const candidate best = find_best(job, gpu, FP4_CUDA_ANY_KERNEL, &summary);
-  const float ragged = job->gemm.k % (STEPS_PER_WEIGHT_STAGE * STEP_COLUMNS) ? RAGGED_MICROSECONDS : 0;
-  const float fixed = START_MICROSECONDS + ragged - RANK_MICROSECONDS * (float)best.split;
-  return best.kernel < 0 ? INFINITY : fixed + best.cycles / CYCLES_PER_MICROSECOND;
-}
-
-bool fp4_sm90_choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int kernel, fp4_cuda_choice *choice) {
-  fp4_sm90_summary summary;
-  const candidate best = find_best(job, gpu, kernel, &summary);
-  if (best.kernel < 0)
-    return false;
-  *choice = (fp4_cuda_choice){.kernel = best.kernel,
-                              .workspace = summary.workspace + best.assistance_bytes,
-                              .detail = {[SM90_TOKENS] = (int)best.tokens,
-                                         [SM90_SPLIT] = (int)best.split,
+  *choice = (fp4_cuda_choice){.kernel = all.best.kernel,
+                              .workspace = summary.workspace + all.best.assistance_bytes,
+                              .detail = {[SM90_TOKENS] = (int)all.best.tokens,
+                                         [SM90_SPLIT] = (int)all.best.split,
                                          [SM90_PREPARE_STEPS] = prepare_steps(job, &summary, gpu),
-                                         [SM90_ASSISTANTS] = (int)best.assistants,
-                                         [SM90_ASSISTED_RANK_STEPS] = (int)best.rank_steps}};
-  return true;
+                                         [SM90_ASSISTANTS] = (int)all.best.assistants,
+                                         [SM90_ASSISTED_RANK_STEPS] = (int)all.best.rank_steps},
+                              .microseconds = microseconds(job, &all.best)};
+  return all.best.kernel >= 0;
 }

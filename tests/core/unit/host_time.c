@@ -78,6 +78,8 @@ static void time_calls(void) {
   time_call("decode", call_gemm, LIMIT_NS);
   gemm = product(24, FP4_BF16, FP4_NVFP4);
   time_call("small batch", call_gemm, LIMIT_NS);
+  gemm = product(48, FP4_BF16, FP4_NVFP4);
+  time_call("between families", call_gemm, LIMIT_NS);
   gemm = product(512, FP4_BF16, FP4_MXFP4);
   time_call("prefill", call_gemm, LIMIT_NS);
   gemm.quantize = FP4_QUANTIZE_MX_EVEN;

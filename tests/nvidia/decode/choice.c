@@ -1,6 +1,7 @@
 /* The choosers of the burst, scan, decode and stream families, on descriptions of real GPUs. Needs no driver. */
 #include "loader/cuda/decode/scan_tiling.h"
 #include "loader/cuda/decode/tiling.h"
+#include "loader/cuda/state.h"
 #include "tests/core/support/random.h"
 #include "tests/core/support/support.h"
 
@@ -8,7 +9,7 @@
 #include <string.h>
 
 extern const fp4_cuda_family fp4_cuda_burst_family, fp4_cuda_scan_family, fp4_cuda_decode_family,
-    fp4_cuda_stream_family;
+    fp4_cuda_hopper_decode_family, fp4_cuda_stream_family, fp4_cuda_sm_90_family;
 
 enum { DRAWS = 5000 };
 
@@ -23,12 +24,30 @@ static fp4_job layer(int64_t m, int64_t n, int64_t k, fp4_type type) {
   return (fp4_job){.gemm = {.m = m, .n = n, .k = k, .batch = 1, .a = a, .b = b, .b2 = b}};
 }
 
-/* The tiling of the first of the two families that takes the job, or one with no tokens. */
+/* The family that gets the job, of `first`, which may be NULL, and those that follow it on this GPU. */
+static const fp4_cuda_family *winner(const fp4_cuda_family *first, const fp4_cuda_gpu *gpu, const fp4_job *job,
+                                     fp4_cuda_choice *choice) {
+  fp4_cuda_module modules[FP4_CUDA_MAX_MODULES + 1] = {0};
+  fp4_cuda_module *next = &modules[FP4_CUDA_UTILITY_MODULE + 1];
+  if (first)
+    next++->family = first;
+  if (gpu->capability == 90) {
+    next++->family = &fp4_cuda_stream_family;
+    next++->family = &fp4_cuda_hopper_decode_family;
+    next->family = &fp4_cuda_sm_90_family;
+  } else {
+    next->family = &fp4_cuda_decode_family;
+  }
+  const int module = fp4_cuda_choose(modules, job, gpu, choice);
+  return module < 0 ? NULL : modules[module].family;
+}
+
+/* The tiling of the stream or decode family, or one with no tokens where neither gets the job. */
 static fp4_decode_tiling chosen(const fp4_cuda_gpu *gpu, const fp4_job *job) {
   fp4_decode_tiling tiling = {0};
   fp4_cuda_choice choice = {0};
-  if ((gpu->capability == 90 && fp4_cuda_stream_family.choose(job, gpu, FP4_CUDA_ANY_KERNEL, &choice)) ||
-      fp4_cuda_decode_family.choose(job, gpu, FP4_CUDA_ANY_KERNEL, &choice))
+  const fp4_cuda_family *family = winner(NULL, gpu, job, &choice);
+  if (family && family != &fp4_cuda_sm_90_family)
     memcpy(&tiling, choice.detail, sizeof tiling);
   return tiling;
 }
@@ -113,7 +132,7 @@ static void declines_what_others_must_do(void) {
 static bool takes(const fp4_cuda_family *family, const fp4_cuda_gpu *gpu, fp4_job job) {
   fp4_cuda_choice choice;
   job.gemm.c = (fp4_matrix){.type = FP4_BF16, .row_stride = 2 * job.gemm.n};
-  return family->choose(&job, gpu, FP4_CUDA_ANY_KERNEL, &choice);
+  return winner(family, gpu, &job, &choice) == family;
 }
 
 static bool bursts(fp4_job job) {
