@@ -39,7 +39,7 @@ typedef struct fp4_cuda_choice {
   size_t workspace;   /* the bytes that this launch uses */
   int detail[6];      /* the family's own: a split, a stage count */
   float microseconds; /* expected; 0 from a family that makes no estimate */
-  bool is_open;
+  bool is_open;       /* the next family to accept the job gets it, if it expects to be faster */
 } fp4_cuda_choice;
 
 /* One call in progress, seen from one family: the device, its functions and the stream. The context is current. */

@@ -2,8 +2,6 @@ m4_divert(-1)
 // Which expert and token tile a block serves. Tiles are numbered through the experts, an empty one having none, and
 // block y takes tile y. Every warp finds it alone, in two rounds: among the lanes' runs of experts, then within a run.
 
-m4_define(`LOG2', `IF((`$1') > 1, `EVAL(1 + LOG2((`$1') / 2))', 0)')
-
 // EXPERT_TILES(tiles, expert): also sets `start' and `end'. An expert past the last has no tiles.
 m4_define(`EXPERT_TILES', `
   FOR(`SIDE', 2, `

@@ -252,8 +252,7 @@ bool fp4_sm90_choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int kernel, fp
                 .sm_count = (uint32_t)gpu->sm_count,
                 .spread = job->kind == FP4_JOB_MOE ? routing_spread(summary.most_m) : 0,
                 .best.kernel = -1};
-  /* The likeliest winner comes first, and rules the others out early: the largest tile, or for few rows the smallest.
-   */
+  /* The likeliest winner comes first, to rule others out early: the largest tile, or for few rows the smallest. */
   const int first = fp4_sm90_mode(&job->gemm) * KERNELS_PER_MODE;
   const bool few_rows = job->kind == FP4_JOB_GEMM && summary.most_m <= SM90_LONG_BATCH_TOKENS;
   for (int turn = 0; turn < KERNELS_PER_MODE; turn++) {

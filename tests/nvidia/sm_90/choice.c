@@ -89,7 +89,7 @@ static bool takes_tile(fp4_job job, uint32_t rows, uint32_t most_tokens) {
          fp4_sm90_tiles[choice.kernel].most_tokens == most_tokens;
 }
 
-/* The estimates of two tiles are close here, but their times on an H100 are not. */
+/* Two tiles have close estimates here. At the power limit, as for N = 57344, the faster one depends on the card. */
 static void tells_close_tiles_apart(void) {
   EXPECT(takes_tile(gemm_job(256, 8192, 28672, FP4_NVFP4), 128, 256));
   EXPECT(takes_tile(gemm_job(256, 57344, 8192, FP4_NVFP4), 128, 256));
