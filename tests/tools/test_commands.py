@@ -31,6 +31,8 @@ class Commands(ToolTest):
             ("run needs a case file", "run"),
             ("run needs -o", "run x"),
             ("--tokens must be", "inspect x --tokens 0"),
+            ("--rounds must be", "bench --rounds 0"),
+            ("--rounds must be", "bench --rounds 100"),
             ("the valid ones are: dual, gemm, grouped, mxq, decode, moe, sweep", "bench duel"),
             ("three numbers", "bench 1,2"),
             ("N must be", "bench 1,99999999999999999999,16"),
@@ -57,6 +59,13 @@ class Commands(ToolTest):
         self.assertAlmostEqual(first["tflop_per_s"] * first["us"] * 1e6, 2 * 2 * 3 * 64 * 128, delta=0.1)
         self.assertAlmostEqual(first["gb_per_s"] * first["us"] * 1e3, 2 * 64 * (64 + 8) + 3 * (128 + 64) * 2, delta=0.1)
 
+    def test_every_round_is_timed_and_checked(self):
+        once, thrice = (self.bench("--quick", "--rounds", n, "9,64,128")[0]["cases"][0] for n in ("1", "3"))
+        self.assertEqual((once["rounds"], once["spread"]), (1, 0))
+        self.assertEqual((thrice["rounds"], thrice["checked"]), (3, 3 * once["checked"]))
+        self.assertGreater(thrice["spread"], 0)
+        self.assertRegex(self.fp4run("bench", "--rounds", "2", "9,64,128").stdout, r"cpu_reference  spread \d+\.\d%")
+
     def test_every_kind_of_case_is_checked(self):
         shapes = (
             "300,272,96",
@@ -73,7 +82,7 @@ class Commands(ToolTest):
                 self.assertTrue(case["checked"] > 0 and case["chosen"] and case["overlapped_us"] > 0, case)
 
     def test_a_refused_case_does_not_end_the_run(self):
-        refused, fine = self.bench("1,16,32,layout=aiter", "1,16,32", status=1)
+        refused, fine = self.bench("--rounds", "2", "1,16,32,layout=aiter", "1,16,32", status=1)
         self.assertIn("MXFP4", refused["cases"][0]["fault"])
         self.assertEqual((refused["geomean_us"], fine["cases"][0]["fault"]), (None, None))
         self.refused("no kernel's name holds 'absent'", "bench", "--kernel", "absent", "1,16,32")

@@ -9,9 +9,12 @@
 
 typedef struct row {
   char kernel[160];
-  bool chosen; /* by the library */
+  const char *forced; /* NULL for the library's choice */
   measurement plain;
   double overlapped; /* seconds with FP4_CONSTANT_WEIGHTS; NaN where not measured */
+  double spread;     /* by which the slowest round exceeds the fastest */
+  double plain_rounds[MOST_ROUNDS], overlapped_rounds[MOST_ROUNDS];
+  int rounds;
   verdict result;
 } row;
 
@@ -33,20 +36,52 @@ static bool compares_kernels(const options *given) {
   return given->all_kernels || given->kernel;
 }
 
-static void add_row(bench *state, workload *work, const char *kernel) {
+static row *add_row(bench *state, const char *kernel, const char *forced) {
   row *added = &state->rows[state->row_count++];
-  *added = (row){.chosen = !kernel, .overlapped = NAN};
-  memcpy(added->kernel, work->kernel, sizeof added->kernel);
+  *added = (row){.forced = forced, .plain.seconds = NAN, .overlapped = NAN, .spread = NAN};
+  snprintf(added->kernel, sizeof added->kernel, "%s", kernel);
+  return added;
+}
+
+static void list_rows(bench *state, workload *work) {
+  const char *wanted = state->given->kernel ? state->given->kernel : "";
+  char choice[sizeof work->kernel] = "";
+  state->row_count = 0;
+  if (workload_choose(work, NULL, 0) != FP4_OK) {
+    count_wrong(&add_row(state, "none", NULL)->result, "%s", work->on->error.message);
+  } else if (strstr(work->kernel, wanted)) {
+    memcpy(choice, work->kernel, sizeof choice);
+    add_row(state, work->kernel, NULL);
+  }
+  const char *name;
+  for (size_t i = 0; compares_kernels(state->given) && (name = fp4_kernel_name(work->on->handle, i)); i++)
+    if (strstr(name, wanted) && strcmp(name, choice) != 0 && workload_choose(work, name, 0) == FP4_OK)
+      add_row(state, work->kernel, name);
+}
+
+static void time_row(bench *state, workload *work, row *next) {
   char activity[256];
-  snprintf(activity, sizeof activity, "%s with %s", work->of->shape, added->kernel);
+  snprintf(activity, sizeof activity, "%s with %s", work->of->shape, next->kernel);
   work->on->activity = activity;
-  added->plain = measure(&state->bed, work, &added->result);
-  if (state->bed.effort != EFFORT_ONCE && !state->given->no_overlap && !added->result.wrong) {
-    require(work->on, workload_choose(work, kernel, FP4_CONSTANT_WEIGHTS));
-    added->overlapped = measure(&state->bed, work, &added->result).seconds;
+  require(work->on, workload_choose(work, next->forced, 0));
+  next->plain = measure(&state->bed, work, &next->result);
+  next->overlapped = NAN;
+  if (state->bed.effort != EFFORT_ONCE && !state->given->no_overlap && !next->result.wrong) {
+    require(work->on, workload_choose(work, next->forced, FP4_CONSTANT_WEIGHTS));
+    next->overlapped = measure(&state->bed, work, &next->result).seconds;
   }
   work->on->activity = NULL;
-  state->failed |= added->result.wrong > 0;
+  next->plain_rounds[next->rounds] = next->plain.seconds;
+  next->overlapped_rounds[next->rounds++] = next->overlapped;
+}
+
+/* A row that went wrong keeps the figures of that round. */
+static void take_medians(row *next) {
+  if (next->result.wrong)
+    return;
+  next->plain.seconds = sort_for_median(next->plain_rounds, next->rounds);
+  next->overlapped = sort_for_median(next->overlapped_rounds, next->rounds);
+  next->spread = next->plain_rounds[next->rounds - 1] / next->plain_rounds[0] - 1;
 }
 
 static int by_time(const void *left, const void *right) {
@@ -55,22 +90,17 @@ static int by_time(const void *left, const void *right) {
   return (first > second) - (first < second);
 }
 
+/* The rows take turns, so that a change in the card's clock falls on all alike. */
 static void measure_case(bench *state, workload *work) {
-  const char *wanted = state->given->kernel ? state->given->kernel : "";
-  char choice[sizeof work->kernel] = "";
-  state->row_count = 0;
-  if (workload_choose(work, NULL, 0) != FP4_OK) {
-    state->rows[0] = (row){"none", true, {.seconds = NAN}, NAN, {0}};
-    count_wrong(&state->rows[state->row_count++].result, "%s", work->on->error.message);
-    state->failed = true;
-  } else if (strstr(work->kernel, wanted)) {
-    memcpy(choice, work->kernel, sizeof choice);
-    add_row(state, work, NULL);
+  list_rows(state, work);
+  for (int64_t round = 0; round < state->given->rounds; round++)
+    for (row *next = state->rows; next < state->rows + state->row_count; next++)
+      if (!next->result.wrong)
+        time_row(state, work, next);
+  for (row *next = state->rows; next < state->rows + state->row_count; next++) {
+    take_medians(next);
+    state->failed |= next->result.wrong > 0;
   }
-  const char *name;
-  for (size_t i = 0; compares_kernels(state->given) && (name = fp4_kernel_name(work->on->handle, i)); i++)
-    if (strstr(name, wanted) && strcmp(name, choice) != 0 && workload_choose(work, name, 0) == FP4_OK)
-      add_row(state, work, name);
   qsort(state->rows, state->row_count, sizeof *state->rows, by_time);
 }
 
@@ -87,7 +117,9 @@ static void print_row(const bench *state, const workload *work, const row *next)
   print_figure(10, 2, next->overlapped * 1e6);
   print_figure(8, 1, work->operations / next->plain.seconds / 1e12);
   print_figure(6, 0, work->bytes / next->plain.seconds / 1e9);
-  printf(" %c%s", next->chosen && compares_kernels(state->given) ? '*' : ' ', next->kernel);
+  printf(" %c%s", !next->forced && compares_kernels(state->given) ? '*' : ' ', next->kernel);
+  if (next->rounds > 1 && !next->result.wrong)
+    printf("  spread %.1f%%", 100 * next->spread);
   if (next->result.checked && next->result.wrong)
     printf("  MISMATCH in %" PRId64 " of %" PRId64, next->result.wrong, next->result.checked);
   if (next->result.wrong)
@@ -103,13 +135,15 @@ static void print_row_json(bench *state, const workload *work, const row *next) 
     printf("%s%" PRId64, i ? ", " : "\"m\": [", work->of->m[i]);
   printf("], ");
   print_json_text("kernel", next->kernel, ", ");
-  printf("\"chosen\": %s, ", next->chosen ? "true" : "false");
+  printf("\"chosen\": %s, ", next->forced ? "false" : "true");
   print_json_number("us", next->plain.seconds * 1e6, ", ");
   print_json_number("overlapped_us", next->overlapped * 1e6, ", ");
   print_json_number("tflop_per_s", work->operations / next->plain.seconds / 1e12, ", ");
   print_json_number("gb_per_s", work->bytes / next->plain.seconds / 1e9, ", ");
   print_json_count("calls", next->plain.calls, ", ");
   print_json_count("replays", next->plain.replays, ", ");
+  print_json_count("rounds", next->rounds, ", ");
+  print_json_number("spread", next->spread, ", ");
   print_json_count("checked", next->result.checked, ", ");
   print_json_text("fault", next->result.wrong ? next->result.first : NULL, "}");
 }
@@ -123,8 +157,8 @@ static void add_to_means(const bench *state, means *sums) {
     if (next->result.wrong)
       continue;
     best = fmin(best, next->plain.seconds);
-    chosen = next->chosen ? next->plain.seconds : chosen;
-    overlapped = next->chosen ? next->overlapped : overlapped;
+    chosen = next->forced ? chosen : next->plain.seconds;
+    overlapped = next->forced ? overlapped : next->overlapped;
   }
   *sums =
       (means){sums->chosen + log(chosen), sums->overlapped + log(overlapped), sums->best + log(best), sums->cases + 1};

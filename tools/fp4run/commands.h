@@ -4,12 +4,14 @@
 
 #include "support.h"
 
+#define MOST_ROUNDS 99
+
 typedef struct options {
   char **arguments; /* those after the command that are no options */
   int argument_count;
   fp4_device_desc device;
   const char *output, *layout, *kernel;
-  int64_t tokens;
+  int64_t tokens, rounds;
   bool fp4_activations, json, all_kernels, once, quick, no_overlap;
 } options;
 

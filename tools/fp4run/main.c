@@ -33,6 +33,7 @@ static const char help[] =
     "  --layout LAYOUT       linear (the default), tiled or aiter\n"
     "  --kernel TEXT         time each kernel whose name holds TEXT\n"
     "  --all-kernels         time every kernel that accepts the case; * marks the library's choice\n"
+    "  --rounds N            time those kernels N times in turn; give each one's median and spread\n"
     "  --no-overlap          leave out the figure with FP4_CONSTANT_WEIGHTS\n"
     "  --once                make one plain call and check it, for profilers\n"
     "\n"
@@ -54,7 +55,8 @@ static const command commands[] = {
     {"", smoke_command, 0, 0, "", ""},
     {"info", info_command, 0, 0, "", " --json "},
     {"run", run_command, 1, 1, "a case file", " -o --output "},
-    {"bench", bench_command, 0, INT_MAX, "", " --json --layout --kernel --all-kernels --no-overlap --once --quick "},
+    {"bench", bench_command, 0, INT_MAX, "",
+     " --json --layout --kernel --all-kernels --rounds --no-overlap --once --quick "},
     {"inspect", inspect_command, 1, 1, "a file or a model folder", " --json --tokens --activations "},
     {"check", check_command, 1, 2, "a file or a model folder", " --json --tokens --activations --quick "},
 };
@@ -131,6 +133,7 @@ static int dispatch(char **words) {
   bool wants_version = false;
   const char *device_name = "auto";
   const char *tokens = "1";
+  const char *rounds = "1";
   const char *activations = "bf16";
   option known[] = {{"--help", .flag = &wants_help},
                     {"-h", .flag = &wants_help},
@@ -144,6 +147,7 @@ static int dispatch(char **words) {
                     {"--layout", .value = &given.layout},
                     {"--kernel", .value = &given.kernel},
                     {"--all-kernels", .flag = &given.all_kernels},
+                    {"--rounds", .value = &rounds},
                     {"--no-overlap", .flag = &given.no_overlap},
                     {"--once", .flag = &given.once},
                     {"--quick", .flag = &given.quick},
@@ -157,6 +161,7 @@ static int dispatch(char **words) {
   check_usage(chosen, known, &given);
   given.device = device_named(device_name);
   given.tokens = whole_number(tokens, 1, 1 << 20, "--tokens");
+  given.rounds = whole_number(rounds, 1, MOST_ROUNDS, "--rounds");
   given.fp4_activations = word_value(activation_words, activations, "type of activations", die_of_usage);
   return chosen->run(&given);
 }

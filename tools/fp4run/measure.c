@@ -78,6 +78,11 @@ static int ascending(const void *left, const void *right) {
   return (*(const double *)left > *(const double *)right) - (*(const double *)left < *(const double *)right);
 }
 
+double sort_for_median(double *seconds, int count) {
+  qsort(seconds, (size_t)count, sizeof *seconds, ascending);
+  return seconds[count / 2];
+}
+
 static void rest_after(const double *seconds, int count) {
   double rest = 0;
   for (int i = 0; i < count; i++)
@@ -99,8 +104,7 @@ static measurement replay(const testbed *bed, const workload *work, int64_t call
     graph_free(bed->driver, run.graph);
   if (bed->effort == EFFORT_FULL)
     rest_after(seconds, warm + timed);
-  qsort(seconds + warm, (size_t)timed, sizeof *seconds, ascending);
-  return (measurement){seconds[warm + timed / 2] / (double)calls, calls, timed};
+  return (measurement){sort_for_median(seconds + warm, timed) / (double)calls, calls, timed};
 }
 
 static int64_t whole_rounds(const workload *work, int64_t calls) {

@@ -33,4 +33,7 @@ workload testbed_workload(testbed *bed, const spec *of);
 /* A refusal or a wrong result is added to `result`. A fault of the device ends the program. */
 measurement measure(testbed *bed, const workload *work, verdict *result);
 
+/* Sorts the times and returns the middle one; of an even count, the slower of the two. */
+double sort_for_median(double *seconds, int count);
+
 #endif
