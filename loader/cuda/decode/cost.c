@@ -58,13 +58,29 @@ static float whole_count(float value) {
   return below < bounded ? below + 1 : value;
 }
 
+/* One step of each of an SM's warps. */
+static float round_time(const problem *p, float warps) {
+  const float mean = fp4_larger(warps / SCHEDULERS, 1);
+  const float per_scheduler = mean + UNEVEN * (whole_count(mean) - mean);
+  return p->step * (per_scheduler + LONE_WARP / per_scheduler);
+}
+
+static float copying_time(const problem *p, const fp4_decode_tiling *tiling, float round) {
+  return p->memory * (1 + NARROW / (float)(1 << tiling->slice_shift)) + TAIL * round;
+}
+
+/* The time of arithmetic and copies side by side. It grows with each, which least_time relies on. */
+static float overlap(const fp4_decode_tiling *tiling, float work, float copying) {
+  const float shorter = smaller(work, copying);
+  const float longer = fp4_larger(work, copying);
+  return CLUSTER * (float)tiling->split_shift + longer + CONTENTION * shorter * shorter / longer;
+}
+
 static float estimate(const problem *p, const fp4_decode_tiling *tiling, const fp4_decode_geometry *geometry,
                       float blocks, float resident) {
   const float together = smaller(whole_count(blocks), resident);
   const float warps = (float)(tiling->groups << tiling->slice_shift) * together;
-  const float mean = fp4_larger(warps / SCHEDULERS, 1);
-  const float per_scheduler = mean + UNEVEN * (whole_count(mean) - mean);
-  const float round = p->step * (per_scheduler + LONE_WARP / per_scheduler);
+  const float round = round_time(p, warps);
   const float stages = (float)(tiling->stages < geometry->steps ? tiling->stages : geometry->steps);
   const float gather = p->gather * (float)(1 << tiling->slice_shift) / 2;
   const float refill = tiling->streams ? fp4_larger((LATENCY + REFILL * round) / stages, gather) : DIRECT_LATENCY;
@@ -75,11 +91,17 @@ static float estimate(const problem *p, const fp4_decode_tiling *tiling, const f
   const float work = waves * (rounds * pace + SUMMING * round) + storing + WAVE * (waves - 1) / together;
 
   const float in_flight = smaller(stages * warps * p->step_bytes / SM_BYTES, p->memory);
-  const float copying =
-      p->memory * (1 + NARROW / (float)(1 << tiling->slice_shift)) + TAIL * round + DISORDER * in_flight;
-  const float shorter = smaller(work, copying);
-  const float longer = fp4_larger(work, copying);
-  return CLUSTER * (float)tiling->split_shift + longer + CONTENTION * shorter * shorter / longer;
+  return overlap(tiling, work, copying_time(p, tiling, round) + DISORDER * in_flight);
+}
+
+/* Never above the estimate, and much cheaper on the host: as if every block had room at once, and never waited. */
+static float least_time(const problem *p, const fp4_decode_tiling *tiling, float unsplit) {
+  const float blocks = unsplit * (float)(1 << tiling->split_shift);
+  const float workers = (float)(tiling->groups << tiling->slice_shift);
+  const float round = round_time(p, workers * fp4_larger(blocks, 1));
+  const float rounds = (float)(p->job->gemm.k >> (tiling->split_shift + tiling->slice_shift)) / SLICE_K;
+  const float work = (rounds + SUMMING) * round + STORING * (float)tiling->groups * p->tiles;
+  return overlap(tiling, work, copying_time(p, tiling, p->step * workers / SCHEDULERS));
 }
 
 /* Enough to keep about 64 KB of weights on their way to an SM. More arrive out of order, and delay the first step.
@@ -164,7 +186,7 @@ float fp4_decode_tile(const fp4_job *job, const fp4_cuda_gpu *gpu, fp4_decode_ti
     const int workers = candidate.groups << candidate.slice_shift;
     unsigned splits = promising_splits(candidate.groups, workers, job->gated, unsplit);
     for (candidate.split_shift = 0; splits; candidate.split_shift++, splits >>= 1) {
-      if (!(splits & 1))
+      if (!(splits & 1) || (least < INFINITY && least_time(&p, &candidate, unsplit) >= least))
         continue;
       const float time = try_tiling(&p, &candidate);
       if (time < least) {

@@ -7,14 +7,6 @@
 #define NVFP4_UNSCALE 128.0F /* see ptx/decode/expand.m4 */
 #define BOX_ROW_BYTES 128
 
-unsigned fp4_decode_input(const fp4_gemm_desc *gemm) {
-  if (fp4_is_packed(gemm->a.type))
-    return INPUT_FP4;
-  if (gemm->quantize == FP4_QUANTIZE_NONE)
-    return INPUT_PLAIN;
-  return gemm->a.type == FP4_BF16 && gemm->b.type == FP4_MXFP4 ? INPUT_QUANTIZE_FAST : INPUT_QUANTIZE;
-}
-
 static fp4_decode_weights describe_weights(const fp4_matrix *matrix, const fp4_bias *bias, int64_t k) {
   const uint32_t code_pitch = (uint32_t)fp4_data_pitch(matrix, k);
   const uint32_t scale_pitch = (uint32_t)fp4_scale_pitch(matrix, k);

@@ -32,7 +32,13 @@ fp4_decode_load fp4_decode_expect(const fp4_job *job);
 int fp4_decode_tile_tokens(const fp4_job *job, int tokens);
 
 /* One of the INPUT_ kinds. */
-unsigned fp4_decode_input(const fp4_gemm_desc *gemm);
+static inline unsigned fp4_decode_input(const fp4_gemm_desc *gemm) {
+  if (fp4_is_packed(gemm->a.type))
+    return INPUT_FP4;
+  if (gemm->quantize == FP4_QUANTIZE_NONE)
+    return INPUT_PLAIN;
+  return gemm->a.type == FP4_BF16 && gemm->b.type == FP4_MXFP4 ? INPUT_QUANTIZE_FAST : INPUT_QUANTIZE;
+}
 
 static inline bool fp4_scales_are_aligned(const fp4_matrix *matrix, unsigned bytes) {
   const uint64_t strides = (uint64_t)matrix->scale_row_stride | (uint64_t)matrix->scale_batch_stride;

@@ -50,7 +50,7 @@ typedef struct search {
   candidate best;
   /* Of the kernel at hand: */
   uint32_t row_tiles[MOST_PROBLEMS];
-  float weight_bytes;
+  float weight_bytes, least_step_cycles;
 } search;
 
 static bool can_split(const search *all, uint32_t split) {
@@ -81,6 +81,7 @@ static bool start_kernel(search *all, int kernel) {
     token_steps += (float)all->row_tiles[i] * (float)shape->steps * (float)shape->m;
   }
   all->weight_bytes = row_steps * (float)(tile->rows * WEIGHT_ROW_STEP_BYTES);
+  all->least_step_cycles = fp4_sm90_step_cycles(tile, 8);
   const float least =
       token_steps * fp4_sm90_step_cycles(tile, tile->most_tokens) / (float)(tile->most_tokens * all->sm_count);
   return all->best.kernel < 0 || least + SM90_TILE_CYCLES < all->best.cycles;
@@ -164,7 +165,7 @@ static void consider(search *all, int kernel, uint32_t most_tokens, uint32_t spl
 static bool is_promising(const search *all, const fp4_sm90_tile *tile, uint32_t split) {
   const uint32_t steps = fp4_sm90_ceil_div(all->summary->shapes[0].steps, split);
   const uint32_t blocks = all->row_tiles[0] * split < all->sm_count ? all->row_tiles[0] * split : all->sm_count;
-  const float least = fixed_cycles(tile, blocks, split, 0) + (float)steps * fp4_sm90_step_cycles(tile, 8);
+  const float least = fixed_cycles(tile, blocks, split, 0) + (float)steps * all->least_step_cycles;
   return all->best.kernel < 0 || least + SM90_TILE_CYCLES < all->best.cycles;
 }
 
