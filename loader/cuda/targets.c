@@ -9,13 +9,13 @@
 /* X(family): its host code is fp4_cuda_FAMILY_family, and its cubin is embedded as FAMILY_sm_NN. */
 // clang-format off
 #if SM == 90
-#define FAMILIES(X) X(utility) X(burst) X(scan) X(stream) X(hopper_decode) X(sm_90) X(portable_hopper)
+#define FAMILIES(X) X(utility) X(direct) X(resident) X(tma_ring) X(hopper_lookahead) X(sm_90) X(portable_hopper)
 #elif SM >= 100 && SM < 120
-#define FAMILIES(X) X(utility) X(sm_100) X(burst) X(scan) X(decode) X(portable_blackwell)
+#define FAMILIES(X) X(utility) X(sm_100) X(direct) X(resident) X(lookahead) X(portable_blackwell)
 #elif SM >= 120
-#define FAMILIES(X) X(utility) X(sm_120) X(burst) X(scan) X(decode) X(portable_blackwell)
+#define FAMILIES(X) X(utility) X(sm_120) X(direct) X(resident) X(lookahead) X(portable_blackwell)
 #else
-#define FAMILIES(X) X(utility) X(burst) X(scan) X(decode) X(portable)
+#define FAMILIES(X) X(utility) X(direct) X(resident) X(lookahead) X(portable)
 #endif
 // clang-format on
 

@@ -33,13 +33,13 @@ static fp4_type staged_type(const fp4_job *job) {
   return job->gemm.quantize ? job->gemm.b.type : FP4_TYPE_DEFAULT;
 }
 
-/* The decode family quantises so few rows and multiplies them in one launch, where this one needs two. */
-static bool suits_decode(const fp4_job *job) {
+/* The few-rows family quantises so few rows and multiplies them in one launch, where this one needs two. */
+static bool has_few_rows(const fp4_job *job) {
   return job->gemm.quantize && job->kind != FP4_JOB_GROUPED && job->gemm.m <= FEW_ROWS;
 }
 
 static bool choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int kernel, fp4_cuda_choice *choice) {
-  if (!fp4_has_fp4_activations(job) || (kernel == FP4_CUDA_ANY_KERNEL && suits_decode(job)))
+  if (!fp4_has_fp4_activations(job) || (kernel == FP4_CUDA_ANY_KERNEL && has_few_rows(job)))
     return false;
   return fp4_tiles_choose(&tiles, job, gpu, (fp4_tile_need){(int)job->gemm.b.type, staged_type(job)}, kernel, choice);
 }

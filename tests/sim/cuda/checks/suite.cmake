@@ -39,20 +39,20 @@ planted(wrong_scale_byte [=[s/(scales[0-9]+, \{)0,/\11,/]=] "scale selector")
 
 set(target sm_90)
 set(passes "setp.eq.u32 \\1, 0, 0")
-set(family stream)
-set(run --kernel stream_ --shape 5,48,8480)
+set(family tma_ring)
+set(run --kernel tma_ring_ --shape 5,48,8480)
 planted(copy_overtakes_read "/fence.proxy.async/d" "missing fence.proxy.async")
 planted(no_wait_for_weights "s/mbarrier.try_wait[^ ]* ([a-z_]+), .barrier . 0., phase/${passes}/" "race|unwritten|arrivals")
 planted(stage_reused "s/mbarrier.try_wait[^ ]* ([a-z_]+), .barrier . 8., phase/${passes}/" "race|arrivals")
 planted(no_barrier "/^ *bar.sync 1/d" "race|unwritten")
 planted(no_load_bound [=[s/(cp.async.c[ag].*, (8|16)), size/\1/]=] "out of bounds|got nan")
 
-set(family burst)
-set(run --kernel burst_ --shape 5,48,416)
+set(family direct)
+set(run --kernel direct_ --shape 5,48,416)
 planted(no_barrier "/^ *bar.sync 0/d" "race|unwritten")
 
-set(family scan)
-set(run --kernel scan_ --shape 3,24,8512)
+set(family resident)
+set(run --kernel resident_ --shape 3,24,8512)
 planted(no_barrier "/^ *bar.sync 0/d" "race|unwritten")
 planted(no_wait_for_weights "/cp.async.wait_group/d" "race|unwritten")
 
@@ -67,9 +67,9 @@ planted(no_wait_for_earlier_kernel "/^ *(@late )?griddepcontrol.wait/d" "griddep
 planted(no_store_bound "s/setp.lt.u32 ([a-z_]+), token, kept_tokens/${passes}/" "out of bounds")
 
 # The harness never puts one call straight behind another, as the benchmark's graph does.
-fp4_test(sim.cuda.planted.decode.no_wait_for_earlier_call "${ROOT}/tests/sim/cuda/plant" sm_90 decode
+fp4_test(sim.cuda.planted.lookahead.no_wait_for_earlier_call "${ROOT}/tests/sim/cuda/plant" sm_90 lookahead
          "/^ *griddepcontrol.wait/d" "previous kernel" "${OUT}/fp4run" bench 5,64,512,a=bf16 --quick
-         --kernel decode_)
+         --kernel lookahead_)
 foreach(target sm_90 sm_100 sm_120)
   fp4_test(sim.cuda.overlapped_calls.${target} "${ROOT}/tests/nvidia/simulated.sh" ${target} "${OUT}/fp4run" bench
            5,64,512,a=bf16 40,64,512 9,64,512,a=bf16,quantize=nvfp4 3+20,64,256 4,64,256,a=bf16,experts=4,top=2,layer

@@ -1,0 +1,184 @@
+/* The lookahead and tma_ring families: which products they take, and with which kernel. */
+#include "launch.h"
+
+#include <math.h>
+#include <string.h>
+
+#define MAX_BATCH 0xFFFF
+#define MAX_STRIDE (1 << 24) /* 128 rows' strides fit 32 bits */
+#define MAX_MAP_STRIDE (1ULL << 40)
+#define MAX_K (1 << 24)
+#define FEW_ROWS 16
+#define MOST_ROWS 80
+#define COUNT(array) (int)(sizeof(array) / sizeof((array)[0]))
+
+typedef struct variant {
+  fp4_type weight_type, operand_type;
+  int16_t tokens, registers;
+  bool quantizes, spares_tile; /* of a tma_ring kernel */
+} variant;
+
+#define LOOKAHEAD_KERNEL(name, ...) {#name, LOOKAHEAD_MAX_THREADS, MAX_SHARED_BYTES},
+#define TMA_RING_KERNEL(name, ...) {#name, TMA_RING_MAX_THREADS, MAX_SHARED_BYTES},
+#define LOOKAHEAD_VARIANT(name, ...) {__VA_ARGS__, false, false},
+#define TMA_RING_VARIANT(name, ...) {__VA_ARGS__},
+static const fp4_cuda_kernel lookahead_kernels[] = {LOOKAHEAD_KERNELS(LOOKAHEAD_KERNEL)
+                                                        FURTHER_LOOKAHEAD_KERNELS(LOOKAHEAD_KERNEL)};
+static const fp4_cuda_kernel tma_ring_kernels[] = {TMA_RING_KERNELS(TMA_RING_KERNEL)};
+static const variant lookahead_variants[] = {LOOKAHEAD_KERNELS(LOOKAHEAD_VARIANT)
+                                                 FURTHER_LOOKAHEAD_KERNELS(LOOKAHEAD_VARIANT)};
+static const variant tma_ring_variants[] = {TMA_RING_KERNELS(TMA_RING_VARIANT)};
+
+enum { HOPPER_LOOKAHEAD_COUNT = COUNT(((variant[]){LOOKAHEAD_KERNELS(LOOKAHEAD_VARIANT)})) };
+
+_Static_assert(sizeof(fp4_few_rows_tiling) <= sizeof((fp4_cuda_choice){0}.detail), "a choice holds a tiling");
+
+static bool is_aligned(const fp4_matrix *matrix) {
+  const uint64_t row_strides = (uint64_t)matrix->row_stride | (uint64_t)matrix->scale_row_stride;
+  return ((uintptr_t)matrix->data | (uint64_t)matrix->row_stride | (uint64_t)matrix->batch_stride) % 16 == 0 &&
+         row_strides < MAX_STRIDE && (matrix->type != FP4_NVFP4 || fp4_scales_are_aligned(matrix, 2));
+}
+
+static bool lookahead_takes(const fp4_job *job) {
+  const fp4_gemm_desc *gemm = &job->gemm;
+  return job->kind != FP4_JOB_GROUPED && gemm->k > 0 && gemm->k % 32 == 0 && gemm->k < MAX_K &&
+         gemm->batch <= MAX_BATCH && is_aligned(&gemm->a) && is_aligned(&gemm->b) &&
+         (!job->gated || is_aligned(&gemm->b2));
+}
+
+static bool can_be_mapped(const fp4_matrix *matrix) {
+  return matrix->data_layout == FP4_LINEAR && matrix->scale_layout == FP4_LINEAR && matrix->row_stride > 0 &&
+         (uint64_t)matrix->batch_stride < MAX_MAP_STRIDE;
+}
+
+static uintptr_t end_of_scales(const fp4_job *job, const fp4_matrix *weights) {
+  const int64_t entries = job->kind == FP4_JOB_MOE ? job->routing.experts : job->gemm.batch;
+  return (uintptr_t)weights->scales + (uintptr_t)(entries - 1) * (uintptr_t)weights->scale_batch_stride +
+         (uintptr_t)((job->gemm.n - 1) * weights->scale_row_stride + job->gemm.k / fp4_block_length(weights->type));
+}
+
+bool fp4_scales_fill_granules(const fp4_job *job, unsigned granule) {
+  const fp4_matrix *b = &job->gemm.b;
+  const fp4_matrix *b2 = job->gated ? &job->gemm.b2 : b;
+  const uintptr_t first = (uintptr_t)b->scales;
+  const uintptr_t second = (uintptr_t)b2->scales;
+  const uintptr_t first_end = end_of_scales(job, b);
+  const uintptr_t second_end = end_of_scales(job, b2);
+  const bool alternate = first <= second && second <= first_end && first_end <= second_end;
+  return (first | second_end | (alternate ? 0 : first_end | second)) % granule == 0;
+}
+
+static bool tma_ring_takes(const fp4_job *job) {
+  const fp4_gemm_desc *gemm = &job->gemm;
+  return lookahead_takes(job) && can_be_mapped(&gemm->a) && can_be_mapped(&gemm->b) &&
+         (!job->gated || can_be_mapped(&gemm->b2)) && fp4_scales_fill_granules(job, fp4_scale_granule(gemm->b.type));
+}
+
+static bool suits(const variant *kernel, const fp4_gemm_desc *gemm, bool has_ring) {
+  const unsigned input = fp4_few_rows_input(gemm);
+  if (has_ring && input != (kernel->quantizes ? INPUT_QUANTIZE_FAST : INPUT_PLAIN))
+    return false;
+  return kernel->weight_type == gemm->b.type &&
+         kernel->operand_type == (input == INPUT_PLAIN ? gemm->a.type : FP4_BF16);
+}
+
+/* The kernel that suits the job with the fewest tokens that hold `rows`, or else with the most; -1 if none does. */
+static int smallest_holding(const variant *variants, int count, const fp4_gemm_desc *gemm, bool has_ring, float rows) {
+  int best = -1;
+  for (int kernel = 0; kernel < count; kernel++) {
+    if (!suits(&variants[kernel], gemm, has_ring))
+      continue;
+    const int tokens = variants[kernel].tokens;
+    if (best < 0 || (tokens < variants[best].tokens ? (float)tokens >= rows : (float)variants[best].tokens < rows))
+      best = kernel;
+  }
+  return best;
+}
+
+static const variant *variants_of(bool has_ring) {
+  return has_ring ? tma_ring_variants : lookahead_variants;
+}
+
+/* The smallest kernel that takes the rows in as few tiles as the largest would; -1 if none suits the job. Narrow
+ * weights take more tiles, as many as fill the SMs in clusters of two, unless one tile can have clusters of four. */
+static int pick_kernel(const fp4_job *job, const fp4_cuda_gpu *gpu, bool has_ring, fp4_few_rows_load load) {
+  const variant *variants = variants_of(has_ring);
+  const int lookahead_count = gpu->capability == 90 ? HOPPER_LOOKAHEAD_COUNT : COUNT(lookahead_variants);
+  const int count = has_ring ? COUNT(tma_ring_variants) : lookahead_count;
+  const int kernel = smallest_holding(variants, count, &job->gemm, has_ring, load.rows);
+  if (kernel < 0 || !has_ring)
+    return kernel;
+  const int tokens = variants[kernel].tokens;
+  const float blocks = load.matrices * (float)fp4_ceil_div(job->gemm.n, GROUP_ROWS) / (float)gpu->sm_count;
+  if (load.rows <= (float)tokens && (4 * blocks < MOST_IN_QUARTERS || 4 * blocks > 1))
+    return kernel;
+  const int room_for_tiles = (int)(1 / (2 * blocks));
+  const float rows =
+      room_for_tiles > 1 ? load.rows / (float)room_for_tiles : (float)fp4_few_rows_tile_tokens(job, tokens);
+  return smallest_holding(variants, count, &job->gemm, has_ring, rows);
+}
+
+/* On Hopper the estimates decide. Elsewhere, quantising in the same launch is worth a second pass over the weights. */
+static float most_rows(const fp4_job *job, const fp4_cuda_gpu *gpu) {
+  if (gpu->capability == 90)
+    return MOST_ROWS;
+  return job->gemm.quantize == FP4_QUANTIZE_NONE ? FEW_ROWS : 2 * FEW_ROWS;
+}
+
+static bool choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int wanted, fp4_cuda_choice *choice, bool has_ring) {
+  const bool forced = wanted != FP4_CUDA_ANY_KERNEL;
+  const fp4_few_rows_load load = fp4_few_rows_expect(job);
+  if ((!forced && load.rows > most_rows(job, gpu)) || !(has_ring ? tma_ring_takes(job) : lookahead_takes(job)))
+    return false;
+  choice->kernel = forced ? wanted : pick_kernel(job, gpu, has_ring, load);
+  if (choice->kernel < 0)
+    return false;
+  const variant *kernel = &variants_of(has_ring)[choice->kernel];
+  if (!suits(kernel, &job->gemm, has_ring))
+    return false;
+  fp4_few_rows_tiling tiling = {.has_ring = has_ring,
+                                .spares_tile = kernel->spares_tile,
+                                .tokens = kernel->tokens,
+                                .registers = kernel->registers};
+  choice->microseconds = fp4_few_rows_tile(job, gpu, &tiling);
+  choice->is_open = gpu->capability == 90 && (!has_ring || load.rows > FEW_ROWS);
+  memcpy(choice->detail, &tiling, sizeof tiling);
+  return choice->microseconds < INFINITY;
+}
+
+static bool choose_lookahead(const fp4_job *job, const fp4_cuda_gpu *gpu, int wanted, fp4_cuda_choice *choice) {
+  /* What the tma_ring family can take is slower here. */
+  const unsigned input = fp4_few_rows_input(&job->gemm);
+  if (wanted == FP4_CUDA_ANY_KERNEL && gpu->capability == 90 &&
+      (input == INPUT_PLAIN || input == INPUT_QUANTIZE_FAST) && tma_ring_takes(job))
+    return false;
+  return choose(job, gpu, wanted, choice, false);
+}
+
+const fp4_cuda_family fp4_cuda_lookahead_family = {
+    .kernels = lookahead_kernels,
+    .kernel_count = COUNT(lookahead_kernels),
+    .product_count = COUNT(lookahead_kernels),
+    .choose = choose_lookahead,
+    .launch = fp4_few_rows_launch,
+};
+
+const fp4_cuda_family fp4_cuda_hopper_lookahead_family = {
+    .kernels = lookahead_kernels,
+    .kernel_count = HOPPER_LOOKAHEAD_COUNT,
+    .product_count = HOPPER_LOOKAHEAD_COUNT,
+    .choose = choose_lookahead,
+    .launch = fp4_few_rows_launch,
+};
+
+static bool choose_tma_ring(const fp4_job *job, const fp4_cuda_gpu *gpu, int wanted, fp4_cuda_choice *choice) {
+  return choose(job, gpu, wanted, choice, true);
+}
+
+const fp4_cuda_family fp4_cuda_tma_ring_family = {
+    .kernels = tma_ring_kernels,
+    .kernel_count = COUNT(tma_ring_kernels),
+    .product_count = COUNT(tma_ring_kernels),
+    .choose = choose_tma_ring,
+    .launch = fp4_few_rows_launch,
+};

@@ -1,0 +1,59 @@
+/* What the families of this folder share, and the launch of the lookahead and tma_ring kernels. */
+#ifndef FP4_CUDA_FEW_ROWS_LAUNCH_H
+#define FP4_CUDA_FEW_ROWS_LAUNCH_H
+
+#include "ptx/few_rows/arguments.h"
+#include "tiling.h"
+
+#define MAX_SHARED_BYTES (227 * 1024)
+#define SCHEDULERS 4
+#define MOST_IN_QUARTERS 0.6F /* blocks for each SM: clusters of four leave some SMs out */
+#define SM_BYTES 23500.0F     /* that one SM's share of memory delivers in a microsecond */
+
+static inline float fp4_weight_bytes(fp4_type type) {
+  return 0.5F + 1 / (float)fp4_block_length(type);
+}
+
+/* The microseconds to read the weights of one batch entry or expert. */
+static inline float fp4_read_time(const fp4_job *job, const fp4_cuda_gpu *gpu) {
+  const float weights = (float)(job->gemm.n << job->gated) * (float)job->gemm.k;
+  return weights * fp4_weight_bytes(job->gemm.b.type) / (SM_BYTES * (float)gpu->sm_count);
+}
+
+/* The matrices of weights that a job is expected to read, and the rows that meet each. */
+typedef struct fp4_few_rows_load {
+  float matrices, rows;
+} fp4_few_rows_load;
+
+fp4_few_rows_load fp4_few_rows_expect(const fp4_job *job);
+
+/* The most that a block takes, of the `tokens` that its kernel holds. A product's tiles are about equal, since
+ * one with few tokens slows the whole call. */
+int fp4_few_rows_tile_tokens(const fp4_job *job, int tokens);
+
+/* One of the INPUT_ kinds. */
+static inline unsigned fp4_few_rows_input(const fp4_gemm_desc *gemm) {
+  if (fp4_is_packed(gemm->a.type))
+    return INPUT_FP4;
+  if (gemm->quantize == FP4_QUANTIZE_NONE)
+    return INPUT_PLAIN;
+  return gemm->a.type == FP4_BF16 && gemm->b.type == FP4_MXFP4 ? INPUT_QUANTIZE_FAST : INPUT_QUANTIZE;
+}
+
+static inline bool fp4_scales_are_aligned(const fp4_matrix *matrix, unsigned bytes) {
+  const uint64_t strides = (uint64_t)matrix->scale_row_stride | (uint64_t)matrix->scale_batch_stride;
+  return ((uintptr_t)matrix->scales | strides) % bytes == 0;
+}
+
+/* The aligned bytes in which the tma_ring kernels copy scales. */
+static inline unsigned fp4_scale_granule(fp4_type type) {
+  return type == FP4_NVFP4 ? 16 : 8;
+}
+
+/* Whether the aligned granules that hold the weights' scales lie within memory that is known to be the caller's. */
+bool fp4_scales_fill_granules(const fp4_job *job, unsigned granule);
+
+/* The choice's detail is an fp4_few_rows_tiling. */
+fp4_status fp4_few_rows_launch(const fp4_cuda_call *call, const fp4_job *job, const fp4_cuda_choice *choice);
+
+#endif

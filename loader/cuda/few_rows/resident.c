@@ -1,0 +1,88 @@
+/* The resident family: which products it takes, and its launch. */
+#include "launch.h"
+#include "paired.h"
+#include "resident_tiling.h"
+
+#include <math.h>
+#include <string.h>
+
+#define WORD_BYTES 4
+#define LEEWAY 1.02F /* the other families' estimates are less certain */
+
+typedef struct variant {
+  fp4_type weight_type, operand_type;
+} variant;
+
+#define KERNEL(name, ...) {#name, 32 * RESIDENT_MOST_SLICES, MAX_SHARED_BYTES},
+#define VARIANT(name, ...) {__VA_ARGS__},
+static const fp4_cuda_kernel kernels[] = {RESIDENT_KERNELS(KERNEL)};
+static const variant variants[] = {RESIDENT_KERNELS(VARIANT)};
+enum { KERNEL_COUNT = sizeof kernels / sizeof *kernels };
+
+_Static_assert(sizeof(fp4_resident_tiling) <= sizeof((fp4_cuda_choice){0}.detail), "a choice holds a tiling");
+
+static bool has_rows_of_words(const fp4_job *job) {
+  const fp4_gemm_desc *gemm = &job->gemm;
+  return gemm->k / fp4_block_length(FP4_NVFP4) % WORD_BYTES == 0 && fp4_scales_are_aligned(&gemm->b, WORD_BYTES) &&
+         (!job->gated || fp4_scales_are_aligned(&gemm->b2, WORD_BYTES));
+}
+
+static bool takes(const fp4_job *job) {
+  const fp4_gemm_desc *gemm = &job->gemm;
+  return gemm->m <= RESIDENT_SLOTS && !gemm->quantize && fp4_paired_takes(job) &&
+         fp4_resident_positions(job) >= RESIDENT_POSITIONS && fp4_scales_fill_granules(job, WORD_BYTES) &&
+         (gemm->b.type == FP4_MXFP4 || has_rows_of_words(job));
+}
+
+static int kernel_for(const fp4_gemm_desc *gemm) {
+  for (int kernel = 0; kernel < KERNEL_COUNT; kernel++)
+    if (variants[kernel].weight_type == gemm->b.type && variants[kernel].operand_type == gemm->a.type)
+      return kernel;
+  return -1;
+}
+
+static bool choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int wanted, fp4_cuda_choice *choice) {
+  const bool forced = wanted != FP4_CUDA_ANY_KERNEL;
+  const bool all_warps_work = job->gemm.k > (RESIDENT_LEAST_SLICES - 1) * RESIDENT_SLICE_K;
+  if (!takes(job))
+    return false;
+  choice->kernel = kernel_for(&job->gemm);
+  if (choice->kernel < 0 || (forced ? wanted != choice->kernel : !all_warps_work))
+    return false;
+  fp4_resident_tiling tiling = {0};
+  const float time = fp4_resident_tile(job, gpu, &tiling);
+  memcpy(choice->detail, &tiling, sizeof tiling);
+  choice->microseconds = time / LEEWAY;
+  choice->is_open = time > fp4_resident_copy_time(job, gpu); /* no kernel copies faster */
+  return time < INFINITY;
+}
+
+static fp4_status launch(const fp4_cuda_call *call, const fp4_job *job, const fp4_cuda_choice *choice) {
+  fp4_resident_tiling tiling;
+  memcpy(&tiling, choice->detail, sizeof tiling);
+  fp4_resident_arguments arguments;
+  fp4_paired_describe(job, &arguments.common);
+  arguments.token_shift = tiling.token_shift;
+  arguments.used_slots = tiling.chunks << tiling.token_shift;
+  arguments.rounds = tiling.rounds;
+  arguments.inbox_bytes = fp4_resident_inbox_bytes(&tiling);
+  arguments.mail_bytes = (tiling.split - 1) * (uint32_t)job->gemm.m * (RESIDENT_SUMS_BYTES / RESIDENT_SLOTS);
+  const fp4_cuda_launch settings = {
+      .kernel = choice->kernel,
+      .grid = {tiling.split, tiling.clusters},
+      .cluster = {tiling.split > 1 ? tiling.split : 0},
+      .threads = 32 * tiling.slices,
+      .shared_bytes = (unsigned)fp4_resident_shared_bytes(&tiling),
+      .overlap = job->gemm.flags & FP4_CONSTANT_WEIGHTS,
+      .arguments = &arguments,
+  };
+  return fp4_cuda_run(call, &settings);
+}
+
+const fp4_cuda_family fp4_cuda_resident_family = {
+    .kernels = kernels,
+    .kernel_count = KERNEL_COUNT,
+    .product_count = KERNEL_COUNT,
+    .choose = choose,
+    .launch = launch,
+};

@@ -1,0 +1,74 @@
+/* Chooses a resident tiling by its expected time. The constants, in microseconds, were fitted to an H100; on other GPUs
+ * they only rank the choices. */
+#include "resident_tiling.h"
+#include "launch.h"
+
+#include <math.h>
+
+#define MOST_SPLIT 4
+
+#define FIXED 2.42F        /* the launch, the first step's way from memory, and the results' way back */
+#define TOKENS 0.67F       /* for an SM to fill all its slots */
+#define STEP 0.21F         /* to add up a step's sums */
+#define CLUSTER 0.076F     /* and a tile's over a cluster */
+#define SLICE 0.265F       /* for a scheduler to multiply one */
+#define SECOND_TILE 0.044F /* more, with over 8 slots */
+#define MXFP4_SCALES 0.034F
+#define COPY_FIXED 2.65F /* where memory sets the pace */
+#define COPY_SLOWER 1.039F
+
+static int at_most(int value, int limit) {
+  return value < limit ? value : limit;
+}
+
+/* Equal chunks, as few as will do, and the fewest clusters that take no more rounds than all resident ones would.
+ * False where the tokens' chunks do not fit the slots, or a cluster's blocks would not have an SM each. */
+static bool cut(const fp4_job *job, const fp4_cuda_gpu *gpu, fp4_resident_tiling *tiling) {
+  const int most_slices = at_most(gpu->shared_per_block / RESIDENT_SLICE_BYTES, RESIDENT_MOST_SLICES);
+  const int64_t own_slices = fp4_ceil_div(job->gemm.k, (int64_t)RESIDENT_SLICE_K * tiling->split);
+  const int64_t chunks = fp4_ceil_div(own_slices, most_slices);
+  if (chunks << tiling->token_shift > RESIDENT_SLOTS || (tiling->split > 1 && 2 * own_slices <= most_slices))
+    return false;
+  const int slices = own_slices < RESIDENT_LEAST_SLICES ? RESIDENT_LEAST_SLICES : (int)fp4_ceil_div(own_slices, chunks);
+  const int on_each_sm = at_most(RESIDENT_MOST_SLICES / slices,
+                                 gpu->shared_per_sm / (slices * RESIDENT_SLICE_BYTES + SHARED_RESERVED_PER_BLOCK));
+  const int64_t resident =
+      (int64_t)on_each_sm * fp4_cuda_cluster_capacity((uint32_t)gpu->sm_count, (uint32_t)tiling->split);
+  if (resident == 0)
+    return false;
+  const int64_t tiles = fp4_ceil_div(fp4_resident_positions(job), RESIDENT_POSITIONS);
+  tiling->slices = slices;
+  tiling->chunks = (int)chunks;
+  tiling->rounds = (int)fp4_ceil_div(tiles, resident);
+  tiling->clusters = (int)fp4_ceil_div(tiles, tiling->rounds);
+  return fp4_resident_shared_bytes(tiling) <= gpu->shared_per_block;
+}
+
+float fp4_resident_copy_time(const fp4_job *job, const fp4_cuda_gpu *gpu) {
+  return COPY_FIXED + COPY_SLOWER * fp4_read_time(job, gpu);
+}
+
+static float estimate(const fp4_job *job, const fp4_cuda_gpu *gpu, const fp4_resident_tiling *tiling) {
+  const int64_t warps = tiling->slices * fp4_ceil_div((int64_t)tiling->clusters * tiling->split, gpu->sm_count);
+  const float slice = SLICE + (tiling->chunks << tiling->token_shift > RESIDENT_SLOTS / 2 ? SECOND_TILE : 0) +
+                      (job->gemm.b.type == FP4_MXFP4 ? MXFP4_SCALES : 0);
+  const float step = STEP + slice * (float)fp4_ceil_div(warps, SCHEDULERS);
+  const float round = (float)tiling->chunks * step + (tiling->split > 1 ? CLUSTER : 0);
+  const float filled = (float)(warps * tiling->chunks * job->gemm.m) / (RESIDENT_MOST_SLICES * RESIDENT_SLOTS);
+  return fp4_larger(FIXED + TOKENS * filled + (float)tiling->rounds * round, fp4_resident_copy_time(job, gpu));
+}
+
+float fp4_resident_tile(const fp4_job *job, const fp4_cuda_gpu *gpu, fp4_resident_tiling *tiling) {
+  fp4_resident_tiling candidate = {0};
+  while (1 << candidate.token_shift < job->gemm.m)
+    candidate.token_shift++;
+  float least = INFINITY;
+  for (candidate.split = 1; candidate.split <= (gpu->capability >= 90 ? MOST_SPLIT : 1); candidate.split++) {
+    const float time = cut(job, gpu, &candidate) ? estimate(job, gpu, &candidate) : INFINITY;
+    if (time < least) {
+      least = time;
+      *tiling = candidate;
+    }
+  }
+  return least;
+}

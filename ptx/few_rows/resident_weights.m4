@@ -1,0 +1,120 @@
+m4_divert(-1)
+// How a resident warp's slice of each step comes to its ring. What lies past K arrives as zeros.
+
+DEF(`ROW_PITCH', 160) // of codes, with the scales in the padding that spreads the banks
+DEF(`SCALES_AT', RESIDENT_SLICE_K / 2)
+DEF(`SIDE_BYTES', RESIDENT_POSITIONS * ROW_PITCH)
+DEF(`STAGE_BYTES', 2 * SIDE_BYTES)
+
+// Eight lanes copy a row of codes. Lane 4g + t copies word t of position g's scales, counted from the aligned word in
+// which they start.
+m4_define(`START_FETCHING', `
+  .reg .b32 code_offset, code_to, code_k_left, scale_offset, scale_to, scales_left, fetch_position, fetch_k, fetch_stage;
+  {
+  .reg .b32 row, piece;
+  shr.u32 row, lane, 3;
+  and.b32 piece, lane, 7;
+  mad.lo.u32 code_to, row, ROW_PITCH, own_slice;
+  mad.lo.u32 code_to, piece, 16, code_to;
+  mad.lo.u32 piece, k_slice, 8, piece;
+  ARGUMENT(number, PAIRED_CODE_STRIDE)
+  mul.lo.u32 code_offset, row, number;
+  mad.lo.u32 code_offset, piece, 16, code_offset;
+  mad.lo.s32 code_k_left, piece, -32, k;
+  mad.lo.u32 scale_to, t, 4, own_row;
+  shl.b32 piece, t, 2;
+  mad.lo.u32 piece, k_slice, EVAL(RESIDENT_SLICE_K >> BLOCK_SHIFT), piece;
+  ARGUMENT(number, PAIRED_SCALE_STRIDE)
+  mad.lo.u32 scale_offset, g, number, piece;
+  shr.u32 scales_left, k, BLOCK_SHIFT;
+  sub.s32 scales_left, scales_left, piece;
+  IF(IS_NV, `', `setp.eq.u32 is, t, 3;
+  selp.b32 scales_left, -4, scales_left, is;')
+  }
+  mov.b32 fetch_position, position;
+  mov.b32 fetch_k, 0;
+  mov.b32 fetch_stage, 0;')
+
+// ADVANCE(position, k): to the next step.
+m4_define(`ADVANCE', `
+  add.u32 $2, $2, chunk_k;
+  setp.ge.u32 is, $2, k;
+  @is mov.b32 $2, 0;
+  @is add.u32 $1, $1, position_step;')
+
+m4_define(`FETCH_SCALES', `
+  ARGUMENT(number, PAIRED_SCALE_STRIDE)
+  shr.u32 left, fetch_k, BLOCK_SHIFT;
+  mad.lo.u32 offset, first, number, left;
+  add.u32 offset, offset, scale_offset;
+  sub.s32 left, scales_left, left;
+  add.u32 to, scale_to, fetch_stage;
+  KEEP_WHOLE(to)
+  IF(IS_NV, `setp.le.s32 absent, left, 0;')
+  FOR(`SIDE', 2, `POINT(from, PAIRED_SCALES + 8 * SIDE, offset)
+  IF(IS_NV, `', `cvt.u32.u64 size, from;
+  and.b32 size, size, 3;
+  and.b64 from, from, -4;
+  add.s32 size, size, left;
+  max.s32 size, size, 0;
+  min.s32 size, size, 4;')
+  cp.async.ca.shared.global.L2::cache_hint.L2::128B [to + EVAL(SCALES_AT + SIDE * SIDE_BYTES)], [from], 4,
+    IF(IS_NV, absent, size), read_once;')')
+
+m4_define(`FETCH_CODES', `
+  ARGUMENT(number, PAIRED_CODE_STRIDE)
+  shr.u32 offset, fetch_k, 1;
+  mad.lo.u32 offset, first, number, offset;
+  add.u32 offset, offset, code_offset;
+  setp.le.s32 absent, code_k_left, fetch_k;
+  add.u32 to, code_to, fetch_stage;
+  KEEP_WHOLE(to)
+  FOR(`ROWS', 2, `FOR(`SIDE', 2, `POINT(from, PAIRED_CODES + 8 * SIDE, offset)
+  cp.async.cg.shared.global.L2::cache_hint.L2::128B [to + EVAL(SIDE * SIDE_BYTES + 4 * ROWS * ROW_PITCH)], [from], 16,
+    absent, read_once;')
+  mad.lo.u32 offset, number, 4, offset;')')
+
+// Asks for the next step, if there is one.
+m4_define(`FETCH', `{
+  .reg .pred absent;
+  .reg .b32 first, offset, to, left, size;
+  .reg .b64 from;
+  setp.gt.u32 is, fetch_position, last_position;
+  @is bra.uni FETCHED;
+  min.u32 first, fetch_position, last_whole;
+  FETCH_SCALES
+  FETCH_CODES
+  ADVANCE(fetch_position, fetch_k)
+  sub.u32 fetch_stage, STAGE_BYTES, fetch_stage;
+FETCHED:
+  cp.async.commit_group;
+  }')
+
+// An SM's loads return in order. So the warpgroups start one after the other, at about the pace of memory, and the
+// first multiplies while the last still waits. From sm_110 on an SM has too few barriers for several such blocks.
+DEF(`RELAYS', SM < 110)
+DEF(`RELAY_PAUSE', 100) // nanoseconds
+
+// MEET(sync or arrive, 0 for the link before the warpgroup or 1 for the one after): of those threads that exist.
+m4_define(`MEET', `{
+  .reg .b32 link, begin, end;
+  shr.u32 link, thread, 7;
+  add.u32 link, link, $2;
+  mad.lo.u32 end, link, 128, 128;
+  min.u32 end, end, threads;
+  mad.lo.s32 begin, link, 128, -128;
+  max.s32 begin, begin, 0;
+  sub.u32 end, end, begin;
+  add.u32 link, link, 1;
+  bar.$1 link, end;
+  }')
+
+// No thread returns here, but the branch keeps ptxas from moving later work ahead of the wait.
+m4_define(`AWAIT_TURN', `IF(RELAYS, `MEET(sync, 0)
+  ARGUMENT(number, PAIRED_LAST_POSITION)
+  setp.eq.u32 is, number, 0;
+  @is ret;')')
+
+m4_define(`PASS_TURN', `IF(RELAYS, `nanosleep.u32 RELAY_PAUSE;
+  MEET(arrive, 1)')')
+m4_divert(0)m4_dnl
