@@ -95,14 +95,16 @@ FP4_API fp4_status fp4_open(fp4_device *device, size_t device_size, const fp4_de
 typedef struct fp4_target fp4_target;
 FP4_API fp4_status fp4_open_targets(fp4_device *device, size_t device_size, const fp4_device_desc *desc,
                                     const fp4_target *const *targets, size_t target_count, fp4_error *error);
-FP4_API extern const fp4_target fp4_target_sm_80; /* also sm_86 and sm_89 */
+FP4_API extern const fp4_target fp4_target_sm_80;
+FP4_API extern const fp4_target fp4_target_sm_86; /* the same code as sm_80 */
 FP4_API extern const fp4_target fp4_target_sm_87;
+FP4_API extern const fp4_target fp4_target_sm_89; /* the same code as sm_80 */
 FP4_API extern const fp4_target fp4_target_sm_90;
 FP4_API extern const fp4_target fp4_target_sm_100;
-FP4_API extern const fp4_target fp4_target_sm_103;
+FP4_API extern const fp4_target fp4_target_sm_103; /* the same code as sm_100 */
 FP4_API extern const fp4_target fp4_target_sm_110;
 FP4_API extern const fp4_target fp4_target_sm_120;
-FP4_API extern const fp4_target fp4_target_sm_121;
+FP4_API extern const fp4_target fp4_target_sm_121; /* the same code as sm_120 */
 FP4_API extern const fp4_target fp4_target_gfx950;
 
 /* The device's work must have finished. Harmless on a device that is closed or failed to open. */

@@ -14,7 +14,7 @@ static const char *kernel_name(const fp4_device *device, size_t index) {
   for (const fp4_cuda_module *module = state->target->modules; module->family; module++) {
     const fp4_cuda_family *family = module->family;
     for (int kernel = 0; kernel < family->product_count; kernel++)
-      if ((!family->fits || family->fits(kernel, &state->gpu)) && index-- == 0)
+      if (fp4_cuda_has_kernel(family, kernel, &state->gpu) && index-- == 0)
         return family->kernels[kernel].name;
   }
   return NULL;
@@ -38,7 +38,7 @@ static fp4_status select_named(const fp4_cuda_state *state, const fp4_job *job, 
   for (int module = FP4_CUDA_UTILITY_MODULE + 1; state->target->modules[module].family; module++) {
     const fp4_cuda_family *family = state->target->modules[module].family;
     const int kernel = find_kernel(family, name);
-    if (kernel == FP4_CUDA_ANY_KERNEL)
+    if (kernel == FP4_CUDA_ANY_KERNEL || !fp4_cuda_has_kernel(family, kernel, &state->gpu))
       continue;
     *selected = (selection){.module = module, .family = family};
     if (family->choose(job, &state->gpu, kernel, &selected->choice))
@@ -52,14 +52,11 @@ static fp4_status select_named(const fp4_cuda_state *state, const fp4_job *job, 
 int fp4_cuda_choose(const fp4_cuda_module *modules, const fp4_job *job, const fp4_cuda_gpu *gpu,
                     fp4_cuda_choice *choice) {
   int chosen = -1;
-  for (int module = FP4_CUDA_UTILITY_MODULE + 1; modules[module].family && (chosen < 0 || choice->is_open); module++) {
+  *choice = FP4_CUDA_NO_CHOICE;
+  for (int module = FP4_CUDA_UTILITY_MODULE + 1; modules[module].family && choice->is_open; module++) {
     fp4_cuda_choice offer = {0};
-    if (!modules[module].family->choose(job, gpu, FP4_CUDA_ANY_KERNEL, &offer))
-      continue;
-    if (chosen >= 0 && (offer.microseconds == 0 || offer.microseconds > choice->microseconds))
-      break;
-    chosen = module;
-    *choice = offer;
+    if (modules[module].family->choose(job, gpu, FP4_CUDA_ANY_KERNEL, &offer) && fp4_cuda_weigh_offer(choice, &offer))
+      chosen = module;
   }
   return chosen;
 }

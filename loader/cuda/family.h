@@ -1,10 +1,11 @@
-/* A family is the kernels of one PTX source, with the host code that chooses among them and fills their arguments.
- * A target (targets.c) lists its families, strongest first; the first that accepts a job runs it, unless it leaves
- * its choice open and the next to accept expects to be faster. */
+/* A family is the kernels of one folder of ptx/, with the host code that chooses among them and fills their arguments.
+ * A target (loader/targets.def) lists its families, strongest first; the first that accepts a job runs it, unless it
+ * leaves its choice open and the next to accept expects to be faster. */
 #ifndef FP4_CUDA_FAMILY_H
 #define FP4_CUDA_FAMILY_H
 
 #include "api/backend.h"
+#include "ptx/common/tensor_map.h"
 
 #define SM_REGISTERS 65536
 #define SHARED_RESERVED_PER_BLOCK 1024 /* by the driver */
@@ -42,6 +43,17 @@ typedef struct fp4_cuda_choice {
   bool is_open;       /* the next family to accept the job gets it, if it expects to be faster */
 } fp4_cuda_choice;
 
+#define FP4_CUDA_NO_CHOICE ((fp4_cuda_choice){.kernel = -1, .is_open = true})
+
+/* Settles an open choice against the next offer. True if the offer replaces it. */
+static inline bool fp4_cuda_weigh_offer(fp4_cuda_choice *choice, const fp4_cuda_choice *offer) {
+  const bool wins = choice->kernel < 0 || (offer->microseconds > 0 && offer->microseconds <= choice->microseconds);
+  choice->is_open = false;
+  if (wins)
+    *choice = *offer;
+  return wins;
+}
+
 /* One call in progress, seen from one family: the device, its functions and the stream. The context is current. */
 typedef struct fp4_cuda_call {
   const struct fp4_cuda_state *state;
@@ -58,7 +70,7 @@ typedef struct fp4_cuda_family {
   /* The products start beside the helpers, and take most of an SM's shared memory. Two kernels share an SM only if they
    * divide it alike between that and L1. */
   bool starts_beside_helpers;
-  /* Whether the device can run a product kernel at all; fp4_kernel_name lists only those. NULL means that it can. */
+  /* Whether the device can run a product kernel at all; only those are loaded and listed. NULL means that it can. */
   bool (*fits)(int kernel, const fp4_cuda_gpu *gpu);
   /* Pure and quick. With FP4_CUDA_ANY_KERNEL it may decline a job that a later family does better; with an index it
    * accepts whatever that kernel computes correctly. NULL pointers count as aligned. */
@@ -82,10 +94,6 @@ typedef struct fp4_cuda_launch {
 } fp4_cuda_launch;
 
 fp4_status fp4_cuda_run(const fp4_cuda_call *call, const fp4_cuda_launch *launch);
-
-typedef struct fp4_cuda_tensor_map {
-  _Alignas(64) uint64_t opaque[16];
-} fp4_cuda_tensor_map;
 
 /* A tiled tensor map of unsigned elements, innermost dimension first. What lies out of bounds loads as zero. */
 typedef struct fp4_cuda_tensor {

@@ -6,17 +6,22 @@
 #define SHARED_WITHOUT_OPT_IN (48 * 1024)
 
 typedef struct known_gpu {
-  int capability;
-  const char *target;
+  const char *architecture, *target;
   int shared_per_block; /* for when the driver will not say */
 } known_gpu;
 
-/* Desktop cubins load on later GPUs of the same major version. Tegra makes no such promise, so Orin has its own. */
+#define SERVED(name, target, shared_kib) {#name, #target, 1024 * (shared_kib)},
+#define NVIDIA(name, architecture, shared_kib, families) SERVED(name, name, shared_kib)
+#define AMD(name)
 static const known_gpu known_gpus[] = {
-    {80, "sm_80", 166912},   {86, "sm_80", 101376},   {87, "sm_87", 166912},   {89, "sm_80", 101376},
-    {90, "sm_90", 232448},   {100, "sm_100", 232448}, {103, "sm_103", 232448}, {110, "sm_110", 232448},
-    {120, "sm_120", 101376}, {121, "sm_121", 101376},
+#include "loader/targets.def"
 };
+
+#undef SERVED
+#define SERVED(name, ...) " " #name
+static const char known_names[] =
+#include "loader/targets.def"
+    ;
 
 static fp4_status device_of_context(fp4_cuda_state *state, void *context, fp4_error *error) {
   state->context = context;
@@ -71,13 +76,12 @@ static fp4_status identify(fp4_cuda_state *state, fp4_device_info *info, const k
   fp4_format(info->architecture, sizeof info->architecture, "sm_%d", state->gpu.capability);
 
   for (size_t i = 0; i < sizeof known_gpus / sizeof *known_gpus; i++)
-    if (known_gpus[i].capability == state->gpu.capability) {
+    if (strcmp(known_gpus[i].architecture, info->architecture) == 0) {
       *known = &known_gpus[i];
       return FP4_OK;
     }
-  return fp4_fail(error, FP4_ERROR_UNKNOWN_GPU,
-                  "libfp4 has no kernels for %s (%s); it knows sm_80, 86, 87, 89, 90, 100, 103, 110, 120 and 121",
-                  info->name, info->architecture);
+  return fp4_fail(error, FP4_ERROR_UNKNOWN_GPU, "libfp4 has no kernels for %s (%s); it knows%s", info->name,
+                  info->architecture, known_names);
 }
 
 static void measure(fp4_cuda_state *state, const known_gpu *known, fp4_device_info *info) {
@@ -128,6 +132,8 @@ static fp4_status load_module(fp4_cuda_state *state, int index, fp4_error *error
   }
   for (int i = 0; i < module->family->kernel_count; i++) {
     const fp4_cuda_kernel *kernel = &module->family->kernels[i];
+    if (!fp4_cuda_has_kernel(module->family, i, &state->gpu))
+      continue;
     const int limit = state->gpu.shared_per_block;
     result = driver->module_function(&state->functions[index][i], state->modules[index], kernel->name);
     if (!result && kernel->shared_bytes > SHARED_WITHOUT_OPT_IN)

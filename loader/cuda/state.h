@@ -13,6 +13,10 @@ typedef struct fp4_cuda_module {
   const unsigned char *cubin, *cubin_end; /* equal where the target was left out of the build */
 } fp4_cuda_module;
 
+static inline bool fp4_cuda_has_kernel(const fp4_cuda_family *family, int kernel, const fp4_cuda_gpu *gpu) {
+  return kernel >= family->product_count || !family->fits || family->fits(kernel, gpu);
+}
+
 /* Which of a target's modules takes a job that names no kernel, and how; negative if none does. */
 int fp4_cuda_choose(const fp4_cuda_module *modules, const fp4_job *job, const fp4_cuda_gpu *gpu,
                     fp4_cuda_choice *choice);

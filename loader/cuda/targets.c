@@ -1,23 +1,12 @@
-/* Each NVIDIA target's families, strongest first. This file is compiled once per target, with SM set to its number, so
- * that a program links only the cubins of the targets that it names. */
+/* One NVIDIA row of loader/targets.def. This file is compiled once for each, so that a program links only the cubins
+ * of the targets that it names. The build gives it the row. */
 #include "state.h"
 
 #ifndef SM
 #define SM 90
+#define FAMILIES(X) X(utility)
+#define SERVED_GPUS(X) X(sm_90)
 #endif
-
-/* X(family): its host code is fp4_cuda_FAMILY_family, and its cubin is embedded as FAMILY_sm_NN. */
-// clang-format off
-#if SM == 90
-#define FAMILIES(X) X(utility) X(direct) X(resident) X(tma_ring) X(hopper_lookahead) X(sm_90) X(portable_hopper)
-#elif SM >= 100 && SM < 120
-#define FAMILIES(X) X(utility) X(sm_100) X(direct) X(resident) X(lookahead) X(portable_blackwell)
-#elif SM >= 120
-#define FAMILIES(X) X(utility) X(sm_120) X(direct) X(resident) X(lookahead) X(portable_blackwell)
-#else
-#define FAMILIES(X) X(utility) X(direct) X(resident) X(lookahead) X(portable)
-#endif
-// clang-format on
 
 #define PASTE(a, b, c) a##b##c
 #define WITH_SM(prefix, sm, suffix) PASTE(prefix, sm, suffix)
@@ -29,6 +18,7 @@
   extern const fp4_cuda_family fp4_cuda_##family##_family;                                                             \
   extern const unsigned char CUBIN(family, )[], CUBIN(family, _end)[];
 #define MODULE(family) {&fp4_cuda_##family##_family, CUBIN(family, ), CUBIN(family, _end)},
+#define EXPORT(gpu) const fp4_target fp4_target_##gpu = {TARGET_NAME(SM), &fp4_cuda_ops, &code};
 
 FAMILIES(DECLARE)
 
@@ -37,4 +27,4 @@ static const fp4_cuda_target code = {
     .modules = {FAMILIES(MODULE)},
 };
 
-const fp4_target WITH_SM(fp4_target_sm_, SM, ) = {TARGET_NAME(SM), &fp4_cuda_ops, &code};
+SERVED_GPUS(EXPORT)

@@ -5,12 +5,10 @@
 
 #include "ptx/common/epilogue.h"
 
-/* X(name, weight type, operand type, tokens, registers). sm_90, where the tma_ring kernels take most products, has only
- * the first list. */
+/* X(name, weight type, operand type, tokens, registers) */
 #define LOOKAHEAD_KERNELS(X)                                                                                           \
   X(lookahead_nvfp4_bf16_m16, TYPE_NVFP4, TYPE_BF16, 16, 255)                                                          \
-  X(lookahead_mxfp4_bf16_m16, TYPE_MXFP4, TYPE_BF16, 16, 255)
-#define FURTHER_LOOKAHEAD_KERNELS(X)                                                                                   \
+  X(lookahead_mxfp4_bf16_m16, TYPE_MXFP4, TYPE_BF16, 16, 255)                                                          \
   X(lookahead_nvfp4_bf16_m8, TYPE_NVFP4, TYPE_BF16, 8, 168)                                                            \
   X(lookahead_mxfp4_bf16_m8, TYPE_MXFP4, TYPE_BF16, 8, 168)                                                            \
   X(lookahead_nvfp4_f16_m8, TYPE_NVFP4, TYPE_F16, 8, 168)                                                              \
@@ -121,7 +119,7 @@
 #define ARG_SIZE 448
 
 #ifndef __ASSEMBLER__
-#include "loader/cuda/family.h"
+#include "ptx/common/tensor_map.h"
 
 typedef struct fp4_few_rows_weights {
   const void *codes;

@@ -183,7 +183,7 @@ NEXT_SLICES:
   @is bra.uni NEXT_SLICES;
   }')
 
-.extern .shared .align 128 .b8 shared_memory[];
+.extern .shared .align 1024 .b8 shared_memory[];
 
 // KERNEL(name, weight type, tokens)
 m4_define(`KERNEL', `

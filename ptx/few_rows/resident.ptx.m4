@@ -235,7 +235,7 @@ MULTIPLIERS_KNOWN:
   mov.b32 REG(wide_bias, SIDE), 0;')
   FETCH_BIASES(position)')
 
-.extern .shared .align 128 .b8 shared_memory[];
+.extern .shared .align 1024 .b8 shared_memory[];
 
 // KERNEL(name, weight type, operand type)
 m4_define(`KERNEL', `

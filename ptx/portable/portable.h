@@ -9,22 +9,15 @@
 /* X(arithmetic, tokens, weight rows, warps along tokens, rows and k, stages, shared bytes, blocks on an SM).
  * The arithmetic is f16, bf16, or split: f16 activations as two bf16 terms. */
 // clang-format off
-#define PORTABLE_COMMON_KERNELS(X)                                                                                     \
+#define PORTABLE_KERNELS(X)                                                                                            \
   X(f16, 64, 128, 1, 4, 1, 4, 62336, 3)                                                                                \
   X(bf16, 64, 128, 1, 4, 1, 4, 62336, 3)                                                                               \
-  X(split, 32, 128, 1, 4, 1, 4, 45440, 3)
-
-/* Where faster families take most jobs, a target carries fewer of the others, to stay within its size. */
-#define PORTABLE_AMPERE_KERNELS(X)                                                                                     \
+  X(split, 32, 128, 1, 4, 1, 4, 45440, 3)                                                                              \
   X(f16, 128, 128, 1, 4, 2, 3, 137088, 1)                                                                              \
   X(f16, 64, 192, 1, 4, 2, 3, 104576, 1)                                                                               \
   X(f16, 32, 64, 1, 4, 1, 6, 44160, 4)                                                                                 \
   X(bf16, 128, 128, 1, 4, 2, 3, 137088, 1)                                                                             \
   X(bf16, 64, 192, 1, 4, 2, 3, 104576, 1)                                                                              \
-  X(bf16, 32, 64, 1, 4, 1, 6, 44160, 4)
-#define PORTABLE_BLACKWELL_KERNELS(X)                                                                                  \
-  X(f16, 32, 64, 1, 4, 1, 6, 44160, 4)                                                                                 \
-  X(bf16, 128, 128, 1, 4, 2, 3, 137088, 1)                                                                             \
   X(bf16, 32, 64, 1, 4, 1, 6, 44160, 4)
 // clang-format on
 

@@ -110,7 +110,7 @@
 #define UPLOAD_PROBLEMS 128
 
 #ifndef __ASSEMBLER__
-#include "loader/cuda/family.h"
+#include "ptx/common/tensor_map.h"
 
 /* Tokens, weights or second weights. An entry is one of a batch, or an expert. */
 typedef struct fp4_sm100_operand {

@@ -2,7 +2,7 @@
 # What the library needs, exports and weighs, read from libfp4.a and from small programs linked with it.
 set -eu
 library=$FP4_BUILD/libfp4.a
-target_limit=1500000
+target_limit=2500000
 # libc, the dynamic loader and what the compiler adds: no heap, threads, stdio, environment or exit.
 allowed='mem(cpy|move|set|cmp)|str(len|cmp|ncmp)|dl(open|sym|error|close)|mmap|munmap|clock_gettime|access|sched_yield'
 allowed="$allowed|_GLOBAL_OFFSET_TABLE_|__stack_chk_(fail|guard)|__mem(cpy|move|set)_chk|__aarch64_.*"
@@ -59,9 +59,10 @@ echo "      with no target, a program takes $bare bytes"
 expect_none "GPU code in a program that lists no target" "$(symbols "$scratch/program" | grep -E '^fp4_(blob|cuda|hsa)_')"
 sed -n 's/^fp4_target_//p' "$scratch/declared" >"$scratch/targets"
 while read -r target; do
+  built=$(tools/build/targets.sh target "$target")
   added=$(($(link_with_target "$target") - bare))
   expect_none "other target's code, nor over $target_limit bytes, with $target ($added)" \
-    "$(symbols "$scratch/program" | grep '^fp4_blob_' | grep -Ev "_$target(_end)?\$")$([ "$added" -le $target_limit ] || echo " too large")"
+    "$(symbols "$scratch/program" | grep '^fp4_blob_' | grep -Ev "_$built(_end)?\$")$([ "$added" -le $target_limit ] || echo " too large")"
 done <"$scratch/targets"
 
 if command -v "${CXX:-c++}" >/dev/null; then

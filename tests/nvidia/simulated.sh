@@ -2,9 +2,6 @@
 # usage: simulated.sh TARGET COMMAND...
 # Runs a test on a simulated NVIDIA GPU, or skips it where the build left that GPU's target out.
 set -eu
-case $1 in
-sm_86 | sm_89) built=sm_80 ;;
-*) built=$1 ;;
-esac
+built=$(tools/build/targets.sh target "$1")
 [ -s "build/gpu/$built/utility.cubin" ] || { echo "skipped: the build left $built out" && exit 77; }
 exec tests/simulate "$@"

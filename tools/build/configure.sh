@@ -8,7 +8,7 @@
 #   FP4_REQUIRE_TARGETS   if 1, a missing assembler is an error; not remembered
 set -eu
 host_dir=$1 variant_cc=$2
-all_targets='sm_80 sm_87 sm_90 sm_100 sm_103 sm_110 sm_120 sm_121 gfx950'
+all_targets=$(tools/build/targets.sh targets | xargs)
 own_tools=${XDG_DATA_HOME:-${HOME:-/nonexistent}/.local/share}/libfp4/bin
 mkdir -p build/config/options "$host_dir/config"
 
@@ -42,16 +42,16 @@ find_tool() { # VERSION_PATTERN CANDIDATE...
   done
 }
 
-targets=$(option FP4_TARGETS all | tr , ' ' | sed 's/sm_8[69]/sm_80/g; s/\(sm_[0-9]*\)a/\1/g')
-case $targets in all) targets=$all_targets ;; none) targets= ;; esac
-for target in $targets; do
-  case " $all_targets " in
-  *" $target "*) ;;
-  *)
+words=$(option FP4_TARGETS all | tr , ' ')
+case $words in all) words=$all_targets ;; none) words= ;; esac
+targets=
+for word in $words; do
+  target=$(tools/build/targets.sh target "${word%[af]}")
+  if [ -z "$target" ]; then
     rm -f build/config/options/FP4_TARGETS
-    fail "FP4_TARGETS names '$target'; the targets are: $all_targets, all, none"
-    ;;
-  esac
+    fail "FP4_TARGETS names '$word'; the targets are: $(tools/build/targets.sh gpus | xargs), all, none"
+  fi
+  targets="$targets $target"
 done
 
 cc=${variant_cc:-$(option CC cc)}
@@ -80,7 +80,10 @@ for target in $all_targets; do
   tools=
   case " $targets " in *" $target "*)
     case $target in
-    sm_*) tools=$nvidia && [ -n "$tools" ] || missing_nvidia="$missing_nvidia $target" ;;
+    sm_*)
+      tools=${nvidia:+$nvidia ARCH=$(tools/build/targets.sh architecture "$target")}
+      [ -n "$tools" ] || missing_nvidia="$missing_nvidia $target"
+      ;;
     *) tools=$amd && [ -n "$tools" ] || missing_amd="$missing_amd $target" ;;
     esac
     ;;

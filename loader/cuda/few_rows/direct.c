@@ -1,5 +1,5 @@
-/* The direct family: which products it takes, with which kernel, and its launch. */
-#include "ptx/few_rows/direct.h"
+/* The direct main loop: which products it takes, with which kernel, and its launch. */
+#include "main_loops.h"
 #include "paired.h"
 
 typedef struct variant {
@@ -7,12 +7,8 @@ typedef struct variant {
   uint32_t tokens;
 } variant;
 
-#define SHARED_BYTES(slices, tokens) ((slices) * (tokens) * (DIRECT_TOKEN_PITCH + 2 * PARCEL_BYTES / 8))
-#define KERNEL(name, type, tokens) {#name, 64 * DIRECT_MOST_SLICES, SHARED_BYTES(DIRECT_MOST_SLICES, tokens)},
 #define VARIANT(name, ...) {__VA_ARGS__},
-static const fp4_cuda_kernel kernels[] = {DIRECT_KERNELS(KERNEL)};
-static const variant variants[] = {DIRECT_KERNELS(VARIANT)};
-enum { KERNEL_COUNT = sizeof kernels / sizeof *kernels };
+static const variant variants[] = {[FIRST_DIRECT] = DIRECT_KERNELS(VARIANT)};
 
 static bool takes(const fp4_job *job) {
   const fp4_gemm_desc *gemm = &job->gemm;
@@ -27,7 +23,7 @@ static uint32_t slices_of(const fp4_job *job) {
 /* The kernel with the fewest tokens that hold the rows, or else with the most; -1 if none has the weights' type. */
 static int pick_kernel(const fp4_gemm_desc *gemm) {
   int best = -1;
-  for (int kernel = 0; kernel < KERNEL_COUNT; kernel++)
+  for (int kernel = FIRST_DIRECT; kernel < FIRST_RESIDENT; kernel++)
     if (variants[kernel].weight_type == gemm->b.type && (best < 0 || variants[best].tokens < gemm->m))
       best = kernel;
   return best;
@@ -40,7 +36,7 @@ static bool is_fastest(const fp4_job *job, const fp4_cuda_gpu *gpu, const varian
   return blocks <= (int64_t)gpu->sm_count * (SM_REGISTERS / (64 * slices_of(job) * DIRECT_REGISTERS));
 }
 
-static bool choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int wanted, fp4_cuda_choice *choice) {
+bool fp4_direct_choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int wanted, fp4_cuda_choice *choice) {
   if (!takes(job))
     return false;
   const bool forced = wanted != FP4_CUDA_ANY_KERNEL;
@@ -49,7 +45,7 @@ static bool choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int wanted, fp4_
          (forced || is_fastest(job, gpu, &variants[choice->kernel]));
 }
 
-static fp4_status launch(const fp4_cuda_call *call, const fp4_job *job, const fp4_cuda_choice *choice) {
+fp4_status fp4_direct_launch(const fp4_cuda_call *call, const fp4_job *job, const fp4_cuda_choice *choice) {
   const fp4_gemm_desc *gemm = &job->gemm;
   const variant *tile = &variants[choice->kernel];
   fp4_paired_arguments arguments;
@@ -59,17 +55,9 @@ static fp4_status launch(const fp4_cuda_call *call, const fp4_job *job, const fp
       .kernel = choice->kernel,
       .grid = {arguments.last_position / DIRECT_POSITIONS + 1, arguments.last_token / tile->tokens + 1},
       .threads = 64 * arguments.slices,
-      .shared_bytes = SHARED_BYTES(arguments.slices, tile->tokens),
+      .shared_bytes = DIRECT_SHARED_BYTES(arguments.slices, tile->tokens),
       .overlap = gemm->flags & FP4_CONSTANT_WEIGHTS,
       .arguments = &arguments,
   };
   return fp4_cuda_run(call, &settings);
 }
-
-const fp4_cuda_family fp4_cuda_direct_family = {
-    .kernels = kernels,
-    .kernel_count = KERNEL_COUNT,
-    .product_count = KERNEL_COUNT,
-    .choose = choose,
-    .launch = launch,
-};

@@ -1,4 +1,4 @@
-/* What the families of this folder share, and the launch of the lookahead and tma_ring kernels. */
+/* What the main loops share, and the launch of the lookahead and tma_ring kernels. */
 #ifndef FP4_CUDA_FEW_ROWS_LAUNCH_H
 #define FP4_CUDA_FEW_ROWS_LAUNCH_H
 

@@ -1,4 +1,4 @@
-/* What the direct and resident families both ask of a product, and the arguments that they share. */
+/* What the direct and resident main loops both ask of a product, and the arguments that they share. */
 #include "paired.h"
 
 #define MOST_TOKENS 4096

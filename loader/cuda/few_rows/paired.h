@@ -1,4 +1,4 @@
-/* The host code that the direct and resident families share. */
+/* The host code that the direct and resident main loops share. */
 #ifndef FP4_CUDA_FEW_ROWS_PAIRED_H
 #define FP4_CUDA_FEW_ROWS_PAIRED_H
 

@@ -1,5 +1,6 @@
-/* The resident family: which products it takes, and its launch. */
+/* The resident main loop: which products it takes, and its launch. */
 #include "launch.h"
+#include "main_loops.h"
 #include "paired.h"
 #include "resident_tiling.h"
 
@@ -7,17 +8,14 @@
 #include <string.h>
 
 #define WORD_BYTES 4
-#define LEEWAY 1.02F /* the other families' estimates are less certain */
+#define LEEWAY 1.02F /* the other main loops' estimates are less certain */
 
 typedef struct variant {
   fp4_type weight_type, operand_type;
 } variant;
 
-#define KERNEL(name, ...) {#name, 32 * RESIDENT_MOST_SLICES, MAX_SHARED_BYTES},
 #define VARIANT(name, ...) {__VA_ARGS__},
-static const fp4_cuda_kernel kernels[] = {RESIDENT_KERNELS(KERNEL)};
-static const variant variants[] = {RESIDENT_KERNELS(VARIANT)};
-enum { KERNEL_COUNT = sizeof kernels / sizeof *kernels };
+static const variant variants[] = {[FIRST_RESIDENT] = RESIDENT_KERNELS(VARIANT)};
 
 _Static_assert(sizeof(fp4_resident_tiling) <= sizeof((fp4_cuda_choice){0}.detail), "a choice holds a tiling");
 
@@ -35,13 +33,13 @@ static bool takes(const fp4_job *job) {
 }
 
 static int kernel_for(const fp4_gemm_desc *gemm) {
-  for (int kernel = 0; kernel < KERNEL_COUNT; kernel++)
+  for (int kernel = FIRST_RESIDENT; kernel < FIRST_TMA_RING; kernel++)
     if (variants[kernel].weight_type == gemm->b.type && variants[kernel].operand_type == gemm->a.type)
       return kernel;
   return -1;
 }
 
-static bool choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int wanted, fp4_cuda_choice *choice) {
+bool fp4_resident_choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int wanted, fp4_cuda_choice *choice) {
   const bool forced = wanted != FP4_CUDA_ANY_KERNEL;
   const bool all_warps_work = job->gemm.k > (RESIDENT_LEAST_SLICES - 1) * RESIDENT_SLICE_K;
   if (!takes(job))
@@ -57,7 +55,7 @@ static bool choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int wanted, fp4_
   return time < INFINITY;
 }
 
-static fp4_status launch(const fp4_cuda_call *call, const fp4_job *job, const fp4_cuda_choice *choice) {
+fp4_status fp4_resident_launch(const fp4_cuda_call *call, const fp4_job *job, const fp4_cuda_choice *choice) {
   fp4_resident_tiling tiling;
   memcpy(&tiling, choice->detail, sizeof tiling);
   fp4_resident_arguments arguments;
@@ -78,11 +76,3 @@ static fp4_status launch(const fp4_cuda_call *call, const fp4_job *job, const fp
   };
   return fp4_cuda_run(call, &settings);
 }
-
-const fp4_cuda_family fp4_cuda_resident_family = {
-    .kernels = kernels,
-    .kernel_count = KERNEL_COUNT,
-    .product_count = KERNEL_COUNT,
-    .choose = choose,
-    .launch = launch,
-};

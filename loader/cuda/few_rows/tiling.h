@@ -5,7 +5,7 @@
 #include "loader/cuda/family.h"
 
 typedef struct fp4_few_rows_tiling {
-  bool has_ring;             /* the kernel is of the tma_ring family */
+  bool has_ring;             /* the kernel is a tma_ring one */
   bool spares_tile;          /* it skips its last 8 tokens where a block has none of them */
   int16_t tokens, registers; /* the kernel's */
   int16_t groups, slice_shift, split_shift, stages;

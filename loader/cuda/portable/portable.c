@@ -1,26 +1,7 @@
-/* The portable family, which takes every job: picks the arithmetic from the types, and the tile by estimated time.
- * This file is compiled once for each generation's list of tiles. */
+/* The portable family, which takes every job: picks the arithmetic from the types, and the tile by estimated time. */
 #include "tiles.h"
 
 #include "ptx/portable/portable.h"
-
-#if defined(HOPPER)
-#define FAMILY fp4_cuda_portable_hopper_family
-#define OWN_KERNELS(X)
-#define FIRST_KERNELS PREPARE_SMALL_KERNEL
-#define MOST_PROBLEMS PREPARE_FEW_PROBLEMS
-#elif defined(BLACKWELL)
-#define FAMILY fp4_cuda_portable_blackwell_family
-#define OWN_KERNELS PORTABLE_BLACKWELL_KERNELS
-#else
-#define FAMILY fp4_cuda_portable_family
-#define OWN_KERNELS PORTABLE_AMPERE_KERNELS
-#endif
-#ifndef FIRST_KERNELS
-#define FIRST_KERNELS PREPARE_KERNELS
-#define MOST_PROBLEMS PREPARE_MAX_PROBLEMS
-#endif
-#define PORTABLE_KERNELS(X) PORTABLE_COMMON_KERNELS(X) OWN_KERNELS(X)
 
 #define EXPAND_CYCLES 1.0F /* for a row of one slice */
 #define COPY_CYCLES 0.9F
@@ -33,7 +14,7 @@ static const fp4_tile_shape shapes[] = {PORTABLE_KERNELS(SHAPE)};
 
 #define PRODUCT_KERNEL(kind, ...) FP4_TILE_KERNEL("portable_" #kind, __VA_ARGS__),
 #define FIRST_KERNEL(problems) {"portable_prepare_" #problems, 32 * PREPARE_WARPS, 0},
-static const fp4_cuda_kernel kernels[] = {PORTABLE_KERNELS(PRODUCT_KERNEL) FIRST_KERNELS(FIRST_KERNEL)};
+static const fp4_cuda_kernel kernels[] = {PORTABLE_KERNELS(PRODUCT_KERNEL) PREPARE_KERNELS(FIRST_KERNEL)};
 
 /* f16 holds every NVFP4 value and is the cheaper to expand to; only bf16 has MXFP4's range. */
 static arithmetic best_arithmetic(const fp4_job *job) {
@@ -67,15 +48,20 @@ static fp4_tile_costs stage_costs(const fp4_tile_shape *shape, const fp4_cuda_gp
   return (fp4_tile_costs){.busy = busy, .serial = busy + BARRIER_CYCLES};
 }
 
-static const fp4_tile_family tiles = {
-    shapes, sizeof shapes / sizeof *shapes, PORTABLE_SLICE_K, 2 * PORTABLE_SLICE_K, MOST_PROBLEMS, stage_costs};
+static const fp4_tile_family tiles = {shapes, sizeof shapes / sizeof *shapes, PORTABLE_SLICE_K, 2 * PORTABLE_SLICE_K,
+                                      stage_costs};
 
 static bool fits(int kernel, const fp4_cuda_gpu *gpu) {
   return fp4_tiles_fit(&tiles, &shapes[kernel], gpu).resident > 0;
 }
 
 static bool choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int kernel, fp4_cuda_choice *choice) {
-  return fp4_tiles_choose(&tiles, job, gpu, (fp4_tile_need){(int)best_arithmetic(job), staged_type(job)}, kernel,
+  /* On Hopper, which sends only odd jobs here, the first tile of each arithmetic is the one that has been timed on
+   * them. */
+  fp4_tile_family offered = tiles;
+  if (gpu->capability == 90 && kernel == FP4_CUDA_ANY_KERNEL)
+    offered.shape_count = ARITHMETIC_split + 1;
+  return fp4_tiles_choose(&offered, job, gpu, (fp4_tile_need){(int)best_arithmetic(job), staged_type(job)}, kernel,
                           choice);
 }
 
@@ -88,7 +74,7 @@ static fp4_status launch(const fp4_cuda_call *call, const fp4_job *job, const fp
   return fp4_tiles_launch(&tiles, call, job, choice->kernel, staged_type(job));
 }
 
-const fp4_cuda_family FAMILY = {
+const fp4_cuda_family fp4_cuda_portable_family = {
     .kernels = kernels,
     .kernel_count = sizeof kernels / sizeof *kernels,
     .product_count = sizeof shapes / sizeof *shapes,

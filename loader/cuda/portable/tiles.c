@@ -1,7 +1,7 @@
 /* Fills the tiled kernels' arguments and launches them.
  *
  * The workspace holds a grouped call's table of problems, then each problem's staged activations. Groups go
- * most_problems to a launch; the stream's order lets the next launch use the same workspace. */
+ * PREPARE_MAX_PROBLEMS to a launch; the stream's order lets the next launch use the same workspace. */
 #include "tiles.h"
 
 #include "api/layouts.h"
@@ -241,7 +241,7 @@ static fp4_status run_groups(batch *work) {
     fp4_job_group(work->job, i, &group);
     if (group.m && group.n)
       status = add_problem(work, &group);
-    if (!status && work->count == work->family->most_problems) {
+    if (!status && work->count == PREPARE_MAX_PROBLEMS) {
       status = run_problems(work);
       start_batch(work);
     }

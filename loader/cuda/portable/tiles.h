@@ -29,8 +29,7 @@ typedef struct fp4_tile_family {
   const fp4_tile_shape *shapes;
   int shape_count;
   int slice_k;
-  int token_bytes;        /* of one token in a slice */
-  uint32_t most_problems; /* in one launch: what its last kernel holds */
+  int token_bytes; /* of one token in a slice */
   fp4_tile_costs (*stage_costs)(const fp4_tile_shape *shape, const fp4_cuda_gpu *gpu);
 } fp4_tile_family;
 

@@ -2,6 +2,7 @@
 #ifndef FP4_CUDA_SM_100_H
 #define FP4_CUDA_SM_100_H
 
+#include "loader/cuda/family.h"
 #include "ptx/sm_100/arguments.h"
 
 typedef struct fp4_sm100_shape {

@@ -26,8 +26,8 @@ static fp4_tile_costs stage_costs(const fp4_tile_shape *shape, const fp4_cuda_gp
   return (fp4_tile_costs){.busy = busy, .serial = busy + BARRIER_CYCLES};
 }
 
-static const fp4_tile_family tiles = {
-    shapes, sizeof shapes / sizeof *shapes, SM120_SLICE_K, SM120_SLICE_K / 2, PREPARE_MAX_PROBLEMS, stage_costs};
+static const fp4_tile_family tiles = {shapes, sizeof shapes / sizeof *shapes, SM120_SLICE_K, SM120_SLICE_K / 2,
+                                      stage_costs};
 
 static fp4_type staged_type(const fp4_job *job) {
   return job->gemm.quantize ? job->gemm.b.type : FP4_TYPE_DEFAULT;

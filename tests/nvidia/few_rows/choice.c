@@ -1,5 +1,6 @@
-/* The choosers of the direct, resident, lookahead and tma_ring families, on descriptions of real GPUs. Needs no driver.
+/* The few-rows chooser, on descriptions of real GPUs. Needs no driver.
  */
+#include "loader/cuda/few_rows/main_loops.h"
 #include "loader/cuda/few_rows/resident_tiling.h"
 #include "loader/cuda/few_rows/tiling.h"
 #include "loader/cuda/state.h"
@@ -9,8 +10,7 @@
 #include <math.h>
 #include <string.h>
 
-extern const fp4_cuda_family fp4_cuda_direct_family, fp4_cuda_resident_family, fp4_cuda_lookahead_family,
-    fp4_cuda_hopper_lookahead_family, fp4_cuda_tma_ring_family, fp4_cuda_sm_90_family;
+extern const fp4_cuda_family fp4_cuda_few_rows_family, fp4_cuda_sm_90_family;
 
 enum { DRAWS = 5000 };
 
@@ -25,30 +25,23 @@ static fp4_job layer(int64_t m, int64_t n, int64_t k, fp4_type type) {
   return (fp4_job){.gemm = {.m = m, .n = n, .k = k, .batch = 1, .a = a, .b = b, .b2 = b}};
 }
 
-/* The family that gets the job, of `first`, which may be NULL, and those that follow it on this GPU. */
-static const fp4_cuda_family *winner(const fp4_cuda_family *first, const fp4_cuda_gpu *gpu, const fp4_job *job,
-                                     fp4_cuda_choice *choice) {
-  fp4_cuda_module modules[FP4_CUDA_MAX_MODULES + 1] = {0};
-  fp4_cuda_module *next = &modules[FP4_CUDA_UTILITY_MODULE + 1];
-  if (first)
-    next++->family = first;
-  if (gpu->capability == 90) {
-    next++->family = &fp4_cuda_tma_ring_family;
-    next++->family = &fp4_cuda_hopper_lookahead_family;
-    next->family = &fp4_cuda_sm_90_family;
-  } else {
-    next->family = &fp4_cuda_lookahead_family;
-  }
-  const int module = fp4_cuda_choose(modules, job, gpu, choice);
-  return module < 0 ? NULL : modules[module].family;
+/* Whether the few-rows family gets the job. */
+static bool wins(const fp4_cuda_gpu *gpu, const fp4_job *job, fp4_cuda_choice *choice) {
+  const fp4_cuda_module modules[] = {{.family = &fp4_cuda_utility_family},
+                                     {.family = &fp4_cuda_few_rows_family},
+                                     {.family = gpu->capability == 90 ? &fp4_cuda_sm_90_family : NULL},
+                                     {0}};
+  return fp4_cuda_choose(modules, job, gpu, choice) == 1;
 }
 
-/* The tiling of the tma_ring or lookahead family, or one with no tokens where neither gets the job. */
+/* The tiling of a tma_ring or lookahead kernel, or one with no tokens where neither gets the job. The rows of c are
+ * misaligned, which keeps the other main loops out. */
 static fp4_few_rows_tiling chosen(const fp4_cuda_gpu *gpu, const fp4_job *job) {
   fp4_few_rows_tiling tiling = {0};
   fp4_cuda_choice choice = {0};
-  const fp4_cuda_family *family = winner(NULL, gpu, job, &choice);
-  if (family && family != &fp4_cuda_sm_90_family)
+  fp4_job odd = *job;
+  odd.gemm.c.row_stride = 1;
+  if (wins(gpu, &odd, &choice) && choice.kernel >= FIRST_TMA_RING)
     memcpy(&tiling, choice.detail, sizeof tiling);
   return tiling;
 }
@@ -130,14 +123,14 @@ static void declines_what_others_must_do(void) {
   EXPECT(chosen(&h100, &job).tokens == 0);
 }
 
-static bool takes(const fp4_cuda_family *family, const fp4_cuda_gpu *gpu, fp4_job job) {
+static bool takes(const char *main_loop, const fp4_cuda_gpu *gpu, fp4_job job) {
   fp4_cuda_choice choice;
   job.gemm.c = (fp4_matrix){.type = FP4_BF16, .row_stride = 2 * job.gemm.n};
-  return winner(family, gpu, &job, &choice) == family;
+  return wins(gpu, &job, &choice) && strstr(fp4_cuda_few_rows_family.kernels[choice.kernel].name, main_loop);
 }
 
 static bool goes_direct(fp4_job job) {
-  return takes(&fp4_cuda_direct_family, &h100, job);
+  return takes("direct", &h100, job);
 }
 
 static void goes_direct_only_what_is_resident_at_once(void) {
@@ -149,7 +142,7 @@ static void goes_direct_only_what_is_resident_at_once(void) {
 }
 
 static void stays_resident_where_the_tokens_fit_registers(void) {
-  const fp4_cuda_family *resident = &fp4_cuda_resident_family;
+  const char *resident = "resident";
   EXPECT(takes(resident, &h100, layer(16, 18944, 3584, FP4_NVFP4)));
   EXPECT(takes(resident, &h100, layer(3, 5760, 2880, FP4_MXFP4)));
   EXPECT(takes(resident, &h100, layer(8, 10240, 8192, FP4_NVFP4)));

@@ -130,6 +130,18 @@ static void left_out_target(void) {
                  FP4_ERROR_TARGET_LEFT_OUT, "&fp4_target_sm_90");
 }
 
+/* Either name brings the family's cubins. */
+static void family_cubins(void) {
+  const fp4_target *const names[] = {&fp4_target_sm_100, &fp4_target_sm_103};
+  must_open((fp4_device_desc){0});
+  for (int i = 0; i < COUNT_OF(names); i++) {
+    fp4_close(device);
+    MUST(fp4_open_targets(device, fp4_device_size(), NULL, &names[i], 1, &error));
+    EXPECT(strcmp(described().architecture, "sm_103") == 0 && strcmp(described().target, "sm_100") == 0);
+    expect_to_compute();
+  }
+}
+
 static void failed_query(void) {
   must_open((fp4_device_desc){0});
   EXPECT(described().compute_units > 0 && described().shared_memory == 232448);
@@ -325,7 +337,8 @@ int main(int argc, char **argv) {
                    SCENARIO(failed_query),        SCENARIO(failed_capability_query),
                    SCENARIO(real_limits),         SCENARIO(no_current_context),
                    SCENARIO(callers_context),     SCENARIO(resolver),
-                   SCENARIO(first_call_captured), SCENARIO(two_threads)};
+                   SCENARIO(first_call_captured), SCENARIO(two_threads),
+                   SCENARIO(family_cubins)};
   library = getenv("FP4_SIM_TARGET") ? dlopen("libcuda.so.1", RTLD_NOW) : NULL;
   if (argc != 2 || !library)
     die("usage: tests/simulate TARGET loader SCENARIO");

@@ -6,6 +6,7 @@ foreach(scenario old_driver no_gpu unknown_gpu left_out_target failed_capability
 endforeach()
 
 fp4_test(nvidia.loader.real_limits "${ROOT}/tests/simulate" sm_89 "${loader}" real_limits)
+fp4_test(nvidia.loader.family_cubins "${ROOT}/tests/simulate" sm_103 "${loader}" family_cubins)
 
 # The SM count, and shared memory per SM and per block.
 foreach(attribute 16 81 97)

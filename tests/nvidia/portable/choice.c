@@ -5,8 +5,7 @@
 
 #include <string.h>
 
-extern const fp4_cuda_family fp4_cuda_portable_family, fp4_cuda_portable_hopper_family,
-    fp4_cuda_portable_blackwell_family;
+extern const fp4_cuda_family fp4_cuda_portable_family;
 
 enum { DRAWS = 20000, SPARE_WORKSPACE = 16 << 20 };
 
@@ -73,11 +72,9 @@ static void follows_the_device_and_the_routing(void) {
 }
 
 int main(void) {
-  const fp4_cuda_gpu *gpus[] = {&a100, &orin_nano, &rtx_3050, &rtx_4090};
+  const fp4_cuda_gpu *gpus[] = {&a100, &orin_nano, &rtx_3050, &rtx_4090, &h100, &rtx_5090};
   for (int i = 0; i < COUNT_OF(gpus); i++)
     takes_every_job_within_the_limits(&fp4_cuda_portable_family, gpus[i]);
-  takes_every_job_within_the_limits(&fp4_cuda_portable_hopper_family, &h100);
-  takes_every_job_within_the_limits(&fp4_cuda_portable_blackwell_family, &rtx_5090);
   follows_the_device_and_the_routing();
   return finish_expectations();
 }

@@ -10,7 +10,7 @@ if [ ! -s "$cubin" ] || ! command -v nvdisasm >/dev/null; then
 fi
 products=$(grep -c '^  X(' ptx/sm_100/arguments.h)
 
-# sm_103 has another name for the NVFP4 instruction.
+# The disassembler has two names for the NVFP4 instruction.
 nvdisasm --print-code --no-dataflow "$cubin" | sed 's/UTCOMMA.BLOCK16/UTCOMMA.4X/' | awk -v expected="$products" '
   function need(instruction) {
     if (!((name, instruction) in seen)) {

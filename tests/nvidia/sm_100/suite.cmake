@@ -19,7 +19,7 @@ sm100_harness(past_4_gib sm_100 8 148 --kernel sm100_ --cases 4 --max-work 1e6 -
 sm100_harness(same_bits sm_100 9 148 --kernel _split --cases 1 --shape 40,48,1344 --repeat 3)
 sm100_harness(rows_of_90_scales sm_100 6 2 --kernel sm100_gated_64 --cases 6 --op moe --shape 70,48,2880 --align dense)
 
-foreach(target sm_100 sm_103 sm_110)
+foreach(target sm_100 sm_110)
   fp4_test(sm_100.choice.${target} "${simulated}" ${target} "${OUT}/tests/nvidia/sm_100/choice")
   fp4_test(sm_100.disassembly.${target} "${ROOT}/tests/nvidia/sm_100/disassembly.sh" ${target})
 endforeach()

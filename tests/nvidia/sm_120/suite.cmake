@@ -14,5 +14,5 @@ sm120_harness(deep.odd sm_121 3 --op gemm --cases 1 --shape 9,24,2208 --align od
 fp4_test(sm_120.far_rows "${simulated}" sm_121 "${OUT}/tests/nvidia/portable/far_rows" sm120_ 65)
 foreach(target sm_120 sm_121)
   fp4_test(sm_120.choice.${target} "${simulated}" ${target} "${OUT}/tests/nvidia/sm_120/choice"
-           build/gpu/${target}/sm_120.ptx)
+           build/gpu/sm_120/sm_120.ptx)
 endforeach()

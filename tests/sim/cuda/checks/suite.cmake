@@ -10,7 +10,8 @@ fp4_test(sim.cuda.limits "${ROOT}/tests/simulate" sm_90 "${OUT}/tests/sim/cuda/c
 # Faults planted in the library's own kernels; sm_100's are in its suite. Each is an edit of the expanded PTX, and the
 # complaint that it must draw from a harness run with the options in `run`.
 function(planted name edit expected)
-  fp4_test(sim.cuda.planted.${family}.${name} env FP4_SIM_SMS=2 "${ROOT}/tests/sim/cuda/plant" ${target} ${family}
+  string(REGEX REPLACE "[.].*" "" cubin ${family})
+  fp4_test(sim.cuda.planted.${family}.${name} env FP4_SIM_SMS=2 "${ROOT}/tests/sim/cuda/plant" ${target} ${cubin}
            "${edit}" "${expected}" "${OUT}/tests/core/harness" --device cuda --op gemm --cases 12 ${run})
 endfunction()
 
@@ -39,7 +40,7 @@ planted(wrong_scale_byte [=[s/(scales[0-9]+, \{)0,/\11,/]=] "scale selector")
 
 set(target sm_90)
 set(passes "setp.eq.u32 \\1, 0, 0")
-set(family tma_ring)
+set(family few_rows.tma_ring)
 set(run --kernel tma_ring_ --shape 5,48,8480)
 planted(copy_overtakes_read "/fence.proxy.async/d" "missing fence.proxy.async")
 planted(no_wait_for_weights "s/mbarrier.try_wait[^ ]* ([a-z_]+), .barrier . 0., phase/${passes}/" "race|unwritten|arrivals")
@@ -47,11 +48,11 @@ planted(stage_reused "s/mbarrier.try_wait[^ ]* ([a-z_]+), .barrier . 8., phase/$
 planted(no_barrier "/^ *bar.sync 1/d" "race|unwritten")
 planted(no_load_bound [=[s/(cp.async.c[ag].*, (8|16)), size/\1/]=] "out of bounds|got nan")
 
-set(family direct)
+set(family few_rows.direct)
 set(run --kernel direct_ --shape 5,48,416)
 planted(no_barrier "/^ *bar.sync 0/d" "race|unwritten")
 
-set(family resident)
+set(family few_rows.resident)
 set(run --kernel resident_ --shape 3,24,8512)
 planted(no_barrier "/^ *bar.sync 0/d" "race|unwritten")
 planted(no_wait_for_weights "/cp.async.wait_group/d" "race|unwritten")
@@ -67,7 +68,7 @@ planted(no_wait_for_earlier_kernel "/^ *(@late )?griddepcontrol.wait/d" "griddep
 planted(no_store_bound "s/setp.lt.u32 ([a-z_]+), token, kept_tokens/${passes}/" "out of bounds")
 
 # The harness never puts one call straight behind another, as the benchmark's graph does.
-fp4_test(sim.cuda.planted.lookahead.no_wait_for_earlier_call "${ROOT}/tests/sim/cuda/plant" sm_90 lookahead
+fp4_test(sim.cuda.planted.lookahead.no_wait_for_earlier_call "${ROOT}/tests/sim/cuda/plant" sm_90 few_rows
          "/^ *griddepcontrol.wait/d" "previous kernel" "${OUT}/fp4run" bench 5,64,512,a=bf16 --quick
          --kernel lookahead_)
 foreach(target sm_90 sm_100 sm_120)

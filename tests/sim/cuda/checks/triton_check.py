@@ -114,7 +114,7 @@ def assemble(ptx: str, target: str, stem: Path) -> bytes:
     if not ptxas:
         sys.exit(f"{target} is left out of the build")
     stem.with_suffix(".ptx").write_text(ptx)
-    subprocess.run([*ptxas, "-O0", f"-arch={target}a", f"{stem}.ptx", "-o", f"{stem}.cubin"], check=True)
+    subprocess.run([ptxas[0], "-O0", f"-arch={target}a", f"{stem}.ptx", "-o", f"{stem}.cubin"], check=True)
     return stem.with_suffix(".cubin").read_bytes()
 
 

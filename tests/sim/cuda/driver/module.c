@@ -64,7 +64,8 @@ static const char *find_ptx(arena *storage, const cubin *image) {
   return path;
 }
 
-/* Tegra is not promised to load the cubins of desktop GPUs. */
+/* An `a` cubin loads on its own GPU alone. A plain one loads on later GPUs of its major version, and so does an `f`
+ * one, whose family is just those. Orin is not promised to load the cubins of desktop GPUs. */
 static bool runs_here(int target, char suffix) {
   int gpu = settings.gpu.capability;
   bool exact = suffix == 'a' || gpu == ORIN || target == ORIN;

@@ -1,5 +1,6 @@
-/* The lookahead and tma_ring families: which products they take, and with which kernel. */
+/* The tma_ring and lookahead main loops: which products they take, and with which kernel. */
 #include "launch.h"
+#include "main_loops.h"
 
 #include <math.h>
 #include <string.h>
@@ -10,7 +11,6 @@
 #define MAX_K (1 << 24)
 #define FEW_ROWS 16
 #define MOST_ROWS 80
-#define COUNT(array) (int)(sizeof(array) / sizeof((array)[0]))
 
 typedef struct variant {
   fp4_type weight_type, operand_type;
@@ -18,18 +18,10 @@ typedef struct variant {
   bool quantizes, spares_tile; /* of a tma_ring kernel */
 } variant;
 
-#define LOOKAHEAD_KERNEL(name, ...) {#name, LOOKAHEAD_MAX_THREADS, MAX_SHARED_BYTES},
-#define TMA_RING_KERNEL(name, ...) {#name, TMA_RING_MAX_THREADS, MAX_SHARED_BYTES},
 #define LOOKAHEAD_VARIANT(name, ...) {__VA_ARGS__, false, false},
 #define TMA_RING_VARIANT(name, ...) {__VA_ARGS__},
-static const fp4_cuda_kernel lookahead_kernels[] = {LOOKAHEAD_KERNELS(LOOKAHEAD_KERNEL)
-                                                        FURTHER_LOOKAHEAD_KERNELS(LOOKAHEAD_KERNEL)};
-static const fp4_cuda_kernel tma_ring_kernels[] = {TMA_RING_KERNELS(TMA_RING_KERNEL)};
-static const variant lookahead_variants[] = {LOOKAHEAD_KERNELS(LOOKAHEAD_VARIANT)
-                                                 FURTHER_LOOKAHEAD_KERNELS(LOOKAHEAD_VARIANT)};
-static const variant tma_ring_variants[] = {TMA_RING_KERNELS(TMA_RING_VARIANT)};
-
-enum { HOPPER_LOOKAHEAD_COUNT = COUNT(((variant[]){LOOKAHEAD_KERNELS(LOOKAHEAD_VARIANT)})) };
+static const variant variants[] = {[FIRST_TMA_RING] =
+                                       TMA_RING_KERNELS(TMA_RING_VARIANT) LOOKAHEAD_KERNELS(LOOKAHEAD_VARIANT)};
 
 _Static_assert(sizeof(fp4_few_rows_tiling) <= sizeof((fp4_cuda_choice){0}.detail), "a choice holds a tiling");
 
@@ -83,9 +75,12 @@ static bool suits(const variant *kernel, const fp4_gemm_desc *gemm, bool has_rin
 }
 
 /* The kernel that suits the job with the fewest tokens that hold `rows`, or else with the most; -1 if none does. */
-static int smallest_holding(const variant *variants, int count, const fp4_gemm_desc *gemm, bool has_ring, float rows) {
+static int smallest_holding(const fp4_gemm_desc *gemm, const fp4_cuda_gpu *gpu, bool has_ring, float rows) {
+  /* Only the first two lookahead kernels have been timed against Hopper's other kernels. */
+  const int lookahead_end = gpu->capability == 90 ? FIRST_LOOKAHEAD + 2 : FEW_ROWS_KERNEL_COUNT;
+  const int end = has_ring ? FIRST_LOOKAHEAD : lookahead_end;
   int best = -1;
-  for (int kernel = 0; kernel < count; kernel++) {
+  for (int kernel = has_ring ? FIRST_TMA_RING : FIRST_LOOKAHEAD; kernel < end; kernel++) {
     if (!suits(&variants[kernel], gemm, has_ring))
       continue;
     const int tokens = variants[kernel].tokens;
@@ -95,17 +90,10 @@ static int smallest_holding(const variant *variants, int count, const fp4_gemm_d
   return best;
 }
 
-static const variant *variants_of(bool has_ring) {
-  return has_ring ? tma_ring_variants : lookahead_variants;
-}
-
 /* The smallest kernel that takes the rows in as few tiles as the largest would; -1 if none suits the job. Narrow
  * weights take more tiles, as many as fill the SMs in clusters of two, unless one tile can have clusters of four. */
 static int pick_kernel(const fp4_job *job, const fp4_cuda_gpu *gpu, bool has_ring, fp4_few_rows_load load) {
-  const variant *variants = variants_of(has_ring);
-  const int lookahead_count = gpu->capability == 90 ? HOPPER_LOOKAHEAD_COUNT : COUNT(lookahead_variants);
-  const int count = has_ring ? COUNT(tma_ring_variants) : lookahead_count;
-  const int kernel = smallest_holding(variants, count, &job->gemm, has_ring, load.rows);
+  const int kernel = smallest_holding(&job->gemm, gpu, has_ring, load.rows);
   if (kernel < 0 || !has_ring)
     return kernel;
   const int tokens = variants[kernel].tokens;
@@ -115,7 +103,7 @@ static int pick_kernel(const fp4_job *job, const fp4_cuda_gpu *gpu, bool has_rin
   const int room_for_tiles = (int)(1 / (2 * blocks));
   const float rows =
       room_for_tiles > 1 ? load.rows / (float)room_for_tiles : (float)fp4_few_rows_tile_tokens(job, tokens);
-  return smallest_holding(variants, count, &job->gemm, has_ring, rows);
+  return smallest_holding(&job->gemm, gpu, has_ring, rows);
 }
 
 /* On Hopper the estimates decide. Elsewhere, quantising in the same launch is worth a second pass over the weights. */
@@ -133,7 +121,7 @@ static bool choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int wanted, fp4_
   choice->kernel = forced ? wanted : pick_kernel(job, gpu, has_ring, load);
   if (choice->kernel < 0)
     return false;
-  const variant *kernel = &variants_of(has_ring)[choice->kernel];
+  const variant *kernel = &variants[choice->kernel];
   if (!suits(kernel, &job->gemm, has_ring))
     return false;
   fp4_few_rows_tiling tiling = {.has_ring = has_ring,
@@ -146,8 +134,8 @@ static bool choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int wanted, fp4_
   return choice->microseconds < INFINITY;
 }
 
-static bool choose_lookahead(const fp4_job *job, const fp4_cuda_gpu *gpu, int wanted, fp4_cuda_choice *choice) {
-  /* What the tma_ring family can take is slower here. */
+bool fp4_lookahead_choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int wanted, fp4_cuda_choice *choice) {
+  /* What the tma_ring kernels can take is slower here. */
   const unsigned input = fp4_few_rows_input(&job->gemm);
   if (wanted == FP4_CUDA_ANY_KERNEL && gpu->capability == 90 &&
       (input == INPUT_PLAIN || input == INPUT_QUANTIZE_FAST) && tma_ring_takes(job))
@@ -155,30 +143,6 @@ static bool choose_lookahead(const fp4_job *job, const fp4_cuda_gpu *gpu, int wa
   return choose(job, gpu, wanted, choice, false);
 }
 
-const fp4_cuda_family fp4_cuda_lookahead_family = {
-    .kernels = lookahead_kernels,
-    .kernel_count = COUNT(lookahead_kernels),
-    .product_count = COUNT(lookahead_kernels),
-    .choose = choose_lookahead,
-    .launch = fp4_few_rows_launch,
-};
-
-const fp4_cuda_family fp4_cuda_hopper_lookahead_family = {
-    .kernels = lookahead_kernels,
-    .kernel_count = HOPPER_LOOKAHEAD_COUNT,
-    .product_count = HOPPER_LOOKAHEAD_COUNT,
-    .choose = choose_lookahead,
-    .launch = fp4_few_rows_launch,
-};
-
-static bool choose_tma_ring(const fp4_job *job, const fp4_cuda_gpu *gpu, int wanted, fp4_cuda_choice *choice) {
+bool fp4_tma_ring_choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int wanted, fp4_cuda_choice *choice) {
   return choose(job, gpu, wanted, choice, true);
 }
-
-const fp4_cuda_family fp4_cuda_tma_ring_family = {
-    .kernels = tma_ring_kernels,
-    .kernel_count = COUNT(tma_ring_kernels),
-    .product_count = COUNT(tma_ring_kernels),
-    .choose = choose_tma_ring,
-    .launch = fp4_few_rows_launch,
-};

@@ -1,0 +1,61 @@
+/* The few-rows family: its kernels, and the choice among its main loops. */
+#include "launch.h"
+#include "main_loops.h"
+
+#define DIRECT(name, type, tokens) {#name, 64 * DIRECT_MOST_SLICES, DIRECT_SHARED_BYTES(DIRECT_MOST_SLICES, tokens)},
+#define RESIDENT(name, ...) {#name, 32 * RESIDENT_MOST_SLICES, MAX_SHARED_BYTES},
+#define TMA_RING(name, ...) {#name, TMA_RING_MAX_THREADS, MAX_SHARED_BYTES},
+#define LOOKAHEAD(name, ...) {#name, LOOKAHEAD_MAX_THREADS, MAX_SHARED_BYTES},
+static const fp4_cuda_kernel kernels[] = {DIRECT_KERNELS(DIRECT) RESIDENT_KERNELS(RESIDENT) TMA_RING_KERNELS(TMA_RING)
+                                              LOOKAHEAD_KERNELS(LOOKAHEAD)};
+
+typedef struct main_loop {
+  int first_kernel;
+  bool (*choose)(const fp4_job *job, const fp4_cuda_gpu *gpu, int wanted, fp4_cuda_choice *choice);
+  fp4_status (*launch)(const fp4_cuda_call *call, const fp4_job *job, const fp4_cuda_choice *choice);
+} main_loop;
+
+/* They are asked in this order, as a target asks its families. */
+static const main_loop loops[] = {
+    {FIRST_DIRECT, fp4_direct_choose, fp4_direct_launch},
+    {FIRST_RESIDENT, fp4_resident_choose, fp4_resident_launch},
+    {FIRST_TMA_RING, fp4_tma_ring_choose, fp4_few_rows_launch},
+    {FIRST_LOOKAHEAD, fp4_lookahead_choose, fp4_few_rows_launch},
+};
+enum { LOOP_COUNT = sizeof loops / sizeof *loops };
+
+static const main_loop *loop_of(int kernel) {
+  const main_loop *loop = &loops[LOOP_COUNT - 1];
+  while (loop->first_kernel > kernel)
+    loop--;
+  return loop;
+}
+
+static bool fits(int kernel, const fp4_cuda_gpu *gpu) {
+  return kernel < FIRST_TMA_RING || kernel >= FIRST_LOOKAHEAD || gpu->capability == 90;
+}
+
+static bool choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int wanted, fp4_cuda_choice *choice) {
+  if (wanted != FP4_CUDA_ANY_KERNEL)
+    return fits(wanted, gpu) && loop_of(wanted)->choose(job, gpu, wanted, choice);
+  *choice = FP4_CUDA_NO_CHOICE;
+  for (const main_loop *loop = loops; loop < loops + LOOP_COUNT && choice->is_open; loop++) {
+    fp4_cuda_choice offer = {0};
+    if (fits(loop->first_kernel, gpu) && loop->choose(job, gpu, wanted, &offer))
+      fp4_cuda_weigh_offer(choice, &offer);
+  }
+  return choice->kernel >= 0;
+}
+
+static fp4_status launch(const fp4_cuda_call *call, const fp4_job *job, const fp4_cuda_choice *choice) {
+  return loop_of(choice->kernel)->launch(call, job, choice);
+}
+
+const fp4_cuda_family fp4_cuda_few_rows_family = {
+    .kernels = kernels,
+    .kernel_count = FEW_ROWS_KERNEL_COUNT,
+    .product_count = FEW_ROWS_KERNEL_COUNT,
+    .fits = fits,
+    .choose = choose,
+    .launch = launch,
+};

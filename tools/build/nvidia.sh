@@ -1,0 +1,37 @@
+#!/bin/sh
+# usage: nvidia.sh HOST_FOLDER HOST_FLAGS
+# Builds, for each NVIDIA target of loader/targets.def, its cubins and the loader's list of them. Ninja has no loops, and
+# cannot include a file that a clean checkout lacks, so these statements are written out and given to a second ninja.
+set -eu
+table=tools/build/targets.sh
+
+family_statements() { # TARGET FAMILY
+  header=ptx/$2/$2.h
+  [ -f "$header" ] || header=ptx/$2/arguments.h
+  cat <<END
+build build/gpu/$1/$2.cubin: cubin $(echo ptx/"$2"/*.ptx.m4) | build/config/$1
+  target = $1
+  header = $header
+build \$out/blobs/$2_$1.o: embed build/gpu/$1/$2.cubin | \$toolchain
+  name = $2_$1
+END
+}
+
+statements() { # HOST_FOLDER HOST_FLAGS
+  printf 'builddir = build/gpu\nout = %s\nvariant_cflags = %s\ninclude tools/build/rules.ninja\n' "$1" "$2"
+  objects=
+  for target in $($table targets | grep '^sm_'); do
+    for family in $($table families "$target"); do
+      family_statements "$target" "$family"
+      objects="$objects \$out/blobs/${family}_$target.o"
+    done
+    objects="$objects \$out/loader/cuda/$target.o"
+    echo "build \$out/loader/cuda/$target.o: cc loader/cuda/targets.c | \$toolchain"
+    echo "  cflags = -DSM=${target#sm_} '-DFAMILIES(X)=$($table families "$target" | xargs printf 'X(%s)')'" \
+      "'-DSERVED_GPUS(X)=$($table served "$target" | xargs printf 'X(%s)')'"
+  done
+  echo "build \$out/nvidia-objects: objects$objects"
+}
+
+statements "$@" >"$1/nvidia.ninja"
+ninja -f "$1/nvidia.ninja" -j "$(nproc)"
