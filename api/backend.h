@@ -1,9 +1,15 @@
 /* What the interface asks of a back end. Everything that reaches one has been checked, and has its defaults filled in:
- *  - types, batch, global (1), gate.alpha (1), gate.limit (infinity), the quantiser and bias types are explicit;
- *  - every stride is explicit, and FP4_BROADCAST has become 0. Row strides of other layouts than linear are 0;
+ *  - types, batch, global (1), gate.alpha (1), gate.limit (infinity), gate.up_limit (limit), the quantiser and the bias
+ *    and norm types are explicit. A plain product's gate.activation is FP4_NO_ACTIVATION;
+ *  - every stride is explicit, and FP4_BROADCAST has become 0. Row strides of other layouts than linear are 0. Entry or
+ *    expert e's global_ptr value lies e * global_stride bytes on, also for an MoE's a. Row r's multiplier lies
+ *    e * row_global_batch_stride + r * row_global_stride bytes on; an MoE's a has one matrix of them, indexed as a is;
+ *  - an NVFP4 quantiser's G is a.global times the global_ptr value, if any. Where G is not a positive normal number, a
+ *    row takes fp4_derived_global of its values. a.global is 0 where the caller gave no scale at all;
+ *  - no output overlaps anything, except that an addend may be exactly the output;
  *  - the workspace is aligned to FP4_WORKSPACE_ALIGNMENT, and its size is what remains;
  *  - there is something to do: a call with no output never gets here, though a plan may, and single groups may be
- *    empty. */
+ *    empty. A plan may lack any pointer, so its workspace must allow for a global_ptr and row_globals. */
 #ifndef FP4_BACKEND_H
 #define FP4_BACKEND_H
 
@@ -19,6 +25,11 @@ typedef enum fp4_job_kind { FP4_JOB_GEMM, FP4_JOB_GROUPED, FP4_JOB_MOE } fp4_job
 typedef struct fp4_job {
   fp4_job_kind kind;
   bool gated;
+  bool normed;     /* a is then a float type, with no multiplier but an NVFP4 quantiser's. Of groups: all or none */
+  bool has_addend; /* of groups: some; the others' addend.data is NULL */
+  bool has_row_globals; /* in a, b or b2, of any group */
+  bool may_derive;      /* an NVFP4 quantiser with no scale, or one on the device, in any group */
+  unsigned features;    /* the FP4_FEATURE_ bits that it needs */
   /* Of a grouped job: what the groups share, the workspace and kernel, m summed over them, and their largest n and k.
    * Its pointers and strides then mean nothing. */
   fp4_gemm_desc gemm;
@@ -31,8 +42,54 @@ typedef struct fp4_job {
 /* Group `index` of a grouped job, with its defaults filled in. */
 void fp4_job_group(const fp4_job *job, int64_t index, fp4_gemm_desc *group);
 
+/* From logits, or from a and the router's matrix, to each token's experts and their weights. A token with a NaN score
+ * gets NaN weights, and any experts that exist. */
+typedef struct fp4_choice_job {
+  int64_t tokens, k;
+  const fp4_matrix *a; /* with a matrix: F16, BF16 or F32, with no multiplier */
+  const fp4_norm *norm;
+  const fp4_router *router; /* scale (1), groups and top_groups (1) and the bias's type and stride are explicit */
+  uint32_t flags;           /* the layer's */
+  float *logits;            /* with a matrix: room for tokens x experts. Else read router->logits */
+  int32_t *choices;         /* out: tokens x top_k */
+  float *weights;           /* likewise */
+} fp4_choice_job;
+
+/* A whole feed-forward layer. */
+typedef struct fp4_layer_job {
+  int64_t tokens;
+  fp4_router router; /* experts is 0 in a dense layer. matrix.type is 0 unless the logits come from it */
+  /* The two products. Of a dense layer: GEMMs, of which `down` has c and the addend. Else MoE jobs of tokens * top_k
+   * rows, of which `up` gathers, and `down` gives 16-bit rows to be summed. What lies in the workspace is still NULL:
+   * up's c, down's a and (MoE) c, the offsets, and their own workspaces. up's row_index is a stand-in. */
+  fp4_job up, down;
+  fp4_matrix c, addend; /* addend.type is 0 where there is none. Either may be exactly up.gemm.a */
+  uint32_t flags;
+  void *workspace;
+  size_t workspace_size;
+  const char *kernel;
+} fp4_layer_job;
+
+/* What a back end may still lack. The interface refuses a call that needs it, and the tests leave it out. */
+enum {
+  FP4_FEATURE_NORM = 1 << 0,
+  FP4_FEATURE_F32_INPUT = 1 << 1,
+  FP4_FEATURE_ROW_GLOBALS = 1 << 2,
+  FP4_FEATURE_GLOBAL_STRIDE = 1 << 3, /* other than 4 for experts' weights, and 0 elsewhere */
+  FP4_FEATURE_ADDEND = 1 << 4,
+  FP4_FEATURE_ACTIVATIONS = 1 << 5, /* any without b2, and those after FP4_GELU_TANH */
+  FP4_FEATURE_INVARIANCE = 1 << 6,
+  FP4_FEATURE_DERIVED_SCALE = 1 << 7,
+  FP4_FEATURE_QUANTIZE = 1 << 8,         /* fp4_quantize's F32, global_stride, FP4_COMPUTE_GLOBAL and unusable scales */
+  FP4_FEATURE_LAYER = 1 << 9,            /* moe_choose and the sum's addend */
+  FP4_FEATURE_UNSIGNED_SCALES = 1 << 10, /* this and the next depend on values, so only the tests heed them */
+  FP4_FEATURE_FAR_GLOBALS = 1 << 11,
+  FP4_ALL_FEATURES = (1 << 12) - 1
+};
+
 typedef struct fp4_backend_ops {
   fp4_backend backend;
+  unsigned features;
   /* Fills device->info and device->state, using one of the targets that are this back end's. Undoes itself on failure.
    * NO_DRIVER and NO_DEVICE mean that the machine has no such GPU. */
   fp4_status (*open)(fp4_device *device, const fp4_device_desc *desc, const fp4_target *const *targets,
@@ -58,6 +115,14 @@ typedef struct fp4_backend_ops {
   /* Also called with no tokens, to write the offsets. */
   fp4_status (*moe_route)(fp4_device *device, const fp4_moe_route_desc *route, void *stream, fp4_error *error);
   fp4_status (*moe_sum)(fp4_device *device, const fp4_moe_sum_desc *sum, void *stream, fp4_error *error);
+  fp4_status (*moe_choose)(fp4_device *device, const fp4_choice_job *job, void *stream, fp4_error *error);
+
+  /* Optional, for a back end with kernels that take a whole layer; compose.h runs what they leave. plan_layer raises
+   * plan->workspace_size to what they need for this layer at any addresses and with any fewer tokens, and sets
+   * plan->kernel if they take it as it is. `layer` sets *taken if they do, and else does nothing. Where job->kernel is
+   * set, only the kernel of that name may take it. */
+  void (*plan_layer)(const fp4_device *device, const fp4_layer_job *job, fp4_plan *plan);
+  fp4_status (*layer)(fp4_device *device, const fp4_layer_job *job, bool *taken, void *stream, fp4_error *error);
 } fp4_backend_ops;
 
 struct fp4_target {
@@ -81,6 +146,7 @@ fp4_status fp4_fail(fp4_error *error, fp4_status status, const char *format, ...
 void fp4_format(char *text, size_t size, const char *format, ...) __attribute__((format(printf, 3, 4)));
 
 /* FP4_OK where the job's workspace holds `needed` bytes, else the error that says so. */
+fp4_status fp4_require_room(size_t workspace_size, size_t needed, fp4_error *error);
 fp4_status fp4_require_workspace(const fp4_job *job, size_t needed, fp4_error *error);
 
 static inline bool fp4_is_packed(fp4_type type) {
@@ -102,6 +168,16 @@ static inline uint32_t fp4_mx_carry(fp4_quantizer rule) {
 
 static inline float fp4_larger(float a, float b) {
   return a > b ? a : b;
+}
+
+/* Whether values can be quantised to NVFP4 under this global scale. */
+static inline bool fp4_is_usable_global(float global) {
+  return global >= 0x1p-126F && global <= 0x1.FFFFFEp127F;
+}
+
+/* The global scale for values whose largest finite magnitude is `peak`, which then gets the largest code and scale. */
+static inline float fp4_derived_global(float peak) {
+  return fp4_larger(peak / (6 * 448), 0x1p-126F);
 }
 
 static inline int64_t fp4_ceil_div(int64_t value, int64_t divisor) {

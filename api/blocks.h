@@ -28,7 +28,7 @@ static inline uint8_t fp4_mx_scale_byte(fp4_quantizer rule, uint32_t largest_bit
   return (uint8_t)(exponent > 2 ? exponent - 2 : 0);
 }
 
-/* Writes the block's codes and returns its scale byte. `global` counts for NVFP4 only.
+/* Writes the block's codes and returns its scale byte. `global` counts for NVFP4 only, and an unusable one gives NaN.
  * A block whose scale is zero or NaN has codes of 0; elsewhere a zero code keeps the value's sign. */
 static inline uint8_t fp4_encode_block(fp4_quantizer rule, float global, const float *values, uint8_t *codes) {
   fp4_type type = fp4_quantized_type(rule);
@@ -39,7 +39,7 @@ static inline uint8_t fp4_encode_block(fp4_quantizer rule, float global, const f
     largest = magnitude > largest ? magnitude : largest;
   }
   memset(codes, 0, (size_t)length / 2);
-  if (largest >= FP4_F32_INFINITY)
+  if (largest >= FP4_F32_INFINITY || (type == FP4_NVFP4 && !fp4_is_usable_global(global)))
     return fp4_nan_scale(type);
 
   if (type == FP4_MXFP4) {

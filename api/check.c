@@ -60,9 +60,6 @@ fp4_status fp4_check_type(const char *name, fp4_type type, fp4_type_set allowed,
   if (allowed == FP4_PACKED_TYPES) {
     valid = fp4_is_packed(type);
     choices = "FP4_NVFP4 or FP4_MXFP4";
-  } else if (allowed == FP4_HALF_TYPES) {
-    valid = fp4_is_half(type);
-    choices = "FP4_F16 or FP4_BF16";
   }
   FP4_REQUIRE(valid, "%s is %d (%s); it must be %s", name, (int)type, fp4_type_label(type), choices);
   return FP4_OK;
@@ -86,5 +83,22 @@ fp4_status fp4_check_quantizer(fp4_quantizer rule, fp4_type type, fp4_error *err
 fp4_status fp4_check_words(const char *name, const void *words, bool required, fp4_error *error) {
   FP4_REQUIRE(words || !required, "%s is NULL", name);
   FP4_REQUIRE((uintptr_t)words % 4 == 0, "%s is not aligned to 4 bytes", name);
+  return FP4_OK;
+}
+
+fp4_status fp4_check_features(const fp4_device *device, unsigned needed, fp4_error *error) {
+  static const char *const names[] = {"a norm",
+                                      "F32 activations",
+                                      "row_globals",
+                                      "this global_stride",
+                                      "an addend",
+                                      "this activation",
+                                      "FP4_BATCH_INVARIANT",
+                                      "a derived global scale",
+                                      "this use of fp4_quantize",
+                                      "routers, or a sum's addend"};
+  unsigned missing = needed & ~device->ops->features;
+  if (missing)
+    return fp4_fail(error, FP4_ERROR_KERNEL, "this device has no kernel yet for %s", names[__builtin_ctz(missing)]);
   return FP4_OK;
 }

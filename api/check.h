@@ -48,7 +48,6 @@ static inline fp4_status fp4_check_range(const char *name, int64_t value, int64_
 
 typedef enum fp4_type_set {
   FP4_PACKED_TYPES,
-  FP4_HALF_TYPES,
   FP4_FLOAT_TYPES,
 } fp4_type_set;
 
@@ -80,19 +79,45 @@ fp4_status fp4_check_matrix(const fp4_matrix *matrix, const fp4_operand *operand
 /* `divides` where values are quantised under it, which takes a positive one. */
 fp4_status fp4_check_global(const char *name, const fp4_matrix *matrix, bool divides, fp4_error *error);
 fp4_status fp4_check_no_global(const char *name, const fp4_matrix *matrix, fp4_error *error);
+/* Refuses a stack that does not say whether its global_ptr holds one value or one for each matrix. */
+fp4_status fp4_check_global_stride(const char *name, const fp4_matrix *matrix, int64_t count, fp4_error *error);
+/* Checks an optional addend to an output of `type`, and fills in its defaults. Its type stays 0 if absent. */
+fp4_status fp4_prepare_addend(fp4_matrix *addend, fp4_type type, const fp4_operand *operand, fp4_error *error);
 /* Whether `count` items, `stride` apart, stay within FP4_MAX_SPAN. */
 static inline bool fp4_span_fits(int64_t count, int64_t stride) {
   int64_t span;
   return stride <= FP4_MAX_SPAN && !__builtin_mul_overflow(count, stride, &span) && span <= FP4_MAX_SPAN;
 }
 
+/* Gives c.type its default, where it has one, and checks it. */
+fp4_status fp4_settle_output_type(fp4_type *type, fp4_type a_type, fp4_error *error);
+fp4_status fp4_check_bias(const char *name, const fp4_bias *bias, int64_t n, int64_t count, fp4_error *error);
+
 /* ---- Whole calls ---- */
 
+/* Refuses the FP4_FEATURE_ bits that the device's back end lacks. */
+fp4_status fp4_check_features(const fp4_device *device, unsigned needed, fp4_error *error);
+
+/* What surrounds one fp4_gemm_desc in its call. */
+typedef struct fp4_setting {
+  const fp4_routing *routing; /* NULL but for MoE */
+  bool planning;              /* which lets the pointers be NULL */
+  bool is_down;               /* a layer's second product, whose b and bias the caller knows as down and down_bias */
+} fp4_setting;
+
+/* Checks one product, overlaps aside, and fills in its defaults. */
+fp4_status fp4_prepare_product(fp4_gemm_desc *gemm, const fp4_setting *call, fp4_error *error);
+/* The defaults alone, for a product that has passed before. */
+void fp4_complete_product(fp4_gemm_desc *gemm);
+
 /* Reads a conversion and checks its sizes, batch and flags. */
-fp4_status fp4_read_convert(const fp4_convert_desc *given, fp4_convert_desc *convert, fp4_error *error);
+fp4_status fp4_read_convert(const fp4_convert_desc *given, uint32_t known_flags, fp4_convert_desc *convert,
+                            fp4_error *error);
 /* Checks one side of a conversion, and fills in its defaults. */
 fp4_status fp4_prepare_side(const fp4_convert_desc *convert, const char *name, fp4_matrix *side, unsigned use,
                             fp4_error *error);
+/* Takes a conversion with both sides prepared. `from_row_size` is for a source with rows of its own size; else 0. */
+fp4_status fp4_check_sides_apart(const fp4_convert_desc *convert, int64_t from_row_size, fp4_error *error);
 
 /* A back end goes over the groups several times, so the first few are kept once completed. */
 #define FP4_KEPT_GROUPS 16
@@ -107,5 +132,9 @@ fp4_status fp4_prepare_grouped(const fp4_grouped_desc *grouped, bool planning, f
                                fp4_error *error);
 fp4_status fp4_prepare_moe(const fp4_gemm_desc *gemm, const fp4_routing *routing, bool planning, fp4_job *job,
                            fp4_error *error);
+/* Makes a job of job->gemm, one of a layer's products. Its pointers may be NULL. `gathered_rows` is 0 for no row index.
+ */
+fp4_status fp4_prepare_step(fp4_job *job, int64_t experts, int64_t gathered_rows, bool is_down, fp4_error *error);
+void fp4_align_workspace(void **workspace, size_t *size);
 
 #endif

@@ -163,9 +163,10 @@ typedef enum fp4_layout {
 
 #define FP4_BROADCAST (-1) /* as a batch stride: every batch entry or expert reads the same data */
 
-/* A view of rows of values, or of a stack of such matrices. An FP4 value is code * scale * global * *global_ptr.
- * Codes and scales may lie at any address; other types are aligned to their element. A destination is written through
- * `data` and `scales`, which are const so that one view can describe it and then feed the next call. */
+/* A view of rows of values, or of a stack of such matrices. An FP4 value is code * scale, and every value is then
+ * multiplied by global, *global_ptr and its row's row_globals. Codes and scales may lie at any address; other types are
+ * aligned to their element. A destination is written through pointers that are const, so that one view can describe it
+ * and then feed the next call. */
 typedef struct fp4_matrix {
   fp4_type type;
   /* A multiplier for the whole matrix. 0 is the default and means 1, so a checkpoint's value, which may be a faulty
@@ -173,14 +174,20 @@ typedef struct fp4_matrix {
   float global;
   const void *data;
   const void *scales;      /* FP4 types only */
-  const float *global_ptr; /* a further multiplier, read on the device; for MoE weights, one for each expert */
+  const float *global_ptr; /* a further multiplier, read on the device; see global_stride */
   fp4_layout data_layout;
   fp4_layout scale_layout;
   int64_t row_stride; /* linear layouts only; default: dense */
   int64_t scale_row_stride;
   int64_t batch_stride; /* between batch entries or experts; default: each follows the last one's rows */
   int64_t scale_batch_stride;
-  uint64_t reserved[2];
+  const float *row_globals; /* optional: a multiplier for each row */
+  /* Between the global_ptr values of batch entries or experts: sizeof(float) for one each, or FP4_BROADCAST for one in
+   * all. Experts' weights have one each by default, and a's rows one for all experts. Any other stack of FP4 or of
+   * weights must say which. */
+  int16_t global_stride;
+  int16_t row_global_stride;       /* default: dense */
+  int32_t row_global_batch_stride; /* default: each matrix's follow the last one's */
 } fp4_matrix;
 
 /* The bytes that one dense matrix's data and scales take, padding included; 0 for arguments that make no sense. */
@@ -192,7 +199,7 @@ FP4_API size_t fp4_scale_size(fp4_type type, fp4_layout layout, int64_t rows, in
 FP4_API fp4_status fp4_best_layout(const fp4_device *device, fp4_type type, fp4_type activation_type,
                                    fp4_layout *data_layout, fp4_layout *scale_layout, fp4_error *error);
 
-/* How 16-bit values become FP4. docs/formats.md gives the arithmetic. */
+/* How F16, BF16 or F32 values become FP4. docs/formats.md gives the arithmetic. */
 typedef enum fp4_quantizer {
   FP4_QUANTIZE_NONE = 0,
   FP4_QUANTIZE_NVFP4 = 1,
@@ -211,48 +218,72 @@ typedef struct fp4_bias {
   uint64_t reserved;
 } fp4_bias;
 
-typedef enum fp4_activation { FP4_SILU = 0, FP4_GELU_TANH = 1 } fp4_activation;
+/* With x from b and u from b2, c = f(x) * (clamp(u, -limit, limit) + offset). Below, g = min(x, limit). */
+typedef enum fp4_activation {
+  FP4_SILU = 0,            /* f = g * sigmoid(alpha * g) */
+  FP4_GELU_TANH = 1,       /* f = tanh-GELU(g) */
+  FP4_RELU2 = 2,           /* f = max(g, 0)^2 */
+  FP4_SILU_THEN_LIMIT = 3, /* f = min(x * sigmoid(alpha * x), limit) */
+  FP4_SITU = 4,            /* f = limit * tanh(x / limit) * sigmoid(x), and c = f * up_limit * tanh(u / up_limit) */
+  FP4_NO_ACTIVATION = 5    /* f = x; without b2 only */
+} fp4_activation;
 
-/* With x from b and u from b2: g = min(x, limit), c = g * sigmoid(alpha * g) * (clamp(u, -limit, limit) + offset).
- * FP4_GELU_TANH puts tanh-GELU(g) in place of the first two factors. gpt-oss is {FP4_SILU, 1.702f, 7, 1}. */
+/* The default is SwiGLU. gpt-oss is {FP4_SILU, 1.702f, 7, 1}. */
 typedef struct fp4_gate {
   fp4_activation activation;
   float alpha; /* 0 means 1 */
-  float limit; /* 0 means no limit */
+  float limit; /* 0 means no limit; FP4_SITU needs one */
   float offset;
-  uint64_t reserved[2];
+  float up_limit; /* FP4_SITU only; default: limit */
+  uint32_t reserved[3];
 } fp4_gate;
 
-/* No earlier work on the stream that may still be running writes b or b2, so the call may fetch them while that work
- * ends. */
-#define FP4_CONSTANT_WEIGHTS 1U
+/* RMSNorm: a row of a becomes a * weight / sqrt(mean(a^2) + epsilon). */
+typedef struct fp4_norm {
+  const void *weight; /* k values; NULL for no norm */
+  fp4_type type;      /* F16, BF16 or F32; default: a's */
+  float epsilon;      /* the model's; it has no default */
+  uint64_t reserved;
+} fp4_norm;
 
-/* c = a * transpose(b) + bias; with b2, the gated product of that and a * transpose(b2) + bias2.
- * Products are exact, sums are float32, and the result is rounded once. */
+/* No earlier work on the stream that may still be running writes the weights (b, b2, and a layer's down and router), so
+ * the call may fetch them while that work ends. */
+#define FP4_CONSTANT_WEIGHTS 1U
+/* A row's bits depend neither on m, nor on its place, nor on the other rows. It costs some speed. */
+#define FP4_BATCH_INVARIANT 2U
+/* There is no b2, and c is the gate's f(x) alone. */
+#define FP4_ACTIVATE 4U
+
+/* c = a * transpose(b) + bias; with b2, the gated product of that and a * transpose(b2) + bias2. The addend comes last.
+ * Products are exact, sums are float32, and the result is rounded once. F32 and normed rows may be rounded to 16 bits
+ * first. */
 typedef struct fp4_gemm_desc {
   size_t size;
   int64_t m, n, k; /* m from 0, n from 1, k a whole number of blocks; each below 2^31 */
   int64_t batch;   /* default 1 */
-  fp4_matrix a;    /* m x k: b's type (the default), F16 or BF16. Its data is linear */
+  fp4_matrix a;    /* m x k: b's type (the default), F16, BF16 or F32. Its data is linear */
   fp4_matrix b;    /* n x k: NVFP4 or MXFP4 */
   fp4_matrix b2;   /* optional; b's type (the default) and layouts */
-  fp4_matrix c;    /* m x n: F16 (the default), BF16 or F32. It overlaps no input */
+  fp4_matrix c;    /* m x n: F16 (the default, unless a is BF16 or F32), BF16 or F32. It overlaps no input */
   fp4_bias bias, bias2;
   fp4_gate gate;
-  /* Turns a 16-bit `a` into b's type first. With NVFP4, a's global scale is that of the quantised values. */
+  /* Turns an F16, BF16 or F32 `a` into b's type first. With NVFP4, a's global scale is that of the quantised values;
+   * where none is given, or the one on the device is not a positive normal number, each row derives its own. */
   fp4_quantizer quantize;
   uint32_t flags;
   void *workspace; /* any alignment and contents; calls that may run at once each need their own */
   size_t workspace_size;
   const char *kernel; /* host; for tests and tuning: use this kernel of fp4_kernel_name. Default: the fastest */
+  fp4_norm norm;      /* optional; a is then F16, BF16 or F32, with no multiplier but an NVFP4 quantiser's */
+  fp4_matrix addend;  /* optional; m x n of c's type (the default). It may be c itself */
 } fp4_gemm_desc;
 
 /* Products of different sizes, scheduled together. */
 typedef struct fp4_grouped_desc {
   size_t size;
   int64_t count;
-  /* Host, and read only during the call. They share types, layouts, gate, quantiser and flags, and have no batch,
-   * workspace or kernel of their own. */
+  /* Host, and read only during the call. They share types, layouts, gate, quantiser, flags and a norm's epsilon, and
+   * have no batch, workspace or kernel of their own. */
   const fp4_gemm_desc *groups;
   void *workspace;
   size_t workspace_size;
@@ -280,8 +311,8 @@ typedef struct fp4_plan {
   const char *kernel; /* the name of the kernel that would run */
 } fp4_plan;
 
-/* A plan reads no operand, so pointers may still be NULL. A gated product then needs b2.type set, and one with
- * a row index needs a_rows. */
+/* A plan reads no operand, so pointers may still be NULL. A gated product then needs b2.type set, a norm its epsilon,
+ * an addend its type, and a row index a_rows. */
 FP4_API fp4_status fp4_gemm_plan(const fp4_device *device, const fp4_gemm_desc *gemm, fp4_plan *plan, fp4_error *error);
 FP4_API fp4_status fp4_grouped_plan(const fp4_device *device, const fp4_grouped_desc *grouped, fp4_plan *plan,
                                     fp4_error *error);
@@ -293,7 +324,65 @@ FP4_API fp4_status fp4_grouped(fp4_device *device, const fp4_grouped_desc *group
 FP4_API fp4_status fp4_moe(fp4_device *device, const fp4_gemm_desc *gemm, const fp4_routing *routing, void *stream,
                            fp4_error *error);
 
-/* ---- The rest of an MoE layer ---- */
+/* ---- A feed-forward layer ---- */
+
+/* c = addend + h * transpose(down) + down_bias, where h is the gated product of a, as in fp4_gemm_desc, or without b2
+ * the activated one. With a router, each token sums that over its experts, times their weights; b, b2, down and the
+ * biases are then stacks, as in fp4_moe. h and an expert's output may be rounded to 16 bits. */
+typedef struct fp4_layer_desc {
+  size_t size;
+  int64_t m, n, k;  /* tokens, the width of h, and that of a and c; n and k are whole numbers of blocks */
+  fp4_matrix a;     /* m x k */
+  fp4_matrix b, b2; /* n x k; b2 is optional */
+  fp4_matrix down;  /* k x n; default type: b's */
+  fp4_matrix c;     /* m x k. It may be a, the addend or both */
+  fp4_matrix addend;
+  fp4_bias bias, bias2, down_bias;
+  fp4_norm norm;
+  fp4_gate gate;
+  fp4_quantizer quantize; /* for both products */
+  uint32_t flags;         /* FP4_CONSTANT_WEIGHTS, FP4_BATCH_INVARIANT */
+  /* With FP4_QUANTIZE_NVFP4, these are to h what global, global_stride and global_ptr are to a. */
+  float down_input_global;
+  int32_t down_input_global_stride;
+  const float *down_input_global_ptr;
+  void *workspace;
+  size_t workspace_size;
+  const char *kernel; /* host; for tests and tuning: a name that a plan gave */
+} fp4_layer_desc;
+
+typedef enum fp4_scoring { FP4_SOFTMAX = 0, FP4_SIGMOID = 1, FP4_SQRT_SOFTPLUS = 2 } fp4_scoring;
+
+#define FP4_MAX_EXPERT_GROUPS 32
+#define FP4_UNNORMALIZED 1U /* the chosen scores are not divided by their sum */
+
+/* Each token's experts, from exactly one of `choices`, `logits` and `matrix`. */
+typedef struct fp4_router {
+  size_t size;
+  int64_t experts, top_k;
+  const int32_t *choices; /* m x top_k. One outside 0..experts - 1 adds nothing */
+  const float *weights;   /* m x top_k, with choices; default: ones */
+  const float *logits;    /* m x experts */
+  fp4_matrix matrix;      /* experts x k, BF16 (the default): the logits are a's normed row times this, plus `bias` */
+  fp4_bias bias;          /* its default type is F32 */
+  /* The rest turns logits into choices: the top_k best scores, a tie going to the lower number. */
+  const float *choice_bias; /* optional, one for each expert: added to the scores to choose, but not to weigh */
+  fp4_scoring scoring;
+  float scale; /* multiplies the weights; 0 means 1 */
+  /* Optional: the experts form equal groups, and only the top_groups whose two best scores sum highest may be chosen.
+   */
+  int32_t groups, top_groups;
+  uint64_t flags;
+} fp4_router;
+
+/* `router` is NULL for a dense layer. A plan takes matrix.type as the sign of a matrix, and otherwise allows for both
+ * choices and logits. */
+FP4_API fp4_status fp4_layer_plan(const fp4_device *device, const fp4_layer_desc *layer, const fp4_router *router,
+                                  fp4_plan *plan, fp4_error *error);
+FP4_API fp4_status fp4_layer(fp4_device *device, const fp4_layer_desc *layer, const fp4_router *router, void *stream,
+                             fp4_error *error);
+
+/* ---- The steps of an MoE layer, for a caller that takes them one by one ---- */
 
 /* Sorts each token's chosen experts into an fp4_routing, keeping the tokens' order within an expert.
  * A choice outside 0..experts - 1 is dropped: its slot is -1, and so is row_index past offsets[experts]. */
@@ -317,6 +406,7 @@ typedef struct fp4_moe_sum_desc {
   const float *weights; /* tokens x top_k; default: ones */
   fp4_matrix in;        /* rows x n: F16, BF16 or F32 */
   fp4_matrix out;       /* tokens x n: likewise; default: in's type */
+  fp4_matrix addend;    /* optional; tokens x n of out's type (the default), added last. It may be out itself */
 } fp4_moe_sum_desc;
 
 FP4_API fp4_status fp4_moe_sum(fp4_device *device, const fp4_moe_sum_desc *sum, void *stream, fp4_error *error);
@@ -329,10 +419,14 @@ typedef struct fp4_convert_desc {
   int64_t batch; /* default 1 */
   fp4_matrix from, to;
   fp4_quantizer quantize; /* fp4_quantize only; default: FP4_QUANTIZE_NVFP4 or FP4_QUANTIZE_MX_EVEN, by to.type */
-  uint32_t flags;         /* none yet */
+  uint32_t flags;
 } fp4_convert_desc;
 
-/* F16 or BF16 to FP4 in any layout. For NVFP4, to's global scale is an input. Scale padding is set to zero. */
+/* fp4_quantize computes NVFP4's global scale from the values, and writes it to to.global_ptr. */
+#define FP4_COMPUTE_GLOBAL 1U
+
+/* F16, BF16 or F32 to FP4 in any layout. NVFP4 needs to's global scale, or FP4_COMPUTE_GLOBAL. Scale padding is set to
+ * zero. */
 FP4_API fp4_status fp4_quantize(fp4_device *device, const fp4_convert_desc *convert, void *stream, fp4_error *error);
 /* FP4 from one layout to another. With NULL data, or NULL scales, on both sides, that half is skipped. Scale padding is
  * set to zero. */
@@ -340,17 +434,17 @@ FP4_API fp4_status fp4_relayout(fp4_device *device, const fp4_convert_desc *conv
 
 /* ---- For loading checkpoints: host memory, no device ---- */
 
-/* FP4, with its global scale, to F16, BF16 or F32. */
+/* FP4, with its multipliers, to F16, BF16 or F32. */
 FP4_API fp4_status fp4_host_dequantize(const fp4_convert_desc *convert, fp4_error *error);
 /* GGUF's blocks of to.type, with their inline scales, at from.data (from.row_stride apart) to FP4 in any layout. */
 FP4_API fp4_status fp4_host_from_gguf(const fp4_convert_desc *convert, fp4_error *error);
 
 typedef struct fp4_scale_report {
   size_t size;
-  int64_t nan_count;      /* scale bytes that mean NaN */
-  int64_t negative_count; /* NVFP4 scale bytes with the sign bit set, for which results are unspecified */
+  int64_t nan_count;                           /* scale bytes that mean NaN */
+  int64_t negative_count;                      /* NVFP4 scale bytes with the sign bit set, which is ignored */
   int64_t first_batch, first_row, first_block; /* of the first byte of either kind; -1 where there is none */
-  int64_t bad_global;                          /* 1 where the global scale is zero, subnormal, infinite or NaN */
+  int64_t bad_global;                          /* 1 where a global scale is zero, subnormal, infinite or NaN */
 } fp4_scale_report;
 
 /* Looks over a matrix's scales, padding aside. Faults are reported, and are no failure of the call. */

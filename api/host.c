@@ -6,27 +6,29 @@
 /* ---- Dequantising ---- */
 
 static void dequantize_matrix(const fp4_matrix *from, const fp4_matrix *to, int64_t rows, int64_t columns) {
-  float global = fp4_cpu_global(from, 0);
   int length = fp4_block_length(from->type);
   for (int64_t row = 0; row < rows; row++)
     for (int64_t column = 0; column < columns; column += length) {
+      double multiplier = fp4_cpu_multiplier(from, 0, row);
       float values[FP4_MAX_BLOCK_LENGTH];
       fp4_cpu_read_values(from, columns, row, column, length, values);
       for (int i = 0; i < length; i++)
-        fp4_store_float(to->type, fp4_data_at(to, columns, row, column + i), values[i] * global);
+        fp4_store_float(to->type, fp4_data_at(to, columns, row, column + i), (float)(values[i] * multiplier));
     }
 }
 
 fp4_status fp4_host_dequantize(const fp4_convert_desc *convert, fp4_error *error) {
   fp4_convert_desc desc;
-  FP4_CHECK(fp4_read_convert(convert, &desc, error));
+  FP4_CHECK(fp4_read_convert(convert, 0, &desc, error));
   FP4_CHECK(fp4_check_type("from.type", desc.from.type, FP4_PACKED_TYPES, error));
   FP4_CHECK(fp4_check_type("to.type", desc.to.type, FP4_FLOAT_TYPES, error));
   FP4_REQUIRE(!desc.quantize, "quantize is set, but only fp4_quantize takes it");
   FP4_CHECK(fp4_check_global("from", &desc.from, false, error));
+  FP4_CHECK(fp4_check_global_stride("from", &desc.from, desc.batch, error));
   FP4_CHECK(fp4_check_no_global("to", &desc.to, error));
   FP4_CHECK(fp4_prepare_side(&desc, "from", &desc.from, FP4_NEEDS_BOTH, error));
   FP4_CHECK(fp4_prepare_side(&desc, "to", &desc.to, FP4_NEEDS_DATA | FP4_IS_WRITTEN, error));
+  FP4_CHECK(fp4_check_sides_apart(&desc, 0, error));
   fp4_cpu_each_entry(&desc, dequantize_matrix);
   return FP4_OK;
 }
@@ -80,12 +82,13 @@ static fp4_status prepare_gguf_source(fp4_convert_desc *convert, fp4_error *erro
   from->type = type;
   if (!from->row_stride)
     from->row_stride = row_size;
-  return fp4_prepare_side(convert, "from", from, FP4_NEEDS_DATA, error);
+  FP4_CHECK(fp4_prepare_side(convert, "from", from, FP4_NEEDS_DATA, error));
+  return fp4_check_sides_apart(convert, row_size, error);
 }
 
 fp4_status fp4_host_from_gguf(const fp4_convert_desc *convert, fp4_error *error) {
   fp4_convert_desc desc;
-  FP4_CHECK(fp4_read_convert(convert, &desc, error));
+  FP4_CHECK(fp4_read_convert(convert, 0, &desc, error));
   FP4_CHECK(fp4_check_type("to.type", desc.to.type, FP4_PACKED_TYPES, error));
   FP4_REQUIRE(!desc.quantize, "quantize is set, but only fp4_quantize takes it");
   FP4_CHECK(fp4_prepare_side(&desc, "to", &desc.to, FP4_NEEDS_BOTH | FP4_IS_WRITTEN, error));
@@ -126,15 +129,17 @@ fp4_status fp4_host_check_scales(const fp4_matrix *matrix, int64_t rows, int64_t
   FP4_CHECK(fp4_check_type("matrix.type", matrix->type, FP4_PACKED_TYPES, error));
   fp4_convert_desc given = {FP4_INIT(given), .rows = rows, .columns = columns, .batch = batch, .from = *matrix};
   fp4_convert_desc desc;
-  FP4_CHECK(fp4_read_convert(&given, &desc, error));
+  FP4_CHECK(fp4_read_convert(&given, 0, &desc, error));
+  FP4_CHECK(fp4_check_global_stride("matrix", matrix, desc.batch, error));
   FP4_CHECK(fp4_prepare_side(&desc, "matrix", &desc.from, FP4_NEEDS_SCALES, error));
 
   fp4_scale_report found = {FP4_INIT(found), .first_batch = -1, .first_row = -1, .first_block = -1};
+  found.bad_global = !is_normal(fp4_cpu_global(&desc.from, 0));
   for (int64_t index = 0; rows > 0 && index < desc.batch; index++) {
     fp4_matrix entry = fp4_stack_entry(&desc.from, index);
     tally_scales(&entry, rows, columns, index, &found);
+    found.bad_global |= !is_normal(fp4_cpu_global(&entry, 0));
   }
-  found.bad_global = !is_normal(fp4_cpu_global(&desc.from, 0));
   fp4_write_descriptor(report, &found, sizeof found);
   return FP4_OK;
 }

@@ -1,215 +1,87 @@
 /* From a caller's product descriptors to a checked job with its defaults filled in. */
-#include "check.h"
-#include "numbers.h"
+#include "overlap.h"
 
-/* What surrounds one fp4_gemm_desc in its call. */
-typedef struct setting {
-  const fp4_routing *routing; /* NULL but for MoE */
-  bool planning;
-} setting;
-
-static bool is_gated(const fp4_gemm_desc *gemm) {
-  return gemm->b2.data || gemm->b2.type;
+void fp4_align_workspace(void **workspace, size_t *size) {
+  size_t skip = (0 - (uintptr_t)*workspace) % FP4_WORKSPACE_ALIGNMENT;
+  bool usable = *workspace && *size > skip;
+  *workspace = usable ? (char *)*workspace + skip : NULL;
+  *size = usable ? *size - skip : 0;
 }
 
-static int64_t rows_of_a(const fp4_gemm_desc *gemm, const fp4_routing *routing) {
-  return routing ? routing->a_rows : gemm->m;
-}
-
-/* ---- Defaults ---- */
-
-static void default_type(fp4_type *type, fp4_type by_default) {
-  if (*type == FP4_TYPE_DEFAULT)
-    *type = by_default;
-}
-
-/* The defaults that need no arithmetic, so that they are safe before the checks. */
-static void complete_choices(fp4_gemm_desc *gemm) {
-  if (gemm->batch == 0)
-    gemm->batch = 1;
-  default_type(&gemm->a.type, gemm->b.type);
-  if (gemm->b2.data)
-    default_type(&gemm->b2.type, gemm->b.type);
-  default_type(&gemm->c.type, FP4_F16);
-  default_type(&gemm->bias.type, gemm->c.type);
-  default_type(&gemm->bias2.type, gemm->c.type);
-  if (gemm->gate.alpha == 0)
-    gemm->gate.alpha = 1;
-  if (gemm->gate.limit == 0)
-    gemm->gate.limit = fp4_bits_float(FP4_F32_INFINITY);
-}
-
-static void complete_bias(fp4_bias *bias, int64_t n, bool per_expert) {
-  if (bias->stride == 0)
-    bias->stride = (int32_t)fp4_element_size(bias->type);
-  bias->batch_stride = fp4_batch_stride(bias->batch_stride, per_expert ? n * bias->stride : 0);
-}
-
-static void complete_views(fp4_gemm_desc *gemm, const fp4_routing *routing) {
-  static const fp4_matrix no_matrix = {.global = 1};
-  fp4_complete_matrix(&gemm->a, rows_of_a(gemm, routing), gemm->k);
-  fp4_complete_matrix(&gemm->b, gemm->n, gemm->k);
-  if (is_gated(gemm))
-    fp4_complete_matrix(&gemm->b2, gemm->n, gemm->k);
-  else
-    gemm->b2 = no_matrix;
-  fp4_complete_matrix(&gemm->c, gemm->m, gemm->n);
-  complete_bias(&gemm->bias, gemm->n, routing != NULL);
-  complete_bias(&gemm->bias2, gemm->n, routing != NULL);
-}
-
-/* ---- One product's checks ---- */
-
-static fp4_status check_sizes(const fp4_gemm_desc *gemm, fp4_error *error) {
-  FP4_CHECK(fp4_check_range("m", gemm->m, 0, FP4_MAX_DIMENSION, error));
-  FP4_CHECK(fp4_check_range("n", gemm->n, 1, FP4_MAX_DIMENSION, error));
-  FP4_CHECK(fp4_check_range("k", gemm->k, 1, FP4_MAX_DIMENSION, error));
-  FP4_CHECK(fp4_check_range("batch", gemm->batch, 1, FP4_MAX_DIMENSION, error));
-  FP4_REQUIRE(!(gemm->flags & ~FP4_CONSTANT_WEIGHTS), "flags has the unknown bits 0x%x",
-              gemm->flags & ~FP4_CONSTANT_WEIGHTS);
-  return FP4_OK;
-}
-
-static fp4_status check_types(const fp4_gemm_desc *gemm, fp4_error *error) {
-  fp4_type a_type = gemm->a.type;
-  FP4_CHECK(fp4_check_type("b.type", gemm->b.type, FP4_PACKED_TYPES, error));
-  FP4_CHECK(fp4_check_whole_blocks("k", gemm->k, gemm->b.type, error));
-  FP4_REQUIRE(a_type == gemm->b.type || fp4_is_half(a_type),
-              "a.type is %d (%s); it must be b's (%s), FP4_F16 or FP4_BF16", (int)a_type, fp4_type_label(a_type),
-              fp4_type_label(gemm->b.type));
-  FP4_CHECK(fp4_check_type("c.type", gemm->c.type, FP4_FLOAT_TYPES, error));
-  if (gemm->quantize == FP4_QUANTIZE_NONE)
-    return FP4_OK;
-  FP4_REQUIRE(fp4_is_half(a_type), "quantize is set, but a.type is %s; it must then be FP4_F16 or FP4_BF16",
-              fp4_type_label(a_type));
-  return fp4_check_quantizer(gemm->quantize, gemm->b.type, error);
-}
-
-/* A gate with nothing to gate is refused, since whoever set it expects it to act. */
-static fp4_status check_ungated(const fp4_gemm_desc *gemm, fp4_error *error) {
-  const fp4_gate *gate = &gemm->gate;
-  FP4_REQUIRE(!gemm->b2.scales, "b2.scales is set, but b2.data is NULL");
-  FP4_REQUIRE(!gemm->b2.reserved[0] && !gemm->b2.reserved[1], "b2.reserved must be zero");
-  FP4_REQUIRE(!gemm->bias2.data, "bias2 is set, but there is no b2");
-  FP4_REQUIRE(gate->activation == FP4_SILU && gate->alpha == 1 && fp4_float_bits(gate->limit) == FP4_F32_INFINITY &&
-                  gate->offset == 0,
-              "gate is set, but there is no b2 (a plan takes b2.type as the sign of one)");
-  return FP4_OK;
-}
-
-static fp4_status check_gate(const fp4_gemm_desc *gemm, fp4_error *error) {
-  const fp4_gate *gate = &gemm->gate;
-  FP4_REQUIRE(!gate->reserved[0] && !gate->reserved[1], "gate.reserved must be zero");
-  if (!is_gated(gemm))
-    return check_ungated(gemm, error);
-  FP4_REQUIRE(gemm->b2.type == gemm->b.type, "b2.type is %d (%s); it must be b's (%s)", (int)gemm->b2.type,
-              fp4_type_label(gemm->b2.type), fp4_type_label(gemm->b.type));
-  FP4_REQUIRE(gemm->b2.data_layout == gemm->b.data_layout, "b2.data_layout is %d; it must be b's (%d)",
-              (int)gemm->b2.data_layout, (int)gemm->b.data_layout);
-  FP4_REQUIRE(gemm->b2.scale_layout == gemm->b.scale_layout, "b2.scale_layout is %d; it must be b's (%d)",
-              (int)gemm->b2.scale_layout, (int)gemm->b.scale_layout);
-  FP4_REQUIRE(gate->activation == FP4_SILU || gate->activation == FP4_GELU_TANH,
-              "gate.activation is %d; it must be FP4_SILU or FP4_GELU_TANH", (int)gate->activation);
-  FP4_REQUIRE(fp4_is_finite(gate->alpha), "gate.alpha must be finite");
-  FP4_REQUIRE(gate->limit > 0, "gate.limit must be positive, or zero for none");
-  FP4_REQUIRE(fp4_is_finite(gate->offset), "gate.offset must be finite");
-  return FP4_OK;
-}
-
-static fp4_status check_bias(const char *name, const fp4_bias *bias, int64_t n, int64_t count, fp4_error *error) {
-  FP4_REQUIRE(!bias->reserved, "%s.reserved must be zero", name);
-  FP4_REQUIRE(fp4_is_float(bias->type), "%s.type is %d (%s); it must be FP4_F16, FP4_BF16 or FP4_F32", name,
-              (int)bias->type, fp4_type_label(bias->type));
-  if (!bias->data)
-    return FP4_OK;
-  int size = (int)fp4_element_size(bias->type);
-  int64_t batch_stride = fp4_batch_stride(bias->batch_stride, 0);
-  FP4_REQUIRE(((uintptr_t)bias->data & (uintptr_t)(size - 1)) == 0, "%s.data is not aligned to %d bytes", name, size);
-  FP4_REQUIRE(bias->stride >= 0 && (bias->stride & (size - 1)) == 0,
-              "%s.stride is %d; it must be a positive multiple of %d bytes", name, (int)bias->stride, size);
-  FP4_REQUIRE(batch_stride >= 0 && (batch_stride & (size - 1)) == 0,
-              "%s.batch_stride is %lld; it must be a positive multiple of %d bytes, or FP4_BROADCAST", name,
-              (long long)batch_stride, size);
-  FP4_REQUIRE(fp4_span_fits(n, bias->stride) && fp4_span_fits(count, batch_stride),
-              "%s is too large: its strides pass 2^48 bytes", name);
-  return FP4_OK;
-}
-
-static fp4_status check_input(const fp4_matrix *matrix, const fp4_operand *operand, bool divides, fp4_error *error) {
-  FP4_CHECK(fp4_check_matrix(matrix, operand, error));
-  return fp4_check_global(operand->name, matrix, divides, error);
-}
-
-static fp4_status check_operands(const fp4_gemm_desc *gemm, const setting *call, fp4_error *error) {
-  unsigned needs = call->planning || gemm->m == 0 ? 0 : FP4_NEEDS_BOTH;
-  int64_t a_rows = rows_of_a(gemm, call->routing);
-  int64_t stack = call->routing ? call->routing->experts : gemm->batch;
-  FP4_REQUIRE(gemm->a.data_layout == FP4_LINEAR, "a.data_layout is %d; it must be FP4_LINEAR",
-              (int)gemm->a.data_layout);
-  FP4_CHECK(check_input(&gemm->a, &(fp4_operand){"a", a_rows, gemm->k, gemm->batch, a_rows ? needs : 0},
-                        gemm->quantize == FP4_QUANTIZE_NVFP4, error));
-  FP4_CHECK(check_input(&gemm->b, &(fp4_operand){"b", gemm->n, gemm->k, stack, needs}, false, error));
-  if (is_gated(gemm))
-    FP4_CHECK(check_input(&gemm->b2, &(fp4_operand){"b2", gemm->n, gemm->k, stack, needs}, false, error));
-  FP4_CHECK(
-      fp4_check_matrix(&gemm->c, &(fp4_operand){"c", gemm->m, gemm->n, gemm->batch, needs | FP4_IS_WRITTEN}, error));
-  FP4_CHECK(fp4_check_no_global("c", &gemm->c, error));
-  FP4_CHECK(check_bias("bias", &gemm->bias, gemm->n, stack, error));
-  FP4_CHECK(check_bias("bias2", &gemm->bias2, gemm->n, stack, error));
-  /* Views may interleave, so only the certain overlap is caught: a product in place. */
-  FP4_REQUIRE(!needs || !a_rows || gemm->c.data != gemm->a.data, "c.data is a.data; the output may overlap no input");
-  return FP4_OK;
-}
-
-static fp4_status prepare_product(fp4_gemm_desc *gemm, const setting *call, fp4_error *error) {
-  complete_choices(gemm);
-  FP4_CHECK(check_sizes(gemm, error));
-  FP4_CHECK(check_types(gemm, error));
-  FP4_CHECK(check_gate(gemm, error));
-  FP4_CHECK(check_operands(gemm, call, error));
-  complete_views(gemm, call->routing);
-  return FP4_OK;
-}
-
-/* ---- Jobs ---- */
-
-static void align_workspace(fp4_gemm_desc *gemm) {
-  size_t skip = (0 - (uintptr_t)gemm->workspace) % FP4_WORKSPACE_ALIGNMENT;
-  bool usable = gemm->workspace && gemm->workspace_size > skip;
-  gemm->workspace = usable ? (char *)gemm->workspace + skip : NULL;
-  gemm->workspace_size = usable ? gemm->workspace_size - skip : 0;
-}
-
-static void finish_job(fp4_job *job, fp4_job_kind kind) {
+static void start_job(fp4_job *job, fp4_job_kind kind) {
   job->kind = kind;
-  job->gated = is_gated(&job->gemm);
-  align_workspace(&job->gemm);
-  if (kind != FP4_JOB_MOE)
-    job->routing = (fp4_routing){0};
-  if (kind != FP4_JOB_GROUPED) {
-    job->groups = NULL;
-    job->group_count = 0;
-    job->first_groups = NULL;
-  }
+  job->has_addend = job->has_row_globals = job->may_derive = false;
+  job->features = 0;
+  job->routing = (fp4_routing){0};
+  job->groups = job->first_groups = NULL;
+  job->group_count = 0;
 }
 
-fp4_status fp4_require_workspace(const fp4_job *job, size_t needed, fp4_error *error) {
-  if (job->gemm.workspace_size >= needed)
+static bool has_new_stride(const fp4_matrix *matrix, int64_t count, int usual) {
+  return matrix->global_ptr && count > 1 && matrix->global_stride != usual;
+}
+
+static unsigned features_of(const fp4_job *job, const fp4_gemm_desc *gemm) {
+  int64_t count = job->kind == FP4_JOB_MOE ? job->routing.experts : gemm->batch;
+  int usual = job->kind == FP4_JOB_MOE ? 4 : 0;
+  bool strided = has_new_stride(&gemm->a, count, 0) || has_new_stride(&gemm->b, count, usual) ||
+                 has_new_stride(&gemm->b2, count, usual);
+  bool activated =
+      gemm->gate.activation != FP4_NO_ACTIVATION && (!gemm->b2.type || gemm->gate.activation > FP4_GELU_TANH);
+  return (gemm->norm.type ? FP4_FEATURE_NORM : 0) | (gemm->a.type == FP4_F32 ? FP4_FEATURE_F32_INPUT : 0) |
+         (job->has_row_globals ? FP4_FEATURE_ROW_GLOBALS : 0) | (strided ? FP4_FEATURE_GLOBAL_STRIDE : 0) |
+         (job->has_addend ? FP4_FEATURE_ADDEND : 0) | (activated ? FP4_FEATURE_ACTIVATIONS : 0) |
+         (gemm->flags & FP4_BATCH_INVARIANT ? FP4_FEATURE_INVARIANCE : 0) |
+         (gemm->a.global == 0 ? FP4_FEATURE_DERIVED_SCALE : 0);
+}
+
+/* Checks one of the job's products, and notes what it asks for. */
+static fp4_status add_product(fp4_job *job, fp4_gemm_desc *gemm, fp4_setting call, fp4_error *error) {
+  call.routing = job->kind == FP4_JOB_MOE ? &job->routing : NULL;
+  FP4_CHECK(fp4_prepare_product(gemm, &call, error));
+  job->has_addend |= gemm->addend.type != FP4_TYPE_DEFAULT;
+  job->has_row_globals |= gemm->a.row_globals || gemm->b.row_globals || gemm->b2.row_globals;
+  job->may_derive |=
+      gemm->quantize == FP4_QUANTIZE_NVFP4 && (gemm->a.global_ptr || !fp4_is_usable_global(gemm->a.global));
+  job->features |= features_of(job, gemm);
+  return FP4_OK;
+}
+
+static fp4_status finish_job(fp4_job *job, bool planning, fp4_error *error) {
+  job->gated = job->gemm.b2.type != FP4_TYPE_DEFAULT;
+  job->normed = job->gemm.norm.type != FP4_TYPE_DEFAULT;
+  if (!planning && job->gemm.m > 0)
+    FP4_CHECK(fp4_check_job_apart(job, error));
+  fp4_align_workspace(&job->gemm.workspace, &job->gemm.workspace_size);
+  return FP4_OK;
+}
+
+fp4_status fp4_require_room(size_t workspace_size, size_t needed, fp4_error *error) {
+  if (workspace_size >= needed)
     return FP4_OK;
   return fp4_fail(
       error, FP4_ERROR_WORKSPACE,
       "the workspace has %zu bytes once aligned to %d, and this call needs %zu; its plan gives the size to pass",
-      job->gemm.workspace_size, FP4_WORKSPACE_ALIGNMENT, needed);
+      workspace_size, FP4_WORKSPACE_ALIGNMENT, needed);
+}
+
+fp4_status fp4_require_workspace(const fp4_job *job, size_t needed, fp4_error *error) {
+  return fp4_require_room(job->gemm.workspace_size, needed, error);
 }
 
 fp4_status fp4_prepare_gemm(const fp4_gemm_desc *gemm, bool planning, fp4_job *job, fp4_error *error) {
   FP4_CHECK(fp4_read_descriptor("gemm", gemm, &job->gemm, sizeof job->gemm, error));
-  FP4_CHECK(prepare_product(&job->gemm, &(setting){NULL, planning}, error));
-  finish_job(job, FP4_JOB_GEMM);
-  return FP4_OK;
+  start_job(job, FP4_JOB_GEMM);
+  FP4_CHECK(add_product(job, &job->gemm, (fp4_setting){.planning = planning}, error));
+  return finish_job(job, planning, error);
 }
 
-static fp4_status prepare_routing(fp4_routing *routing, int64_t m, bool planning, fp4_error *error) {
+static fp4_status prepare_routing(fp4_routing *routing, const fp4_gemm_desc *gemm, bool planning, fp4_error *error) {
+  int64_t m = gemm->m;
+  FP4_REQUIRE(gemm->batch == 0 || gemm->batch == 1, "batch is %lld, but a mixture of experts has none",
+              (long long)gemm->batch);
+  FP4_REQUIRE(gemm->a.scale_layout == FP4_LINEAR, "a.scale_layout is %d; a mixture of experts needs FP4_LINEAR",
+              (int)gemm->a.scale_layout);
   FP4_CHECK(fp4_check_range("m", m, 0, FP4_MAX_DIMENSION, error));
   FP4_CHECK(fp4_check_range("routing.experts", routing->experts, 1, FP4_MAX_EXPERTS, error));
   FP4_CHECK(fp4_check_words("routing.offsets", routing->offsets, !planning && m > 0, error));
@@ -229,15 +101,21 @@ static fp4_status prepare_routing(fp4_routing *routing, int64_t m, bool planning
 fp4_status fp4_prepare_moe(const fp4_gemm_desc *gemm, const fp4_routing *routing, bool planning, fp4_job *job,
                            fp4_error *error) {
   FP4_CHECK(fp4_read_descriptor("gemm", gemm, &job->gemm, sizeof job->gemm, error));
+  start_job(job, FP4_JOB_MOE);
   FP4_CHECK(fp4_read_descriptor("routing", routing, &job->routing, sizeof job->routing, error));
-  FP4_CHECK(prepare_routing(&job->routing, job->gemm.m, planning, error));
-  FP4_REQUIRE(job->gemm.batch == 0 || job->gemm.batch == 1, "batch is %lld, but a mixture of experts has none",
-              (long long)job->gemm.batch);
-  FP4_REQUIRE(job->gemm.a.scale_layout == FP4_LINEAR, "a.scale_layout is %d; a mixture of experts needs FP4_LINEAR",
-              (int)job->gemm.a.scale_layout);
-  FP4_CHECK(prepare_product(&job->gemm, &(setting){&job->routing, planning}, error));
-  finish_job(job, FP4_JOB_MOE);
-  return FP4_OK;
+  FP4_CHECK(prepare_routing(&job->routing, &job->gemm, planning, error));
+  FP4_CHECK(add_product(job, &job->gemm, (fp4_setting){.planning = planning}, error));
+  return finish_job(job, planning, error);
+}
+
+fp4_status fp4_prepare_step(fp4_job *job, int64_t experts, int64_t gathered_rows, bool is_down, fp4_error *error) {
+  start_job(job, experts ? FP4_JOB_MOE : FP4_JOB_GEMM);
+  if (experts) {
+    job->routing = (fp4_routing){FP4_INIT(job->routing), .experts = experts, .a_rows = gathered_rows};
+    FP4_CHECK(prepare_routing(&job->routing, &job->gemm, true, error));
+  }
+  FP4_CHECK(add_product(job, &job->gemm, (fp4_setting){.planning = true, .is_down = is_down}, error));
+  return finish_job(job, true, error);
 }
 
 /* ---- Groups ---- */
@@ -259,14 +137,13 @@ void fp4_job_group(const fp4_job *job, int64_t index, fp4_gemm_desc *group) {
     return;
   }
   fp4_copy_descriptor(group_at(job->groups, index), group, sizeof *group);
-  complete_choices(group);
-  complete_views(group, NULL);
+  fp4_complete_product(group);
   share_bias_types(job, group);
 }
 
 static bool same_gate(const fp4_gate *one, const fp4_gate *other) {
   return one->activation == other->activation && one->alpha == other->alpha && one->limit == other->limit &&
-         one->offset == other->offset;
+         one->offset == other->offset && one->up_limit == other->up_limit;
 }
 
 static bool bias_types_clash(const fp4_bias *one, const fp4_bias *other) {
@@ -295,6 +172,8 @@ static const char *unshared_field(const fp4_gemm_desc *one, const fp4_gemm_desc 
     return "bias2.type";
   if (!same_gate(&one->gate, &other->gate))
     return "gate";
+  if (one->norm.type != other->norm.type || one->norm.epsilon != other->norm.epsilon)
+    return "norm.type or norm.epsilon";
   if (one->quantize != other->quantize)
     return "quantize";
   return one->flags != other->flags ? "flags" : NULL;
@@ -322,7 +201,7 @@ static fp4_status add_group(fp4_job *job, int64_t index, bool planning, fp4_gemm
   FP4_CHECK(fp4_read_descriptor("gemm", given, group, sizeof *group, error));
   FP4_REQUIRE(group->batch == 0 || group->batch == 1, "batch is %lld, but a group has none", (long long)group->batch);
   FP4_REQUIRE(!group->workspace && !group->kernel, "workspace or kernel is set; they belong in the fp4_grouped_desc");
-  FP4_CHECK(prepare_product(group, &(setting){NULL, planning}, error));
+  FP4_CHECK(add_product(job, group, (fp4_setting){.planning = planning}, error));
   if (index > 0)
     return merge_group(&job->gemm, group, error);
   job->gemm = *group;
@@ -343,6 +222,7 @@ fp4_status fp4_prepare_grouped(const fp4_grouped_desc *grouped, bool planning, f
   FP4_CHECK(fp4_read_descriptor("grouped", grouped, &all, sizeof all, error));
   FP4_CHECK(fp4_check_range("count", all.count, 0, FP4_MAX_DIMENSION, error));
   FP4_REQUIRE(all.groups || all.count == 0, "groups is NULL");
+  start_job(job, FP4_JOB_GROUPED);
   job->groups = all.groups;
   job->group_count = all.count;
   job->first_groups = storage->kept;
@@ -360,6 +240,5 @@ fp4_status fp4_prepare_grouped(const fp4_grouped_desc *grouped, bool planning, f
   job->gemm.workspace = all.workspace;
   job->gemm.workspace_size = all.workspace_size;
   job->gemm.kernel = all.kernel;
-  finish_job(job, FP4_JOB_GROUPED);
-  return FP4_OK;
+  return finish_job(job, planning, error);
 }

@@ -76,6 +76,15 @@ static inline uint8_t *fp4_scale_at(const fp4_matrix *matrix, int64_t columns, i
          fp4_scale_offset(matrix->scale_layout, matrix->scale_row_stride, blocks, row, block);
 }
 
+/* The value of global_ptr, or 1, for a batch entry or an expert. On the host only. */
+static inline float fp4_pointed_global(const fp4_matrix *matrix, int64_t index) {
+  return matrix->global_ptr ? matrix->global_ptr[index * matrix->global_stride / 4] : 1;
+}
+
+static inline float fp4_row_global(const fp4_matrix *matrix, int64_t row) {
+  return matrix->row_globals ? matrix->row_globals[row * matrix->row_global_stride / 4] : 1;
+}
+
 /* One matrix of a stack. */
 static inline fp4_matrix fp4_stack_entry(const fp4_matrix *stack, int64_t index) {
   fp4_matrix entry = *stack;
@@ -83,6 +92,10 @@ static inline fp4_matrix fp4_stack_entry(const fp4_matrix *stack, int64_t index)
     entry.data = (const uint8_t *)entry.data + index * entry.batch_stride;
   if (entry.scales)
     entry.scales = (const uint8_t *)entry.scales + index * entry.scale_batch_stride;
+  if (entry.global_ptr)
+    entry.global_ptr += index * entry.global_stride / 4;
+  if (entry.row_globals)
+    entry.row_globals += index * entry.row_global_batch_stride / 4;
   return entry;
 }
 
@@ -96,6 +109,15 @@ static inline int64_t fp4_batch_stride(int64_t given, int64_t by_default) {
 static inline void fp4_complete_matrix(fp4_matrix *matrix, int64_t rows, int64_t columns) {
   if (matrix->global == 0)
     matrix->global = 1;
+  if (matrix->global_stride == FP4_BROADCAST)
+    matrix->global_stride = 0;
+  if (matrix->row_globals) {
+    if (matrix->row_global_stride == 0)
+      matrix->row_global_stride = sizeof(float);
+    /* The default can pass 31 bits only for a lone matrix, which has no use for it. */
+    int64_t step = fp4_batch_stride(matrix->row_global_batch_stride, rows * matrix->row_global_stride);
+    matrix->row_global_batch_stride = step <= INT32_MAX ? (int32_t)step : 0;
+  }
   int64_t row_pitch = matrix->row_stride ? matrix->row_stride : fp4_row_size(matrix->type, columns);
   matrix->row_stride = matrix->data_layout == FP4_LINEAR ? row_pitch : 0;
   matrix->batch_stride = fp4_batch_stride(matrix->batch_stride, rows * row_pitch);

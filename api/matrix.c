@@ -124,9 +124,35 @@ static fp4_status check_scales(const fp4_matrix *matrix, const fp4_operand *oper
   return check_plane(scales, operand, error);
 }
 
+static bool is_float_stride(int64_t stride) {
+  return stride == FP4_BROADCAST || (stride >= 0 && stride % 4 == 0);
+}
+
+static fp4_status check_multipliers(const fp4_matrix *matrix, const fp4_operand *operand, fp4_error *error) {
+  const char *name = operand->name;
+  FP4_REQUIRE((uintptr_t)matrix->global_ptr % 4 == 0, "%s.global_ptr is not aligned to 4 bytes", name);
+  FP4_REQUIRE(is_float_stride(matrix->global_stride),
+              "%s.global_stride is %d; it must be a positive multiple of 4 bytes, or FP4_BROADCAST", name,
+              matrix->global_stride);
+  if (!matrix->row_globals)
+    return FP4_OK;
+  FP4_REQUIRE((uintptr_t)matrix->row_globals % 4 == 0, "%s.row_globals is not aligned to 4 bytes", name);
+  FP4_REQUIRE(matrix->row_global_stride >= 0 && matrix->row_global_stride % 4 == 0,
+              "%s.row_global_stride is %d; it must be a positive multiple of 4 bytes", name, matrix->row_global_stride);
+  FP4_REQUIRE(is_float_stride(matrix->row_global_batch_stride),
+              "%s.row_global_batch_stride is %d; it must be a positive multiple of 4 bytes, or FP4_BROADCAST", name,
+              (int)matrix->row_global_batch_stride);
+  int64_t size = operand->rows * (matrix->row_global_stride ? matrix->row_global_stride : 4);
+  int64_t step = fp4_batch_stride(matrix->row_global_batch_stride, size);
+  FP4_REQUIRE(operand->count == 1 || (step <= INT32_MAX && fp4_span_fits(operand->count, step)),
+              "%s.row_globals is too large: %lld matrices' lie %lld bytes apart", name, (long long)operand->count,
+              (long long)step);
+  return FP4_OK;
+}
+
 fp4_status fp4_check_matrix(const fp4_matrix *matrix, const fp4_operand *operand, fp4_error *error) {
-  FP4_REQUIRE(!matrix->reserved[0] && !matrix->reserved[1], "%s.reserved must be zero", operand->name);
-  FP4_REQUIRE((uintptr_t)matrix->global_ptr % 4 == 0, "%s.global_ptr is not aligned to 4 bytes", operand->name);
+  if (matrix->global_ptr || matrix->row_globals || matrix->global_stride)
+    FP4_CHECK(check_multipliers(matrix, operand, error));
   FP4_CHECK(check_data(matrix, operand, error));
   return check_scales(matrix, operand, error);
 }
@@ -141,5 +167,26 @@ fp4_status fp4_check_global(const char *name, const fp4_matrix *matrix, bool div
 fp4_status fp4_check_no_global(const char *name, const fp4_matrix *matrix, fp4_error *error) {
   FP4_REQUIRE((matrix->global == 0 || matrix->global == 1) && !matrix->global_ptr,
               "%s.global or %s.global_ptr is set, but this call applies no global scale to %s", name, name, name);
+  FP4_REQUIRE(!matrix->row_globals, "%s.row_globals is set, but this call applies no multiplier to %s", name, name);
+  return FP4_OK;
+}
+
+fp4_status fp4_check_global_stride(const char *name, const fp4_matrix *matrix, int64_t count, fp4_error *error) {
+  FP4_REQUIRE(!matrix->global_ptr || matrix->global_stride || count == 1,
+              "%s.global_stride is 0 in a stack of %lld; set it to sizeof(float) if global_ptr holds a value for each, "
+              "or to FP4_BROADCAST if it holds one",
+              name, (long long)count);
+  return FP4_OK;
+}
+
+fp4_status fp4_prepare_addend(fp4_matrix *addend, fp4_type type, const fp4_operand *operand, fp4_error *error) {
+  if (!addend->data && !addend->type)
+    return FP4_OK;
+  FP4_REQUIRE(!addend->type || addend->type == type, "addend.type is %d (%s); it must be the output's (%s)",
+              (int)addend->type, fp4_type_label(addend->type), fp4_type_label(type));
+  addend->type = type;
+  FP4_CHECK(fp4_check_matrix(addend, operand, error));
+  FP4_CHECK(fp4_check_no_global("addend", addend, error));
+  fp4_complete_matrix(addend, operand->rows, operand->columns);
   return FP4_OK;
 }

@@ -99,8 +99,9 @@ static inline float fp4_e8m0_to_float(uint8_t byte) {
   return byte ? fp4_power_of_two(byte - 127) : 0x1p-127F;
 }
 
+/* NVFP4's scales have no sign. */
 static inline float fp4_scale_to_float(fp4_type type, uint8_t byte) {
-  return type == FP4_NVFP4 ? fp4_e4m3_to_float(byte) : fp4_e8m0_to_float(byte);
+  return type == FP4_NVFP4 ? fp4_e4m3_to_float(byte & 0x7FU) : fp4_e8m0_to_float(byte);
 }
 
 static inline uint8_t fp4_nan_scale(fp4_type type) {

@@ -31,6 +31,32 @@ void fp4_cpu_each_entry(const fp4_convert_desc *convert, fp4_cpu_conversion *con
   }
 }
 
+float fp4_cpu_peak(const float *values, int64_t count, float peak) {
+  for (int64_t i = 0; i < count; i++)
+    if (fp4_is_finite(values[i]))
+      peak = fp4_larger(peak, __builtin_fabsf(values[i]));
+  return peak;
+}
+
+static void reset_global(const fp4_matrix *from, const fp4_matrix *to, int64_t rows, int64_t columns) {
+  (void)from;
+  (void)rows;
+  (void)columns;
+  *(float *)to->global_ptr = 0;
+}
+
+/* Matrices may share a global scale, so each can only raise it. */
+static void raise_global(const fp4_matrix *from, const fp4_matrix *to, int64_t rows, int64_t columns) {
+  float peak = 0;
+  for (int64_t row = 0; row < rows; row++)
+    for (int64_t column = 0; column < columns; column += 16) {
+      float values[16];
+      fp4_cpu_read_values(from, columns, row, column, 16, values);
+      peak = fp4_cpu_peak(values, 16, peak);
+    }
+  *(float *)to->global_ptr = fp4_larger(*to->global_ptr, fp4_derived_global(peak));
+}
+
 static void quantize_row(const fp4_matrix *from, const fp4_matrix *to, int64_t columns, int64_t row,
                          fp4_quantizer rule) {
   float global = fp4_cpu_global(to, 0);
@@ -44,6 +70,10 @@ static void quantize_row(const fp4_matrix *from, const fp4_matrix *to, int64_t c
 }
 
 void fp4_cpu_quantize(const fp4_convert_desc *convert) {
+  if (convert->flags & FP4_COMPUTE_GLOBAL) {
+    fp4_cpu_each_entry(convert, reset_global);
+    fp4_cpu_each_entry(convert, raise_global);
+  }
   for (int64_t index = 0; index < convert->batch; index++) {
     fp4_matrix from = fp4_stack_entry(&convert->from, index);
     fp4_matrix to = fp4_stack_entry(&convert->to, index);

@@ -129,8 +129,14 @@ static fp4_status moe_sum(fp4_device *device, const fp4_moe_sum_desc *sum, void 
   return wait_for(device, stream, error);
 }
 
+static fp4_status moe_choose(fp4_device *device, const fp4_choice_job *job, void *stream, fp4_error *error) {
+  fp4_cpu_moe_choose(job);
+  return wait_for(device, stream, error);
+}
+
 const fp4_backend_ops fp4_cpu_ops = {
     .backend = FP4_CPU,
+    .features = FP4_ALL_FEATURES,
     .open = open_cpu,
     .close = close_cpu,
     .kernel_name = kernel_name,
@@ -146,4 +152,5 @@ const fp4_backend_ops fp4_cpu_ops = {
     .relayout = relayout,
     .moe_route = moe_route,
     .moe_sum = moe_sum,
+    .moe_choose = moe_choose,
 };

@@ -1,32 +1,27 @@
-/* The gate of a dual product, without libm. */
+/* Activations and the gate. The comparisons let NaN through. */
 #include "cpu.h"
+#include "functions.h"
 
-#include <string.h>
-
-/* e^x to about 1e-14, as 2^n * e^r with r small. Far from zero it gives values that act as 0 and infinity do. */
-static double exponential(double x) {
-  const double ln2 = 0.6931471805599453;
-  if (!(x > -700))
-    return x <= -700 ? 0 : x;
-  if (x > 700)
-    return __builtin_inf();
-  int n = (int)(x / ln2 + (x < 0 ? -0.5 : 0.5));
-  double r = x - n * ln2;
-  double series = 1;
-  for (int term = 11; term > 0; term--)
-    series = 1 + series * r / term;
-  uint64_t power_bits = (uint64_t)(n + 1023) << 52;
-  double power;
-  memcpy(&power, &power_bits, sizeof power);
-  return series * power;
+static double at_most(double value, double limit) {
+  return value > limit ? limit : value;
 }
 
-/* The comparisons let NaN through. tanh-GELU(g) is g * sigmoid(2 * sqrt(2 / pi) * (g + 0.044715 * g^3)). */
-float fp4_cpu_gate(const fp4_gate *gate, float x, float u) {
-  double g = x > gate->limit ? gate->limit : x;
-  double up = u > gate->limit ? gate->limit : u;
-  if (up < -gate->limit)
-    up = -gate->limit;
-  double z = gate->activation == FP4_GELU_TANH ? 1.5957691216057308 * (g + 0.044715 * g * g * g) : gate->alpha * g;
-  return (float)(g / (1 + exponential(-z)) * (up + gate->offset));
+/* tanh-GELU(g) is g * sigmoid(2 * sqrt(2 / pi) * (g + 0.044715 * g^3)). */
+double fp4_cpu_activate(const fp4_gate *gate, double x) {
+  double g = at_most(x, gate->limit);
+  switch (gate->activation) {
+  case FP4_SILU: return g * fp4_sigmoid(gate->alpha * g);
+  case FP4_GELU_TANH: return g * fp4_sigmoid(1.5957691216057308 * (g + 0.044715 * g * g * g));
+  case FP4_RELU2: return g < 0 ? 0 : g * g;
+  case FP4_SILU_THEN_LIMIT: return at_most(x * fp4_sigmoid(gate->alpha * x), gate->limit);
+  case FP4_SITU: return gate->limit * fp4_tanh(x / gate->limit) * fp4_sigmoid(x);
+  case FP4_NO_ACTIVATION: break;
+  }
+  return x;
+}
+
+double fp4_cpu_up_factor(const fp4_gate *gate, double u) {
+  if (gate->activation == FP4_SITU)
+    return gate->up_limit * fp4_tanh(u / gate->up_limit);
+  return gate->offset - at_most(-at_most(u, gate->limit), gate->limit);
 }

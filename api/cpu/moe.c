@@ -38,6 +38,8 @@ static float weighted_sum(const fp4_moe_sum_desc *sum, int64_t token, int64_t co
     float value = fp4_load_float(sum->in.type, fp4_data_at(&sum->in, sum->n, row, column));
     total += sum->weights ? sum->weights[choice] * value : value;
   }
+  if (sum->addend.data)
+    total += fp4_load_float(sum->addend.type, fp4_data_at(&sum->addend, sum->n, token, column));
   return total;
 }
 

@@ -31,15 +31,20 @@ fp4_status fp4_hsa_dispatch(const fp4_hsa_call *call, const fp4_hsa_launch *laun
 /* Never read. */
 static _Alignas(256) char anywhere[512];
 
+static const void *output_address(uintptr_t index) {
+  return (const void *)((uintptr_t)anywhere + ((index + 1) << 42));
+}
+
 static fp4_gemm_desc product(int64_t m, int64_t n, int64_t k, fp4_type a_type, fp4_type b_type, fp4_quantizer rule) {
-  return (fp4_gemm_desc){sizeof(fp4_gemm_desc),
-                         m,
-                         n,
-                         k,
-                         .a = {.type = a_type, .data = anywhere, .scales = fp4_is_packed(a_type) ? anywhere : NULL},
-                         .b = {.type = b_type, .data = anywhere, .scales = anywhere},
-                         .c = {.data = anywhere + 256},
-                         .quantize = rule};
+  return (fp4_gemm_desc){
+      sizeof(fp4_gemm_desc),
+      m,
+      n,
+      k,
+      .a = {.type = a_type, .global = 1, .data = anywhere, .scales = fp4_is_packed(a_type) ? anywhere : NULL},
+      .b = {.type = b_type, .data = anywhere, .scales = anywhere},
+      .c = {.type = FP4_F16, .data = output_address(0)},
+      .quantize = rule};
 }
 
 static void record(fp4_job *job) {
@@ -100,8 +105,10 @@ static void test_families(void) {
 static void test_groups_share_launches(void) {
   enum { GROUPS = 3 * LAUNCH_MAX_PROBLEMS };
   fp4_gemm_desc *groups = allocate(GROUPS * sizeof *groups);
-  for (int i = 0; i < GROUPS; i++)
+  for (int i = 0; i < GROUPS; i++) {
     groups[i] = product(i % 3, 64, 64, FP4_BF16, FP4_NVFP4, FP4_QUANTIZE_NVFP4);
+    groups[i].c.data = output_address((uintptr_t)i);
+  }
   fp4_grouped_desc grouped = {FP4_INIT(grouped), .count = GROUPS, .groups = groups};
   fp4_grouped_job storage;
   MUST(fp4_prepare_grouped(&grouped, false, &storage, &error));

@@ -221,6 +221,7 @@ static void test_many_groups(void) {
     for (int side = 0; side < SIDES; side++) {
       groups[side][index] = product_of(a, b, c, k, side);
       groups[side][index].quantize = FP4_QUANTIZE_NVFP4;
+      groups[side][index].a.global = 1;
     }
   }
   for (int side = 0; side < SIDES; side++) {

@@ -26,6 +26,7 @@ static fp4_matrix upload_matrix(device *on, const case_operand *operand, fp4_lay
                       .data = upload(on, operand->data),
                       .scales = upload(on, operand->scales),
                       .global_ptr = upload(on, operand->global),
+                      .global_stride = operand->global && operand->global->elements > 1 ? 4 : FP4_BROADCAST,
                       .data_layout = data,
                       .scale_layout = operand->scales ? scales : FP4_LINEAR};
 }
@@ -99,6 +100,8 @@ static void quantize(device *on, const case_file *subject, const case_problem *p
   convert.quantize = subject->quantize;
   convert.from = (fp4_matrix){.type = a->type, .data = upload(on, a->data)};
   convert.to = (fp4_matrix){.type = format, .scale_layout = subject->layout, .global_ptr = upload(on, a->global)};
+  convert.to.global = 1;
+  convert.to.global_stride = FP4_BROADCAST;
   convert.to.data = add_result(on, out, problem, "c", format, a->rows, a->columns / 2);
   int64_t flat = (int64_t)fp4_scale_size(format, subject->layout, a->rows, a->columns);
   if (subject->layout == FP4_LINEAR)

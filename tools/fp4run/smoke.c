@@ -108,6 +108,7 @@ static fp4_matrix convert_on(device *on, const spec *of, const void *values) {
   fp4_convert_desc convert = {FP4_INIT(convert), .rows = of->m[0], .columns = of->k, .quantize = of->quantize};
   convert.from = (fp4_matrix){.type = of->a, .data = device_copy_of(on, values, fp4_data_size(of->a, of->m[0], of->k))};
   convert.to = allocate_fp4(on, of, FP4_LINEAR);
+  convert.to.global = 1;
   require(on, fp4_quantize(on->handle, &convert, on->stream, &on->error));
   convert.quantize = FP4_QUANTIZE_NONE;
   convert.from = convert.to;

@@ -76,6 +76,7 @@ static void take_shared(pools *from, const spec *of, fp4_gemm_desc *gemms) {
   for (int64_t i = 0; i < of->groups; i++) {
     fp4_gemm_desc gemm = {FP4_INIT(gemm), .m = of->m[i] * of->top, .n = of->n, .k = of->k, .batch = of->batch};
     gemm.a = take_activations(from, of, of->m[i]);
+    gemm.a.global = 1;
     gemm.b2.type = of->gated ? of->format : FP4_TYPE_DEFAULT;
     gemm.c = take_floats(from, POOL_SCRATCH, of->layer ? of->a : of->out, of->batch * gemm.m, gemm.n);
     gemm.gate = of->gate;
@@ -86,6 +87,7 @@ static void take_shared(pools *from, const spec *of, fp4_gemm_desc *gemms) {
     return;
   gemms[1] = (fp4_gemm_desc){FP4_INIT(fp4_gemm_desc), .m = gemms[0].m, .n = of->k, .k = of->n, .batch = 1};
   gemms[1].a = gemms[0].c;
+  gemms[1].a.global = 1;
   gemms[1].c = take_floats(from, POOL_SCRATCH, of->out, gemms[1].m, gemms[1].n);
   gemms[1].quantize = of->quantize;
 }

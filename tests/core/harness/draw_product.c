@@ -176,8 +176,10 @@ static void place_bias(trial *test, const char *name, fp4_bias *bias, int64_t n,
 /* Gives a matrix a global scale near `size`: a number, a pointer to values near 1, or both. */
 static void place_global(trial *test, fp4_matrix *matrix, float size, int64_t count) {
   bool by_pointer = one_in(&test->random, 2);
-  if (by_pointer)
+  if (by_pointer) {
     matrix->global_ptr = place_words(test, "global_ptr", ROLE_INPUT, count);
+    matrix->global_stride = count > 1 ? 4 : FP4_BROADCAST;
+  }
   if (!by_pointer || size != 1 || one_in(&test->random, 2))
     matrix->global = size * (0.5F + random_fraction(&test->random));
 }
@@ -187,7 +189,7 @@ static void place_global(trial *test, fp4_matrix *matrix, float size, int64_t co
 static void place_globals(trial *test, const product_case *product, fp4_gemm_desc *gemm) {
   int exponent = product->a_range.exponent + product->b_range.exponent;
   bool narrow_output = gemm->b2.type || gemm->c.type == FP4_F16;
-  if (one_in(&test->random, 2)) {
+  if (gemm->quantize == FP4_QUANTIZE_NVFP4 || one_in(&test->random, 2)) {
     bool divides = gemm->quantize == FP4_QUANTIZE_NVFP4;
     int below = (int)random_between(&test->random, -6, 11); /* from subnormal scales to saturated ones */
     place_global(test, &gemm->a, divides ? ldexpf(1, product->a_range.exponent - below) : 1, 1);

@@ -69,7 +69,7 @@ static void fill_entry(trial *test, const fp4_matrix *view, int64_t rows, int64_
   fp4_matrix entry = fp4_stack_entry(&stack, index);
   fill_matrix(&test->random, &entry, rows, columns, range);
   if (entry.global_ptr)
-    ((float *)entry.global_ptr)[test->op == OP_MOE ? index : 0] = 0.5F + random_fraction(&test->random);
+    *(float *)entry.global_ptr = 0.5F + random_fraction(&test->random);
 }
 
 uint8_t *locate_bias(const trial *test, const fp4_bias *bias, int64_t n, int64_t index, int64_t column) {

@@ -65,6 +65,7 @@ static void make_quantize(trial *test, fp4_convert_desc *convert) {
   if (convert->to.type == FP4_NVFP4) {
     convert->to.global = ldexpf(draw_factor(random), exponent);
     convert->to.global_ptr = one_in(random, 2) ? place_words(test, "global_ptr", ROLE_INPUT, 1) : NULL;
+    convert->to.global_stride = FP4_BROADCAST;
   }
   arena_create(&test->memory);
   if (convert->to.global_ptr)

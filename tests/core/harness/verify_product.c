@@ -121,7 +121,7 @@ static estimate *estimate_linear(const verification *all, const patch *part, boo
   drop_signs(&dense.b);
   float *magnitudes = multiply_dense(test, &dense);
 
-  double multiplier = whole_global(&b, moe ? part->entry : 0);
+  double multiplier = whole_global(&b, 0);
   estimate *estimates = allocate((size_t)(part->rows * part->columns) * sizeof *estimates);
   for (int64_t at = 0; at < part->rows * part->columns; at++) {
     int64_t column = part->first_column + at % part->columns;

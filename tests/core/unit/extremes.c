@@ -28,6 +28,7 @@ static fp4_gemm_desc draw_gemm(void) {
   gemm.b = idle_matrix(type, 2);
   gemm.b.scale_layout = one_in(&source, 2) ? FP4_LINEAR : FP4_TILED;
   gemm.c = idle_matrix(FP4_BF16, 3);
+  gemm.a.global = 1;
   if (one_in(&source, 3))
     gemm.b2 = gemm.b;
   if (gemm.a.type != type && one_in(&source, 3))

@@ -44,6 +44,7 @@ static fp4_status call_grouped(fp4_error *error) {
 static fp4_status call_quantize(fp4_error *error) {
   fp4_convert_desc convert = {FP4_INIT(convert), .rows = 256, .columns = 4096, .from = idle_matrix(FP4_BF16, 1),
                               .to = idle_matrix(FP4_NVFP4, 2)};
+  convert.to.global = 1;
   return fp4_quantize(idle.device, &convert, NULL, error);
 }
 
@@ -93,8 +94,10 @@ static void time_calls(void) {
   gemm.bias2.data = idle_address(8);
   time_call("gated MoE", call_moe, LIMIT_NS);
   time_call("quantise", call_quantize, LIMIT_NS);
-  for (int i = 0; i < GROUPS; i++)
+  for (int i = 0; i < GROUPS; i++) {
     groups[i] = product(40 + 24 * i, FP4_NVFP4, FP4_NVFP4);
+    groups[i].c.data = idle_address(20 + (uintptr_t)i);
+  }
   time_call("8 groups", call_grouped, LIMIT_NS + GROUPS * LIMIT_PER_GROUP_NS);
 }
 

@@ -20,6 +20,7 @@ static fp4_gemm_desc draw_gemm(void) {
   gemm.a.type = (fp4_type)RANDOM_CHOICE(&source, type, FP4_F16, FP4_BF16);
   gemm.b = (fp4_matrix){.type = type, .scale_layout = one_in(&source, 2) ? FP4_LINEAR : FP4_TILED};
   gemm.c.type = FP4_BF16;
+  gemm.a.global = 1;
   if (one_in(&source, 3))
     gemm.b2 = gemm.b;
   if (gemm.a.type != type && one_in(&source, 2))
@@ -83,8 +84,10 @@ static fp4_status try_grouped(fp4_gemm_desc gemm, fp4_plan *plan, fp4_error *fai
   }
   MUST(fp4_grouped_plan(idle.device, &grouped, plan, &error));
   bool oddly = one_in(&source, 3);
-  for (int64_t i = 0; i < grouped.count; i++)
+  for (int64_t i = 0; i < grouped.count; i++) {
     realise(&groups[i], oddly);
+    groups[i].c.data = (const char *)groups[i].c.data + (i << 32);
+  }
   grouped.workspace = any_workspace();
   grouped.workspace_size = plan->workspace_size;
   return fp4_grouped(idle.device, &grouped, NULL, failure);

@@ -66,10 +66,11 @@ static void reset(call_under_test *call) {
   int32_t *words = (int32_t *)(void *)out;
   gemm = (fp4_gemm_desc){FP4_INIT(gemm), .m = 4, .n = 16, .k = 64, .a = half_in, .b = packed_in, .c = half_out};
   groups[0] = groups[1] = gemm;
+  groups[1].c.data = out + 1024;
   grouped = (fp4_grouped_desc){FP4_INIT(grouped), .count = 2, .groups = groups};
   routing = (fp4_routing){FP4_INIT(routing), .experts = 2, .offsets = offsets};
   route = (fp4_moe_route_desc){FP4_INIT(route), 1, 2, 2, offsets, words, words + 8, words + 16};
-  sum = (fp4_moe_sum_desc){FP4_INIT(sum), 1, 2, 2, 8, offsets, NULL, half_in, half_out};
+  sum = (fp4_moe_sum_desc){FP4_INIT(sum), 1, 2, 2, 8, offsets, NULL, half_in, half_out, {0}};
   convert = (fp4_convert_desc){FP4_INIT(convert), .rows = 16, .columns = 64, .from = packed_in, .to = packed_out};
   if (call == call_quantize)
     convert.from = half_in;
@@ -109,7 +110,8 @@ static void test_sizes_and_types(void) {
   GEMM("b.type is 0 (not set); it must be FP4_NVFP4 or FP4_MXFP4", gemm.b.type = FP4_TYPE_DEFAULT);
   GEMM("b.type is 77 (unknown)", gemm.b.type = (fp4_type)77);
   GEMM("a.type is 1 (FP4_NVFP4); it must be b's (FP4_MXFP4)", gemm.a.type = FP4_NVFP4);
-  GEMM("a.type is 5 (FP4_F32)", gemm.a.type = FP4_F32);
+  GEMM("c.type is not set, and has no default where a.type is FP4_BF16", gemm.c.type = FP4_TYPE_DEFAULT);
+  GEMM("c.type is not set", gemm.a.type = FP4_F32, gemm.c.type = FP4_TYPE_DEFAULT);
   GEMM("c.type is 2 (FP4_MXFP4); it must be FP4_F16, FP4_BF16 or FP4_F32", gemm.c.type = FP4_MXFP4);
   GEMM("quantize is set, but a.type is FP4_MXFP4", gemm.a = packed_in, gemm.quantize = FP4_QUANTIZE_MX_EVEN);
   GEMM("quantize is 1; FP4_MXFP4 takes", gemm.quantize = FP4_QUANTIZE_NVFP4);
@@ -120,13 +122,11 @@ static void test_views(void) {
   GEMM("a.data is NULL", gemm.a.data = NULL);
   GEMM("b.scales is NULL", gemm.b.scales = NULL);
   GEMM("c.data is NULL", gemm.c.data = NULL);
-  GEMM("c.data is a.data", gemm.a.data = out);
+  GEMM("c.data overlaps a.data", gemm.a.data = out);
   GEMM("a.data is not aligned to 2 bytes", gemm.a.data = in + 1);
   GEMM("c.data is not aligned to 4 bytes", gemm.c.type = FP4_F32, gemm.c.data = out + 2);
   GEMM("a is FP4_BF16, which has no scales", gemm.a.scales = in);
   GEMM("c is FP4_BF16, which has no scales", gemm.c.scale_layout = FP4_TILED);
-  GEMM("b.reserved must be zero", gemm.b.reserved[1] = 1);
-  GEMM("b2.reserved must be zero", gemm.b2.reserved[0] = 1);
   GEMM("a.row_stride is 64, but a row takes 128 bytes", gemm.a.row_stride = 64);
   GEMM("b.row_stride is -32", gemm.b.row_stride = -32);
   GEMM("b.scale_row_stride is 1, but a row takes 2 bytes", gemm.b.scale_row_stride = 1);
@@ -177,7 +177,7 @@ static void test_biases_and_gates(void) {
   GATED("b2.scale_layout is 1; it must be b's (0)", gemm.b2.scale_layout = FP4_TILED);
   GATED("b2.row_stride is 8", gemm.b2.row_stride = 8);
   GATED("bias2.stride is 3", gemm.bias2 = (fp4_bias){.data = in, .stride = 3});
-  GATED("gate.activation is 2", gemm.gate.activation = (fp4_activation)2);
+  GATED("gate.activation is 6", gemm.gate.activation = (fp4_activation)6);
   GATED("gate.alpha must be finite", gemm.gate.alpha = NAN);
   GATED("gate.limit must be positive", gemm.gate.limit = -7);
   GATED("gate.limit must be positive", gemm.gate.limit = NAN);
@@ -228,7 +228,7 @@ static void test_moe(void) {
   REFUSED(call_route, "offsets is NULL", route.tokens = 0, route.offsets = NULL);
   REFUSED(call_route, "row_index is NULL", route.row_index = NULL);
   REFUSED(call_route, "slots is NULL", route.slots = NULL);
-  REFUSED(call_route, "three different arrays", route.choices = route.slots);
+  REFUSED(call_route, "slots overlaps choices", route.choices = route.slots);
 
   REFUSED(call_sum, "rows is -1", sum.rows = -1);
   REFUSED(call_sum, "n is 0", sum.n = 0);
@@ -238,7 +238,7 @@ static void test_moe(void) {
   REFUSED(call_sum, "out.type is 1", sum.out.type = FP4_NVFP4);
   REFUSED(call_sum, "out.row_stride is 8", sum.out.row_stride = 8);
   REFUSED(call_sum, "applies no global scale to in", sum.in.global = 3);
-  REFUSED(call_sum, "out.data is in.data", sum.in.data = out);
+  REFUSED(call_sum, "out.data overlaps in.data", sum.in.data = out);
 }
 
 static void test_conversions(void) {
@@ -246,8 +246,8 @@ static void test_conversions(void) {
   REFUSED(call_quantize, "rows is -1", convert.rows = -1);
   REFUSED(call_quantize, "columns is 48; with FP4_MXFP4", convert.columns = 48);
   REFUSED(call_quantize, "batch is -1", convert.batch = -1);
-  REFUSED(call_quantize, "flags has the unknown bits 0x1", convert.flags = 1);
-  REFUSED(call_quantize, "from.type is 5 (FP4_F32); it must be FP4_F16 or FP4_BF16", convert.from.type = FP4_F32);
+  REFUSED(call_quantize, "flags has the unknown bits 0x2", convert.flags = 2);
+  REFUSED(call_quantize, "from.type is 2 (FP4_MXFP4); it must be FP4_F16", convert.from = packed_in);
   REFUSED(call_quantize, "to.type is 3", convert.to.type = FP4_F16);
   REFUSED(call_quantize, "quantize is 1", convert.quantize = FP4_QUANTIZE_NVFP4);
   REFUSED(call_quantize, "to.scales is NULL", convert.to.scales = NULL);
@@ -262,8 +262,8 @@ static void test_conversions(void) {
   REFUSED(call_relayout, "from.data is NULL", convert.from.data = NULL);
   REFUSED(call_relayout, "to.scales is NULL", convert.to.scales = NULL);
   REFUSED(call_relayout, "neither data nor scales", convert.from = convert.to = (fp4_matrix){.type = FP4_MXFP4});
-  REFUSED(call_relayout, "to.data is from.data", convert.from.data = out);
-  REFUSED(call_relayout, "to.scales is from.scales", convert.from.scales = convert.to.scales);
+  REFUSED(call_relayout, "to.data overlaps from.data", convert.from.data = out);
+  REFUSED(call_relayout, "to.scales overlaps from.scales", convert.from.scales = convert.to.scales);
 
   REFUSED(call_dequantize, "from.type is 4", convert.from = half_in);
   REFUSED(call_dequantize, "to.type is 0 (not set)", convert.to.type = FP4_TYPE_DEFAULT);

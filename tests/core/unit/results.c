@@ -182,8 +182,8 @@ static void test_route_and_sum(void) {
   const float rows[5] = {1, 2, 4, 8, 16};
   float out[3];
   fp4_moe_sum_desc sum = {
-      FP4_INIT(sum), 3, 2, 5, 1, slots, (const float[]){0.5F, 3, NAN, 2, -1, 10}, {.type = FP4_F32, .data = rows},
-      {.data = out}};
+      FP4_INIT(sum), 3,  2, 5, 1, slots, (const float[]){0.5F, 3, NAN, 2, -1, 10}, {.type = FP4_F32, .data = rows},
+      {.data = out}, {0}};
   MUST(fp4_moe_sum(cpu, &sum, NULL, &error));
   EXPECT_ARRAY(out, float, 7, 32, 38);
   sum.weights = NULL;
@@ -204,6 +204,7 @@ static void test_quantize_and_relayout(void) {
   memset(tiled, 0xEE, sizeof tiled);
   fp4_convert_desc convert = {FP4_INIT(convert), .rows = 2, .columns = 16, .from = {.type = FP4_F16, .data = values},
                               .to = {.type = FP4_NVFP4, .data = codes, .scales = tiled, .scale_layout = FP4_TILED}};
+  convert.to.global = 1;
   MUST(fp4_quantize(cpu, &convert, NULL, &error));
   EXPECT_ARRAY(codes, uint8_t, 0x07, 0xA2, 0x44, 0x6E, 0x08, [15] = 0);
   EXPECT_ARRAY(tiled, uint8_t, 0x38, [16] = 0x7F, [511] = 0);
@@ -254,6 +255,7 @@ static void test_scale_report(void) {
   EXPECT(report.nan_count == 2 && report.negative_count == 1);
   EXPECT(report.first_batch == 1 && report.first_row == 0 && report.first_block == 1);
   matrix.type = FP4_MXFP4;
+  matrix.global_stride = FP4_BROADCAST;
   const float bad_globals[] = {0, 1e-40F, INFINITY, NAN};
   for (int i = 0; i < COUNT_OF(bad_globals); i++) {
     matrix.global_ptr = &bad_globals[i];
