@@ -8,21 +8,18 @@ ELEMENTWISE_BLOCK = 1024
 
 
 @triton.jit
-def gate_kernel(
-    both: tl.tensor, out: tl.tensor, n: int, alpha: float, limit: float, offset: float, block: tl.constexpr
-) -> None:
-    row = tl.program_id(0)
+def gate_kernel(both: tl.tensor, out: tl.tensor, n: int, block: tl.constexpr) -> None:
+    row = tl.program_id(0).to(tl.int64)
     columns = tl.program_id(1) * block + tl.arange(0, block)
     inside = columns < n
-    g = tl.minimum(tl.load(both + row * 2 * n + columns, inside).to(tl.float32), limit)
-    u = tl.load(both + row * 2 * n + n + columns, inside).to(tl.float32)
-    result = g * tl.sigmoid(alpha * g) * (tl.maximum(tl.minimum(u, limit), -limit) + offset)
-    tl.store(out + row * n + columns, result, inside)
+    gate = tl.load(both + row * 2 * n + columns, inside).to(tl.float32)
+    up = tl.load(both + row * 2 * n + n + columns, inside).to(tl.float32)
+    tl.store(out + row * n + columns, gate * tl.sigmoid(gate) * up, inside)
 
 
-def launch_gate(both: torch.Tensor, out: torch.Tensor, alpha: float, limit: float, offset: float) -> None:
+def launch_gate(both: torch.Tensor, out: torch.Tensor) -> None:
     rows, n = out.shape
-    gate_kernel[rows, triton.cdiv(n, ELEMENTWISE_BLOCK)](both, out, n, alpha, limit, offset, ELEMENTWISE_BLOCK)
+    gate_kernel[rows, triton.cdiv(n, ELEMENTWISE_BLOCK)](both, out, n, ELEMENTWISE_BLOCK)
 
 
 @triton.jit
@@ -39,7 +36,7 @@ def weighted_sum_kernel(
     columns = tl.program_id(1) * block + tl.arange(0, block)
     total = tl.zeros((block,), tl.float32)
     for choice in tl.static_range(top_k):
-        row = tl.load(slots + token * top_k + choice)
+        row = tl.load(slots + token * top_k + choice).to(tl.int64)
         total += tl.load(weights + token * top_k + choice) * tl.load(rows + row * n + columns, columns < n).to(
             tl.float32
         )

@@ -1,23 +1,20 @@
-"""Random operands with the distributions of `fp4run bench`, and the float32 result that a peer must give.
+"""A case's random operands, which all contenders share, and the float32 result that each must give."""
 
-A peer supplies only its product. Its job is easier than ours: activations are 16-bit already, gate and up are one
-matrix, and an MoE layer comes routed and gathered, without biases.
-"""
-
+import functools
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
-from cases import EXPERTS, TOP_K, Case
-from kernels import launch_gate, launch_weighted_sum
-from method import Candidate, copies_for
+from cases import Case
+from method import copies_for
+from routing import choices_by_turn
 
-DEVICE = "cuda"
 E2M1 = [0, 0.5, 1, 1.5, 2, 3, 4, 6]
-SILU = (1.0, float("inf"), 0.0)  # alpha, limit, offset
-GPT_OSS = (1.702, 7.0, 1.0)
-ROUGH_OPERATIONS_PER_US = 7e8
+SCALE_BYTES = {16: (0x18, 0x30), 32: (120, 125)}  # keeps gated products within f16
+# The peers round partial results to 16 bits.
+TOTAL_TOLERANCE = 0.01  # of the whole output's norm
+VALUE_TOLERANCE = 0.2  # of each value plus the outputs' typical size
 
 
 @dataclass
@@ -28,114 +25,135 @@ class Weights:
     scales: torch.Tensor  # [matrices, n, k / block], as bytes
     block: int
 
+    @functools.cached_property
+    def pair_of_byte(self) -> torch.Tensor:
+        values = E2M1 + [-value for value in E2M1]
+        return torch.tensor([(low, high) for high in values for low in values], device=self.codes.device)
+
     def expand(self, index: int) -> torch.Tensor:
-        table = torch.tensor(E2M1 + [-value for value in E2M1], device=DEVICE)
-        codes, scales = self.codes[index], self.scales[index]
-        values = table[torch.stack([codes & 15, codes >> 4], -1).int()].reshape(*scales.shape, self.block)
+        scales = self.scales[index]
         factors = scales.view(torch.float8_e4m3fn).float() if self.block == 16 else torch.exp2(scales.float() - 127)
-        return (values * factors[..., None]).flatten(1)
+        values = self.pair_of_byte[self.codes[index].int()].reshape(*scales.shape, self.block)
+        return values.mul_(factors[..., None]).flatten(1)
 
 
-def random_weights(case: Case, matrices: int, n: int, k: int) -> Weights:
-    block = case.suite.block
-    codes = torch.randint(0, 256, (matrices, n, k // 2), dtype=torch.uint8, device=DEVICE)
-    shape = (matrices, n, k // block)
-    if case.suite.fp4_activations:  # magnitudes up to 1.5, and scales below 1
-        scales = torch.rand(shape, device=DEVICE).to(torch.float8_e4m3fn).view(torch.uint8)
-        return Weights(codes & 0xBB, scales, block)
-    least, end = (0x20, 0x40) if block == 16 else (123, 128)
-    return Weights(codes, torch.randint(least, end, shape, dtype=torch.uint8, device=DEVICE), block)
+def random_weights(matrices: int, n: int, k: int, block: int, device: str) -> Weights:
+    codes = torch.randint(0, 256, (matrices, n, k // 2), dtype=torch.uint8, device=device)
+    scales = torch.randint(*SCALE_BYTES[block], (matrices, n, k // block), dtype=torch.uint8, device=device)
+    return Weights(codes, scales, block)
+
+
+def copies_of(tensor: torch.Tensor, count: int) -> list[torch.Tensor]:
+    return [tensor, *(tensor.clone() for _ in range(count - 1))]
+
+
+def rounded_to_mxfp4(values: torch.Tensor) -> torch.Tensor:
+    """FP4_QUANTIZE_MX_EVEN, and back."""
+    blocks = values.float().unflatten(1, (-1, 32))
+    fraction, exponent = torch.frexp(blocks.abs().amax(2, keepdim=True))
+    scale = torch.exp2(exponent - 3.0 + (fraction >= 1.75 / 2))
+    scaled = (blocks / scale).clamp(-6, 6)
+    step = torch.where(scaled.abs() < 2, 0.5, torch.where(scaled.abs() < 4, 1.0, 2.0))
+    return ((scaled / step).round() * step * scale).flatten(1)
+
+
+class Route:
+    """Which rows meet each group or expert; for an MoE layer, also the tables of fp4_moe_route."""
+
+    def __init__(self, case: Case, choices: list[int] | None, device: str) -> None:
+        counts = list(case.rows)
+        if choices:
+            chosen = torch.tensor(choices)
+            order = chosen.argsort(stable=True)
+            counts = chosen.bincount(minlength=case.experts).tolist()
+            self.choices, self.row_index, self.slots = (
+                table.int().to(device) for table in (chosen, order // case.top_k, order.argsort().view(-1, case.top_k))
+            )
+        offsets = [0, *itertools.accumulate(counts)]
+        self.offsets = torch.tensor(offsets, dtype=torch.int32, device=device)
+        self.ranges = {index: slice(*ends) for index, ends in enumerate(itertools.pairwise(offsets)) if counts[index]}
 
 
 @dataclass
-class Turn:
-    """One call's copy of the weights, and the first row of each matrix, on the host and on the device."""
+class Candidate:
+    """One way to compute a case. `call(copy, route)` enqueues it, and the last turn leaves `expected()` in `output`."""
 
-    copy: int
-    offsets: list[int]
-    device_offsets: torch.Tensor
-
-
-def make_turn(copy: int, counts: list[int]) -> Turn:
-    offsets = [0, *itertools.accumulate(counts)]
-    return Turn(copy, offsets, torch.tensor(offsets, dtype=torch.int32, device=DEVICE))
-
-
-def row_ranges(turn: Turn) -> list[tuple[int, slice]]:
-    pairs = enumerate(itertools.pairwise(turn.offsets))
-    return [(index, slice(first, end)) for index, (first, end) in pairs if first < end]
-
-
-Product = Callable[[Turn, torch.Tensor, torch.Tensor], None]  # the turn, the input and the output
+    copies: int
+    call: Callable[[int, Route], None]
+    output: torch.Tensor
+    expected: Callable[[], torch.Tensor]
+    kernels: str = ""
 
 
 class Problem:
-    """A case's operands. `bytes_per_weight` is that of the peer's own storage, and sets the number of copies."""
+    """With `rotate` off, one copy of the weights serves: enough to compile for."""
 
-    def __init__(self, case: Case, bytes_per_weight: float) -> None:
-        suite = case.suite
-        self.case = case
-        self.dtype = torch.float16 if suite.fp4_activations else torch.bfloat16
-        self.rows = sum(case.rows) * (TOP_K if suite.moe_layer else 1)
-        matrices = EXPERTS if suite.moe_layer else len(case.rows)
-        self.stages = [random_weights(case, matrices, case.n * (1 + suite.gated), case.k)]
-        if suite.fp4_activations:
-            self.activations = random_weights(case, 1, self.rows, case.k).expand(0).to(self.dtype)
+    def __init__(self, case: Case, uneven: bool, device: str = "cuda", rotate: bool = True) -> None:
+        torch.manual_seed(0)
+        self.case, self.device, self.rotate = case, device, rotate
+        self.stages = [random_weights(case.matrices, case.n * (1 + case.gated), case.k, case.block, device)]
+        if case.activations == "fp4":
+            self.fp4_activations = random_weights(1, sum(case.rows), case.k, case.block, device)
+            self.activations = self.fp4_activations.expand(0).half()
         else:
-            self.activations = torch.randn(self.rows, case.k, device=DEVICE).to(self.dtype)
-        if suite.moe_layer:
-            self.stages.append(random_weights(case, matrices, case.k, case.n))
-            self.copies = 1  # the experts alone pass the bytes to rotate
-            self.route()
+            self.activations = torch.randn(sum(case.rows), case.k, device=device).bfloat16()
+        if case.experts:
+            self.stages.append(random_weights(case.experts, case.k, case.n, case.block, device))
+            turns = choices_by_turn(case.rows[0], case.top_k, case.experts, uneven)
+            self.routes = [Route(case, choices, device) for choices in turns]
+            self.mix = torch.rand(case.rows[0], case.top_k, device=device)
+            self.gathered = self.activations[self.routes[-1].row_index]
         else:
-            self.copies = copies_for(matrices * case.weights_per_matrix * bytes_per_weight)
-            self.turns = [make_turn(copy, case.rows) for copy in range(self.copies)]
-        self.gate = GPT_OSS if suite.moe_layer else SILU
-        self.expected = self.reference()
+            self.routes = [Route(case, None, device)]
+            self.gathered = self.activations
+        self.weights_read = len(self.routes[0].ranges) * case.weights_per_matrix  # by one call
+        self.packed_size = 1 / 2 + 1 / case.block
+        self.references: dict[bool, torch.Tensor] = {}
 
-    def route(self) -> None:
-        """While there are enough experts every choice differs, and the turns go round them all."""
-        tokens = self.case.rows[0]
-        if self.rows <= EXPERTS:
-            routings = [
-                torch.arange(first, first + self.rows) for first in range(0, EXPERTS - self.rows + 1, self.rows)
+    def copies(self, bytes_per_weight: float | None = None) -> int:
+        used = len(self.routes) * self.weights_read * (bytes_per_weight or self.packed_size)
+        return copies_for(used) if self.rotate else 1
+
+    @functools.cached_property
+    def rotation(self) -> list[list[Weights]]:
+        """Each stage's copies in the checkpoint's layout."""
+        return [
+            [
+                Weights(codes, scales, stage.block)
+                for codes, scales in zip(
+                    *(copies_of(t, self.copies()) for t in (stage.codes, stage.scales)), strict=True
+                )
             ]
-        else:
-            routings = [torch.rand(tokens, EXPERTS).topk(TOP_K).indices.flatten()]
-        self.turns = [make_turn(0, choices.bincount(minlength=EXPERTS).tolist()) for choices in routings]
-        self.slots = routings[-1].argsort(stable=True).argsort().reshape(tokens, TOP_K).int().to(DEVICE)
-        self.routing_weights = torch.rand(tokens, TOP_K, device=DEVICE)
+            for stage in self.stages
+        ]
+
+    def buffer(self, *shape: int) -> torch.Tensor:
+        return self.activations.new_zeros(shape)
 
     def multiply_exactly(self, weights: Weights, inputs: torch.Tensor) -> torch.Tensor:
-        return torch.cat([inputs[rows].float() @ weights.expand(index).T for index, rows in row_ranges(self.turns[-1])])
+        ranges = self.routes[-1].ranges
+        return torch.cat([inputs[rows].float() @ weights.expand(index).T for index, rows in ranges.items()])
 
-    def reference(self) -> torch.Tensor:
-        result = self.multiply_exactly(self.stages[0], self.activations)
-        if self.case.suite.gated:
-            alpha, limit, offset = self.gate
-            x, u = result.chunk(2, dim=1)
-            g = x.clamp(max=limit)
-            result = g * torch.sigmoid(alpha * g) * (u.clamp(-limit, limit) + offset)
-        if self.case.suite.moe_layer:
-            down = self.multiply_exactly(self.stages[1], result)
-            result = (down[self.slots.long()] * self.routing_weights[..., None]).sum(1)
-        return result
+    def reference(self, quantized: bool = False) -> torch.Tensor:
+        if quantized not in self.references:
+            inputs = rounded_to_mxfp4(self.gathered) if quantized else self.gathered
+            result = self.multiply_exactly(self.stages[0], inputs)
+            if self.case.gated:
+                gate, up = result.chunk(2, dim=1)
+                result = torch.nn.functional.silu(gate) * up
+            if self.case.experts:
+                down = self.multiply_exactly(self.stages[1], result)
+                result = (down[self.routes[-1].slots] * self.mix[..., None]).sum(1)
+            self.references[quantized] = result
+        return self.references[quantized]
 
-    def candidate(self, variant: str, products: list[Product]) -> Candidate:
-        """The whole case round a peer's products, one for each stage."""
-        suite, n, k = self.case.suite, self.case.n, self.case.k
-        first = self.activations.new_empty(self.rows, n * (1 + suite.gated))
-        output = self.activations.new_empty(self.expected.shape) if suite.gated else first
-        hidden = self.activations.new_empty(self.rows, n) if suite.moe_layer else output
-        down = self.activations.new_empty(self.rows if suite.moe_layer else 0, k)
 
-        def call(index: int) -> None:
-            products[0](self.turns[index], self.activations, first)
-            if suite.gated:
-                launch_gate(first, hidden, *self.gate)
-            if suite.moe_layer:
-                products[1](self.turns[index], hidden, down)
-                launch_weighted_sum(down, self.slots, self.routing_weights, output)
-
-        work_us = self.case.operations / ROUGH_OPERATIONS_PER_US
-        return Candidate(variant, len(self.turns), call, output, self.expected, work_us)
+def find_fault(output: torch.Tensor, expected: torch.Tensor) -> str | None:
+    if not expected.is_floating_point():
+        return None if torch.equal(output, expected) else "the sums are wrong"
+    error, norm = (output.float() - expected).abs(), expected.norm()
+    right = error <= VALUE_TOLERANCE * (expected.abs() + norm / expected.numel() ** 0.5)
+    if wrong := right.numel() - int(right.sum()):
+        return f"{wrong} of {right.numel()} outputs are wrong"
+    total = float(error.norm() / norm)
+    return f"the output is off by {total:.1%}" if total > TOTAL_TOLERANCE else None

@@ -1,61 +1,53 @@
 """A run as a Markdown table and an SVG chart."""
 
-import csv
 import statistics
 from collections.abc import Iterable
 from dataclasses import dataclass
 from html import escape
 from pathlib import Path
 
-from cases import Case
-from results import OURS, PEAK_CASE, PEERS, Run, write_whole
+from results import BASELINE, OURS, OVERLAPPED, PEERS, READ, Result, Run, best_us, write_whole
+
+FLOOR, OVER_BASELINE, OVER_PEERS = "floor", "over baseline", "over fastest peer"
+TIMES = [OURS, OVERLAPPED, BASELINE, *PEERS, FLOOR]
 
 
 @dataclass
 class Row:
-    case: Case
-    ours: float | None
-    overlapped: float | None
-    peers: dict[str, float | None]
-    recorded: tuple[str, float] | None
-    floor: float | None
-
-    @property
-    def fastest_peer(self) -> float | None:
-        times = [*self.peers.values(), self.recorded[1] if self.recorded else None]
-        return min((us for us in times if us), default=None)
+    label: str
+    figures: dict[str, float | None]  # by column; none where a contender failed
 
     @property
     def speedup(self) -> float | None:
-        return self.fastest_peer / self.ours if self.ours and self.fastest_peer else None
+        return self.figures.get(OVER_PEERS)
 
 
-def recorded_peers(card: str) -> dict[tuple[str, str], tuple[str, float]]:
-    lines = [line for line in Path(__file__).with_name("recorded.tsv").read_text().splitlines() if line[0] != "#"]
-    rows = csv.DictReader(lines, delimiter="\t")
-    return {(row["suite"], row["case"]): (row["peer"], float(row["us"])) for row in rows if row["card"] == card}
+def label_of(case: str) -> str:
+    m, n, k, *_ = case.split(",")
+    return f"{m.count('+') + 1}x,{n},{k}" if "+" in m else f"{m},{n},{k}"
 
 
-def peak_rate(run: Run) -> float | None:
-    """In operations a microsecond."""
-    us = run.best_us(PEAK_CASE, "cuBLAS")
-    return PEAK_CASE.operations / us if us else None
+def ratio_of(theirs: float | None, ours: float | None) -> float | None:
+    return theirs / ours if theirs and ours else None
+
+
+def make_row(contenders: dict[str, list[Result]], peak_rate: float | None) -> Row:
+    figures = {name: best_us(results) for name, results in contenders.items()}
+    ours = contenders[OURS][0]
+    if peak_rate and (read := figures.get(READ)):
+        figures[FLOOR] = max(read, ours.operations / peak_rate)
+    if BASELINE in figures:
+        figures[OVER_BASELINE] = ratio_of(figures[BASELINE], figures[OURS])
+    if peers := [peer for peer in PEERS if peer in figures]:
+        # A peer that failed may be the fastest, so it leaves no ratio.
+        figures[OVER_PEERS] = ratio_of(min(figures[peer] or 0 for peer in peers), figures[OURS])
+    return Row(ours.case if ours.suite == "other" else label_of(ours.case), figures)
 
 
 def make_rows(run: Run) -> dict[str, list[Row]]:
-    recorded, rate = recorded_peers(run.about["card"]), peak_rate(run)
     suites: dict[str, list[Row]] = {}
-    for case in run.cases():
-        ours, read = run.best(case, OURS), run.best_us(case, "read")
-        row = Row(
-            case,
-            ours=ours.us if ours else None,
-            overlapped=ours.overlapped_us if ours else None,
-            peers={peer: run.best_us(case, peer) for peer in PEERS},
-            recorded=recorded.get((case.suite_name, case.label)),
-            floor=max(case.operations / rate, read) if rate and read else None,
-        )
-        suites.setdefault(case.suite_name, []).append(row)
+    for (suite, _), contenders in run.by_case().items():
+        suites.setdefault(suite, []).append(make_row(contenders, run.peak_rate))
     return suites
 
 
@@ -81,36 +73,34 @@ def table_line(cells: list[str]) -> str:
     return "| " + " | ".join(cells) + " |"
 
 
-def suite_lines(name: str, rows: list[Row]) -> list[str]:
-    lines = []
-    for row in rows:
-        times = [time_text(us) for us in (row.ours, row.overlapped, *row.peers.values())]
-        recorded = f"{time_text(row.recorded[1])} {row.recorded[0]}" if row.recorded else "-"
-        lines.append(
-            table_line([name, row.case.label, *times, recorded, time_text(row.floor), ratio_text(row.speedup)])
-        )
-    means = [mean(row.ours for row in rows), mean(row.overlapped for row in rows)]
-    means += [mean(row.peers[peer] for row in rows) for peer in PEERS]
-    means += [mean(row.recorded[1] if row.recorded else None for row in rows), mean(row.floor for row in rows)]
-    speedup = ratio_text(mean(row.speedup for row in rows))
-    return [*lines, table_line([f"**{name}**", "geometric mean", *map(time_text, means), f"**{speedup}**"])]
+def cell(column: str, figure: float | None) -> str:
+    if column == OVER_BASELINE and figure:
+        return f"{figure:.3f}x"
+    return time_text(figure) if column in TIMES else ratio_text(figure)
+
+
+def suite_lines(name: str, rows: list[Row], columns: list[str]) -> list[str]:
+    lines = [table_line([name, row.label, *(cell(each, row.figures.get(each)) for each in columns)]) for row in rows]
+    means = {each: cell(each, mean(row.figures.get(each) for row in rows)) for each in columns}
+    cells = [text if column in TIMES else f"**{text}**" for column, text in means.items()]
+    return [*lines, table_line([f"**{name}**", "geometric mean", *cells])]
 
 
 def markdown(run: Run) -> str:
-    heading = ["suite", "M,N,K", OURS, "overlapped", *PEERS, "recorded peer", "floor", "over fastest peer"]
+    suites = make_rows(run)
+    present = {column for rows in suites.values() for row in rows for column in row.figures}
+    columns = [column for column in (*TIMES, OVER_BASELINE, OVER_PEERS) if column in present]
     lines = ["; ".join(f"{name}: {value}" for name, value in run.about.items()) + ". Times are in µs.", ""]
-    lines += [table_line(heading), "|---|---|" + "--:|" * (len(heading) - 2)]
-    for name, rows in make_rows(run).items():
-        lines += suite_lines(name, rows)
-    if rate := peak_rate(run):
-        lines += [
-            "",
-            f"The floor is the slower of the arithmetic at {rate / 1e6:.0f} TFLOP/s and a read of the weights.",
-        ]
+    lines += [table_line(["suite", "M,N,K", *columns]), "|---|---|" + "--:|" * len(columns)]
+    for name, rows in suites.items():
+        lines += suite_lines(name, rows, columns)
+    if run.peak_rate:
+        rate = f"{run.peak_rate / 1e6:.0f} TFLOP/s"
+        lines += ["", f"The floor is the slower of the arithmetic at {rate} and a read of the weights."]
     if faults := [result for result in run.results if result.fault]:
         lines += ["", "Not counted:", ""]
         lines += [
-            f"- {each.contender} ({each.variant}) on {each.suite} {each.shape}: {' '.join(str(each.fault).split())}"
+            f"- {each.contender} ({each.variant}) on {each.suite} {each.case}: {' '.join(str(each.fault).split())}"
             for each in faults
         ]
     return "\n".join(lines) + "\n"
@@ -143,7 +133,7 @@ def grid_lines(width: int, ceiling: float) -> list[str]:
 def bar(row: Row, x: float, ceiling: float) -> list[str]:
     middle, base = x + BAR_WIDTH / 2, TOP + PLOT_HEIGHT
     slant = f'font-size="10" text-anchor="end" transform="rotate(-55 {middle + 4:.1f} {base + 10})"'
-    parts = [text(middle + 4, base + 10, row.case.label, slant)]
+    parts = [text(middle + 4, base + 10, row.label, slant)]
     if row.speedup:
         y, colour = height_of(row.speedup, ceiling), WIN if row.speedup >= 1 else LOSS
         parts.append(f'<rect x="{x}" y="{y:.1f}" width="{BAR_WIDTH}" height="{base - y:.1f}" fill="{colour}"/>')
@@ -186,4 +176,5 @@ def chart(run: Run) -> str:
 
 def write_report(run: Run, folder: Path) -> None:
     write_whole(folder / "peers.md", markdown(run))
-    write_whole(folder / "peers.svg", chart(run))
+    if any(result.contender in PEERS for result in run.results):
+        write_whole(folder / "peers.svg", chart(run))

@@ -4,49 +4,61 @@ import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from cases import Case
-
 OURS = "libfp4"
-PEERS = ["cuBLAS", "Humming", "Triton"]
-# The arithmetic floor is cuBLAS's rate on this bf16 product.
-PEAK_CASE = Case("decode", "8192,8192,8192")
+OVERLAPPED = "overlapped"  # libfp4 with FP4_CONSTANT_WEIGHTS
+BASELINE = "baseline"  # another build of libfp4
+PEERS = ["cuBLAS", "Humming", "Marlin", "OpenAI", "Triton"]
+READ = "read"
 
 
 @dataclass
 class Result:
     suite: str
-    shape: str
-    contender: str  # libfp4, a peer, or "read" for the read floor
-    variant: str  # the kernel or configuration
-    us: float | None
+    case: str
+    contender: str
+    variant: str  # the kernels, or a peer's set-up
+    operations: float
+    us: float | None = None  # the median of `times`
     fault: str | None = None  # a result with a fault does not count
-    overlapped_us: float | None = None
+    times: list[float] = field(default_factory=list)
+
+
+def has_failed(results: list[Result]) -> bool:
+    """Of one contender on one case. The first set-up is its own choice; the others are only our suggestions."""
+    return bool(results and results[0].fault)
+
+
+def best_us(results: list[Result]) -> float | None:
+    return (
+        None if has_failed(results) else min((each.us for each in results if each.us and not each.fault), default=None)
+    )
 
 
 @dataclass
 class Run:
-    about: dict[str, str]  # the card, the driver and each package's version
+    about: dict[str, str]  # the card, and each contender's version
     results: list[Result] = field(default_factory=list)
+    peak_rate: float | None = None  # of 16-bit arithmetic, in operations a microsecond
 
-    def cases(self) -> list[Case]:
-        return [Case(result.suite, result.shape) for result in self.results if result.contender == OURS]
+    def by_case(self) -> dict[tuple[str, str], dict[str, list[Result]]]:
+        cases: dict[tuple[str, str], dict[str, list[Result]]] = {}
+        for result in self.results:
+            cases.setdefault((result.suite, result.case), {}).setdefault(result.contender, []).append(result)
+        return cases
 
-    def best(self, case: Case, contender: str) -> Result | None:
-        key = case.suite_name, case.shape, contender
-        sound = [each for each in self.results if (each.suite, each.shape, each.contender) == key and not each.fault]
-        return min(sound, key=lambda each: each.us or 0, default=None)
-
-    def best_us(self, case: Case, contender: str) -> float | None:
-        result = self.best(case, contender)
-        return result.us if result else None
+    def failures(self) -> list[Result]:
+        return [each[0] for contenders in self.by_case().values() for each in contenders.values() if has_failed(each)]
 
     def save(self, path: Path) -> None:
         write_whole(path, json.dumps(asdict(self), indent=1) + "\n")
 
 
 def load_run(path: Path) -> Run:
-    stored = json.loads(path.read_text())
-    return Run(stored["about"], [Result(**result) for result in stored["results"]])
+    try:
+        stored = json.loads(path.read_text())
+        return Run(stored["about"], [Result(**result) for result in stored["results"]], stored["peak_rate"])
+    except (ValueError, KeyError, TypeError) as error:
+        raise ValueError(f"{path} is not a run that this release wrote: {error}") from error
 
 
 def write_whole(path: Path, text: str) -> None:
