@@ -12,8 +12,10 @@ if [ -z "$LLVM_MC" ]; then
   exit
 fi
 
-cc -E -undef -nostdinc -x assembler-with-cpp -I. -MMD -MT "$hsaco" -MF "$hsaco.d" "$source" -o "$stem.s"
+tools/build/offsets.sh asm/arguments.h -MMD -MT "$hsaco" -MF "$hsaco.d" >"$stem.S"
+echo "#include \"$source\"" >>"$stem.S"
+cc -E -undef -nostdinc -I. -MMD -MT "$hsaco" -MF - -x assembler-with-cpp - <"$stem.S" -o "$stem.s" >>"$hsaco.d"
 "$LLVM_MC" -triple=amdgcn-amd-amdhsa -mcpu=gfx950 -filetype=obj --fatal-warnings -asm-macro-max-nesting-depth=64 \
   "$stem.s" -o "$stem.o"
 "$LLD" -shared --discard-all --fatal-warnings "$stem.o" -o "$hsaco"
-rm "$stem.o"
+rm "$stem.S" "$stem.o"

@@ -1,17 +1,19 @@
-// The gfx950 code object. docs/kernels/gfx950.md describes the kernels.
-#include "asm/arguments.h"
-
+// The gfx950 code object. docs/kernels/gfx950.md describes the kernels, and asm/arguments.h their arguments.
 #include "asm/common/kernel.s"
 #include "asm/common/registers.s"
 
 #include "asm/common/arithmetic.s"
-#include "asm/common/expand.s"
 #include "asm/common/layout.s"
-#include "asm/common/locate.s"
 #include "asm/common/memory.s"
-#include "asm/common/quantize.s"
 
-#include "asm/product/epilogue.s"
+#include "asm/frame/activate.s"
+#include "asm/frame/expand.s"
+#include "asm/frame/find.s"
+#include "asm/frame/finish.s"
+#include "asm/frame/input.s"
+#include "asm/frame/quantize.s"
+#include "asm/frame/reduce.s"
+
 #include "asm/product/fetch.s"
 #include "asm/product/multiply.s"
 #include "asm/product/setup.s"
@@ -28,11 +30,8 @@
 #define PRODUCT(name, family, ...) family##_kernel name, __VA_ARGS__
 #include "asm/products.def"
 
-convert_kernel quantize_nv, TYPE_NVFP4, 1
-convert_kernel quantize_mx, TYPE_MXFP4, 1
-convert_kernel relayout_nv, TYPE_NVFP4, 0
-convert_kernel relayout_mx, TYPE_MXFP4, 0
-route_kernel moe_route
-sum_kernel moe_sum
+#define LISTED(name, kind, threads, arguments, ...) kind##_kernel name __VA_ARGS__
+#define SINGLE LISTED
+#include "asm/helpers.def"
 
 end_code_object

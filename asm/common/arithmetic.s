@@ -2,15 +2,15 @@
 
 #define F32_INFINITY 0x7F800000
 
-// Scalar. `divisor` is an fp4_gfx_divisor, whose reciprocal gives a quotient that is at most 1 short.
+// Scalar. `divisor` is a DIVISOR, whose reciprocal gives a quotient that is at most 1 short.
 .macro divide quotient, remainder, dividend, divisor
   scope divide
   sgpr excess
-  s_mul_hi_u32 s[\quotient], s[\dividend], s[\divisor+1]
-  s_mul_i32 s[excess], s[\quotient], s[\divisor]
+  s_mul_hi_u32 s[\quotient], s[\dividend], s[FIELD(\divisor,DIVISOR_RECIPROCAL)]
+  s_mul_i32 s[excess], s[\quotient], s[FIELD(\divisor,DIVISOR_VALUE)]
   s_sub_u32 s[\remainder], s[\dividend], s[excess]
-  s_cmp_ge_u32 s[\remainder], s[\divisor]
-  s_cselect_b32 s[excess], s[\divisor], 0
+  s_cmp_ge_u32 s[\remainder], s[FIELD(\divisor,DIVISOR_VALUE)]
+  s_cselect_b32 s[excess], s[FIELD(\divisor,DIVISOR_VALUE)], 0
   s_addc_u32 s[\quotient], s[\quotient], 0
   s_sub_u32 s[\remainder], s[\remainder], s[excess]
   end_scope divide

@@ -1,38 +1,45 @@
 // A kernel's entry, descriptor and metadata.
 //
-// Every kernel starts with s[kernarg], s[group_x], s[group_y] and v[thread], and all 64 lanes active. Macros expect all
-// lanes active and leave them so, unless they say otherwise. None uses scratch memory, and denormals are kept.
+// Every kernel has s[kernarg], s[group_x], s[group_y], s[wave] and v[lane], and starts with all 64 lanes active. Macros
+// expect all lanes active and leave them so, unless they say otherwise. None uses scratch memory, and denormals are kept.
 
 .macro begin_kernel name
   .text
+  .p2align 8
+  export \name
+\name:
+  forget_registers
+  sgpr kernarg, 2
+  sgprs group_x, group_y, wave
+  vgpr lane
+  // The ISA guide asks for this before LDS is used.
+  s_mov_b32 m0, -1
+  v_readfirstlane_b32 s[wave], v[lane]
+  v_and_b32 v[lane], WAVE_LANES - 1, v[lane]
+  s_lshr_b32 s[wave], s[wave], 6
+.endm
+
+.macro export name
   .globl \name
   .protected \name
   .type \name, @function
-  .p2align 8
-\name:
-  .set vgpr_top, 0
-  .set vgpr_peak, 0
-  .set sgpr_top, 0
-  .set sgpr_peak, 0
-  sgpr kernarg, 2
-  sgprs group_x, group_y
-  vgpr thread
-  // The ISA guide asks for this before LDS is used.
-  s_mov_b32 m0, -1
-.endm
-
-// Turns v[thread] into s[wave] and v[lane].
-.macro split_thread
-  sgpr wave
-  .set lane, thread
-  v_readfirstlane_b32 s[wave], v[thread]
-  v_and_b32 v[lane], WAVE_LANES - 1, v[thread]
-  s_lshr_b32 s[wave], s[wave], 6
 .endm
 
 .macro end_kernel name, threads, lds_bytes, argument_bytes
   s_endpgm
   .size \name, . - \name
+  describe_entry \name, \threads, \lds_bytes, \argument_bytes
+.endm
+
+// A kernel that takes a LAUNCH and records has a second name, for more than one of them.
+.macro end_list_kernel name, threads, lds_bytes, record_bytes
+  end_kernel \name, \threads, \lds_bytes, LAUNCH_BYTES+\record_bytes
+  export \name\()_many
+  .set \name\()_many, \name
+  describe_entry \name\()_many, \threads, \lds_bytes, LAUNCH_BYTES+MAX_PROBLEMS*\record_bytes
+.endm
+
+.macro describe_entry name, threads, lds_bytes, argument_bytes
   .altmacro
   describe_kernel \name, %(\threads), %(\lds_bytes), %(\argument_bytes), %((vgpr_peak + 3) & ~3), %sgpr_peak
 .endm

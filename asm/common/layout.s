@@ -1,49 +1,41 @@
-// Where codes and scales lie. `operand` names the registers that hold an fp4_gfx_operand.
+// Where codes and scales lie. `view` names the scalar registers that hold a VIEW.
 
-.macro data_layout_of layout, operand
-  s_and_b32 s[\layout], s[FIELD(\operand,OPERAND_LAYOUTS)], 0xFFFF
-.endm
-
-.macro scale_layout_of layout, operand
-  s_lshr_b32 s[\layout], s[FIELD(\operand,OPERAND_LAYOUTS)], 16
-.endm
-
-// Moves an operand to a batch entry or an expert.
-.macro select_entry operand, index
-  move_pointer FIELD(\operand,OPERAND_DATA), \index, FIELD(\operand,OPERAND_DATA_BATCH)
-  move_pointer FIELD(\operand,OPERAND_SCALES), \index, FIELD(\operand,OPERAND_SCALE_BATCH)
+// Moves a view to a batch entry or an expert.
+.macro select_entry view, index
+  move_pointer FIELD(\view,VIEW_DATA), \index, FIELD(\view,VIEW_ENTRY_STRIDE)
+  move_pointer FIELD(\view,VIEW_SCALES), \index, FIELD(\view,VIEW_SCALE_ENTRY_STRIDE)
 .endm
 
 // The distance between a row's units of `unit_bytes`. AITER interleaves 16 rows in units of 16 bytes. Leaves SCC set
 // for that layout.
-.macro unit_distance distance, operand, unit_bytes
-  data_layout_of \distance, \operand
-  s_cmp_eq_u32 s[\distance], LAYOUT_AITER
+.macro unit_distance distance, layout, unit_bytes
+  s_cmp_eq_u32 s[\layout], LAYOUT_AITER
   s_cselect_b32 s[\distance], 256, \unit_bytes
 .endm
 
-.macro data_address address, operand, row, unit, unit_bytes
+.macro data_address address, view, row, unit, unit_bytes
   scope data_address
   sgprs unit_stride, interleave
   vgprs outer_row, inner_row
-  unit_distance unit_stride, \operand, \unit_bytes
+  byte_field unit_stride, \view, VIEW_DATA_LAYOUT
+  unit_distance unit_stride, unit_stride, \unit_bytes
   s_cselect_b32 s[interleave], 15, 0
   v_and_b32 v[inner_row], s[interleave], v[\row]
   v_sub_u32 v[outer_row], v[\row], v[inner_row]
-  index_pointer \address, FIELD(\operand,OPERAND_DATA), outer_row, FIELD(\operand,OPERAND_DATA_PITCH)
+  index_pointer \address, FIELD(\view,VIEW_DATA), outer_row, FIELD(\view,VIEW_PITCH)
   v_mad_u64_u32 V2(\address), vcc, v[\unit], s[unit_stride], V2(\address)
   v_mad_u64_u32 V2(\address), vcc, v[inner_row], 16, V2(\address)
   end_scope data_address
 .endm
 
-.macro scale_address address, operand, row, block
+.macro scale_address address, view, row, block
   scope scale_address
   sgprs scale_layout, patch_bytes
   vgprs outer_row, patch, within, part
-  scale_layout_of scale_layout, \operand
+  byte_field scale_layout, \view, VIEW_SCALE_LAYOUT
   s_cmp_eq_u32 s[scale_layout], LAYOUT_LINEAR
   s_cbranch_scc0 .Lpatches\@
-  index_pointer \address, FIELD(\operand,OPERAND_SCALES), \row, FIELD(\operand,OPERAND_SCALE_PITCH)
+  index_pointer \address, FIELD(\view,VIEW_SCALES), \row, FIELD(\view,VIEW_SCALE_PITCH)
   v_mad_u64_u32 V2(\address), vcc, v[\block], 1, V2(\address)
   s_branch .Laddressed\@
 
@@ -68,7 +60,7 @@
   add_bits within, part, \block, 2, 1, 1
   add_bits within, part, \row, 4, 1, 0
 .Lpatch_known\@:
-  index_pointer \address, FIELD(\operand,OPERAND_SCALES), outer_row, FIELD(\operand,OPERAND_SCALE_PITCH)
+  index_pointer \address, FIELD(\view,VIEW_SCALES), outer_row, FIELD(\view,VIEW_SCALE_PITCH)
   v_mad_u64_u32 V2(\address), vcc, v[patch], s[patch_bytes], V2(\address)
   v_mad_u64_u32 V2(\address), vcc, v[within], 1, V2(\address)
 .Laddressed\@:
@@ -82,32 +74,11 @@
 .endm
 
 // How far a row's scales move from an even step of STEP_K columns to the next one, and to the next even one.
-.macro scale_distances one_step, two_steps, operand, blocks_per_step
-  scale_layout_of \two_steps, \operand
-  s_cmp_eq_u32 s[\two_steps], LAYOUT_TILED
+.macro scale_distances one_step, two_steps, layout, blocks_per_step
+  s_cmp_eq_u32 s[\layout], LAYOUT_TILED
   s_cselect_b32 s[\one_step], 128 * \blocks_per_step, \blocks_per_step
-  s_cmp_eq_u32 s[\two_steps], LAYOUT_AITER
+  s_cmp_eq_u32 s[\layout], LAYOUT_AITER
   s_mul_i32 s[\two_steps], s[\one_step], 2
   s_cselect_b32 s[\one_step], 2, s[\one_step]
   s_cselect_b32 s[\two_steps], 256, s[\two_steps]
-.endm
-
-// A global scale comes in three stages, each after a wait for the last, so that several can share the waits.
-// `fields` is four registers, and `offset` is the operand's in the problem's record.
-.macro request_global_fields fields, offset
-  s_load_dwordx4 S4(\fields), S2(problem), \offset + OPERAND_GLOBAL_PTR
-.endm
-
-// Puts the value at `byte_offset` from the pointer, or 1, in the fourth register.
-.macro request_global_factor fields, byte_offset
-  s_mov_b32 s[\fields+3], 1.0
-  s_cmp_eq_u64 S2(\fields), 0
-  s_cbranch_scc1 .Lno_pointer\@
-  s_load_dword s[\fields+3], S2(\fields), \byte_offset
-.Lno_pointer\@:
-.endm
-
-.macro form_global global, fields
-  v_mov_b32 v[\global], s[FIELD(\fields,OPERAND_GLOBAL-OPERAND_GLOBAL_PTR)]
-  v_mul_f32 v[\global], s[\fields+3], v[\global]
 .endm

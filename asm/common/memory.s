@@ -33,6 +33,28 @@
   end_scope load_bytes
 .endm
 
+// Loads words from addresses that are multiples of s[alignment], and waits for them.
+.macro read_words first, count, address, alignment
+  s_cmp_lt_u32 s[\alignment], 4
+  s_cbranch_scc0 .Laligned\@
+  load_words_bytewise \first, \count, \address, 0
+  s_branch .Lread\@
+.Laligned\@:
+  load_words \first, \count, \address, 0
+  s_waitcnt vmcnt(0)
+.Lread\@:
+.endm
+
+.macro write_words first, count, address, alignment
+  s_cmp_lt_u32 s[\alignment], 4
+  s_cbranch_scc0 .Laligned\@
+  each \count, store_word_bytewise, \first, \address
+  s_branch .Lwritten\@
+.Laligned\@:
+  store_words \first, \count, \address, 0
+.Lwritten\@:
+.endm
+
 .macro store_words first, count, address, offset
   .if \count == 2
     global_store_dwordx2 V2(\address), V2(\first), off offset:\offset
@@ -67,4 +89,20 @@
 .macro value_size bytes, type
   s_cmp_eq_u32 s[\type], TYPE_F32
   s_cselect_b32 s[\bytes], 4, 2
+.endm
+
+#define LOADED_FACTOR(global) FIELD(global,GLOBAL_ENTRY_STRIDE)
+
+// A GLOBAL that lies in scalar registers becomes two factors: its VALUE, and LOADED_FACTOR, which is the float that
+// it points at, or 1. That is a scalar load, and not waited for.
+.macro load_global global, entry
+  scope load_global
+  sgpr global_offset
+  s_mul_i32 s[global_offset], s[\entry], s[FIELD(\global,GLOBAL_ENTRY_STRIDE)]
+  s_mov_b32 s[LOADED_FACTOR(\global)], 1.0
+  s_cmp_eq_u64 S2(FIELD(\global,GLOBAL_AT)), 0
+  s_cbranch_scc1 .Lno_pointer\@
+  s_load_dword s[LOADED_FACTOR(\global)], S2(FIELD(\global,GLOBAL_AT)), s[global_offset]
+.Lno_pointer\@:
+  end_scope load_global
 .endm

@@ -24,18 +24,16 @@
 .endm
 
 // A wave visits steps `first_step`, `first_step` + `stride`, ... The stride is 1, or even.
-// The cursors take the place of the operands, whose layouts they need: those lie above them, and are read here.
 .macro begin_fetching first_step, stride
-  .set sgpr_top, operand_a
+  end_scope views
   declare_cursor A
   declare_cursor B
   sgprs k_left, k_stride
-  require sgpr_top<=FIELD(operand_a,OPERAND_LAYOUTS), "the cursors overwrite the layouts"
   s_mul_i32 s[k_stride], \stride, STEP_K
   s_mul_i32 s[k_left], \first_step, -STEP_K
   s_add_i32 s[k_left], s[k_left], s[k]
-  start_cursor A, operand_a, \stride
-  start_cursor B, operand_b, \stride
+  start_cursor A, \stride
+  start_cursor B, \stride
   vgpr A_fetched, A_SIZE*A_FETCHES*DEPTH
   vgpr B_fetched, B_SIZE*B_FETCHES*DEPTH
 .endm
@@ -51,14 +49,18 @@
   sgprs \side\()_two_scale_steps, \side\()_k_left
 .endm
 
-.macro start_cursor side, operand, stride
+.macro start_cursor side, stride
   s_mov_b32 s[\side\()_k_left], s[k_left]
-  unit_distance \side\()_data_step, \operand, 4*\side\()_WORDS
+  .ifc \side, A
+    s_mov_b32 s[A_data_step], 4 * A_WORDS
+  .else
+    unit_distance B_data_step, B_data_layout, 4*B_WORDS
+  .endif
   s_mul_i32 s[\side\()_data_step], s[\side\()_data_step], \stride
   s_lshl_b32 s[\side\()_data_step], s[\side\()_data_step], 2
   s_mov_b32 s[\side\()_data_step+1], 0
   .if \side\()_SCALES
-    scale_distances \side\()_scale_step, \side\()_two_scale_steps, \operand, 4*\side\()_SCALES
+    scale_distances \side\()_scale_step, \side\()_two_scale_steps, \side\()_scale_layout, 4*\side\()_SCALES
     .ifnc \stride, 1
       s_mul_i32 s[\side\()_two_scale_steps], s[\side\()_two_scale_steps], \stride
       s_lshr_b32 s[\side\()_scale_step], s[\side\()_two_scale_steps], 1

@@ -40,9 +40,9 @@
   .endif
   .if A_TYPE == TYPE_TO_MXFP4
     sgpr usable, 2
-    quantize_mx A_ready, A_ready+4, \fetched
+    quantize_mx A_ready, A_ready+4, usable, \fetched, carry, one, source_type
   .elseif A_TYPE == TYPE_NVFP4
-    expand_nv_to_f16 A_ready, \fetched
+    expand_nv_to_f16 A_ready, \fetched, one
   .elseif SPLIT
     split_f16 A_ready, \fetched
   .endif
@@ -56,11 +56,11 @@
     v_mov_b64 V2(weights_to+2), V2(weights_from+2)
     v_mov_b32 v[weights_to+4], v[weights_from+4]
   .elseif B_TYPE == TYPE_MXFP4
-    expand_mx_to_bf16 weights_to, weights_from
+    expand_mx_to_bf16 weights_to, weights_from, one
   .elseif IN_BF16
-    expand_nv_to_bf16 weights_to, weights_from
+    expand_nv_to_bf16 weights_to, weights_from, one
   .else
-    expand_nv_to_f16 weights_to, weights_from
+    expand_nv_to_f16 weights_to, weights_from, one
   .endif
 .endm
 
@@ -79,9 +79,9 @@
   .endif
 .endm
 
-// Ends the loop: its loads have landed, its sums can be read, and its vector registers are free.
+// Ends the loop: its loads have landed, its sums can be read, and its registers are free.
 .macro end_multiplying
   s_waitcnt vmcnt(0) lgkmcnt(0)
   s_nop 11
-  .set vgpr_top, vgpr_top_at_loop
+  end_scope loop
 .endm

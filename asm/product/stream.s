@@ -4,8 +4,8 @@
 //          K in turn. Each loads its own fragments of both operands straight into registers. A fragment of
 //          activations is quantised or expanded once, and meets all the tile's columns.
 // LDS      [wave][row fragment][column fragment][lane], 16 bytes each; the launch sizes it.
-// Waits    Waves meet at one barrier, after writing their sums to LDS. Then wave w adds up row fragment w, in the
-//          order of the waves, and stores it.
+// Waits    Waves meet at one barrier, after writing their sums to LDS. Then they take the tile's patches in turn,
+//          add each up in the order of the waves, and finish it.
 //
 // Codes and 16-bit activations must lie on multiples of four bytes. The bytewise family is the same kernel without
 // that need, and slow.
@@ -34,7 +34,7 @@
   each DEPTH, stream_first_fetch, .Lfetching\@
 .Lfetching\@:
   clear sums, 4*ROW_FRAGMENTS*COLUMN_FRAGMENTS
-  load_epilogue_arguments
+  open_finish globals, problem, entry
   s_cmp_gt_i32 s[k_left], 0
   s_cbranch_scc0 .Lsummed\@
   // With empty buffers, the loop's count of later loads would be too high.
@@ -49,7 +49,7 @@
 .Lsummed\@:
   end_multiplying
   add_up_waves
-  end_product \name, WAVE_LANES*\most_waves, 0
+  end_list_kernel \name, WAVE_LANES*\most_waves, 0, PRODUCT_BYTES
 .endm
 
 // A wave with few steps leaves its other buffers empty, and does not wait yet.
@@ -89,46 +89,34 @@
 .endm
 
 .macro add_up_waves
-  .set WAVE_BYTES, FRAGMENT_BYTES * ROW_FRAGMENTS * COLUMN_FRAGMENTS
-  require ROW_FRAGMENTS<=2, "a launch may have only two waves"
-  sgprs lds_base, fragment_row, waves_left
-  vgpr lds_address
-  s_mul_i32 s[lds_base], s[wave], WAVE_BYTES
-  v_lshl_add_u32 v[lds_address], v[lane], 4, s[lds_base]
-  each ROW_FRAGMENTS*COLUMN_FRAGMENTS, publish_sums
-  s_waitcnt lgkmcnt(0)
-  s_barrier
-  find_fragment_rows fragment_row, wave
-  s_cbranch_scc0 .Lidle\@
-
-  begin_epilogue
-  vgpr shares, 8*COLUMN_FRAGMENTS
-  s_mul_i32 s[lds_base], s[wave], FRAGMENT_BYTES * COLUMN_FRAGMENTS
-  v_lshl_add_u32 v[lds_address], v[lane], 4, s[lds_base]
-  s_mov_b32 s[waves_left], s[waves]
-  clear results, 4*COLUMN_FRAGMENTS
-.Ltwo_waves\@:
-  each 2*COLUMN_FRAGMENTS, read_share
-  v_add_u32 v[lds_address], 2 * WAVE_BYTES, v[lds_address]
-  s_sub_u32 s[waves_left], s[waves_left], 2
-  s_waitcnt lgkmcnt(0)
-  each 8*COLUMN_FRAGMENTS, add_share
-  s_cmp_eq_u32 s[waves_left], 0
-  s_cbranch_scc0 .Ltwo_waves\@
-  finish_rows fragment_row
-.Lidle\@:
-.endm
-
-.macro publish_sums fragment
-  ds_write_b128 v[lds_address], V4(sums+4*\fragment) offset:FRAGMENT_BYTES*\fragment
-.endm
-
-.macro read_share index
-  .set share_offset, WAVE_BYTES * (\index / COLUMN_FRAGMENTS) + FRAGMENT_BYTES * (\index % COLUMN_FRAGMENTS)
-  ds_read_b128 V4(shares+4*\index), v[lds_address] offset:share_offset
-.endm
-
-.macro add_share index
-  .set result_at, results + \index % (4 * COLUMN_FRAGMENTS)
-  v_add_f32 v[result_at], v[result_at], v[shares+\index]
+  .set TILE_FRAGMENTS, ROW_FRAGMENTS * COLUMN_FRAGMENTS
+  .set PATCH_FRAGMENTS, 2 - COLUMN_FRAGMENTS % 2
+  .set ROW_PATCHES, COLUMN_FRAGMENTS / PATCH_FRAGMENTS
+  sgprs patch_number, patch_fragment, patch_row, patch_column, column_end
+  vgpr results, PATCH_SIZE
+  vgpr column_terms, COLUMN_TERMS_SIZE
+  share_sums sums, TILE_FRAGMENTS
+  column_of column_end, COLUMN_FRAGMENTS
+  s_min_u32 s[column_end], s[column_end], s[columns]
+  s_mov_b32 s[patch_number], s[wave]
+.Lnext_patch\@:
+  s_cmp_lt_u32 s[patch_number], ROW_FRAGMENTS * ROW_PATCHES
+  s_cbranch_scc0 .Ldone\@
+  s_andn2_b32 s[patch_row], s[patch_number], ROW_PATCHES - 1
+  s_mul_i32 s[patch_row], s[patch_row], FRAGMENT_ROWS / ROW_PATCHES
+  s_add_u32 s[patch_row], s[patch_row], s[first_row]
+  s_mul_i32 s[patch_fragment], s[patch_number], PATCH_FRAGMENTS
+  s_and_b32 s[patch_column], s[patch_fragment], COLUMN_FRAGMENTS - 1
+  column_of patch_column, s[patch_column]
+  s_cmp_lt_u32 s[patch_row], s[row_end]
+  s_cbranch_scc0 .Ldone\@
+  s_cmp_lt_u32 s[patch_column], s[column_end]
+  s_cbranch_scc0 .Lpatch_done\@
+  add_shared_sums results, PATCH_FRAGMENTS, patch_fragment, TILE_FRAGMENTS, waves
+  open_columns column_terms, problem, entry, patch_column, column_end
+  finish_patch results, globals, column_terms, problem, entry, patch_row, row_end, patch_column, column_end
+.Lpatch_done\@:
+  s_add_u32 s[patch_number], s[patch_number], s[waves]
+  s_branch .Lnext_patch\@
+.Ldone\@:
 .endm

@@ -32,7 +32,7 @@
   fetch A, DEPTH-1
   each DEPTH-1, fetch_both
   clear sums, 4*ROW_FRAGMENTS*COLUMN_FRAGMENTS
-  load_epilogue_arguments
+  open_finish globals, problem, entry
   find_lds_addresses
   await_oldest_buffer
   each A_FETCHES, stage_fragment, DEPTH-1, 0
@@ -52,7 +52,7 @@
 .Lsummed\@:
   end_multiplying
   store_tile
-  end_product \name, WAVE_LANES*\wave_count, 2*STAGE_BYTES
+  end_list_kernel \name, WAVE_LANES*\wave_count, 2*STAGE_BYTES, PRODUCT_BYTES
 .endm
 
 .macro point_tiled_wave wave_count
@@ -162,19 +162,27 @@
   .endif
 .endm
 
-// One copy of the epilogue serves all row fragments.
+// One copy of the finish serves all row fragments.
 .macro store_tile
-  sgprs row_fragment, fragment_row
-  begin_epilogue
+  require COLUMN_FRAGMENTS==2, "a wave's columns are one patch wide"
+  sgprs row_fragment, patch_row
+  vgpr results, PATCH_SIZE
+  vgpr column_terms, COLUMN_TERMS_SIZE
+  s_cmp_lt_u32 s[first_column], s[columns]
+  s_cbranch_scc0 .Ldone\@
+  open_columns column_terms, problem, entry, first_column, columns
   s_mov_b32 s[row_fragment], 0
-  s_mov_b32 s[fragment_row], s[first_row]
+  s_mov_b32 s[patch_row], s[first_row]
 .Lnext_rows\@:
   each ROW_FRAGMENTS, take_sums, .Ltaken\@
+  s_branch .Ldone\@
 .Ltaken\@:
-  finish_rows fragment_row
+  finish_patch results, globals, column_terms, problem, entry, patch_row, row_end, first_column, columns
   s_add_u32 s[row_fragment], s[row_fragment], 1
-  find_fragment_rows fragment_row, row_fragment
+  s_add_u32 s[patch_row], s[patch_row], FRAGMENT_ROWS
+  s_cmp_lt_u32 s[patch_row], s[row_end]
   s_cbranch_scc1 .Lnext_rows\@
+.Ldone\@:
 .endm
 
 .macro take_sums fragment, taken

@@ -13,41 +13,45 @@
   .else
     .set CODE_WORDS, 4
   .endif
-  declare_launch
-  sgpr source, 2*16
-  .set target, source + 16
-  sgpr matrix, 4
+  declare_work work
+  .set entry, work + WORK_ENTRY
+  sgpr input, INPUT_BYTES/4
+  sgpr target, VIEW_BYTES/4
+  .set source, FIELD(input,INPUT_A)
   sgpr in_matrix, 2
   sgpr in_padded, 2
+  sgprs alignment, blocks
   vgprs row, block, scale_byte
   vgpr place, 2
   vgpr block_codes, CODE_WORDS
-  locate_tile CONVERSION_BYTES, source, 2
-  s_load_dwordx4 S4(matrix), S2(problem), CONVERSION_ROWS
-  select_entry source, entry
-  select_entry target, entry
+  find_tile work, CONVERSION_BYTES, load_conversion
   find_block
-
+  byte_field alignment, source, VIEW_ALIGNMENT
+  select_entry source, entry
   .if \quantizes
     read_and_quantize \type
   .else
     read_block
   .endif
   write_block
-  end_kernel \name, CONVERT_THREADS, 0, LAUNCH_BYTES+LAUNCH_MAX_PROBLEMS*CONVERSION_BYTES
+  end_list_kernel \name, CONVERT_THREADS, 0, CONVERSION_BYTES
 .endm
 
-#define MATRIX(offset) FIELD(matrix,(offset)-CONVERSION_ROWS)
+.macro load_conversion record
+  load_fields input, \record, CONVERSION_INPUT, INPUT_BYTES
+  load_fields target, \record, CONVERSION_TO, VIEW_BYTES
+.endm
 
 // Ends a wave that has nothing to store.
 .macro find_block
-  v_lshrrev_b32 v[row], 4, v[thread]
-  v_and_b32 v[block], CONVERT_TILE - 1, v[thread]
-  v_lshl_add_u32 v[row], s[row_tile], 4, v[row]
-  v_lshl_add_u32 v[block], s[column_tile], 4, v[block]
-  s_waitcnt lgkmcnt(0)
-  lanes_within in_matrix, MATRIX(CONVERSION_ROWS), MATRIX(CONVERSION_BLOCKS)
-  lanes_within in_padded, rows, columns
+  v_lshrrev_b32 v[row], 4, v[lane]
+  v_lshl_add_u32 v[row], s[wave], 2, v[row]
+  v_lshl_add_u32 v[row], s[work+WORK_ROW_TILE], 4, v[row]
+  v_and_b32 v[block], CONVERT_TILE - 1, v[lane]
+  v_lshl_add_u32 v[block], s[work+WORK_COLUMN_TILE], 4, v[block]
+  s_lshr_b32 s[blocks], s[EXTENT_OF(work,EXTENT_K)], 3 + CODE_WORDS / 2
+  lanes_within in_matrix, FIELD(input,INPUT_ROWS), blocks
+  lanes_within in_padded, EXTENT_OF(work,EXTENT_ROWS), EXTENT_OF(work,EXTENT_COLUMNS)
   s_cbranch_scc1 .Lhas_work\@
   s_endpgm
 .Lhas_work\@:
@@ -63,72 +67,65 @@
 // Lanes in the padding quantise zeros.
 .macro read_and_quantize type
   sgpr usable, 2
+  sgprs source_type, block_bytes
   vgprs one, to_global
-  vgpr block_values, 4*CODE_WORDS
+  vgpr block_values, 8*CODE_WORDS
   v_mov_b32 v[one], 1.0
-  clear block_values, 4*CODE_WORDS
+  clear block_values, 8*CODE_WORDS
+  .if \type == TYPE_NVFP4
+    load_global FIELD(input,INPUT_GLOBAL), entry
+  .endif
+  byte_field source_type, source, VIEW_TYPE
+  value_size block_bytes, source_type
+  s_mul_i32 s[block_bytes], s[block_bytes], 8 * CODE_WORDS
   s_mov_b64 exec, S2(in_matrix)
-  read_data block_values, 4*CODE_WORDS
+  data_address place, source, row, block, s[block_bytes]
+  read_reals block_values, 8*CODE_WORDS, place, source_type, alignment
   s_mov_b64 exec, -1
   .if \type == TYPE_NVFP4
-    sgpr global_fields, 4
-    request_global_fields global_fields, CONVERSION_TO
     s_waitcnt lgkmcnt(0)
-    request_global_factor global_fields, 0
-    s_waitcnt vmcnt(0) lgkmcnt(0)
-    form_global to_global, global_fields
-    quantize_nv block_codes, scale_byte, block_values, to_global
+    v_mov_b32 v[to_global], s[FIELD(input,INPUT_GLOBAL+GLOBAL_VALUE)]
+    v_mul_f32 v[to_global], s[LOADED_FACTOR(FIELD(input,INPUT_GLOBAL))], v[to_global]
+    quantize_nv block_codes, scale_byte, usable, block_values, to_global, one
   .else
-    s_waitcnt vmcnt(0)
-    quantize_mx block_codes, scale_byte, block_values
+    quantize_mx block_codes, scale_byte, usable, block_values, FIELD(input,INPUT_CARRY), one
   .endif
   s_mov_b64 exec, S2(usable)
   each CODE_WORDS, copy_signs, block_codes, block_values
 .endm
 
+.macro unless_wanted field, skip
+  s_cmp_eq_u64 S2(FIELD(target,\field)), 0
+  s_cbranch_scc1 \skip
+.endm
+
 .macro read_block
   s_mov_b64 exec, S2(in_matrix)
-  s_cmp_eq_u64 S2(FIELD(target,OPERAND_SCALES)), 0
-  s_cbranch_scc1 .Lno_scales\@
+  unless_wanted VIEW_SCALES, .Lno_scales\@
   scale_address place, source, row, block
   global_load_ubyte v[scale_byte], V2(place), off
 .Lno_scales\@:
-  s_cmp_eq_u64 S2(FIELD(target,OPERAND_DATA)), 0
-  s_cbranch_scc1 .Lno_codes\@
-  read_data block_codes, CODE_WORDS
+  unless_wanted VIEW_DATA, .Lno_codes\@
+  data_address place, source, row, block, 4*CODE_WORDS
+  read_words block_codes, CODE_WORDS, place, alignment
 .Lno_codes\@:
   s_waitcnt vmcnt(0)
 .endm
 
-.macro read_data first, count
-  data_address place, source, row, block, 4*\count
-  s_cmp_eq_u32 s[MATRIX(CONVERSION_FROM_ALIGNED)], 0
-  s_cbranch_scc0 .Laligned\@
-  load_words_bytewise \first, \count, place, 0
-  s_branch .Lread\@
-.Laligned\@:
-  load_words \first, \count, place, 0
-.Lread\@:
-.endm
-
 .macro write_block
-  s_cmp_eq_u64 S2(FIELD(target,OPERAND_SCALES)), 0
-  s_cbranch_scc1 .Lno_scales\@
+  unless_wanted VIEW_SCALES, .Lno_scales\@
   s_not_b64 exec, S2(in_matrix)
   v_mov_b32 v[scale_byte], 0
   s_mov_b64 exec, S2(in_padded)
+  move_pointer FIELD(target,VIEW_SCALES), entry, FIELD(target,VIEW_SCALE_ENTRY_STRIDE)
   scale_address place, target, row, block
   global_store_byte V2(place), v[scale_byte], off
 .Lno_scales\@:
-  s_cmp_eq_u64 S2(FIELD(target,OPERAND_DATA)), 0
-  s_cbranch_scc1 .Lwritten\@
+  unless_wanted VIEW_DATA, .Lno_codes\@
   s_mov_b64 exec, S2(in_matrix)
+  move_pointer FIELD(target,VIEW_DATA), entry, FIELD(target,VIEW_ENTRY_STRIDE)
   data_address place, target, row, block, 4*CODE_WORDS
-  s_cmp_eq_u32 s[MATRIX(CONVERSION_TO_ALIGNED)], 0
-  s_cbranch_scc0 .Laligned\@
-  each CODE_WORDS, store_word_bytewise, block_codes, place
-  s_branch .Lwritten\@
-.Laligned\@:
-  store_words block_codes, CODE_WORDS, place, 0
-.Lwritten\@:
+  byte_field alignment, target, VIEW_ALIGNMENT
+  write_words block_codes, CODE_WORDS, place, alignment
+.Lno_codes\@:
 .endm

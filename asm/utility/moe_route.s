@@ -11,9 +11,7 @@
 .macro route_kernel name
   begin_kernel \name
   .set own_expert, group_x
-  sgpr route, 16
-  s_load_dwordx16 S16(route), S2(kernarg), 0
-  split_thread
+  load_new route, kernarg, 0, ROUTE_BYTES
   sgprs share_start, share_end, cursor, lower_count, own_count, next_row, matches
   vgpr choice, ROUTE_UNROLL
   vgpr choice_index, ROUTE_UNROLL
@@ -31,7 +29,7 @@
   s_cbranch_scc1 .Lplaced\@
   visit_choices place_choices
 .Lplaced\@:
-  end_kernel \name, WAVE_LANES*ROUTE_MAX_WAVES, 8*ROUTE_MAX_WAVES, ROUTE_BYTES
+  end_kernel \name, ROUTE_THREADS, 8*ROUTE_MAX_WAVES, ROUTE_BYTES
 .endm
 
 // Calls `visit` for each 64 of the wave's choices, in order, with the lanes past its share inactive.
@@ -127,10 +125,10 @@
   s_cselect_b32 s[dropped], -1, 0
 
   // The quotient by the reciprocal is at most 1 short.
-  v_mul_hi_u32 v[token], v[choice_index+\part], s[ROUTE(ROUTE_TOP_K)+1]
-  v_mul_lo_u32 v[left_over], v[token], s[ROUTE(ROUTE_TOP_K)]
+  v_mul_hi_u32 v[token], v[choice_index+\part], s[ROUTE(ROUTE_TOP_K+DIVISOR_RECIPROCAL)]
+  v_mul_lo_u32 v[left_over], v[token], s[ROUTE(ROUTE_TOP_K+DIVISOR_VALUE)]
   v_sub_u32 v[left_over], v[choice_index+\part], v[left_over]
-  v_cmp_le_u32 vcc, s[ROUTE(ROUTE_TOP_K)], v[left_over]
+  v_cmp_le_u32 vcc, s[ROUTE(ROUTE_TOP_K+DIVISOR_VALUE)], v[left_over]
   s_nop 1
   v_addc_co_u32 v[token], vcc, 0, v[token], vcc
   v_or_b32 v[token], s[dropped], v[token]

@@ -10,7 +10,7 @@
 .macro sum_kernel name
   begin_kernel \name
   .set sum_token, group_y
-  sgpr sum_arguments, 24
+  load_new sum_arguments, kernarg, 0, SUM_BYTES
   sgpr wanted_columns, 2
   sgpr present, 2
   sgpr choice_bytes, 2
@@ -19,16 +19,14 @@
   vgpr column_offset, 2
   vgpr place, 2
   vgpr terms, SUM_BATCH
-  s_load_dwordx16 S16(sum_arguments), S2(kernarg), 0
-  s_load_dwordx8 S8(SUM(SUM_SLOTS)), S2(kernarg), SUM_SLOTS
-  v_lshl_add_u32 v[column], s[group_x], 8, v[thread]
-  v_and_b32 v[thread], WAVE_LANES - 1, v[thread]
+  v_lshl_add_u32 v[column], s[wave], 6, v[lane]
+  v_lshl_add_u32 v[column], s[group_x], 8, v[column]
   v_mov_b32 v[total], 0
   clear terms, SUM_BATCH
   s_waitcnt lgkmcnt(0)
   s_add_u32 s[sum_token], s[sum_token], s[SUM(SUM_FIRST_TOKEN)]
   v_cmp_gt_u32 S2(wanted_columns), s[SUM(SUM_COLUMNS)], v[column]
-  value_size value_bytes, SUM(SUM_IN+PLANE_TYPE)
+  value_size value_bytes, SUM(SUM_IN_TYPE)
   v_mad_u64_u32 V2(column_offset), vcc, v[column], s[value_bytes], 0
 
   s_mov_b32 s[choices_left], s[SUM(SUM_TOP_K)]
@@ -42,7 +40,7 @@
   s_mov_b64 exec, S2(wanted_columns)
   each SUM_BATCH, load_term
   s_waitcnt vmcnt(0)
-  widen_values terms, SUM_BATCH, SUM(SUM_IN+PLANE_TYPE)
+  widen_values terms, SUM_BATCH, SUM(SUM_IN_TYPE)
   each SUM_BATCH, add_term
   s_mov_b64 exec, -1
   s_sub_i32 s[choices_left], s[choices_left], SUM_BATCH
@@ -62,7 +60,7 @@
   v_mov_b32 v[weight], 1.0
   s_min_u32 s[batch_size], s[choices_left], SUM_BATCH
   s_bfm_b64 exec, s[batch_size], 0
-  v_mad_u64_u32 V2(choice_offset), vcc, v[thread], 4, S2(choice_bytes)
+  v_mad_u64_u32 V2(choice_offset), vcc, v[lane], 4, S2(choice_bytes)
   v_lshl_add_u64 V2(place), V2(choice_offset), 0, S2(SUM(SUM_SLOTS))
   global_load_dword v[slot], V2(place), off
   s_cmp_eq_u64 S2(SUM(SUM_WEIGHTS)), 0
@@ -82,10 +80,10 @@
   s_bitcmp1_b32 s[present], \choice
   s_cbranch_scc0 .Labsent\@
   v_readlane_b32 s[term_slot], v[slot], \choice
-  s_mov_b64 S2(term_row), S2(SUM(SUM_IN+PLANE_DATA))
-  move_pointer term_row, term_slot, SUM(SUM_IN+PLANE_STRIDE)
+  s_mov_b64 S2(term_row), S2(SUM(SUM_IN))
+  move_pointer term_row, term_slot, SUM(SUM_IN_STRIDE)
   v_lshl_add_u64 V2(place), V2(column_offset), 0, S2(term_row)
-  load_value terms+\choice, place, SUM(SUM_IN+PLANE_TYPE)
+  load_value terms+\choice, place, SUM(SUM_IN_TYPE)
 .Labsent\@:
   end_scope load_term
 .endm
@@ -104,9 +102,9 @@
 
 .macro store_total
   s_mov_b64 exec, S2(wanted_columns)
-  move_pointer SUM(SUM_OUT+PLANE_DATA), sum_token, SUM(SUM_OUT+PLANE_STRIDE)
-  value_size value_bytes, SUM(SUM_OUT+PLANE_TYPE)
-  v_mov_b64 V2(place), S2(SUM(SUM_OUT+PLANE_DATA))
+  move_pointer SUM(SUM_OUT), sum_token, SUM(SUM_OUT_STRIDE)
+  value_size value_bytes, SUM(SUM_OUT_TYPE)
+  v_mov_b64 V2(place), S2(SUM(SUM_OUT))
   v_mad_u64_u32 V2(place), vcc, v[column], s[value_bytes], V2(place)
   s_cmp_eq_u32 s[value_bytes], 4
   s_cbranch_scc0 .Lnarrow\@
@@ -114,6 +112,6 @@
   s_endpgm
 .Lnarrow\@:
   v_mov_b32 v[terms], v[total]
-  narrow_pairs total, terms, 1, SUM(SUM_OUT+PLANE_TYPE)
+  narrow_pairs total, terms, 1, SUM(SUM_OUT_TYPE)
   global_store_short V2(place), v[total], off
 .endm

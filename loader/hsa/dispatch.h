@@ -19,6 +19,7 @@ typedef struct fp4_hsa_gpu {
 typedef struct fp4_hsa_kernel {
   const char *name; /* the symbol without ".kd", and the name that users see */
   int threads;
+  uint32_t argument_bytes; /* as the code object declares them */
 } fp4_hsa_kernel;
 
 /* One call in progress. */

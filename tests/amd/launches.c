@@ -20,6 +20,8 @@ fp4_status fp4_hsa_dispatch(const fp4_hsa_call *call, const fp4_hsa_launch *laun
   uint32_t most_threads = (uint32_t)fp4_hsa_kernels[launch->kernel].threads;
   EXPECT(launch->threads <= most_threads && launch->dynamic_lds <= (uint32_t)call->gpu->lds_bytes);
   EXPECT((uint64_t)launch->grid[0] * most_threads <= UINT32_MAX && launch->grid[1] <= UINT16_MAX);
+  uint32_t declared = fp4_hsa_kernels[launch->kernel].argument_bytes;
+  EXPECT(launch->argument_size <= declared && (header->problem_count > 1 || launch->argument_size == declared));
   seen.launches++;
   seen.waiting = seen.waiting << 1 | !launch->continues;
   seen.workgroups += (int64_t)launch->grid[0] * launch->grid[1];
@@ -103,7 +105,7 @@ static void test_families(void) {
 }
 
 static void test_groups_share_launches(void) {
-  enum { GROUPS = 3 * LAUNCH_MAX_PROBLEMS };
+  enum { GROUPS = 3 * MAX_PROBLEMS };
   fp4_gemm_desc *groups = allocate(GROUPS * sizeof *groups);
   for (int i = 0; i < GROUPS; i++) {
     groups[i] = product(i % 3, 64, 64, FP4_BF16, FP4_NVFP4, FP4_QUANTIZE_NVFP4);

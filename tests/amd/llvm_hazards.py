@@ -57,7 +57,7 @@ def read_kernels(listing: str) -> dict[str, list[Block]]:
     kernels: dict[str, list[Block]] = {}
     blocks: list[Block] = []
     for line in listing.splitlines():
-        if match := re.search(r"\.type\s+(\w+),@function", line):
+        if match := re.search(r"\.type\s+(\w+)(?<!_many),@function", line):
             blocks = kernels[match[1]] = []
         elif match := LABEL.fullmatch(line):
             blocks.append(Block(match[1]))

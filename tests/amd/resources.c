@@ -1,17 +1,16 @@
-/* Reads the descriptors in the embedded code object: no kernel uses scratch memory, each fits a compute unit, and the
- * table in the manual says what they say. Prints the rows that the table lacks. */
+/* Reads the descriptors in the embedded code object, and prints what each kernel takes at its most waves. None uses
+ * scratch memory, each fits a compute unit, and each declares the arguments that the loader gives it. */
 #include "loader/hsa/kernels/kernels.h"
 #include "tests/core/support/support.h"
 
 #include <elf.h>
 #include <stdio.h>
 
-#define MANUAL "docs/kernels/gfx950.md"
-
 enum { SIMDS = 4, WAVES_PER_SIMD = 8, REGISTERS_PER_SIMD = 512, LDS_BYTES = 160 * 1024, LDS_GRANULE = 1280 };
+enum { FEW_ARGUMENT_BYTES = 640 };
 
 typedef struct descriptor {
-  uint32_t lds_bytes, scratch_bytes, other[10], resources;
+  uint32_t lds_bytes, scratch_bytes, argument_bytes, other[9], resources;
 } descriptor;
 
 static const descriptor *find_descriptor(const char *kernel) {
@@ -31,7 +30,7 @@ static const descriptor *find_descriptor(const char *kernel) {
   die("the code object has no %s", wanted);
 }
 
-static void check_kernel(int kernel, const char *manual) {
+static void check_kernel(int kernel) {
   const char *name = fp4_hsa_kernels[kernel].name;
   const descriptor *found = find_descriptor(name);
   int waves = fp4_hsa_kernels[kernel].threads / WAVE_LANES;
@@ -45,9 +44,13 @@ static void check_kernel(int kernel, const char *manual) {
   EXPECT_THAT(found->scratch_bytes == 0, "%s uses scratch memory", name);
   EXPECT_THAT(resident > 0, "%s does not fit a compute unit", name);
 
-  char row[160];
-  snprintf(row, sizeof row, "| `%s` | %d | %d | %g | %d |", name, waves, registers, (double)lds / 1024, (int)resident);
-  EXPECT_THAT(strstr(manual, row) != NULL, MANUAL " lacks the row %s", row);
+  EXPECT_THAT(found->argument_bytes == fp4_hsa_kernels[kernel].argument_bytes, "%s declares %u bytes", name,
+              found->argument_bytes);
+  if (kernel >= FP4_GFX_MANY)
+    return;
+  EXPECT_THAT(found->argument_bytes <= FEW_ARGUMENT_BYTES, "HIP would copy too much for %s", name);
+  printf("%-24s %2d waves, %3d registers, %6.2f KiB of LDS, %d on a compute unit\n", name, waves, registers,
+         (double)lds / 1024, (int)resident);
 }
 
 int main(void) {
@@ -55,12 +58,7 @@ int main(void) {
     puts("skipped: the build left gfx950 out");
     return EXIT_SKIPPED;
   }
-  static char manual[65536];
-  FILE *file = fopen(MANUAL, "r");
-  if (!file || !fread(manual, 1, sizeof manual - 1, file))
-    die("cannot read " MANUAL);
-  fclose(file);
   for (int kernel = 0; kernel < fp4_hsa_kernel_count; kernel++)
-    check_kernel(kernel, manual);
+    check_kernel(kernel);
   return finish_expectations();
 }

@@ -1,4 +1,4 @@
-/* Picks the product kernel with the lowest estimated cycle count: a pure function of the job and the GPU.
+/* Picks the product kernel with the lowest estimated time, in microseconds: a pure function of the job and the GPU.
  * The estimate counts instructions at the ISA guide's rates. Nothing in it has been measured. */
 #include "kernels.h"
 
@@ -9,7 +9,8 @@ enum {
   VECTOR_CYCLES = 4,     /* likewise, for any other instruction */
   LOAD_CYCLES = 16,      /* of the compute unit's one memory path */
   MEMORY_LATENCY = 1200, /* of a load that misses */
-  LAUNCH_CYCLES = 5000,  /* of a further dispatch, with its barrier */
+  CYCLES_PER_MICROSECOND = 2400,
+  LAUNCH_MICROSECONDS = 2, /* of a further dispatch, with its barrier */
   FETCH_INSTRUCTIONS = 6,
   SETUP_INSTRUCTIONS = 250,
   STORE_INSTRUCTIONS = 25,
@@ -140,7 +141,7 @@ static double round_up(double value) {
   return whole < value ? whole + 1 : whole;
 }
 
-static double product_cycles(const fp4_hsa_gpu *gpu, const fp4_gfx_variant *variant, const survey *job) {
+static double product_time(const fp4_hsa_gpu *gpu, const fp4_gfx_variant *variant, const survey *job) {
   int waves = wave_count(gpu, variant, job);
   double tiles_per_unit = tile_count(variant, job) / gpu->cu_count;
   int fragments = variant->rows / FRAGMENT_ROWS * (variant->columns / FRAGMENT_ROWS);
@@ -151,11 +152,12 @@ static double product_cycles(const fp4_hsa_gpu *gpu, const fp4_gfx_variant *vari
   double waiting = round_up(tiles_per_unit * waves / RESIDENT_WAVES) * trips * MEMORY_LATENCY;
   /* The two overlap, but never wholly. */
   double cycles = busy > waiting ? busy + waiting / 4 : waiting + busy / 4;
-  return variant->family == FP4_GFX_FAMILY_bytewise ? cycles * BYTEWISE_SLOWDOWN : cycles;
+  return cycles * (variant->family == FP4_GFX_FAMILY_bytewise ? BYTEWISE_SLOWDOWN : 1) / CYCLES_PER_MICROSECOND;
 }
 
-static double quantizer_cycles(const fp4_hsa_gpu *gpu, const survey *job) {
-  return LAUNCH_CYCLES + (double)job->a_fragments * SETUP_INSTRUCTIONS * VECTOR_CYCLES / SIMDS / gpu->cu_count;
+static double quantizer_time(const fp4_hsa_gpu *gpu, const survey *job) {
+  double cycles = (double)job->a_fragments * SETUP_INSTRUCTIONS * VECTOR_CYCLES / SIMDS / gpu->cu_count;
+  return LAUNCH_MICROSECONDS + cycles / CYCLES_PER_MICROSECOND;
 }
 
 /* ---- The choice ---- */
@@ -192,8 +194,8 @@ static fp4_status choose_by_name(const fp4_job *job, const survey *found, int *k
 /* A bytewise kernel takes any job of its types, so there is always one. */
 static int cheapest_kernel(const fp4_hsa_gpu *gpu, const fp4_job *job, const survey *found, bool has_workspace) {
   int best = 0;
-  double best_cycles = __builtin_inf();
-  double extra_cycles = quantizer_cycles(gpu, found);
+  double best_time = __builtin_inf();
+  double extra_time = quantizer_time(gpu, found);
   bool aligned = found->a_aligned && found->weights_aligned;
   for (int kernel = 0; kernel < FP4_GFX_PRODUCTS; kernel++) {
     const fp4_gfx_variant *variant = &fp4_gfx_variants[kernel];
@@ -201,10 +203,10 @@ static int cheapest_kernel(const fp4_hsa_gpu *gpu, const fp4_job *job, const sur
     bool needless = aligned && variant->family == FP4_GFX_FAMILY_bytewise;
     if (needless || (first && !has_workspace) || obstacle(variant, job, found))
       continue;
-    double cycles = product_cycles(gpu, variant, found) + (first ? extra_cycles : 0);
-    if (cycles < best_cycles) {
+    double time = product_time(gpu, variant, found) + (first ? extra_time : 0);
+    if (time < best_time) {
       best = kernel;
-      best_cycles = cycles;
+      best_time = time;
     }
   }
   return best;

@@ -2,25 +2,24 @@
 #ifndef FP4_HSA_KERNELS_H
 #define FP4_HSA_KERNELS_H
 
+#include "api/frame/fill.h"
 #include "api/layouts.h"
 #include "asm/arguments.h"
 #include "loader/hsa/dispatch.h"
 
 #define FP4_GFX_MAX_GRID_Y 65535
 
-/* Indices into fp4_hsa_kernels. */
+/* Indices into fp4_hsa_kernels. A kernel that takes records has its _many twin FP4_GFX_MANY further on. */
 enum {
 #define PRODUCT(name, ...) FP4_GFX_##name,
 #include "asm/products.def"
 #undef PRODUCT
   FP4_GFX_PRODUCTS,
-  FP4_GFX_QUANTIZE_NV = FP4_GFX_PRODUCTS,
-  FP4_GFX_QUANTIZE_MX,
-  FP4_GFX_RELAYOUT_NV,
-  FP4_GFX_RELAYOUT_MX,
-  FP4_GFX_MOE_ROUTE,
-  FP4_GFX_MOE_SUM,
-  FP4_GFX_KERNELS
+  FP4_GFX_LAST_PRODUCT = FP4_GFX_PRODUCTS - 1,
+#define LISTED(name, ...) FP4_GFX_##name,
+#define SINGLE LISTED
+#include "asm/helpers.def"
+  FP4_GFX_MANY
 };
 
 typedef enum fp4_gfx_family { FP4_GFX_FAMILY_stream, FP4_GFX_FAMILY_tiled, FP4_GFX_FAMILY_bytewise } fp4_gfx_family;
@@ -57,24 +56,25 @@ typedef struct fp4_gfx_batch {
   struct {
     fp4_gfx_launch header;
     union {
-      fp4_gfx_product products[LAUNCH_MAX_PROBLEMS];
-      fp4_gfx_conversion conversions[LAUNCH_MAX_PROBLEMS];
+      fp4_gfx_product products[MAX_PROBLEMS];
+      fp4_gfx_conversion conversions[MAX_PROBLEMS];
     };
   } arguments;
 } fp4_gfx_batch;
 
 /* Empties the batch and clears its header. `entries` is the number of matrices in each problem's stack. */
 void fp4_gfx_begin(fp4_gfx_batch *batch, int kernel, int64_t entries);
-/* Completes the extent of the next problem, which the caller has written, and counts it in. */
-void fp4_gfx_add(fp4_gfx_batch *batch, fp4_gfx_extent *extent, int64_t row_tiles, int64_t column_tiles);
+/* Completes the extent of the next record, which the caller has written, and launches the batch if that fills it. */
+fp4_status fp4_gfx_add(const fp4_hsa_call *call, fp4_gfx_batch *batch, fp4_gfx_extent *extent, int64_t row_tiles,
+                       int64_t column_tiles);
 /* Launches the problems, if there are any, and makes room for more, which will not wait for these. */
-fp4_status fp4_gfx_flush(const fp4_hsa_call *call, fp4_gfx_batch *batch, size_t record_size);
+fp4_status fp4_gfx_flush(const fp4_hsa_call *call, fp4_gfx_batch *batch);
 
-void fp4_gfx_begin_quantizing(fp4_gfx_batch *batch, fp4_quantizer rule, fp4_type from, int64_t entries);
-void fp4_gfx_add_conversion(fp4_gfx_batch *batch, const fp4_matrix *from, const fp4_matrix *to, int64_t rows,
-                            int64_t columns);
-fp4_gfx_operand fp4_gfx_make_operand(const fp4_matrix *matrix, int64_t columns);
-fp4_gfx_plane fp4_gfx_make_plane(const fp4_matrix *matrix);
+fp4_status fp4_gfx_add_conversion(const fp4_hsa_call *call, fp4_gfx_batch *batch, const fp4_convert_desc *convert);
+
+static inline int fp4_gfx_quantizer(fp4_type type) {
+  return type == FP4_NVFP4 ? FP4_GFX_quantize_nv : FP4_GFX_quantize_mx;
+}
 
 static inline fp4_gfx_divisor fp4_gfx_make_divisor(int64_t value) {
   return (fp4_gfx_divisor){(uint32_t)value, UINT32_MAX / (uint32_t)value};

@@ -40,22 +40,20 @@ static fp4_matrix take_quantized(walk *problems, const fp4_gemm_desc *gemm) {
   return view;
 }
 
-static bool is_full(const fp4_gfx_batch *batch) {
-  return batch->arguments.header.problem_count == LAUNCH_MAX_PROBLEMS;
-}
-
 static fp4_status quantize_activations(const fp4_hsa_call *call, const fp4_job *job, fp4_gfx_batch *batch) {
-  fp4_gfx_begin_quantizing(batch, job->gemm.quantize, job->gemm.a.type, job->gemm.batch);
+  fp4_gfx_begin(batch, fp4_gfx_quantizer(job->gemm.b.type), job->gemm.batch);
   walk problems;
   begin_walk(&problems, job);
   fp4_status status = FP4_OK;
-  for (const fp4_gemm_desc *gemm; status == FP4_OK && (gemm = next_problem(&problems));) {
-    fp4_matrix quantized = take_quantized(&problems, gemm);
-    fp4_gfx_add_conversion(batch, &gemm->a, &quantized, fp4_gfx_a_rows(job, gemm), gemm->k);
-    if (is_full(batch))
-      status = fp4_gfx_flush(call, batch, sizeof(fp4_gfx_conversion));
-  }
-  return status == FP4_OK ? fp4_gfx_flush(call, batch, sizeof(fp4_gfx_conversion)) : status;
+  for (const fp4_gemm_desc *gemm; status == FP4_OK && (gemm = next_problem(&problems));)
+    status = fp4_gfx_add_conversion(call, batch,
+                                    &(fp4_convert_desc){.rows = fp4_gfx_a_rows(job, gemm),
+                                                        .columns = gemm->k,
+                                                        .batch = gemm->batch,
+                                                        .from = gemm->a,
+                                                        .to = take_quantized(&problems, gemm),
+                                                        .quantize = gemm->quantize});
+  return status == FP4_OK ? fp4_gfx_flush(call, batch) : status;
 }
 
 static void begin_products(fp4_gfx_batch *batch, const fp4_job *job, const fp4_gfx_choice *choice) {
@@ -65,17 +63,8 @@ static void begin_products(fp4_gfx_batch *batch, const fp4_job *job, const fp4_g
   batch->launch.dynamic_lds = fp4_gfx_dynamic_lds(variant, choice->waves);
   fp4_gfx_launch *header = &batch->arguments.header;
   header->offsets = job->routing.offsets;
-  header->row_index = job->routing.row_index;
   header->experts = (uint32_t)job->routing.experts;
-  header->a_rows = (uint32_t)job->routing.a_rows;
-  header->source_type = job->gemm.a.type;
-  header->round_carry = fp4_mx_carry(job->gemm.quantize);
   header->waves = (uint32_t)choice->waves;
-  header->gated = job->gated;
-}
-
-static fp4_gfx_plane bias_plane(const fp4_bias *bias) {
-  return (fp4_gfx_plane){.data = bias->data, .batch = bias->batch_stride, .stride = bias->stride, .type = bias->type};
 }
 
 /* For MoE, the most that any offsets can need: each expert with rows may waste all but one row of a tile. */
@@ -85,24 +74,18 @@ static int64_t row_tile_count(const fp4_job *job, int64_t m, int tile_rows) {
   return (m + fp4_gfx_min(job->routing.experts, m) * (tile_rows - 1)) / tile_rows;
 }
 
-static void add_product(fp4_gfx_batch *batch, const fp4_job *job, const fp4_gemm_desc *gemm, const fp4_matrix *a) {
+static fp4_status add_product(const fp4_hsa_call *call, fp4_gfx_batch *batch, const fp4_job *job,
+                              const fp4_gemm_desc *gemm, const fp4_matrix *a) {
   const fp4_gfx_variant *variant = &fp4_gfx_variants[batch->launch.kernel];
   fp4_gfx_product *record = &batch->arguments.products[batch->arguments.header.problem_count];
   record->extent = (fp4_gfx_extent){.rows = (uint32_t)gemm->m, .columns = (uint32_t)gemm->n, .k = (uint32_t)gemm->k};
-  record->a = fp4_gfx_make_operand(a, gemm->k);
-  record->b = fp4_gfx_make_operand(&gemm->b, gemm->k);
-  record->b2 = job->gated ? fp4_gfx_make_operand(&gemm->b2, gemm->k) : record->b;
-  record->c = fp4_gfx_make_plane(&gemm->c);
-  record->bias = bias_plane(&gemm->bias);
-  record->bias2 = job->gated ? bias_plane(&gemm->bias2) : record->bias;
-  record->gate = fp4_make_gate_args(&gemm->gate);
-  if (job->kind == FP4_JOB_MOE) {
-    record->a.data_batch = 0;
-    record->a.scale_batch = 0;
-    record->c.batch = 0;
-  }
-  fp4_gfx_add(batch, &record->extent, row_tile_count(job, gemm->m, variant->rows),
-              fp4_gfx_tiles(gemm->n, job->gated ? variant->columns / 2 : variant->columns));
+  fp4_fill_input(&record->input, job, gemm);
+  fp4_fill_view(&record->input.a, a, gemm->k, gemm->batch);
+  fp4_fill_view(&record->b, &gemm->b, gemm->k, fp4_weight_entries(job, gemm));
+  fp4_fill_view(&record->b2, job->gated ? &gemm->b2 : &gemm->b, gemm->k, fp4_weight_entries(job, gemm));
+  fp4_fill_finish(&record->finish, job, gemm, 1);
+  return fp4_gfx_add(call, batch, &record->extent, row_tile_count(job, gemm->m, variant->rows),
+                     fp4_gfx_tiles(gemm->n, job->gated ? variant->columns / 2 : variant->columns));
 }
 
 static fp4_status launch_products(const fp4_hsa_call *call, const fp4_job *job, const fp4_gfx_choice *choice,
@@ -113,11 +96,9 @@ static fp4_status launch_products(const fp4_hsa_call *call, const fp4_job *job, 
   fp4_status status = FP4_OK;
   for (const fp4_gemm_desc *gemm; status == FP4_OK && (gemm = next_problem(&problems));) {
     fp4_matrix a = choice->quantizes_first ? take_quantized(&problems, gemm) : gemm->a;
-    add_product(batch, job, gemm, &a);
-    if (is_full(batch))
-      status = fp4_gfx_flush(call, batch, sizeof(fp4_gfx_product));
+    status = add_product(call, batch, job, gemm, &a);
   }
-  return status == FP4_OK ? fp4_gfx_flush(call, batch, sizeof(fp4_gfx_product)) : status;
+  return status == FP4_OK ? fp4_gfx_flush(call, batch) : status;
 }
 
 fp4_status fp4_hsa_multiply(const fp4_hsa_call *call, const fp4_job *job) {

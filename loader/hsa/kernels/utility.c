@@ -3,44 +3,35 @@
 
 enum { ROUTE_CHOICES_PER_WAVE = 256 };
 
-void fp4_gfx_begin_quantizing(fp4_gfx_batch *batch, fp4_quantizer rule, fp4_type from, int64_t entries) {
-  fp4_gfx_begin(batch, rule == FP4_QUANTIZE_NVFP4 ? FP4_GFX_QUANTIZE_NV : FP4_GFX_QUANTIZE_MX, entries);
-  batch->arguments.header.source_type = from;
-  batch->arguments.header.round_carry = fp4_mx_carry(rule);
-}
-
-void fp4_gfx_add_conversion(fp4_gfx_batch *batch, const fp4_matrix *from, const fp4_matrix *to, int64_t rows,
-                            int64_t columns) {
-  int64_t blocks = fp4_block_count(to->type, columns);
-  int64_t padded_rows = fp4_padded_rows(to->scale_layout, rows);
-  int64_t padded_blocks = fp4_padded_blocks(to->scale_layout, blocks);
+fp4_status fp4_gfx_add_conversion(const fp4_hsa_call *call, fp4_gfx_batch *batch, const fp4_convert_desc *convert) {
+  const fp4_matrix *to = &convert->to;
+  int64_t rows = fp4_padded_rows(to->scale_layout, convert->rows);
+  int64_t blocks = fp4_padded_blocks(to->scale_layout, fp4_block_count(to->type, convert->columns));
   fp4_gfx_conversion *record = &batch->arguments.conversions[batch->arguments.header.problem_count];
-  *record = (fp4_gfx_conversion){.extent = {.rows = (uint32_t)padded_rows, .columns = (uint32_t)padded_blocks},
-                                 .from = fp4_gfx_make_operand(from, columns),
-                                 .to = fp4_gfx_make_operand(to, columns),
-                                 .rows = (uint32_t)rows,
-                                 .blocks = (uint32_t)blocks,
-                                 .from_aligned = fp4_gfx_is_aligned(from, batch->entries > 1),
-                                 .to_aligned = fp4_gfx_is_aligned(to, batch->entries > 1)};
-  fp4_gfx_add(batch, &record->extent, fp4_gfx_tiles(padded_rows, CONVERT_TILE),
-              fp4_gfx_tiles(padded_blocks, CONVERT_TILE));
+  record->extent =
+      (fp4_gfx_extent){.rows = (uint32_t)rows, .columns = (uint32_t)blocks, .k = (uint32_t)convert->columns};
+  record->input = (fp4_input_args){.rows = (uint32_t)convert->rows,
+                                   .carry = fp4_mx_carry(convert->quantize),
+                                   .global = {to->global_ptr, to->global, (uint32_t)to->global_stride}};
+  fp4_fill_view(&record->input.a, &convert->from, convert->columns, convert->batch);
+  fp4_fill_view(&record->to, to, convert->columns, convert->batch);
+  return fp4_gfx_add(call, batch, &record->extent, fp4_gfx_tiles(rows, CONVERT_TILE),
+                     fp4_gfx_tiles(blocks, CONVERT_TILE));
 }
 
-static fp4_status convert_once(const fp4_hsa_call *call, fp4_gfx_batch *batch, const fp4_convert_desc *convert) {
-  fp4_gfx_add_conversion(batch, &convert->from, &convert->to, convert->rows, convert->columns);
-  return fp4_gfx_flush(call, batch, sizeof(fp4_gfx_conversion));
+static fp4_status convert_once(const fp4_hsa_call *call, int kernel, const fp4_convert_desc *convert) {
+  fp4_gfx_batch batch;
+  fp4_gfx_begin(&batch, kernel, convert->batch);
+  fp4_status status = fp4_gfx_add_conversion(call, &batch, convert);
+  return status == FP4_OK ? fp4_gfx_flush(call, &batch) : status;
 }
 
 fp4_status fp4_hsa_quantize(const fp4_hsa_call *call, const fp4_convert_desc *convert) {
-  fp4_gfx_batch batch;
-  fp4_gfx_begin_quantizing(&batch, convert->quantize, convert->from.type, convert->batch);
-  return convert_once(call, &batch, convert);
+  return convert_once(call, fp4_gfx_quantizer(convert->to.type), convert);
 }
 
 fp4_status fp4_hsa_relayout(const fp4_hsa_call *call, const fp4_convert_desc *convert) {
-  fp4_gfx_batch batch;
-  fp4_gfx_begin(&batch, convert->to.type == FP4_NVFP4 ? FP4_GFX_RELAYOUT_NV : FP4_GFX_RELAYOUT_MX, convert->batch);
-  return convert_once(call, &batch, convert);
+  return convert_once(call, convert->to.type == FP4_NVFP4 ? FP4_GFX_relayout_nv : FP4_GFX_relayout_mx, convert);
 }
 
 fp4_status fp4_hsa_moe_route(const fp4_hsa_call *call, const fp4_moe_route_desc *route) {
@@ -55,7 +46,7 @@ fp4_status fp4_hsa_moe_route(const fp4_hsa_call *call, const fp4_moe_route_desc 
                              .experts = (uint32_t)route->experts,
                              .waves = (uint32_t)waves,
                              .share = (uint32_t)fp4_round_up(fp4_ceil_div(count, waves), WAVE_LANES)};
-  return fp4_hsa_dispatch(call, &(fp4_hsa_launch){.kernel = FP4_GFX_MOE_ROUTE,
+  return fp4_hsa_dispatch(call, &(fp4_hsa_launch){.kernel = FP4_GFX_moe_route,
                                                   .grid = {arguments.experts + 1},
                                                   .threads = arguments.waves * WAVE_LANES,
                                                   .arguments = &arguments,
@@ -63,14 +54,18 @@ fp4_status fp4_hsa_moe_route(const fp4_hsa_call *call, const fp4_moe_route_desc 
 }
 
 fp4_status fp4_hsa_moe_sum(const fp4_hsa_call *call, const fp4_moe_sum_desc *sum) {
-  fp4_gfx_sum arguments = {.in = fp4_gfx_make_plane(&sum->in),
-                           .out = fp4_gfx_make_plane(&sum->out),
+  fp4_gfx_sum arguments = {.in = sum->in.data,
+                           .in_stride = sum->in.row_stride,
+                           .in_type = sum->in.type,
+                           .out = sum->out.data,
+                           .out_stride = sum->out.row_stride,
+                           .out_type = sum->out.type,
                            .slots = sum->slots,
                            .weights = sum->weights,
                            .top_k = (uint32_t)sum->top_k,
                            .rows = (uint32_t)sum->rows,
                            .columns = (uint32_t)sum->n};
-  fp4_hsa_launch launch = {.kernel = FP4_GFX_MOE_SUM,
+  fp4_hsa_launch launch = {.kernel = FP4_GFX_moe_sum,
                            .grid = {(uint32_t)fp4_gfx_tiles(sum->n, SUM_THREADS)},
                            .arguments = &arguments,
                            .argument_size = sizeof arguments};

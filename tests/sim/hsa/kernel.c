@@ -79,12 +79,13 @@ static void decode_all(kernel *it) {
   }
 }
 
-/* FP4_SIM_DROP="KERNEL INSTRUCTION" plants a fault: such instructions do nothing, and an s_nop takes no time either. */
+/* FP4_SIM_DROP="KERNEL INSTRUCTION" plants a fault in the kernels whose names start so: such instructions do nothing,
+ * and an s_nop takes no time either. */
 static void drop_instructions(kernel *it) {
   const char *request = getenv("FP4_SIM_DROP");
   for (instruction *in = it->code; request && in < it->code + it->length; in++) {
     char text[256];
-    (void)snprintf(text, sizeof text, "%s %s", it->name, in->op->name);
+    (void)snprintf(text, sizeof text, "%.*s %s", (int)strcspn(request, " "), it->name, in->op->name);
     if (strcmp(text, request) != 0 || in->problem || in->flags & NO_FALL_THROUGH)
       continue;
     const bool was_nop = in->flags & IS_NOP;

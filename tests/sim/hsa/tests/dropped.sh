@@ -8,7 +8,7 @@ harness=$FP4_BUILD/tests/core/harness
 caught=0 missed=0
 
 drop() { # INSTRUCTION MESSAGE_PATTERN
-  for kernel in $(echo "$listing" | awk -v name="$1" '$2 == name { print $3 }' | uniq); do
+  for kernel in $(echo "$listing" | awk -v name="$1" '$2 == name && $3 !~ /_many$/ { print $3 }' | uniq); do
     case $kernel in
     quantize* | relayout*) selection="--op ${kernel%_*} --cases 20" ;;
     moe_*) selection="--op ${kernel#moe_} --cases 20" ;;
@@ -16,7 +16,7 @@ drop() { # INSTRUCTION MESSAGE_PATTERN
     esac
     # shellcheck disable=SC2086
     said=$(FP4_SIM_DROP="$kernel $1" tests/simulate gfx950 "$harness" --device hsa $selection 2>&1) || true
-    if echo "$said" | grep -Eq "gfx950 simulator: kernel $kernel, .*($2)"; then
+    if echo "$said" | grep -Eq "gfx950 simulator: kernel $kernel(_many)?, .*($2)"; then
       caught=$((caught + 1))
     else
       printf 'MISSED: %s without %s:\n%s\n' "$kernel" "$1" "$said"

@@ -1,12 +1,12 @@
-// A lane's 32 values as operands of the 16-bit MFMA, without rounding. `packed` is four words of codes and then the
-// scale bytes, one a register; `wide` is 16 words. v[one] holds 1.0.
+// Expansion: a lane's 32 values as operands of the 16-bit MFMA, without rounding.
+// `packed` is four words of codes and then the scale bytes, one a register; `wide` is 16 words. v[one] holds 1.0.
 //
 // A code times an E4M3 scale has six significant bits and lies in 2^-10..2688, so it is exact in F16 and in BF16.
 // A code times an E8M0 scale is exact in BF16 wherever float32 holds it.
 
 #define SOURCE_BYTE(byte) op_sel:[(byte)&1,((byte)>>1)&1,0]
 
-.macro expand_nv_to_f16 wide, packed
+.macro expand_nv_to_f16 wide, packed, one
   scope expand
   vgpr factors, 2
   .irp half, 0, 1
@@ -14,7 +14,7 @@
     v_cvt_pk_f16_f32 v[factors+\half], v[factors+\half], v[factors+\half]
   .endr
   .irp pair, UPTO_16
-    v_cvt_scalef32_pk_f16_fp4 v[\wide+\pair], v[\packed+\pair/4], v[one] SOURCE_BYTE(\pair)
+    v_cvt_scalef32_pk_f16_fp4 v[\wide+\pair], v[\packed+\pair/4], v[\one] SOURCE_BYTE(\pair)
   .endr
   .irp pair, UPTO_16
     v_pk_mul_f16 v[\wide+\pair], v[\wide+\pair], v[factors+\pair/8]
@@ -22,26 +22,26 @@
   end_scope expand
 .endm
 
-.macro expand_nv_to_bf16 wide, packed
+.macro expand_nv_to_bf16 wide, packed, one
   scope expand
   vgpr factors, 2
   .irp half, 0, 1
     v_cvt_f32_fp8 v[factors], v[\packed+4+\half]
     v_mov_b32 v[factors+1], v[factors]
-    each 2, expand_word_to_bf16, \wide+8*\half, \packed+2*\half
+    each 2, expand_word_to_bf16, \wide+8*\half, \packed+2*\half, factors, \one
   .endr
   end_scope expand
 .endm
 
 // Eight codes times v[factors], by way of float32: there is no packed BF16 product.
-.macro expand_word_to_bf16 word, wide, packed
+.macro expand_word_to_bf16 word, wide, packed, factors, one
   scope expand_word
   vgpr singles, 8
   .irp pair, UPTO_4
-    v_cvt_scalef32_pk_f32_fp4 V2(singles+2*\pair), v[\packed+\word], v[one] SOURCE_BYTE(\pair)
+    v_cvt_scalef32_pk_f32_fp4 V2(singles+2*\pair), v[\packed+\word], v[\one] SOURCE_BYTE(\pair)
   .endr
   .irp pair, UPTO_4
-    v_pk_mul_f32 V2(singles+2*\pair), V2(singles+2*\pair), V2(factors)
+    v_pk_mul_f32 V2(singles+2*\pair), V2(singles+2*\pair), V2(\factors)
   .endr
   .irp pair, UPTO_4
     v_cvt_pk_bf16_f32 v[\wide+4*\word+\pair], v[singles+2*\pair], v[singles+2*\pair+1]
@@ -51,7 +51,7 @@
 
 // The conversion applies the scale itself, except in a wave that holds the bytes 0 or 255: the ISA guide does not say
 // what it makes of those.
-.macro expand_mx_to_bf16 wide, packed
+.macro expand_mx_to_bf16 wide, packed, one
   scope expand
   vgpr factors, 2
   v_add_u32 v[factors+1], -1, v[\packed+4]
@@ -62,7 +62,7 @@
   v_max_u32 v[factors], 0x400000, v[factors]
   v_fma_f32 v[factors], v[factors], 0, v[factors]
   v_mov_b32 v[factors+1], v[factors]
-  each 4, expand_word_to_bf16, \wide, \packed
+  each 4, expand_word_to_bf16, \wide, \packed, factors, \one
   s_branch .Lexpanded\@
 .Lordinary\@:
   .irp pair, UPTO_16
