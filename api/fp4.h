@@ -25,7 +25,7 @@ extern "C" {
 #endif
 
 #define FP4_VERSION_MAJOR 0
-#define FP4_VERSION_MINOR 1
+#define FP4_VERSION_MINOR 2
 #define FP4_VERSION_PATCH 0
 
 /* The first initialiser of a descriptor: `fp4_gemm_desc gemm = {FP4_INIT(gemm), .m = 1, ...};`. */

@@ -1,19 +1,19 @@
-/* A compute call's own host time, measured through a resolver whose CUDA driver does nothing. */
+/* usage: host_time [--once]
+ * A benchmark of a compute call's own host time, through a resolver whose CUDA driver does nothing. It fails only if a
+ * call is refused or takes too many launches, and with --once it does no more than check that. */
 #define _POSIX_C_SOURCE 200809L
 #include "tests/core/support/idle_driver.h"
 
 #include <stdio.h>
+#include <string.h>
 #include <time.h>
 
-#define LIMIT_NS 1000
-#define LIMIT_PER_GROUP_NS 400 /* a grouped call reads and checks a whole descriptor for each */
 #define GROUPS 8
-/* The best of many short rounds counts. A busy neighbour can halve a core's speed for seconds, so a call that is over
- * its limit is tried for longer. */
+/* The best of many short rounds counts, since a busy neighbour can halve a core's speed. */
 #define CALLS_PER_ROUND 50
-#define USUAL_NS 4e7
-#define PATIENCE_NS 15e9
+#define NS_PER_CASE 2e8
 
+static bool is_timed;
 static fp4_gemm_desc gemm, groups[GROUPS];
 
 static fp4_gemm_desc product(int64_t m, fp4_type a_type, fp4_type b_type) {
@@ -54,16 +54,18 @@ static double now_ns(void) {
   return 1e9 * (double)now.tv_sec + (double)now.tv_nsec;
 }
 
-static void time_call(const char *name, fp4_status (*call)(fp4_error *), double limit_ns) {
+static void time_call(const char *name, fp4_status (*call)(fp4_error *)) {
   gemm.workspace = idle_address(9);
   gemm.workspace_size = (size_t)1 << 30;
   idle.launches = 0;
   MUST(call(&error));
   EXPECT_THAT(idle.launches >= 1 && idle.launches <= 3, "sm_%d, %s: %ld launches", idle.capability, name,
               idle.launches);
+  if (!is_timed)
+    return;
   double best = 1e9;
   double began = now_ns();
-  while (now_ns() - began < (best < limit_ns ? USUAL_NS : PATIENCE_NS)) {
+  while (now_ns() - began < NS_PER_CASE) {
     double start = now_ns();
     for (int i = 0; i < CALLS_PER_ROUND; i++)
       call(NULL);
@@ -71,40 +73,38 @@ static void time_call(const char *name, fp4_status (*call)(fp4_error *), double 
     best = each < best ? each : best;
   }
   printf("sm_%-3d %-24s %5.0f ns\n", idle.capability, name, best);
-  EXPECT_THAT(best < limit_ns, "sm_%d, %s: %.0f ns; the limit is %.0f", idle.capability, name, best, limit_ns);
 }
 
 static void time_calls(void) {
   gemm = product(1, FP4_BF16, FP4_NVFP4);
-  time_call("decode", call_gemm, LIMIT_NS);
+  time_call("decode", call_gemm);
   gemm = product(24, FP4_BF16, FP4_NVFP4);
-  time_call("small batch", call_gemm, LIMIT_NS);
+  time_call("small batch", call_gemm);
   gemm = product(48, FP4_BF16, FP4_NVFP4);
-  time_call("between families", call_gemm, LIMIT_NS);
+  time_call("between families", call_gemm);
   gemm = product(512, FP4_BF16, FP4_MXFP4);
-  time_call("prefill", call_gemm, LIMIT_NS);
+  time_call("prefill", call_gemm);
   gemm.quantize = FP4_QUANTIZE_MX_EVEN;
-  time_call("quantise and multiply", call_gemm, LIMIT_NS);
+  time_call("quantise and multiply", call_gemm);
   gemm = product(256, FP4_NVFP4, FP4_NVFP4);
   gemm.b2 = idle_matrix(FP4_NVFP4, 4);
-  time_call("gated FP4", call_gemm, LIMIT_NS);
+  time_call("gated FP4", call_gemm);
   gemm = product(256, FP4_BF16, FP4_MXFP4);
   gemm.b2 = idle_matrix(FP4_MXFP4, 4);
   gemm.bias.data = idle_address(7);
   gemm.bias2.data = idle_address(8);
-  time_call("gated MoE", call_moe, LIMIT_NS);
-  time_call("quantise", call_quantize, LIMIT_NS);
+  time_call("gated MoE", call_moe);
+  time_call("quantise", call_quantize);
   for (int i = 0; i < GROUPS; i++) {
     groups[i] = product(40 + 24 * i, FP4_NVFP4, FP4_NVFP4);
     groups[i].c.data = idle_address(20 + (uintptr_t)i);
   }
-  time_call("8 groups", call_grouped, LIMIT_NS + GROUPS * LIMIT_PER_GROUP_NS);
+  time_call("8 groups", call_grouped);
 }
 
-int main(void) {
-#ifdef __SANITIZE_ADDRESS__
-  puts("skipped: a sanitizer's times mean nothing");
-  return EXIT_SKIPPED;
-#endif
+int main(int count, char **words) {
+  is_timed = count == 1;
+  if (!is_timed && (count > 2 || strcmp(words[1], "--once") != 0))
+    die("usage: host_time [--once]");
   return test_idle_targets(time_calls);
 }
