@@ -33,7 +33,8 @@ static int find_kernel(const fp4_cuda_family *family, const char *name) {
   return FP4_CUDA_ANY_KERNEL;
 }
 
-static fp4_status select_named(const fp4_cuda_state *state, const fp4_job *job, selection *selected, fp4_error *error) {
+static fp4_status select_named(const fp4_cuda_state *state, const fp4_cuda_gpu *gpu, const fp4_job *job,
+                               selection *selected, fp4_error *error) {
   const char *name = job->gemm.kernel;
   for (int module = FP4_CUDA_UTILITY_MODULE + 1; state->target->modules[module].family; module++) {
     const fp4_cuda_family *family = state->target->modules[module].family;
@@ -41,7 +42,7 @@ static fp4_status select_named(const fp4_cuda_state *state, const fp4_job *job, 
     if (kernel == FP4_CUDA_ANY_KERNEL || !fp4_cuda_has_kernel(family, kernel, &state->gpu))
       continue;
     *selected = (selection){.module = module, .family = family};
-    if (family->choose(job, &state->gpu, kernel, &selected->choice))
+    if (family->choose(job, gpu, kernel, &selected->choice))
       return FP4_OK;
     return fp4_fail(error, FP4_ERROR_KERNEL, "the kernel %s cannot take this problem's types, shape or alignment",
                     name);
@@ -61,11 +62,11 @@ int fp4_cuda_choose(const fp4_cuda_module *modules, const fp4_job *job, const fp
   return chosen;
 }
 
-static fp4_status select_kernel(const fp4_cuda_state *state, const fp4_job *job, selection *selected,
-                                fp4_error *error) {
+static fp4_status select_kernel(const fp4_cuda_state *state, const fp4_cuda_gpu *gpu, const fp4_job *job,
+                                selection *selected, fp4_error *error) {
   if (job->gemm.kernel)
-    return select_named(state, job, selected, error);
-  selected->module = fp4_cuda_choose(state->target->modules, job, &state->gpu, &selected->choice);
+    return select_named(state, gpu, job, selected, error);
+  selected->module = fp4_cuda_choose(state->target->modules, job, gpu, &selected->choice);
   if (selected->module < 0)
     return fp4_fail(error, FP4_ERROR_KERNEL, "no kernel of this device takes the problem");
   selected->family = state->target->modules[selected->module].family;
@@ -75,7 +76,7 @@ static fp4_status select_kernel(const fp4_cuda_state *state, const fp4_job *job,
 static fp4_status plan(const fp4_device *device, const fp4_job *job, fp4_plan *result, fp4_error *error) {
   const fp4_cuda_state *state = fp4_cuda_state_of(device);
   selection selected = {.family = &fp4_cuda_utility_family};
-  const fp4_status status = select_kernel(state, job, &selected, error);
+  const fp4_status status = select_kernel(state, &state->gpu, job, &selected, error);
   if (status)
     return status;
   result->kernel = selected.family->kernels[selected.choice.kernel].name;
@@ -89,19 +90,35 @@ static fp4_status plan(const fp4_device *device, const fp4_job *job, fp4_plan *r
   return FP4_OK;
 }
 
-static fp4_status multiply(fp4_device *device, const fp4_job *job, void *stream, fp4_error *error) {
-  const fp4_cuda_state *state = fp4_cuda_state_of(device);
+static fp4_status choose_and_launch(const fp4_cuda_state *state, const fp4_cuda_gpu *gpu, const fp4_job *job,
+                                    void *stream, fp4_error *error) {
   selection selected = {.family = &fp4_cuda_utility_family};
   bool pushed = false;
-  fp4_status status = select_kernel(state, job, &selected, error);
+  fp4_status status = select_kernel(state, gpu, job, &selected, error);
   if (!status)
     status = fp4_require_workspace(job, selected.choice.workspace, error);
   if (!status)
     status = fp4_cuda_enter(state, &pushed, error);
   if (status)
     return status;
-  const fp4_cuda_call call = {state, &state->gpu, selected.module, stream, error};
+  const fp4_cuda_call call = {state, gpu, selected.module, stream, error};
   return fp4_cuda_leave(state, pushed, selected.family->launch(&call, job, &selected.choice));
+}
+
+/* The stream may be a green context's, and have no room for a cluster that the device's context has. The driver then
+ * refuses the product's launch, when only the workspace has been written. */
+static fp4_status multiply(fp4_device *device, const fp4_job *job, void *stream, fp4_error *error) {
+  const fp4_cuda_state *state = fp4_cuda_state_of(device);
+  fp4_cuda_gpu gpu = state->gpu;
+  fp4_error failure;
+  fp4_status status = choose_and_launch(state, &gpu, job, stream, &failure);
+  while (status == FP4_ERROR_KERNEL && gpu.most_cluster_blocks > 1) {
+    gpu.most_cluster_blocks = gpu.most_cluster_blocks > 2 ? 2 : 1;
+    status = choose_and_launch(state, &gpu, job, stream, &failure);
+  }
+  if (status && error)
+    *error = failure;
+  return status;
 }
 
 /* Defines the back end's operation `name`, which runs fp4_cuda_NAME in the device's context. */

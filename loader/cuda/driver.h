@@ -11,6 +11,10 @@ enum {
   CU_RESULT_OUT_OF_MEMORY = 2,
   CU_RESULT_STUB_LIBRARY = 34,
   CU_RESULT_NO_DEVICE = 100,
+  CU_RESULT_INVALID_CLUSTER_SIZE = 912,
+
+  CU_RESOURCE_SM = 1,
+  CU_AFFINITY_SM_COUNT = 0,
 
   CU_DEVICE_SHARED_PER_BLOCK = 8,
   CU_DEVICE_SM_COUNT = 16,
@@ -43,6 +47,18 @@ typedef struct cu_launch_config {
   cu_launch_attribute *attributes;
   unsigned attribute_count;
 } cu_launch_config;
+
+typedef struct cu_resource {
+  int type;
+  unsigned char internal[92];
+  unsigned sm_count;
+  unsigned char spare[44];
+} cu_resource;
+
+typedef struct cu_affinity {
+  int type;
+  unsigned sm_count;
+} cu_affinity;
 
 /* X(member, exported name, parameters). Each returns a CUresult. */
 #define FP4_CUDA_FUNCTIONS(X)                                                                                          \
@@ -79,11 +95,18 @@ typedef struct cu_launch_config {
   X(event_wait, "cuEventSynchronize", (void *))                                                                        \
   X(event_elapsed, "cuEventElapsedTime", (float *, void *, void *))
 
+/* These may be NULL: an older driver lacks some, and a caller's resolver need not know them. */
+#define FP4_CUDA_OPTIONAL_FUNCTIONS(X)                                                                                 \
+  X(context_resource, "cuCtxGetDevResource", (void *, cu_resource *, int))                                             \
+  X(context_affinity, "cuCtxGetExecAffinity", (cu_affinity *, int))                                                    \
+  X(largest_cluster, "cuOccupancyMaxPotentialClusterSize", (int *, void *, const cu_launch_config *))
+
 typedef struct fp4_cuda_driver {
   int version;
 // NOLINTNEXTLINE(bugprone-macro-parentheses): the arguments are parts of a declarator
 #define DECLARE_FUNCTION(member, name, parameters) int(*member) parameters;
   FP4_CUDA_FUNCTIONS(DECLARE_FUNCTION)
+  FP4_CUDA_OPTIONAL_FUNCTIONS(DECLARE_FUNCTION)
 #undef DECLARE_FUNCTION
 } fp4_cuda_driver;
 

@@ -12,19 +12,20 @@
 
 /* All that kernel choice may know of the device. */
 typedef struct fp4_cuda_gpu {
-  int capability; /* 90 for sm_90 */
-  int sm_count;
+  int capability;       /* 90 for sm_90 */
+  int sm_count;         /* of the context, which may have only some of the GPU's */
   int shared_per_block; /* with opt-in */
   int shared_per_sm;
+  int most_cluster_blocks; /* 1 where there are no clusters */
 } fp4_cuda_gpu;
 
 #define MOST_CLUSTER_BLOCKS 8
 
 /* How many clusters run at once, with one block on each SM. As on an H100, where a cluster lies within one group of 16
  * or 18 SMs, and a few groups are smaller. */
-static inline uint32_t fp4_cuda_cluster_capacity(uint32_t sm_count, uint32_t blocks) {
+static inline uint32_t fp4_cuda_cluster_capacity(const fp4_cuda_gpu *gpu, uint32_t blocks) {
   static const uint8_t on_132_sms[MOST_CLUSTER_BLOCKS + 1] = {0, 132, 66, 39, 30, 22, 17, 15, 15};
-  return sm_count * on_132_sms[blocks] / 132;
+  return blocks > (uint32_t)gpu->most_cluster_blocks ? 0 : (uint32_t)gpu->sm_count * on_132_sms[blocks] / 132;
 }
 
 typedef struct fp4_cuda_kernel {

@@ -95,7 +95,6 @@ static void measure(fp4_cuda_state *state, const known_gpu *known, fp4_device_in
   info->memory = state->driver.device_memory(&memory, state->device) ? 0 : (int64_t)memory;
   info->backend = FP4_CUDA;
   info->index = state->device;
-  info->compute_units = gpu->sm_count;
   info->shared_memory = gpu->shared_per_block;
   fp4_format(info->target, sizeof info->target, "%s", known->target);
   fp4_format(info->driver, sizeof info->driver, "CUDA %d.%d", state->driver.version / 1000,
@@ -150,6 +149,43 @@ static fp4_status load_module(fp4_cuda_state *state, int index, fp4_error *error
   return FP4_OK;
 }
 
+/* 0 where the driver will not say. */
+static unsigned largest_cluster(const fp4_cuda_state *state, void *function, const fp4_cuda_kernel *kernel) {
+  const cu_launch_config config = {.grid = {MOST_CLUSTER_BLOCKS, 1, 1},
+                                   .block = {(unsigned)kernel->threads, 1, 1},
+                                   .shared_bytes = (unsigned)state->gpu.shared_per_sm / 2};
+  int blocks = 0;
+  const bool can_ask = state->gpu.capability >= 90 && state->driver.largest_cluster;
+  return can_ask && !state->driver.largest_cluster(&blocks, function, &config) ? (unsigned)blocks : 0;
+}
+
+static void lower_to(int *value, unsigned limit) {
+  if (limit > 0 && limit < (unsigned)*value)
+    *value = (int)limit;
+}
+
+/* A green context, or one of an MPS client, has some of the SMs, and they may lie too far apart for a large cluster.
+ * Any kernel whose blocks take an SM each will tell. */
+static void measure_context(fp4_cuda_state *state) {
+  const fp4_cuda_driver *driver = &state->driver;
+  fp4_cuda_gpu *gpu = &state->gpu;
+  cu_resource resource = {0};
+  cu_affinity affinity = {0};
+  if (driver->context_resource && !driver->context_resource(state->context, &resource, CU_RESOURCE_SM))
+    lower_to(&gpu->sm_count, resource.sm_count);
+  if (driver->context_affinity && !driver->context_affinity(&affinity, CU_AFFINITY_SM_COUNT))
+    lower_to(&gpu->sm_count, affinity.sm_count);
+  gpu->most_cluster_blocks = gpu->capability >= 90 ? MOST_CLUSTER_BLOCKS : 1;
+  for (int module = 0; state->target->modules[module].family; module++)
+    for (int i = 0; i < state->target->modules[module].family->kernel_count; i++) {
+      const fp4_cuda_kernel *kernel = &state->target->modules[module].family->kernels[i];
+      if (!state->functions[module][i] || kernel->shared_bytes <= gpu->shared_per_sm / 2)
+        continue;
+      lower_to(&gpu->most_cluster_blocks, largest_cluster(state, state->functions[module][i], kernel));
+      return;
+    }
+}
+
 static fp4_status load_target(fp4_cuda_state *state, fp4_error *error) {
   if (!state->context) {
     const int result = state->driver.primary_retain(&state->context, state->device);
@@ -163,6 +199,8 @@ static fp4_status load_target(fp4_cuda_state *state, fp4_error *error) {
     return status;
   for (int i = 0; !status && state->target->modules[i].family; i++)
     status = load_module(state, i, error);
+  if (!status)
+    measure_context(state);
   return fp4_cuda_leave(state, pushed, status);
 }
 
@@ -183,6 +221,7 @@ fp4_status fp4_cuda_open(fp4_device *device, const fp4_device_desc *desc, const 
     status = load_target(state, error);
   if (status)
     fp4_cuda_close(device);
+  device->info.compute_units = state->gpu.sm_count;
   device->info.cuda_context = state->context;
   return status;
 }

@@ -82,7 +82,7 @@ fp4_few_rows_geometry fp4_few_rows_measure(const fp4_job *job, const fp4_few_row
 bool fp4_few_rows_fits(const fp4_job *job, const fp4_cuda_gpu *gpu, const fp4_few_rows_tiling *tiling,
                        const fp4_few_rows_geometry *geometry) {
   const int split = 1 << tiling->split_shift;
-  if (split > 1 && (gpu->capability < 90 || (int64_t)(split - 1) * geometry->k_share >= job->gemm.k))
+  if (split > 1 && (split > gpu->most_cluster_blocks || (int64_t)(split - 1) * geometry->k_share >= job->gemm.k))
     return false;
   if (geometry->threads > (tiling->has_ring ? TMA_RING_MAX_THREADS : LOOKAHEAD_MAX_THREADS) ||
       fp4_round_up(geometry->threads, 128) * tiling->registers > SM_REGISTERS)

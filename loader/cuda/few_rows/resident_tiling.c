@@ -32,8 +32,7 @@ static bool cut(const fp4_job *job, const fp4_cuda_gpu *gpu, fp4_resident_tiling
   const int slices = own_slices < RESIDENT_LEAST_SLICES ? RESIDENT_LEAST_SLICES : (int)fp4_ceil_div(own_slices, chunks);
   const int on_each_sm = at_most(RESIDENT_MOST_SLICES / slices,
                                  gpu->shared_per_sm / (slices * RESIDENT_SLICE_BYTES + SHARED_RESERVED_PER_BLOCK));
-  const int64_t resident =
-      (int64_t)on_each_sm * fp4_cuda_cluster_capacity((uint32_t)gpu->sm_count, (uint32_t)tiling->split);
+  const int64_t resident = (int64_t)on_each_sm * fp4_cuda_cluster_capacity(gpu, (uint32_t)tiling->split);
   if (resident == 0)
     return false;
   const int64_t tiles = fp4_ceil_div(fp4_resident_positions(job), RESIDENT_POSITIONS);
@@ -63,7 +62,7 @@ float fp4_resident_tile(const fp4_job *job, const fp4_cuda_gpu *gpu, fp4_residen
   while (1 << candidate.token_shift < job->gemm.m)
     candidate.token_shift++;
   float least = INFINITY;
-  for (candidate.split = 1; candidate.split <= (gpu->capability >= 90 ? MOST_SPLIT : 1); candidate.split++) {
+  for (candidate.split = 1; candidate.split <= at_most(gpu->most_cluster_blocks, MOST_SPLIT); candidate.split++) {
     const float time = cut(job, gpu, &candidate) ? estimate(job, gpu, &candidate) : INFINITY;
     if (time < least) {
       least = time;

@@ -139,7 +139,7 @@ static void consider(const fp4_job *job, const fp4_cuda_gpu *gpu, const survey *
   const bool splits = shape->team == TEAM_SPLIT;
   const int smallest = shape->team == TEAM_SOLO ? 1 : 2;
   const int64_t largest = splits ? pieces(job->gemm.k, STEP_K) : smallest;
-  for (int size = smallest; size <= largest && size <= MAX_SPLIT; size *= 2) {
+  for (int size = smallest; size <= largest && size <= MAX_SPLIT && size <= gpu->most_cluster_blocks; size *= 2) {
     const int resident = resident_clusters(gpu, size);
     const float cycles = found->problems ? job_cycles(shape, sum, size, resident) : 1;
     if (*best > 0 && cycles >= *best)

@@ -44,6 +44,7 @@ typedef struct candidate {
 
 typedef struct search {
   const fp4_job *job;
+  const fp4_cuda_gpu *gpu;
   const fp4_sm90_summary *summary;
   uint32_t sm_count;
   uint32_t spread;
@@ -147,7 +148,7 @@ static void consider(search *all, int kernel, uint32_t most_tokens, uint32_t spl
     widest = tokens > widest ? tokens : widest;
   }
   const uint32_t partial_bytes = split > 1 ? fp4_sm90_partial_bytes(tile, widest, split) : 0;
-  if (split > 1 && (runs.tiles > fp4_cuda_cluster_capacity(all->sm_count, split) ||
+  if (split > 1 && (runs.tiles > fp4_cuda_cluster_capacity(all->gpu, split) ||
                     fp4_sm90_tokens_at(tile) + partial_bytes > MOST_SHARED_BYTES))
     return;
 
@@ -178,11 +179,11 @@ static void consider_filling(search *all, int kernel) {
   const uint32_t waves = fp4_sm90_ceil_div(fewest_tiles, all->sm_count);
   for (uint32_t more = 0; more <= (waves > 1) && is_promising(all, tile, 1); more++)
     consider(all, kernel, fp4_sm90_ceil_div(shape->m, (waves + more) * all->sm_count / row_tiles * 8) * 8, 1);
-  for (uint32_t split = 2;
-       split <= MOST_CLUSTER_BLOCKS && fewest_tiles <= fp4_cuda_cluster_capacity(all->sm_count, split); split++)
+  for (uint32_t split = 2; split <= MOST_CLUSTER_BLOCKS && fewest_tiles <= fp4_cuda_cluster_capacity(all->gpu, split);
+       split++)
     if (is_promising(all, tile, split) && can_split(all, split))
-      consider(all, kernel,
-               fp4_sm90_ceil_div(shape->m, fp4_cuda_cluster_capacity(all->sm_count, split) / row_tiles * 8) * 8, split);
+      consider(all, kernel, fp4_sm90_ceil_div(shape->m, fp4_cuda_cluster_capacity(all->gpu, split) / row_tiles * 8) * 8,
+               split);
 }
 
 /* Less than a wave of the widest tiles: the other SMs take as much of the end of K as they can finish in time. */
@@ -192,12 +193,11 @@ static void consider_assisting(search *all, int kernel) {
   const uint32_t token_tiles = fp4_sm90_ceil_div(shape->m, SM90_LONG_BATCH_TOKENS);
   const uint32_t tokens = fp4_sm90_ceil_div(shape->m, 8 * token_tiles) * 8;
   const uint32_t tiles = all->row_tiles[0] * token_tiles;
-  const uint32_t split =
-      tiles < fp4_cuda_cluster_capacity(all->sm_count, MOST_ASSISTED_SPLIT) ? MOST_ASSISTED_SPLIT : 1;
+  const uint32_t split = tiles < fp4_cuda_cluster_capacity(all->gpu, MOST_ASSISTED_SPLIT) ? MOST_ASSISTED_SPLIT : 1;
   const size_t bytes = fp4_sm90_assistance_bytes(tiles, tokens);
   if (tiles >= all->sm_count || bytes > all->summary->spare_workspace)
     return;
-  const uint32_t each = fp4_sm90_ceil_div(tiles, (fp4_cuda_cluster_capacity(all->sm_count, split) - tiles) * split);
+  const uint32_t each = fp4_sm90_ceil_div(tiles, (fp4_cuda_cluster_capacity(all->gpu, split) - tiles) * split);
   const float step = fp4_sm90_step_cycles(tile, tokens);
   const float leaving = LEAVING_CYCLES + LEAVING_CYCLES_PER_TOKEN * (float)tokens;
   const float balanced = (float)each * ((float)shape->steps + leaving / step) / (float)(1 + each * split);
@@ -249,6 +249,7 @@ bool fp4_sm90_choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int kernel, fp
   if (gpu->shared_per_block < MOST_SHARED_BYTES || !fp4_sm90_summarize(job, &summary))
     return false;
   search all = {.job = job,
+                .gpu = gpu,
                 .summary = &summary,
                 .sm_count = (uint32_t)gpu->sm_count,
                 .spread = job->kind == FP4_JOB_MOE ? routing_spread(summary.most_m) : 0,

@@ -1,7 +1,7 @@
 /* usage: tests/simulate TARGET loader SCENARIO
  * The CUDA loader's promises, on the stand-in driver. The driver reads its options once, so a scenario is a process. */
 #define _POSIX_C_SOURCE 200809L
-#include "loader/cuda/driver.h"
+#include "loader/cuda/state.h"
 #include "tests/core/support/support.h"
 
 #include <dlfcn.h>
@@ -164,6 +164,13 @@ static void real_limits(void) {
   expect_refusal(fp4_alloc(device, (size_t)info.memory + 1, &memory, &failure), FP4_ERROR_OUT_OF_MEMORY, "allocate");
 }
 
+static void mps_client(void) {
+  setenv("FP4_SIM_MPS_SMS", "6", 1);
+  must_open((fp4_device_desc){0});
+  EXPECT(described().compute_units == 6 && fp4_cuda_state_of(device)->gpu.most_cluster_blocks == 6);
+  expect_to_compute();
+}
+
 static void no_current_context(void) {
   must_open((fp4_device_desc){0});
   EXPECT(!current_context() && primary_is_active(0));
@@ -228,7 +235,7 @@ static fp4_device_desc substituting(substitute *swapped) {
 }
 
 static void resolver(void) {
-  must_open(substituting(&(substitute){"", NULL}));
+  must_open(substituting(&(substitute){"cuCtxGetDevResource", NULL}));
   expect_to_compute();
   fp4_close(device);
   expect_refusal(try_open(substituting(&(substitute){"cuDriverGetVersion", NULL})), FP4_ERROR_NO_DRIVER, "no CUDA");
@@ -338,7 +345,7 @@ int main(int argc, char **argv) {
                    SCENARIO(real_limits),         SCENARIO(no_current_context),
                    SCENARIO(callers_context),     SCENARIO(resolver),
                    SCENARIO(first_call_captured), SCENARIO(two_threads),
-                   SCENARIO(family_cubins)};
+                   SCENARIO(mps_client),          SCENARIO(family_cubins)};
   library = getenv("FP4_SIM_TARGET") ? dlopen("libcuda.so.1", RTLD_NOW) : NULL;
   if (argc != 2 || !library)
     die("usage: tests/simulate TARGET loader SCENARIO");

@@ -1,7 +1,7 @@
 set(loader "${OUT}/tests/nvidia/loader/loader")
 
 foreach(scenario old_driver no_gpu unknown_gpu left_out_target failed_capability_query no_current_context
-                 callers_context resolver two_threads)
+                 callers_context resolver two_threads mps_client)
   fp4_test(nvidia.loader.${scenario} "${ROOT}/tests/simulate" sm_90 "${loader}" ${scenario})
 endforeach()
 
@@ -17,3 +17,9 @@ endforeach()
 foreach(target sm_80 sm_90 sm_100 sm_120)
   fp4_test(nvidia.loader.first_call_captured_${target} "${ROOT}/tests/simulate" ${target} "${loader}" first_call_captured)
 endforeach()
+
+foreach(target sm_90 sm_100 sm_120)
+  fp4_test(nvidia.loader.partition_${target} "${ROOT}/tests/nvidia/simulated.sh" ${target}
+           "${OUT}/tests/nvidia/loader/partition" small)
+endforeach()
+fp4_test(nvidia.loader.absent_driver "${ROOT}/tests/nvidia/loader/absent_driver.sh")

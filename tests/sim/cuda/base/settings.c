@@ -83,6 +83,7 @@ bool read_settings(void) {
   bool valid = read_model() && read_waivers() && read_number("FP4_SIM_SEED", 0, &seed) &&
                read_number("FP4_SIM_TRACE", 0, &trace) && read_number("FP4_SIM_SMS", 1, &settings.gpu.sm_count) &&
                read_number("FP4_SIM_CAPABILITY", 10, &settings.gpu.capability) &&
+               read_number("FP4_SIM_MPS_SMS", 1, &settings.mps_sm_count) &&
                read_number("FP4_SIM_DEVICES", 0, &settings.device_count) &&
                read_number("FP4_SIM_DRIVER_VERSION", 0, &settings.driver_version) &&
                read_number("FP4_SIM_FAIL_ATTRIBUTE", 0, &settings.failing_attribute);

@@ -32,6 +32,7 @@ typedef struct gpu_model {
 typedef struct sim_settings {
   gpu_model gpu;
   int device_count;
+  int mps_sm_count; /* 0 without MPS */
   int driver_version;
   int failing_attribute;
   uint64_t seed;

@@ -28,14 +28,22 @@ typedef enum result {
   INVALID_CLUSTER_SIZE = 912,
 } result;
 
-enum { SHARED_WITHOUT_OPT_IN = 48 * 1024 };
+enum { SHARED_WITHOUT_OPT_IN = 48 * 1024, PORTABLE_CLUSTER = 8 };
 
 typedef struct context {
   int device;
   int references;
   bool primary;
   result failure; /* sticky, as a real fault is */
+  /* Of a green context: the primary one whose modules and streams it shares, its SMs, and how many of them lie
+   * together. */
+  struct context *parent;
+  int sm_count, coscheduled;
 } context;
+
+static inline const context *whole_of(const context *c) {
+  return c->parent ? c->parent : c;
+}
 
 /* What a stream does, or a graph remembers. */
 typedef struct work {
@@ -70,9 +78,12 @@ void unlock_driver(const bool *held);
 /* Prints why a call is refused, since the real driver's bare code would leave one guessing. */
 result refuse(result code, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
+result cuDevicePrimaryCtxRetain(context **out, int device);
+result cuDevicePrimaryCtxRelease_v2(int device);
 context *current_context(void);
-result check_context(void);       /* that one is current, and has not faulted */
-result check_not_capturing(void); /* for calls that a capture on this thread forbids */
+const context *context_of(const stream *s); /* in which its work runs */
+result check_context(void);                 /* that one is current, and has not faulted */
+result check_not_capturing(void);           /* for calls that a capture on this thread forbids */
 result submit(stream *s, const work *item);
 context *owner_of(const kernel *function);
 

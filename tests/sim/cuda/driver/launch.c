@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 enum { COOPERATIVE = 2, CLUSTER_DIMENSION = 4, CLUSTER_POLICY = 5, PROGRAMMATIC_SERIALIZATION = 6 };
-enum { REGISTERS_PER_QUARTER = 16384, PORTABLE_CLUSTER = 8, LARGEST_CLUSTER = 16, SMS_PER_GROUP = 16 };
+enum { REGISTERS_PER_QUARTER = 16384, LARGEST_CLUSTER = 16, SMS_PER_GROUP = 16 };
 
 typedef struct launch_attribute {
   int id;
@@ -35,8 +35,9 @@ static uint32_t blocks_per_sm(const launch *l) {
 }
 
 /* A cluster lies within one group of SMs, so large ones leave some SMs idle. */
-static uint32_t resident_clusters(const launch *l) {
-  uint32_t sms = (uint32_t)settings.gpu.sm_count;
+static uint32_t resident_clusters(const launch *l, const context *c) {
+  int available = settings.mps_sm_count ? settings.mps_sm_count : settings.gpu.sm_count;
+  uint32_t sms = (uint32_t)(c->parent ? c->sm_count : available);
   uint32_t size = product(l->cluster);
   uint32_t per_sm = blocks_per_sm(l);
   uint32_t count = sms / SMS_PER_GROUP * (SMS_PER_GROUP * per_sm / size) + sms % SMS_PER_GROUP * per_sm / size;
@@ -80,10 +81,17 @@ static result check_block(const launch *l) {
   return SUCCESS;
 }
 
-static result check_cluster(const launch *l) {
+static uint32_t largest_cluster(const kernel *k, const context *c) {
+  if (c->parent)
+    return (uint32_t)c->coscheduled;
+  uint32_t largest = k->large_clusters ? LARGEST_CLUSTER : PORTABLE_CLUSTER;
+  return settings.mps_sm_count ? smaller(largest, (uint32_t)settings.mps_sm_count) : largest;
+}
+
+static result check_cluster(const launch *l, const context *c) {
   const kernel *k = l->kernel;
   uint32_t size = product(l->cluster);
-  bool valid = size && size <= (k->large_clusters ? LARGEST_CLUSTER : PORTABLE_CLUSTER) &&
+  bool valid = size && size <= largest_cluster(k, c) &&
                (k->required_cluster[0] ? memcmp(k->required_cluster, l->cluster, sizeof l->cluster) == 0
                                        : l->explicit_cluster || !k->needs_cluster);
   for (int axis = 0; valid && axis < 3; axis++)
@@ -98,7 +106,7 @@ static result describe(const launch_config *config, kernel *k, launch *l) {
   result status = check_context();
   if (status)
     return status;
-  if (!k || owner_of(k) != current_context())
+  if (!k || whole_of(owner_of(k)) != whole_of(current_context()))
     return refuse(INVALID_HANDLE, "the function does not belong to the current context");
   if (!decode_kernel(k))
     return INVALID_PTX;
@@ -110,10 +118,10 @@ static result describe(const launch_config *config, kernel *k, launch *l) {
   bool cooperative = false;
   status = read_attributes(config, l, &cooperative);
   status = status ? status : check_block(l);
-  status = status ? status : check_cluster(l);
+  status = status ? status : check_cluster(l, context_of(config->stream));
   if (status)
     return status;
-  l->resident_clusters = resident_clusters(l);
+  l->resident_clusters = resident_clusters(l, context_of(config->stream));
   if (cooperative && (uint64_t)l->grid[0] * l->grid[1] * l->grid[2] / product(l->cluster) > l->resident_clusters)
     return refuse(COOPERATIVE_LAUNCH_TOO_LARGE, "%s: the cooperative grid does not fit the GPU at once", k->name);
   return SUCCESS;
@@ -133,6 +141,17 @@ EXPORT(cuLaunchKernelEx, (const launch_config *config, kernel *k, void **argumen
   item.launch.parameters = parameters;
   status = submit(config->stream, &item);
   free(parameters);
+  return status;
+}
+
+EXPORT(cuOccupancyMaxPotentialClusterSize, (int *size, kernel *k, const launch_config *config)) {
+  LOCK_DRIVER;
+  launch l = {.kernel = k, .dynamic_shared = config->shared_bytes};
+  memcpy(l.grid, config->grid, sizeof l.grid);
+  memcpy(l.block, config->block, sizeof l.block);
+  result status = settings.gpu.capability < 90 ? NOT_SUPPORTED : check_context();
+  status = status ? status : check_block(&l);
+  *size = status ? 0 : (int)largest_cluster(k, context_of(config->stream));
   return status;
 }
 

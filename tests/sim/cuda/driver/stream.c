@@ -25,9 +25,13 @@ static bool is_default(const stream *s) {
   return (uintptr_t)s <= LAST_DEFAULT_STREAM;
 }
 
+const context *context_of(const stream *s) {
+  return is_default(s) ? current_context() : s->owner;
+}
+
 static result check_stream(const stream *s) {
   result status = check_context();
-  if (!status && !is_default(s) && s->owner != current_context())
+  if (!status && !is_default(s) && whole_of(s->owner) != whole_of(current_context()))
     return refuse(INVALID_HANDLE, "the stream belongs to a context that is not current");
   return status;
 }
