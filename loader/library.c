@@ -2,6 +2,7 @@
 #include "library.h"
 
 #include <dlfcn.h>
+#include <errno.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -25,11 +26,9 @@ static bool program_is_static(void) {
   return !program || !dlsym(program, "malloc");
 }
 
-/* The dynamic loaders name a file that they did not find as it was asked for. Otherwise they name its path, or another
- * library that it needs. */
+/* A library that is there but lacks another draws much the same complaint, about that other. */
 static bool says_not_found(const char *complaint, const char *file) {
-  const char *mention = strstr(complaint, file);
-  return mention && (mention == complaint || mention[-1] == ' ') && !strstr(complaint, "needed by");
+  return strstr(complaint, file) && strstr(complaint, strerror(ENOENT)) && !strstr(complaint, "needed by");
 }
 
 fp4_status fp4_load_library(const fp4_library *library, void **handle, fp4_error *error) {

@@ -35,7 +35,9 @@ static const char *resolve_all(fp4_cuda_driver *driver, void *(*resolve)(void *,
   return missing;
 }
 
-static fp4_status check_version(fp4_cuda_driver *driver, const char *missing, fp4_error *error) {
+static fp4_status check_version(fp4_cuda_driver *driver, bool is_callers, const char *missing, fp4_error *error) {
+  if (!driver->driver_version && is_callers)
+    return fp4_fail(error, FP4_ERROR_NO_DRIVER, "no CUDA driver: resolve did not find cuDriverGetVersion");
   if (!driver->driver_version)
     return fp4_no_library(&libcuda, "cuDriverGetVersion was not found", error);
   const int result = driver->driver_version(&driver->version);
@@ -71,7 +73,7 @@ fp4_status fp4_cuda_load_driver(fp4_cuda_driver *driver, const fp4_device_desc *
       return loading;
     missing = resolve_all(driver, dlsym, library);
   }
-  const fp4_status status = check_version(driver, missing, error);
+  const fp4_status status = check_version(driver, desc->resolve != NULL, missing, error);
   /* An old driver with no GPU behind it is a machine without a GPU. */
   if ((status && status != FP4_ERROR_OLD_DRIVER) || !driver->init)
     return status;

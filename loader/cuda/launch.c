@@ -1,6 +1,11 @@
 /* What a family asks of the driver: a launch, and a tensor map. */
 #include "state.h"
 
+/* Bit 85 of a map lets Blackwell fetch from anywhere in the tensor's first 128 KiB. Drivers up to at least release 595
+ * also set it for smaller tensors that are not dense, which then fault at random. */
+#define FETCH_WINDOW_BIT (UINT64_C(1) << (85 - 64))
+#define FETCH_WINDOW_BYTES (UINT64_C(128) << 10)
+
 static unsigned at_least_one(unsigned value) {
   return value ? value : 1;
 }
@@ -37,6 +42,13 @@ static int size_code(int bytes, int smallest) {
   return bytes == 4 * smallest ? 3 : bytes / smallest;
 }
 
+static uint64_t span_of(const fp4_cuda_tensor *tensor) {
+  uint64_t bytes = tensor->size[0] * (uint64_t)tensor->element_bytes;
+  for (int i = 1; i < tensor->rank; i++)
+    bytes += (tensor->size[i] - 1) * tensor->stride[i - 1];
+  return bytes;
+}
+
 fp4_status fp4_cuda_encode(const fp4_cuda_call *call, const fp4_cuda_tensor *tensor, fp4_cuda_tensor_map *map) {
   static const uint32_t every_element[5] = {1, 1, 1, 1, 1};
   static const int types[] = {[1] = CU_TENSOR_U8, [2] = CU_TENSOR_U16, [4] = CU_TENSOR_U32, [8] = CU_TENSOR_U64};
@@ -44,5 +56,7 @@ fp4_status fp4_cuda_encode(const fp4_cuda_call *call, const fp4_cuda_tensor *ten
   const int result = driver->encode_tiled(
       map, types[tensor->element_bytes], (uint32_t)tensor->rank, tensor->base, tensor->size, tensor->stride,
       tensor->box, every_element, 0, size_code(tensor->swizzle_bytes, 32), size_code(tensor->promotion_bytes, 64), 0);
+  if (call->gpu->capability >= 100 && span_of(tensor) < FETCH_WINDOW_BYTES)
+    map->opaque[1] &= ~FETCH_WINDOW_BIT;
   return fp4_cuda_check(driver, result, "encode a tensor map", call->error);
 }

@@ -4,7 +4,7 @@ set -eu
 library=$FP4_BUILD/libfp4.a
 target_limit=2500000
 # libc, the dynamic loader and what the compiler adds: no heap, threads, stdio, environment or exit.
-allowed='mem(cpy|move|set|cmp)|str(len|cmp|ncmp|str)|dl(open|sym|error|close)|mmap|munmap|clock_gettime|access|sched_yield'
+allowed='mem(cpy|move|set|cmp)|str(len|cmp|ncmp|str|error)|dl(open|sym|error|close)|mmap|munmap|clock_gettime|access|sched_yield'
 allowed="$allowed|_GLOBAL_OFFSET_TABLE_|__stack_chk_(fail|guard)|__mem(cpy|move|set)_chk|__aarch64_.*"
 
 if nm "$library" | grep -q __asan_; then

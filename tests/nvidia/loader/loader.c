@@ -171,6 +171,28 @@ static void mps_client(void) {
   expect_to_compute();
 }
 
+static bool has_fetch_window(uint64_t rows, uint64_t stride) {
+  const fp4_cuda_state *state = fp4_cuda_state_of(device);
+  const fp4_cuda_call call = {.state = state, .gpu = &state->gpu};
+  const fp4_cuda_tensor tensor = {.base = device,
+                                  .element_bytes = 2,
+                                  .rank = 3,
+                                  .size = {32, rows, 1},
+                                  .stride = {stride, 1 << 20},
+                                  .box = {32, 1, 1}};
+  fp4_cuda_tensor_map map;
+  EXPECT(fp4_cuda_encode(&call, &tensor, &map) == FP4_OK);
+  return map.opaque[1] >> 21 & 1;
+}
+
+/* The driver gives every strided tensor the window, and only one that spans 128 KiB may keep it. */
+static void small_strided_tensors(void) {
+  create_context(0);
+  must_open((fp4_device_desc){0});
+  EXPECT(!has_fetch_window(3, 128) && !has_fetch_window(1, 1 << 20) && !has_fetch_window(2, 131072 - 80));
+  EXPECT(has_fetch_window(2, 131072 - 64) && has_fetch_window(4096, 128));
+}
+
 static void no_current_context(void) {
   must_open((fp4_device_desc){0});
   EXPECT(!current_context() && primary_is_active(0));
@@ -339,13 +361,21 @@ int main(int argc, char **argv) {
   static const struct {
     const char *name;
     void (*run)(void);
-  } scenarios[] = {SCENARIO(old_driver),          SCENARIO(no_gpu),
-                   SCENARIO(unknown_gpu),         SCENARIO(left_out_target),
-                   SCENARIO(failed_query),        SCENARIO(failed_capability_query),
-                   SCENARIO(real_limits),         SCENARIO(no_current_context),
-                   SCENARIO(callers_context),     SCENARIO(resolver),
-                   SCENARIO(first_call_captured), SCENARIO(two_threads),
-                   SCENARIO(mps_client),          SCENARIO(family_cubins)};
+  } scenarios[] = {SCENARIO(old_driver),
+                   SCENARIO(no_gpu),
+                   SCENARIO(unknown_gpu),
+                   SCENARIO(left_out_target),
+                   SCENARIO(failed_query),
+                   SCENARIO(failed_capability_query),
+                   SCENARIO(real_limits),
+                   SCENARIO(no_current_context),
+                   SCENARIO(callers_context),
+                   SCENARIO(resolver),
+                   SCENARIO(first_call_captured),
+                   SCENARIO(two_threads),
+                   SCENARIO(small_strided_tensors),
+                   SCENARIO(mps_client),
+                   SCENARIO(family_cubins)};
   library = getenv("FP4_SIM_TARGET") ? dlopen("libcuda.so.1", RTLD_NOW) : NULL;
   if (argc != 2 || !library)
     die("usage: tests/simulate TARGET loader SCENARIO");

@@ -7,6 +7,7 @@ endforeach()
 
 fp4_test(nvidia.loader.real_limits "${ROOT}/tests/simulate" sm_89 "${loader}" real_limits)
 fp4_test(nvidia.loader.family_cubins "${ROOT}/tests/simulate" sm_103 "${loader}" family_cubins)
+fp4_test(nvidia.loader.small_strided_tensors "${ROOT}/tests/simulate" sm_100 "${loader}" small_strided_tensors)
 
 # The SM count, and shared memory per SM and per block.
 foreach(attribute 16 81 97)

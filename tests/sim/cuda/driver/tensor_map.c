@@ -32,6 +32,15 @@ static const char *layout_problem(const tensor_map *map) {
   return box_bytes > (uint64_t)settings.gpu.shared_per_sm ? "the box is larger than shared memory" : NULL;
 }
 
+/* The real driver's fault, at its worst: only a dense tensor's size is judged rightly. */
+static bool gets_fetch_window(const tensor_map *map) {
+  uint64_t span = span_of(map);
+  uint64_t elements = 1;
+  for (int i = 0; i < map->rank; i++)
+    elements *= map->size[i];
+  return settings.gpu.capability >= 100 && (span >= FETCH_WINDOW_BYTES || span != elements * map->element_bits / 8);
+}
+
 EXPORT(cuTensorMapEncodeTiled, (void *out, unsigned type, uint32_t rank, const void *base, const uint64_t *size,
                                 const uint64_t *stride, const uint32_t *box, const uint32_t *element_stride,
                                 unsigned interleave, unsigned swizzle, unsigned promotion, unsigned fill)) {
@@ -62,6 +71,7 @@ EXPORT(cuTensorMapEncodeTiled, (void *out, unsigned type, uint32_t rank, const v
   problem = problem ? problem : layout_problem(&map);
   if (problem)
     return refuse(INVALID_VALUE, "tensor map: %s", problem);
+  map.flags = gets_fetch_window(&map) ? FETCH_WINDOW : 0;
   memcpy(memset(out, 0, TENSOR_MAP_BYTES), &map, sizeof map);
   return SUCCESS;
 }

@@ -40,6 +40,9 @@ static void read_map(warp *w, const operand *o, uint32_t lane, bulk_copy *copy) 
   tensor_map *map = memcpy(&copy->map, touch(&by, at, TENSOR_MAP_BYTES, LOAD), sizeof *map);
   if (map->mark != TENSOR_MAP_MARK || map->rank != o->count)
     fault(w, by.lane, "the operand is not a tensor map of rank %u", o->count);
+  if (map->flags && (map->flags != FETCH_WINDOW || span_of(map) < FETCH_WINDOW_BYTES))
+    fault(w, by.lane,
+          "the tensor map has an unknown flag, or bit 85, which lets a fetch pass the end of under 128 KiB");
   if (at.space == GLOBAL && !map_is_acquired(w->block, at.address))
     fault(w, by.lane, "missing fence.proxy.tensormap: the block has not acquired this map in global memory");
   copy->tiled = true;

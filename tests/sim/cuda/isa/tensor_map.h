@@ -6,9 +6,12 @@
 
 enum { MAX_RANK = 5, TENSOR_MAP_BYTES = 128, TENSOR_MAP_ALIGNMENT = 64 };
 #define TENSOR_MAP_MARK UINT64_C(0x70616d726f736e65)
+/* Blackwell may then fetch from anywhere in the first FETCH_WINDOW_BYTES. */
+enum { FETCH_WINDOW = 1 << 21, FETCH_WINDOW_BYTES = 128 * 1024 };
 
 typedef struct tensor_map {
   uint64_t mark;
+  uint64_t flags; /* where the real ones are, as programs clear FETCH_WINDOW */
   uint64_t base;
   uint64_t size[MAX_RANK];
   uint64_t stride[MAX_RANK - 1];
@@ -17,6 +20,13 @@ typedef struct tensor_map {
   uint8_t element_bits;
   uint8_t swizzle_bytes;
 } tensor_map;
+
+static inline uint64_t span_of(const tensor_map *map) {
+  uint64_t bytes = map->size[0] * map->element_bits / 8;
+  for (int i = 1; i < map->rank; i++)
+    bytes += (map->size[i] - 1) * map->stride[i - 1];
+  return bytes;
+}
 
 _Static_assert(sizeof(tensor_map) <= TENSOR_MAP_BYTES, "a tensor map's size");
 
