@@ -128,7 +128,8 @@ typedef struct fp4_backend_ops {
 struct fp4_target {
   const char *name;
   const fp4_backend_ops *ops;
-  const void *code; /* the back end's own description of the blobs */
+  const void *code;                 /* the back end's own description of the blobs */
+  const fp4_backend_ops *other_ops; /* optional: a second back end that runs the same code */
 };
 
 #define FP4_BACKEND_STATE_SIZE 16384

@@ -43,7 +43,7 @@ static fp4_status claim_storage(fp4_device *device, size_t size, fp4_error *erro
 }
 
 static fp4_status prepare_request(fp4_device_desc *request, fp4_error *error) {
-  FP4_CHECK(fp4_check_range("backend", (int)request->backend, FP4_AUTO, FP4_HSA, error));
+  FP4_CHECK(fp4_check_range("backend", (int)request->backend, FP4_AUTO, FP4_HIP, error));
   FP4_CHECK(fp4_check_range("index", request->index, 0, INT32_MAX, error));
   FP4_REQUIRE(!(request->flags & ~(uint64_t)FP4_DEVICE_BY_INDEX), "flags is %zu, which has unknown bits",
               (size_t)request->flags);
@@ -69,19 +69,23 @@ static fp4_status check_targets(target_list list, fp4_error *error) {
 static const fp4_backend_ops *find_backend(fp4_backend backend, target_list list) {
   if (backend == FP4_CPU)
     return &fp4_cpu_ops;
-  for (size_t i = 0; i < list.count; i++)
-    if (list.targets[i]->ops->backend == backend)
-      return list.targets[i]->ops;
+  for (size_t i = 0; i < list.count; i++) {
+    const fp4_target *target = list.targets[i];
+    if (target->ops->backend == backend)
+      return target->ops;
+    if (target->other_ops && target->other_ops->backend == backend)
+      return target->other_ops;
+  }
   return NULL;
 }
 
 static fp4_status open_backend(fp4_device *device, fp4_device_desc request, fp4_backend backend, target_list list,
                                fp4_error *error) {
+  static const char *const names[] = {[FP4_CUDA] = "CUDA", [FP4_HSA] = "HSA", [FP4_HIP] = "HIP"};
   const fp4_backend_ops *ops = find_backend(backend, list);
   if (!ops)
     return fp4_fail(error, FP4_ERROR_TARGET_LEFT_OUT,
-                    "no %s target is linked; list one in fp4_open_targets, or call fp4_open",
-                    backend == FP4_CUDA ? "CUDA" : "HSA");
+                    "no %s target is linked; list one in fp4_open_targets, or call fp4_open", names[backend]);
   memset(device, 0, sizeof *device);
   device->ops = ops;
   request.backend = backend;

@@ -5,9 +5,10 @@
  *  - A call returns FP4_OK or a failure, and then fills `error`, if that is not NULL, with a sentence naming the cause.
  *    A call that refuses its arguments has written nothing.
  *  - Pointers in descriptors are the device's, unless marked "host". Strides are in bytes.
- *  - `stream` is a CUstream or an hsa_queue_t *; NULL is CUDA's default stream, or the library's own HSA queue.
- *  - Compute calls only enqueue work. They never allocate or wait, can be captured in a CUDA graph, and can be made
- *    from several threads at once. On the CPU they finish before they return. */
+ *  - `stream` is the back end's: a CUstream, a hipStream_t or an hsa_queue_t *. NULL is the default stream, or the
+ *    library's own HSA queue. A program that has HIP streams must open FP4_HIP.
+ *  - Compute calls only enqueue work. They never allocate or wait, can be captured in a CUDA or HIP graph, and can be
+ *    made from several threads at once. On the CPU they finish before they return. */
 #ifndef FP4_H
 #define FP4_H
 
@@ -64,7 +65,8 @@ typedef enum fp4_backend {
   FP4_AUTO = 0, /* CUDA, then HSA; the CPU only where the machine has no GPU. A GPU that cannot be used is an error */
   FP4_CPU = 1,  /* plain C: the definition of every result, and slow */
   FP4_CUDA = 2,
-  FP4_HSA = 3
+  FP4_HSA = 3, /* an AMD GPU, with nothing but ROCm's lowest layer */
+  FP4_HIP = 4  /* the same GPU and kernels in a HIP program: its devices, streams and graphs */
 } fp4_backend;
 
 typedef struct fp4_device fp4_device;
@@ -72,7 +74,9 @@ typedef struct fp4_device fp4_device;
 typedef struct fp4_device_desc {
   size_t size;
   fp4_backend backend;
-  int32_t index; /* which of the back end's GPUs; not used where the context or agent decides */
+  /* Which of the back end's GPUs; not used where the context or agent decides. On HIP, 0 is the thread's current device
+   * unless a flag says otherwise. HSA's numbers ignore HIP_VISIBLE_DEVICES. */
+  int32_t index;
   /* CUDA: the CUcontext to work in. Default: the thread's current context, if `index` is 0 and no flag says otherwise
    * or if it is on GPU `index`; else that GPU's primary context. */
   void *cuda_context;
@@ -83,7 +87,7 @@ typedef struct fp4_device_desc {
   uint64_t flags;
 } fp4_device_desc;
 
-#define FP4_DEVICE_BY_INDEX 1U /* use GPU `index` even where it is 0 and the current context is on another */
+#define FP4_DEVICE_BY_INDEX 1U /* use GPU `index` even where it is 0 and the current context or device is another */
 
 /* A device lives in the caller's storage: fp4_device_size() bytes, aligned like malloc's, not moved while it is open.
  * No release will need more than FP4_DEVICE_MAX_SIZE, so static storage will do. `desc` may be NULL. */

@@ -18,7 +18,7 @@
   extern const fp4_cuda_family fp4_cuda_##family##_family;                                                             \
   extern const unsigned char CUBIN(family, )[], CUBIN(family, _end)[];
 #define MODULE(family) {&fp4_cuda_##family##_family, CUBIN(family, ), CUBIN(family, _end)},
-#define EXPORT(gpu) const fp4_target fp4_target_##gpu = {TARGET_NAME(SM), &fp4_cuda_ops, &code};
+#define EXPORT(gpu) const fp4_target fp4_target_##gpu = {TARGET_NAME(SM), &fp4_cuda_ops, &code, NULL};
 
 FAMILIES(DECLARE)
 

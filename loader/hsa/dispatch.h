@@ -1,5 +1,5 @@
-/* Between the two halves of the HSA back end. The runtime half opens the driver, loads the code object and writes
- * packets; the kernel half lists the kernels, chooses among them and fills their arguments. */
+/* Between the two halves of the AMD loader. The runtime half, HSA's or HIP's, opens the driver, loads the code object
+ * and launches; the kernel half lists the kernels, chooses among them and fills their arguments. */
 #ifndef FP4_HSA_DISPATCH_H
 #define FP4_HSA_DISPATCH_H
 
@@ -19,16 +19,8 @@ typedef struct fp4_hsa_gpu {
 typedef struct fp4_hsa_kernel {
   const char *name; /* the symbol without ".kd", and the name that users see */
   int threads;
-  uint32_t argument_bytes; /* as the code object declares them */
+  uint32_t argument_bytes; /* as the kernel declares. HIP copies that many on every launch, whatever it is given */
 } fp4_hsa_kernel;
-
-/* One call in progress. */
-typedef struct fp4_hsa_call {
-  struct fp4_hsa_state *state;
-  const fp4_hsa_gpu *gpu;
-  void *stream;
-  fp4_error *error;
-} fp4_hsa_call;
 
 typedef struct fp4_hsa_launch {
   int kernel;            /* index into fp4_hsa_kernels */
@@ -36,9 +28,18 @@ typedef struct fp4_hsa_launch {
   uint32_t threads;      /* along x; 0 means the kernel's */
   uint32_t dynamic_lds;  /* bytes beyond the descriptor's fixed size */
   const void *arguments; /* copied before the dispatch returns */
-  size_t argument_size;  /* the rest of the descriptor's kernarg size is left unwritten */
+  size_t argument_size;  /* the rest of the kernel's argument_bytes is unspecified */
   bool continues;        /* it is more of the previous launch's grid, and may run beside that */
 } fp4_hsa_launch;
+
+/* One call in progress. */
+typedef struct fp4_hsa_call {
+  const fp4_hsa_gpu *gpu;
+  fp4_error *error;
+  /* The runtime half's own. A launch gets there with its defaults filled in. */
+  fp4_status (*enqueue)(void *runtime, const fp4_hsa_launch *launch, fp4_error *error);
+  void *runtime;
+} fp4_hsa_call;
 
 /* ---- The runtime half ---- */
 

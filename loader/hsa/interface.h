@@ -12,13 +12,20 @@ enum {
 
 typedef uint32_t hsa_status_t, hsa_system_info_t, hsa_agent_info_t, hsa_amd_memory_pool_info_t, hsa_profile_t,
     hsa_default_float_rounding_mode_t, hsa_executable_symbol_info_t, hsa_queue_type32_t, hsa_signal_condition_t,
-    hsa_wait_state_t;
+    hsa_wait_state_t, hsa_amd_agent_memory_pool_info_t;
 typedef int64_t hsa_signal_value_t;
 
 typedef struct hsa_handle {
   uint64_t handle;
 } hsa_agent_t, hsa_amd_memory_pool_t, hsa_code_object_reader_t, hsa_executable_t, hsa_loaded_code_object_t,
-    hsa_executable_symbol_t, hsa_signal_t;
+    hsa_executable_symbol_t, hsa_signal_t, hsa_isa_t;
+
+/* Its details follow, and are not read. */
+typedef struct hsa_amd_event {
+  uint32_t event_type;
+} hsa_amd_event_t;
+
+enum { FP4_HSA_GPU_RESET_EVENT = 1 }; /* HSA_AMD_GPU_HW_EXCEPTION_EVENT, which older headers lack */
 
 typedef struct hsa_queue {
   hsa_queue_type32_t type;

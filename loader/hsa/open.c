@@ -1,8 +1,6 @@
 /* Opening an HSA device: choose the agent, find its memory, load every kernel and make the queue. */
 #include "state.h"
 
-#define ARCHITECTURE "gfx950"
-#define LDS_BYTES (160 * 1024)
 #define USUAL_CU_COUNT 256
 #define AGENT_NAME_SIZE 64
 
@@ -11,7 +9,6 @@ typedef struct agent_search {
   const fp4_device_desc *desc;
   int gpu_count;
   int index; /* of the chosen GPU; -1 until it is found */
-  hsa_agent_t cpu;
 } agent_search;
 
 static hsa_status_t visit_agent(hsa_agent_t agent, void *data) {
@@ -21,8 +18,8 @@ static hsa_status_t visit_agent(hsa_agent_t agent, void *data) {
   const hsa_status_t result = search->state->hsa.agent_get_info(agent, HSA_AGENT_INFO_DEVICE, &type);
   if (result)
     return result;
-  if (type == HSA_DEVICE_TYPE_CPU && !search->cpu.handle)
-    search->cpu = agent;
+  if (type == HSA_DEVICE_TYPE_CPU && !search->state->cpu.handle)
+    search->state->cpu = agent;
   if (type != HSA_DEVICE_TYPE_GPU)
     return HSA_STATUS_SUCCESS;
   if (desc->hsa_agent ? desc->hsa_agent == agent.handle : desc->index == search->gpu_count) {
@@ -52,26 +49,14 @@ static fp4_status identify(fp4_hsa_state *state, fp4_device_info *info, fp4_erro
   const hsa_status_t result = hsa->agent_get_info(state->agent, HSA_AGENT_INFO_NAME, architecture);
   if (result)
     return fp4_hsa_check(state, result, "name the GPU", error);
-  if (hsa->agent_get_info(state->agent, HSA_AMD_AGENT_INFO_PRODUCT_NAME, info->name) || !info->name[0])
-    fp4_format(info->name, sizeof info->name, "AMD GPU");
-  if (strcmp(architecture, ARCHITECTURE) != 0)
-    return fp4_fail(error, FP4_ERROR_UNKNOWN_GPU,
-                    "libfp4 has no kernels for %s (%s); of AMD's GPUs it knows " ARCHITECTURE " (MI350X and MI355X)",
-                    info->name, architecture);
+  hsa->agent_get_info(state->agent, HSA_AMD_AGENT_INFO_PRODUCT_NAME, info->name);
   /* The count only steers the choice of tiles, so a guess is safe. */
   uint32_t cu_count = 0;
   if (hsa->agent_get_info(state->agent, HSA_AMD_AGENT_INFO_COMPUTE_UNIT_COUNT, &cu_count) || !cu_count)
     cu_count = USUAL_CU_COUNT;
-  state->gpu = (fp4_hsa_gpu){.cu_count = (int)cu_count, .lds_bytes = LDS_BYTES};
-
-  info->backend = FP4_HSA;
-  info->hsa_agent = state->agent.handle;
   info->compute_units = cu_count;
-  info->shared_memory = state->gpu.lds_bytes;
-  fp4_format(info->architecture, sizeof info->architecture, ARCHITECTURE);
-  fp4_format(info->target, sizeof info->target, ARCHITECTURE);
-  fp4_format(info->driver, sizeof info->driver, "HSA %d.%d", state->version[0], state->version[1]);
-  return FP4_OK;
+  info->hsa_agent = state->agent.handle;
+  return fp4_rocm_accept_gpu(info, architecture, error);
 }
 
 typedef struct pool_search {
@@ -107,7 +92,7 @@ static fp4_status find_pool(const fp4_hsa_state *state, hsa_agent_t agent, uint3
   return fp4_hsa_check(state, result, "list its memory pools", error);
 }
 
-static fp4_status find_memory(fp4_hsa_state *state, hsa_agent_t cpu, fp4_device_info *info, fp4_error *error) {
+static fp4_status find_memory(fp4_hsa_state *state, fp4_device_info *info, fp4_error *error) {
   const fp4_status status = find_pool(state, state->agent, HSA_AMD_MEMORY_POOL_GLOBAL_FLAG_COARSE_GRAINED,
                                       "the GPU's own memory", &state->device_pool, error);
   if (status)
@@ -115,18 +100,14 @@ static fp4_status find_memory(fp4_hsa_state *state, hsa_agent_t cpu, fp4_device_
   size_t bytes = 0;
   if (!state->hsa.amd_memory_pool_get_info(state->device_pool, HSA_AMD_MEMORY_POOL_INFO_SIZE, &bytes))
     info->memory = (int64_t)bytes;
-  return find_pool(state, cpu, HSA_AMD_MEMORY_POOL_GLOBAL_FLAG_KERNARG_INIT, "kernel arguments", &state->kernarg_pool,
-                   error);
+  return find_pool(state, state->cpu, HSA_AMD_MEMORY_POOL_GLOBAL_FLAG_KERNARG_INIT, "kernel arguments",
+                   &state->host_pool, error);
 }
 
 static fp4_status load_code(fp4_hsa_state *state, fp4_error *error) {
   const fp4_hsa_runtime *hsa = &state->hsa;
-  const size_t size = (uintptr_t)fp4_blob_gfx950_end - (uintptr_t)fp4_blob_gfx950;
-  if (!size)
-    return fp4_fail(error, FP4_ERROR_TARGET_LEFT_OUT,
-                    "this build of libfp4 leaves out " ARCHITECTURE "; install LLVM 22 with tools/setup.sh, and build "
-                    "with FP4_TARGETS=" ARCHITECTURE " or FP4_TARGETS=all");
-  hsa_status_t result = hsa->code_object_reader_create_from_memory(fp4_blob_gfx950, size, &state->reader);
+  hsa_status_t result =
+      hsa->code_object_reader_create_from_memory(fp4_blob_gfx950, fp4_rocm_code_size(), &state->reader);
   if (!result)
     result =
         hsa->executable_create_alt(HSA_PROFILE_FULL, HSA_DEFAULT_FLOAT_ROUNDING_MODE_DEFAULT, NULL, &state->executable);
@@ -134,8 +115,6 @@ static fp4_status load_code(fp4_hsa_state *state, fp4_error *error) {
     result = hsa->executable_load_agent_code_object(state->executable, state->agent, state->reader, NULL, NULL);
   if (!result)
     result = hsa->executable_freeze(state->executable, NULL);
-  if (result && result != HSA_STATUS_ERROR_OUT_OF_RESOURCES && fp4_hsa_runtime_is_old(state))
-    return fp4_hsa_refuse_old_runtime(state, "cannot load the kernels", error);
   return fp4_hsa_check(state, result, "load the kernels", error);
 }
 
@@ -158,8 +137,9 @@ static fp4_status find_kernel(fp4_hsa_state *state, int index, fp4_error *error)
   hsa_status_t result = hsa->executable_get_symbol_by_name(state->executable, text, &state->agent, &symbol);
   for (size_t i = 0; i < sizeof queries / sizeof *queries && !result; i++)
     result = hsa->executable_symbol_get_info(symbol, queries[i].attribute, queries[i].value);
-  if (!result && (argument_bytes > FP4_HSA_MAX_ARGUMENTS || scratch_bytes))
-    return fp4_fail(error, FP4_ERROR_KERNEL, "the kernel %s asks for scratch memory, or for too many arguments", name);
+  if (!result && (argument_bytes != fp4_hsa_kernels[index].argument_bytes || scratch_bytes))
+    return fp4_fail(error, FP4_ERROR_KERNEL, "the kernel %s asks for scratch memory, or other arguments than listed",
+                    name);
   fp4_format(text, sizeof text, "find the kernel %s", name);
   return fp4_hsa_check(state, result, text, error);
 }
@@ -167,19 +147,19 @@ static fp4_status find_kernel(fp4_hsa_state *state, int index, fp4_error *error)
 static fp4_status open_in_steps(fp4_device *device, const fp4_device_desc *desc, fp4_error *error) {
   fp4_hsa_state *state = fp4_hsa_state_of(device);
   agent_search search = {.state = state, .desc = desc, .index = -1};
-  if (fp4_hsa_kernel_count > FP4_HSA_MAX_KERNELS)
-    return fp4_fail(error, FP4_ERROR_KERNEL, "this build has more gfx950 kernels than FP4_HSA_MAX_KERNELS");
-  fp4_status status = fp4_hsa_start(state, desc, error);
+  fp4_status status = fp4_hsa_start(state, desc, &device->info, error);
   if (!status)
     status = choose_agent(&search, error);
   if (!status)
     status = identify(state, &device->info, error);
   if (!status)
-    status = find_memory(state, search.cpu, &device->info, error);
+    status = find_memory(state, &device->info, error);
   if (!status)
     status = load_code(state, error);
   for (int index = 0; index < fp4_hsa_kernel_count && !status; index++)
     status = find_kernel(state, index, error);
+  if (!status)
+    status = fp4_hsa_watch_for_faults(state, error);
   device->info.index = search.index;
   return status ? status : fp4_hsa_open_queue(state, error);
 }
@@ -197,7 +177,8 @@ fp4_status fp4_hsa_open(fp4_device *device, const fp4_device_desc *desc, const f
 
 void fp4_hsa_close(fp4_device *device) {
   fp4_hsa_state *state = fp4_hsa_state_of(device);
-  if (!state->started)
+  /* Work that was only held up may yet run, and needs its code and arguments. */
+  if (!state->started || (state->queue && atomic_load(state->fault) == FP4_HSA_STALLED))
     return;
   fp4_hsa_close_queue(state);
   if (state->executable.handle)

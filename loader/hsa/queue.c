@@ -1,48 +1,57 @@
-/* Writing AQL packets: the kernarg ring, dispatch, completion and timing. Any number of threads may be here at once. */
-#define _POSIX_C_SOURCE 200809L
+/* Writing AQL packets and their arguments. Any number of threads may be here at once.
+ *
+ * Kernels go out in series. Within one, fences have agent scope and there is no signal. Its first kernel acquires at
+ * system scope, and its last releases there and signals. On the library's own queue a series lasts until its slot is
+ * full. On a caller's it ends with the call, since their packets may come next, and the queue may then be destroyed. */
 #include "state.h"
 
-#include <sched.h>
-
 #define QUEUE_PACKETS 1024U
-#define FAULT_CHECKS_PER_SECOND 20
+#define CACHE_LINE 128   /* an argument block shares none, so no kernel has cached a later one's */
+#define SLOT_FULL 16384U /* a series ends once it has used this much */
+#define SLOT_BYTES ((size_t)SLOT_FULL + (FP4_HSA_MAX_ARGUMENTS + CACHE_LINE - 1) / CACHE_LINE * CACHE_LINE)
 
-/* The barrier bit and both fences make a queue a stream: each packet sees all that came before it. Packets start
- * in order, so one without the bit still follows whatever its predecessor waited for. */
-#define FENCED                                                                                                         \
-  (HSA_FENCE_SCOPE_SYSTEM << HSA_PACKET_HEADER_SCACQUIRE_FENCE_SCOPE | HSA_FENCE_SCOPE_SYSTEM                          \
-                                                                           << HSA_PACKET_HEADER_SCRELEASE_FENCE_SCOPE)
-#define IN_ORDER (1U << HSA_PACKET_HEADER_BARRIER | FENCED)
+#define IN_ORDER (1U << HSA_PACKET_HEADER_BARRIER)
+#define ACQUIRE(scope) (HSA_FENCE_SCOPE_##scope << HSA_PACKET_HEADER_SCACQUIRE_FENCE_SCOPE)
+#define RELEASE(scope) (HSA_FENCE_SCOPE_##scope << HSA_PACKET_HEADER_SCRELEASE_FENCE_SCOPE)
 
-static void note_fault(hsa_status_t status, hsa_queue_t *queue, void *data) {
-  (void)queue;
-  fp4_hsa_state *state = data;
-  atomic_store(&state->queue_fault, status ? status : HSA_STATUS_ERROR);
+/* The CPU's stores to the GPU's memory are combined and posted, so the doorbell could overtake them. This is the
+ * sequence by which ROCr and HIP see them arrive. Other hosts keep arguments in their own memory. */
+#ifdef __x86_64__
+#define CAN_FLUSH true
+static void flush_to_device(volatile unsigned char *last, unsigned char value) {
+  __builtin_ia32_sfence();
+  *last = value;
+  __builtin_ia32_mfence();
+  (void)*last;
 }
+#else
+#define CAN_FLUSH false
+#define flush_to_device(last, value) (void)0
+#endif
 
-/* A stopped queue finishes nothing, so every wait looks here. */
-static fp4_status check_fault(fp4_hsa_state *state, fp4_error *error) {
-  const hsa_status_t fault = atomic_load_explicit(&state->queue_fault, memory_order_relaxed);
-  return fault ? fp4_hsa_check(state, fault, "run the queued work, and the device must be closed", error) : FP4_OK;
-}
-
-_Static_assert(FP4_HSA_MAX_ARGUMENTS % 64 == 0, "argument blocks share no cache line");
-
-static size_t slot_offset(size_t slot) {
-  const size_t large = slot > FP4_HSA_SMALL_SLOTS ? slot - FP4_HSA_SMALL_SLOTS : 0;
-  return (slot - large) * FP4_HSA_SMALL_ARGUMENTS + large * FP4_HSA_MAX_ARGUMENTS;
+static hsa_status_t allocate_arguments(fp4_hsa_state *state, hsa_amd_memory_pool_t pool, hsa_agent_t visitor) {
+  void *memory = NULL;
+  hsa_status_t result = state->hsa.amd_memory_pool_allocate(pool, FP4_HSA_SLOTS * SLOT_BYTES, 0, &memory);
+  if (result)
+    return result;
+  result = state->hsa.amd_agents_allow_access(1, &visitor, NULL, memory);
+  if (result)
+    state->hsa.amd_memory_pool_free(memory);
+  else
+    state->ring.arguments = memory;
+  return result;
 }
 
 static hsa_status_t open_ring(fp4_hsa_state *state) {
   const fp4_hsa_runtime *hsa = &state->hsa;
-  void *arguments = NULL;
-  hsa_status_t result = hsa->amd_memory_pool_allocate(state->kernarg_pool, slot_offset(FP4_HSA_SLOTS), 0, &arguments);
-  if (result)
-    return result;
-  state->ring.arguments = arguments;
-  result = hsa->amd_agents_allow_access(1, &state->agent, NULL, arguments);
+  uint32_t access = HSA_AMD_MEMORY_POOL_ACCESS_NEVER_ALLOWED;
+  hsa->amd_agent_memory_pool_get_info(state->cpu, state->device_pool, HSA_AMD_AGENT_MEMORY_POOL_INFO_ACCESS, &access);
+  state->ring.on_device = CAN_FLUSH && access != HSA_AMD_MEMORY_POOL_ACCESS_NEVER_ALLOWED &&
+                          !allocate_arguments(state, state->device_pool, state->cpu);
+  hsa_status_t result = state->ring.on_device ? 0 : allocate_arguments(state, state->host_pool, state->agent);
+  /* With the GPU as its only consumer, a signal takes none of the process's interrupts. The host can still poll it. */
   for (unsigned slot = 0; slot < FP4_HSA_SLOTS && !result; slot++)
-    result = hsa->signal_create(0, 0, NULL, &state->ring.done[slot]);
+    result = hsa->signal_create(0, 1, &state->agent, &state->ring.done[slot]);
   return result;
 }
 
@@ -54,9 +63,9 @@ fp4_status fp4_hsa_open_queue(fp4_hsa_state *state, fp4_error *error) {
   uint32_t packets = 0;
   if (hsa->agent_get_info(state->agent, HSA_AGENT_INFO_QUEUE_MAX_SIZE, &packets) || packets > QUEUE_PACKETS)
     packets = QUEUE_PACKETS;
-  result = hsa->queue_create(state->agent, packets, HSA_QUEUE_TYPE_MULTI, note_fault, state, UINT32_MAX, UINT32_MAX,
-                             &state->queue);
-  /* The hardware may read this setting only when it takes up a queue, so it comes before the first packet. */
+  result = hsa->queue_create(state->agent, packets, HSA_QUEUE_TYPE_MULTI, fp4_hsa_note_queue_fault, state->fault,
+                             UINT32_MAX, UINT32_MAX, &state->queue);
+  /* The hardware may read this setting only when it takes up a queue. It stamps signals, so few packets pay for it. */
   if (!result)
     result = hsa->amd_profiling_set_profiler_enabled(state->queue, 1);
   return fp4_hsa_check(state, result, "create a queue", error);
@@ -82,183 +91,147 @@ static bool try_slot(fp4_hsa_state *state, unsigned slot) {
 }
 
 /* Busy slots are passed over, so that one stalled queue does not hold up the others. */
-static fp4_status hold_slot(fp4_hsa_state *state, size_t argument_size, unsigned *slot, fp4_error *error) {
-  const bool large = argument_size > FP4_HSA_SMALL_ARGUMENTS;
-  atomic_uint *next = large ? &state->ring.next_large : &state->ring.next_small;
-  const unsigned first = large ? FP4_HSA_SMALL_SLOTS : 0;
-  const unsigned count = large ? FP4_HSA_LARGE_SLOTS : FP4_HSA_SMALL_SLOTS;
-  for (unsigned tries = 1;; tries++) {
-    const fp4_status status = check_fault(state, error);
-    if (status)
-      return status;
-    *slot = first + atomic_fetch_add_explicit(next, 1, memory_order_relaxed) % count;
+static fp4_status hold_slot(fp4_hsa_state *state, unsigned *slot, fp4_error *error) {
+  fp4_status status = FP4_OK;
+  for (uint64_t tries = 1, deadline = 0; !status; tries++) {
+    *slot = atomic_fetch_add_explicit(&state->ring.next, 1, memory_order_relaxed) % FP4_HSA_SLOTS;
     if (try_slot(state, *slot))
-      return FP4_OK;
-    if (tries % count == 0)
-      sched_yield();
+      break;
+    if (tries % FP4_HSA_SLOTS == 0)
+      status = fp4_hsa_keep_waiting(state, &deadline, error);
   }
+  return status;
 }
 
-static void release_slot(fp4_hsa_state *state, unsigned slot) {
-  atomic_store_explicit(&state->ring.held[slot], false, memory_order_release);
-}
-
-static hsa_queue_t *queue_of(const fp4_hsa_state *state, void *stream) {
-  return stream ? stream : state->queue;
+/* A place is taken only once it is free, so a wait that fails leaves no gap in the queue. */
+static fp4_status take_place(const fp4_hsa_state *state, const hsa_queue_t *queue, uint64_t *index, fp4_error *error) {
+  const fp4_hsa_runtime *hsa = &state->hsa;
+  fp4_status status = FP4_OK;
+  for (uint64_t deadline = 0; !status; status = fp4_hsa_keep_waiting(state, &deadline, error)) {
+    *index = hsa->queue_load_write_index_relaxed(queue);
+    if (*index < hsa->queue_load_read_index_scacquire(queue) + queue->size &&
+        hsa->queue_cas_write_index_scacq_screl(queue, *index, *index + 1) == *index)
+      break;
+  }
+  return status;
 }
 
 /* Both kinds of packet end with their completion signal, so a barrier packet is a dispatch packet left zero. */
-static fp4_status submit(fp4_hsa_state *state, hsa_queue_t *queue, unsigned slot, hsa_kernel_dispatch_packet_t *packet,
-                         fp4_error *error) {
-  const fp4_hsa_runtime *hsa = &state->hsa;
-  if (!(queue->features & HSA_QUEUE_FEATURE_KERNEL_DISPATCH))
-    return fp4_fail(error, FP4_ERROR_ARGUMENT, "stream is not an hsa_queue_t that dispatches kernels");
-  const uint64_t index = hsa->queue_add_write_index_scacq_screl(queue, 1);
-  while (index - hsa->queue_load_read_index_scacquire(queue) >= queue->size) {
-    /* A reserved place must be filled unless its own queue has stopped. */
-    const fp4_status status = queue == state->queue ? check_fault(state, error) : FP4_OK;
-    if (status)
-      return status;
-    sched_yield();
-  }
-  packet->completion_signal = state->ring.done[slot];
-  atomic_fetch_add(&state->ring.uses[slot], 1);
-  hsa->signal_silent_store_relaxed(packet->completion_signal, 1);
-
+static fp4_status submit(const fp4_hsa_state *state, const hsa_queue_t *queue,
+                         const hsa_kernel_dispatch_packet_t *packet, fp4_error *error) {
+  uint64_t index = 0;
+  const fp4_status status = take_place(state, queue, &index, error);
+  if (status)
+    return status;
+  if (packet->completion_signal.handle)
+    state->hsa.signal_silent_store_relaxed(packet->completion_signal, 1);
   /* The first word hands the packet to the GPU, so it is written last and at once. */
   const uint32_t first_word = packet->header | (uint32_t)packet->setup << 16;
   hsa_kernel_dispatch_packet_t *place = (hsa_kernel_dispatch_packet_t *)queue->base_address + index % queue->size;
-  memcpy((char *)place + sizeof first_word, (char *)packet + sizeof first_word, sizeof *packet - sizeof first_word);
+  memcpy((char *)place + sizeof first_word, (const char *)packet + sizeof first_word,
+         sizeof *packet - sizeof first_word);
   atomic_store_explicit((_Atomic uint32_t *)(void *)place, first_word, memory_order_release);
-  hsa->signal_store_screlease(queue->doorbell_signal, (hsa_signal_value_t)index);
+  state->hsa.signal_store_screlease(queue->doorbell_signal, (hsa_signal_value_t)index);
   return FP4_OK;
 }
 
-static uint32_t at_least_one(uint32_t count) {
-  return count ? count : 1;
+fp4_status fp4_hsa_check_queue(const fp4_hsa_state *state, void *stream, fp4_error *error) {
+  const hsa_queue_t *queue = fp4_hsa_queue_of(state, stream);
+  /* A hipStream_t is a small number, or starts with a pointer whose low word is no queue's type. */
+  if ((uintptr_t)queue % _Alignof(hsa_queue_t) || queue->type > HSA_QUEUE_TYPE_COOPERATIVE ||
+      !(queue->features & HSA_QUEUE_FEATURE_KERNEL_DISPATCH))
+    return fp4_fail(error, FP4_ERROR_ARGUMENT,
+                    "stream is not an hsa_queue_t that dispatches kernels; for a hipStream_t, open FP4_HIP");
+  return fp4_hsa_check_fault(state, error);
 }
 
-fp4_status fp4_hsa_dispatch(const fp4_hsa_call *call, const fp4_hsa_launch *launch) {
-  fp4_hsa_state *state = call->state;
-  const fp4_hsa_kernel *kernel = &fp4_hsa_kernels[launch->kernel];
-  const uint32_t threads = launch->threads ? launch->threads : (uint32_t)kernel->threads;
-  const uint64_t work_items = (uint64_t)at_least_one(launch->grid[0]) * threads;
-  if (work_items > UINT32_MAX || launch->argument_size > FP4_HSA_MAX_ARGUMENTS)
-    return fp4_fail(call->error, FP4_ERROR_ARGUMENT, "the problem is too large for one dispatch of %s", kernel->name);
-  unsigned slot = 0;
-  fp4_status status = hold_slot(state, launch->argument_size, &slot, call->error);
+fp4_status fp4_hsa_put_marker(fp4_hsa_state *state, void *stream, hsa_signal_t done, fp4_error *error) {
+  const hsa_kernel_dispatch_packet_t packet = {
+      .header = HSA_PACKET_TYPE_BARRIER_AND | IN_ORDER | ACQUIRE(SYSTEM) | RELEASE(SYSTEM), .completion_signal = done};
+  const fp4_status status = fp4_hsa_check_queue(state, stream, error);
+  return status ? status : submit(state, fp4_hsa_queue_of(state, stream), &packet, error);
+}
+
+/* One call's packets. Each is kept back until the next, or the call's end, shows whether it ends its series. */
+typedef struct writer {
+  fp4_hsa_state *state;
+  const hsa_queue_t *queue;
+  fp4_hsa_series *series;
+  hsa_kernel_dispatch_packet_t kept;
+} writer;
+
+static fp4_status send_kept(writer *it, bool must_end_series, fp4_error *error) {
+  fp4_hsa_ring *ring = &it->state->ring;
+  const unsigned slot = it->series->slot;
+  hsa_kernel_dispatch_packet_t packet = it->kept;
+  it->kept.header = 0;
+  if (!packet.header)
+    return FP4_OK;
+  if (!must_end_series && it->series->used < SLOT_FULL) {
+    packet.header |= RELEASE(AGENT);
+    return submit(it->state, it->queue, &packet, error);
+  }
+  /* The signal stands for the whole series, so this packet waits for the others. */
+  packet.header |= IN_ORDER | RELEASE(SYSTEM);
+  packet.completion_signal = ring->done[slot];
+  atomic_fetch_add(&ring->uses[slot], 1);
+  it->series->used = 0;
+  const fp4_status status = submit(it->state, it->queue, &packet, error);
+  if (!status)
+    atomic_store_explicit(&ring->held[slot], false, memory_order_release);
+  return status;
+}
+
+/* Packets start in order, so one without the barrier bit still follows whatever its predecessor waited for. */
+static fp4_status enqueue(void *runtime, const fp4_hsa_launch *launch, fp4_error *error) {
+  writer *it = runtime;
+  fp4_hsa_state *state = it->state;
+  fp4_hsa_series *series = it->series;
+  fp4_status status = send_kept(it, false, error);
+  if (!status && !series->used)
+    status = hold_slot(state, &series->slot, error);
   if (status)
     return status;
-  hsa_kernel_dispatch_packet_t packet = {
-      .header = HSA_PACKET_TYPE_KERNEL_DISPATCH | (launch->continues ? FENCED : IN_ORDER),
+  unsigned char *arguments = state->ring.arguments + series->slot * SLOT_BYTES + series->used;
+  const size_t last = launch->argument_size - 1;
+  memcpy(arguments, launch->arguments, launch->argument_size);
+  if (state->ring.on_device)
+    flush_to_device(arguments + last, ((const unsigned char *)launch->arguments)[last]);
+  const bool follows_host =
+      (it->queue == state->queue && atomic_exchange(&state->host_took_part, false)) || !series->used;
+  it->kept = (hsa_kernel_dispatch_packet_t){
+      .header = HSA_PACKET_TYPE_KERNEL_DISPATCH | (launch->continues ? 0 : IN_ORDER) |
+                (follows_host ? ACQUIRE(SYSTEM) : ACQUIRE(AGENT)),
       .setup = 3,
-      .workgroup_size_x = (uint16_t)threads,
+      .workgroup_size_x = (uint16_t)launch->threads,
       .workgroup_size_y = 1,
       .workgroup_size_z = 1,
-      .grid_size_x = (uint32_t)work_items,
-      .grid_size_y = at_least_one(launch->grid[1]),
-      .grid_size_z = at_least_one(launch->grid[2]),
+      .grid_size_x = launch->grid[0] * launch->threads,
+      .grid_size_y = launch->grid[1],
+      .grid_size_z = launch->grid[2],
       .group_segment_size = state->kernels[launch->kernel].fixed_lds + launch->dynamic_lds,
       .kernel_object = state->kernels[launch->kernel].object,
-      .kernarg_address = state->ring.arguments + slot_offset(slot),
+      .kernarg_address = arguments,
   };
-  memcpy(packet.kernarg_address, launch->arguments, launch->argument_size);
-  status = submit(state, queue_of(state, call->stream), slot, &packet, call->error);
-  release_slot(state, slot);
-  return status;
-}
-
-/* Enqueues a packet that completes after all earlier ones. On success the caller holds its slot. */
-static fp4_status put_marker(fp4_hsa_state *state, void *stream, unsigned *slot, fp4_error *error) {
-  fp4_status status = hold_slot(state, 0, slot, error);
-  if (status)
-    return status;
-  hsa_kernel_dispatch_packet_t packet = {.header = HSA_PACKET_TYPE_BARRIER_AND | IN_ORDER};
-  status = submit(state, queue_of(state, stream), *slot, &packet, error);
-  if (status)
-    release_slot(state, *slot);
-  return status;
-}
-
-/* Another thread may take the slot and raise its signal again before this one sees the 0. */
-static fp4_status wait_for_use(fp4_hsa_state *state, unsigned slot, unsigned use, fp4_error *error) {
-  const uint64_t timeout = state->ticks_per_second / FAULT_CHECKS_PER_SECOND;
-  fp4_status status = FP4_OK;
-  while (!status && atomic_load(&state->ring.uses[slot]) == use &&
-         state->hsa.signal_wait_scacquire(state->ring.done[slot], HSA_SIGNAL_CONDITION_EQ, 0, timeout,
-                                          HSA_WAIT_STATE_BLOCKED) != 0)
-    status = check_fault(state, error);
-  return status;
-}
-
-static fp4_status wait_for_slot(fp4_hsa_state *state, unsigned slot, fp4_error *error) {
-  return wait_for_use(state, slot, atomic_load(&state->ring.uses[slot]), error);
-}
-
-fp4_status fp4_hsa_wait_for_every_queue(fp4_hsa_state *state, fp4_error *error) {
-  unsigned uses[FP4_HSA_SLOTS];
-  for (unsigned slot = 0; slot < FP4_HSA_SLOTS; slot++)
-    uses[slot] = atomic_load(&state->ring.uses[slot]);
-  fp4_status status = FP4_OK;
-  for (unsigned slot = 0; slot < FP4_HSA_SLOTS && !status; slot++)
-    status = wait_for_use(state, slot, uses[slot], error);
-  return status;
-}
-
-fp4_status fp4_hsa_wait(fp4_device *device, void *stream, fp4_error *error) {
-  fp4_hsa_state *state = fp4_hsa_state_of(device);
-  unsigned slot = 0;
-  fp4_status status = put_marker(state, stream, &slot, error);
-  if (status)
-    return status;
-  status = wait_for_slot(state, slot, error);
-  release_slot(state, slot);
-  return status;
-}
-
-static fp4_status finish_time(fp4_hsa_state *state, unsigned slot, uint64_t *ticks, fp4_error *error) {
-  const fp4_status status = wait_for_slot(state, slot, error);
-  if (status)
-    return status;
-  hsa_amd_profiling_dispatch_time_t time = {0};
-  const hsa_status_t result = state->hsa.amd_profiling_get_dispatch_time(state->agent, state->ring.done[slot], &time);
-  *ticks = time.end;
-  return fp4_hsa_check(state, result, "read the GPU's clock", error);
-}
-
-static fp4_status time_since(fp4_hsa_state *state, unsigned start, void *stream, double *seconds, fp4_error *error) {
-  unsigned stop = 0;
-  fp4_status status = put_marker(state, stream, &stop, error);
-  if (status)
-    return status;
-  uint64_t start_ticks = 0;
-  uint64_t stop_ticks = 0;
-  status = finish_time(state, stop, &stop_ticks, error);
-  if (!status)
-    status = finish_time(state, start, &start_ticks, error);
-  release_slot(state, stop);
-  if (status)
-    return status;
-  if (stop_ticks <= start_ticks)
-    return fp4_fail(error, FP4_ERROR_DRIVER,
-                    "the queue gave no times: call hsa_amd_profiling_set_profiler_enabled before its first packet");
-  *seconds = (double)(stop_ticks - start_ticks) / (double)state->ticks_per_second;
+  series->used += (uint32_t)fp4_round_up(fp4_hsa_kernels[launch->kernel].argument_bytes, CACHE_LINE);
   return FP4_OK;
 }
 
-fp4_status fp4_hsa_time(fp4_device *device, fp4_status (*enqueue)(void *, fp4_error *), void *user, void *stream,
-                        double *seconds, fp4_error *error) {
+fp4_status fp4_hsa_run(fp4_device *device, fp4_rocm_work *work, void *stream) {
   fp4_hsa_state *state = fp4_hsa_state_of(device);
-  const hsa_status_t result = state->hsa.amd_profiling_set_profiler_enabled(queue_of(state, stream), 1);
-  fp4_status status = fp4_hsa_check(state, result, "time the queue", error);
-  unsigned start = 0;
-  if (!status)
-    status = put_marker(state, stream, &start, error);
+  fp4_error *error = work->call.error;
+  writer it = {state, fp4_hsa_queue_of(state, stream), stream ? &(fp4_hsa_series){0} : &state->series, {0}};
+  fp4_status status = fp4_hsa_check_queue(state, stream, error);
+  uint64_t deadline = 0;
+  while (!status && !stream && atomic_exchange_explicit(&state->series_locked, true, memory_order_acquire))
+    status = fp4_hsa_keep_waiting(state, &deadline, error);
   if (status)
     return status;
-  status = enqueue(user, error);
-  if (!status)
-    status = time_since(state, start, stream, seconds, error);
-  release_slot(state, start);
-  return status;
+  work->call.enqueue = enqueue;
+  work->call.runtime = &it;
+  status = work->launch_all(&work->call, work->descriptor);
+  const fp4_status sent = send_kept(&it, stream != NULL, status ? NULL : error);
+  if (!stream)
+    atomic_store_explicit(&state->series_locked, false, memory_order_release);
+  return status ? status : sent;
 }

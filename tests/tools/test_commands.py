@@ -21,9 +21,9 @@ class Commands(ToolTest):
         for cause, line in (
             ("unknown command 'fly'", "fly"),
             ("unknown option '--fast'", "bench --fast"),
-            ("the valid ones are: auto, cpu, cuda, hsa", "--device tpu"),
+            ("the valid ones are: auto, cpu, cuda, hsa, hip", "--device tpu"),
             ("a device number must be", "--device=cuda:-1"),
-            ("only cuda and hsa", "--device cpu:0"),
+            ("only cuda, hsa and hip", "--device cpu:0"),
             ("--device needs a value", "info --device"),
             ("--json takes no value", "info --json=1"),
             ("info does not take --once", "info --once"),

@@ -9,8 +9,8 @@ typedef struct allocation {
   void *memory;
 } allocation;
 
-static const word backend_words[] = {
-    {"auto", FP4_AUTO}, {"cpu", FP4_CPU}, {"cuda", FP4_CUDA}, {"hsa", FP4_HSA}, {NULL, 0}};
+static const word backend_words[] = {{"auto", FP4_AUTO}, {"cpu", FP4_CPU}, {"cuda", FP4_CUDA},
+                                     {"hsa", FP4_HSA},   {"hip", FP4_HIP}, {NULL, 0}};
 
 fp4_device_desc device_named(const char *name) {
   char backend[101];
@@ -19,8 +19,8 @@ fp4_device_desc device_named(const char *name) {
   fp4_device_desc desc = {FP4_INIT(desc), .backend = word_value(backend_words, backend, "device", die_of_usage)};
   if (!name[length])
     return desc;
-  if (desc.backend != FP4_CUDA && desc.backend != FP4_HSA)
-    die_of_usage("only cuda and hsa take a device number");
+  if (desc.backend == FP4_AUTO || desc.backend == FP4_CPU)
+    die_of_usage("only cuda, hsa and hip take a device number");
   desc.index = (int32_t)whole_number(name + length + 1, 0, INT32_MAX, "a device number");
   desc.flags = FP4_DEVICE_BY_INDEX;
   return desc;

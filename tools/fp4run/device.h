@@ -13,7 +13,7 @@ typedef struct device {
   struct allocation *allocations;
 } device;
 
-/* `name` is auto, cpu, cuda[:N] or hsa[:N]. */
+/* `name` is auto, cpu, cuda[:N], hsa[:N] or hip[:N]. */
 fp4_device_desc device_named(const char *name);
 device *device_open(const fp4_device_desc *desc);
 void device_close(device *on);

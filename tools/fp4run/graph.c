@@ -5,13 +5,17 @@
 #include <string.h>
 
 #define DRIVER "libcuda.so.1"
+#define HIP_RUNTIME "libamdhip64.so.7"
 #define STREAM_NON_BLOCKING 1
 #define CAPTURE_GLOBAL 0
 
 struct graphs {
   device *on;
   void *library;
+  bool hip;
   int (*error_name)(int result, const char **name);
+  const char *(*hip_error_name)(int result);
+  int (*set_device)(int index);
   int (*push_context)(void *context);
   int (*pop_context)(void **context);
   int (*create_stream)(void **stream, unsigned flags);
@@ -42,41 +46,47 @@ bool start_cuda_alone(const fp4_device_desc *desc) {
          get_device(&gpu, desc->index) == 0 && retain_context(&context, gpu) == 0;
 }
 
-static void bind(const graphs *driver, void *function, const char *name) {
-  if (!find(driver->library, function, name))
-    die("the CUDA driver has no %s", name);
+static void bind(const graphs *driver, void *function, const char *cuda_name, const char *hip_name) {
+  const char *name = driver->hip ? hip_name : cuda_name;
+  if (name && !find(driver->library, function, name))
+    die("the driver has no %s", name);
 }
 
 static void check(const graphs *driver, int result, const char *action) {
   if (result == 0)
     return;
-  const char *name = NULL;
-  driver->error_name(result, &name);
+  const char *name = driver->hip ? driver->hip_error_name(result) : NULL;
+  if (!driver->hip)
+    driver->error_name(result, &name);
   fp4_error *error = &driver->on->error;
   snprintf(error->message, sizeof error->message, "%s failed: %s (%d)", action, name ? name : "unknown error", result);
   require(driver->on, FP4_ERROR_DRIVER);
 }
 
 graphs *graphs_open(device *on) {
-  if (on->info.backend != FP4_CUDA)
+  if (on->info.backend != FP4_CUDA && on->info.backend != FP4_HIP)
     return NULL;
   graphs *driver = allocate(1, sizeof *driver);
   driver->on = on;
-  driver->library = dlopen(DRIVER, RTLD_NOW);
+  driver->hip = on->info.backend == FP4_HIP;
+  driver->library = dlopen(driver->hip ? HIP_RUNTIME : DRIVER, RTLD_NOW);
   if (!driver->library)
     die("%s", dlerror());
-  bind(driver, &driver->error_name, "cuGetErrorName");
-  bind(driver, &driver->push_context, "cuCtxPushCurrent_v2");
-  bind(driver, &driver->pop_context, "cuCtxPopCurrent_v2");
-  bind(driver, &driver->create_stream, "cuStreamCreate");
-  bind(driver, &driver->destroy_stream, "cuStreamDestroy_v2");
-  bind(driver, &driver->begin_capture, "cuStreamBeginCapture_v2");
-  bind(driver, &driver->end_capture, "cuStreamEndCapture");
-  bind(driver, &driver->instantiate, "cuGraphInstantiateWithFlags");
-  bind(driver, &driver->destroy_graph, "cuGraphDestroy");
-  bind(driver, &driver->launch, "cuGraphLaunch");
-  bind(driver, &driver->destroy_executable, "cuGraphExecDestroy");
-  check(driver, driver->push_context(on->info.cuda_context), "entering the context");
+  bind(driver, &driver->error_name, "cuGetErrorName", NULL);
+  bind(driver, &driver->hip_error_name, NULL, "hipGetErrorName");
+  bind(driver, &driver->set_device, NULL, "hipSetDevice");
+  bind(driver, &driver->push_context, "cuCtxPushCurrent_v2", NULL);
+  bind(driver, &driver->pop_context, "cuCtxPopCurrent_v2", NULL);
+  bind(driver, &driver->create_stream, "cuStreamCreate", "hipStreamCreateWithFlags");
+  bind(driver, &driver->destroy_stream, "cuStreamDestroy_v2", "hipStreamDestroy");
+  bind(driver, &driver->begin_capture, "cuStreamBeginCapture_v2", "hipStreamBeginCapture");
+  bind(driver, &driver->end_capture, "cuStreamEndCapture", "hipStreamEndCapture");
+  bind(driver, &driver->instantiate, "cuGraphInstantiateWithFlags", "hipGraphInstantiateWithFlags");
+  bind(driver, &driver->destroy_graph, "cuGraphDestroy", "hipGraphDestroy");
+  bind(driver, &driver->launch, "cuGraphLaunch", "hipGraphLaunch");
+  bind(driver, &driver->destroy_executable, "cuGraphExecDestroy", "hipGraphExecDestroy");
+  check(driver, driver->hip ? driver->set_device(on->info.index) : driver->push_context(on->info.cuda_context),
+        "entering the context");
   check(driver, driver->create_stream(&on->stream, STREAM_NON_BLOCKING), "creating a stream");
   return driver;
 }
@@ -88,7 +98,8 @@ void graphs_close(graphs *driver) {
   void *context;
   require(on, fp4_wait(on->handle, on->stream, &on->error));
   check(driver, driver->destroy_stream(on->stream), "destroying the stream");
-  check(driver, driver->pop_context(&context), "leaving the context");
+  if (!driver->hip)
+    check(driver, driver->pop_context(&context), "leaving the context");
   on->stream = NULL;
   dlclose(driver->library);
   free(driver);

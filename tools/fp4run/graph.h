@@ -1,4 +1,4 @@
-/* Start-up, a stream and graph capture, straight from the CUDA driver. */
+/* Start-up, a stream and graph capture, straight from the CUDA driver or the HIP runtime. */
 #ifndef FP4RUN_GRAPH_H
 #define FP4RUN_GRAPH_H
 
@@ -10,7 +10,7 @@ bool start_cuda_alone(const fp4_device_desc *desc);
 
 typedef struct graphs graphs;
 
-/* Gives a CUDA device a stream of its own. NULL for any other device. */
+/* Gives a CUDA or HIP device a stream of its own. NULL for any other device. */
 graphs *graphs_open(device *on);
 void graphs_close(graphs *driver);
 

@@ -10,7 +10,7 @@
 #include <string.h>
 
 static const char help[] =
-    "usage: fp4run [COMMAND] [--device auto|cpu|cuda[:N]|hsa[:N]]\n"
+    "usage: fp4run [COMMAND] [--device auto|cpu|cuda[:N]|hsa[:N]|hip[:N]]\n"
     "\n"
     "  (no command)          run every operation against the C back end\n"
     "  info                  describe the device and list its kernels\n"

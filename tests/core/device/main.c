@@ -1,6 +1,6 @@
 /* usage: scenarios DEVICE [small]
  * The library as a runtime uses it: a whole MoE layer, in a graph, from two threads, and with experts past 4 GiB.
- * `small` has sizes for a simulator or the CPU. Graphs and streams of the caller's own are CUDA's only. */
+ * `small` has sizes for a simulator or the CPU. Graphs and streams of the caller's own are CUDA's and HIP's. */
 #include "layer.h"
 
 #include <dlfcn.h>
@@ -20,7 +20,7 @@ typedef struct bench {
   uint16_t *references[SEED_COUNT];
 } bench;
 
-/* ---- The CUDA driver, as the caller's own code would reach it ---- */
+/* ---- The CUDA driver or the HIP runtime, as the caller's own code would reach it ---- */
 
 static struct {
   int (*current_context)(void **context);
@@ -34,48 +34,56 @@ static struct {
   int (*launch)(void *executable, void *stream);
   int (*destroy_graph)(void *graph);
   int (*destroy_executable)(void *executable);
-} cuda;
+} driver;
 
-#define CUDA(call) check_cuda(cuda.call, #call)
+#define DRIVER(call) check_driver(driver.call, #call)
 
-static void check_cuda(int result, const char *call) {
+static void check_driver(int result, const char *call) {
   if (result)
-    die("%s failed with CUresult %d", call, result);
+    die("%s failed with result %d", call, result);
 }
 
-static void find_cuda(void) {
-  static const char *const names[] = {"cuCtxGetCurrent",    "cuCtxPushCurrent_v2",         "cuCtxPopCurrent_v2",
-                                      "cuStreamCreate",     "cuStreamDestroy_v2",          "cuStreamBeginCapture_v2",
-                                      "cuStreamEndCapture", "cuGraphInstantiateWithFlags", "cuGraphLaunch",
-                                      "cuGraphDestroy",     "cuGraphExecDestroy"};
+static void find_driver(bool hip) {
+  static const char *const names[][2] = {{"cuCtxGetCurrent", NULL},
+                                         {"cuCtxPushCurrent_v2", NULL},
+                                         {"cuCtxPopCurrent_v2", NULL},
+                                         {"cuStreamCreate", "hipStreamCreateWithFlags"},
+                                         {"cuStreamDestroy_v2", "hipStreamDestroy"},
+                                         {"cuStreamBeginCapture_v2", "hipStreamBeginCapture"},
+                                         {"cuStreamEndCapture", "hipStreamEndCapture"},
+                                         {"cuGraphInstantiateWithFlags", "hipGraphInstantiateWithFlags"},
+                                         {"cuGraphLaunch", "hipGraphLaunch"},
+                                         {"cuGraphDestroy", "hipGraphDestroy"},
+                                         {"cuGraphExecDestroy", "hipGraphExecDestroy"}};
   void *addresses[COUNT_OF(names)];
-  _Static_assert(sizeof addresses == sizeof cuda, "one name for each member, in order");
-  void *library = dlopen("libcuda.so.1", RTLD_NOW);
+  _Static_assert(sizeof addresses == sizeof driver, "one name for each member, in order");
+  void *library = dlopen(hip ? "libamdhip64.so.7" : "libcuda.so.1", RTLD_NOW);
   for (int i = 0; i < COUNT_OF(names); i++) {
-    addresses[i] = library ? dlsym(library, names[i]) : NULL;
-    if (!addresses[i])
-      die("the CUDA driver has no %s", names[i]);
+    const char *name = names[i][hip];
+    addresses[i] = library && name ? dlsym(library, name) : NULL;
+    if (name && !addresses[i])
+      die("the driver has no %s", name);
   }
-  memcpy(&cuda, addresses, sizeof cuda);
+  memcpy(&driver, addresses, sizeof driver);
 }
 
 static void *current_context(void) {
   void *context = NULL;
-  if (cuda.current_context)
-    CUDA(current_context(&context));
+  if (driver.current_context)
+    DRIVER(current_context(&context));
   return context;
 }
 
 static void *create_stream(void) {
   void *stream = NULL;
-  if (cuda.create_stream)
-    CUDA(create_stream(&stream, STREAM_NON_BLOCKING));
+  if (driver.create_stream)
+    DRIVER(create_stream(&stream, STREAM_NON_BLOCKING));
   return stream;
 }
 
 static void destroy_stream(void *stream) {
   if (stream)
-    CUDA(destroy_stream(stream));
+    DRIVER(destroy_stream(stream));
 }
 
 /* ---- The scenarios ---- */
@@ -95,17 +103,17 @@ static void test_graph(const bench *state, int64_t tokens) {
   void *stream = create_stream();
   void *graph;
   void *executable;
-  CUDA(begin_capture(stream, CAPTURE_GLOBAL));
+  DRIVER(begin_capture(stream, CAPTURE_GLOBAL));
   enqueue_pass(&work, stream);
-  CUDA(end_capture(stream, &graph));
-  CUDA(instantiate(&executable, graph, 0));
+  DRIVER(end_capture(stream, &graph));
+  DRIVER(instantiate(&executable, graph, 0));
   for (int seed = 0; seed < SEED_COUNT; seed++) {
     load_inputs(&work, (uint64_t)seed, stream);
-    CUDA(launch(executable, stream));
+    DRIVER(launch(executable, stream));
     expect_right(state, &work, seed, stream, "a graph replayed with new routing and scales");
   }
-  CUDA(destroy_executable(executable));
-  CUDA(destroy_graph(graph));
+  DRIVER(destroy_executable(executable));
+  DRIVER(destroy_graph(graph));
   destroy_stream(stream);
   release(&work.memory);
 }
@@ -193,7 +201,7 @@ static void test_shape(bench *state, layer_shape shape) {
   make_references(state, shape);
   state->weights = make_layer(state->device, shape);
   for (int i = 0; i < SIZE_COUNT && state->token_counts[i]; i++) {
-    if (state->info.backend == FP4_CUDA)
+    if (driver.begin_capture)
       test_graph(state, state->token_counts[i]);
     else
       test_layer(state, &state->weights, state->token_counts[i], "a layer");
@@ -208,7 +216,7 @@ static void test_shape(bench *state, layer_shape shape) {
 int main(int count, char **arguments) {
   bool small = count == 3 && strcmp(arguments[2], "small") == 0;
   if (count != 2 && !small)
-    die("usage: scenarios auto|cpu|cuda[:N]|hsa[:N] [small]");
+    die("usage: scenarios auto|cpu|cuda[:N]|hsa[:N]|hip[:N] [small]");
   setvbuf(stdout, NULL, _IOLBF, 0);
   bench state = {.token_counts = {1, 16, 256, 4096}, .thread_rounds = 200};
   if (small)
@@ -216,17 +224,18 @@ int main(int count, char **arguments) {
   state.device = open_device(arguments[1]);
   state.info.size = sizeof state.info;
   MUST(fp4_describe(state.device, &state.info, &error));
+  if (state.info.backend == FP4_CUDA || state.info.backend == FP4_HIP)
+    find_driver(state.info.backend == FP4_HIP);
   if (state.info.backend == FP4_CUDA) {
-    find_cuda();
     EXPECT(current_context() == NULL);
-    CUDA(push_context(state.info.cuda_context));
+    DRIVER(push_context(state.info.cuda_context));
   }
   int64_t width = small ? 96 : 2880;
   test_shape(&state, (layer_shape){FP4_MXFP4, FP4_QUANTIZE_NONE, width, 1});
   test_shape(&state, (layer_shape){FP4_NVFP4, FP4_QUANTIZE_NVFP4, width, 1});
   if (state.info.backend == FP4_CUDA) {
     void *context;
-    CUDA(pop_context(&context));
+    DRIVER(pop_context(&context));
     EXPECT(context == state.info.cuda_context);
   }
   close_device(state.device);

@@ -11,7 +11,7 @@ const char *const alignment_names[ALIGN_COUNT] = {"any", "dense", "padded", "odd
 static const char usage[] =
     "usage: harness [OPTION...]\n"
     "Runs seeded random cases on every kernel of a device, and checks them against the C back end.\n"
-    "  --device D      auto (the default), cpu, cuda[:N] or hsa[:N]\n"
+    "  --device D      auto (the default), cpu, cuda[:N], hsa[:N] or hip[:N]\n"
     "  --kernel TEXT   the kernel of that name, or else those whose names hold TEXT; 'default' is the chooser\n"
     "  --op A,B        of gemm, gated, batched, grouped, moe, quantize, relayout, route, sum\n"
     "                  (default: all, or the first five with --kernel)\n"

@@ -46,11 +46,12 @@ void *allocate(size_t bytes) {
 }
 
 static fp4_backend backend_named(const char *name, size_t length) {
-  static const char *const names[] = {[FP4_AUTO] = "auto", [FP4_CPU] = "cpu", [FP4_CUDA] = "cuda", [FP4_HSA] = "hsa"};
+  static const char *const names[] = {
+      [FP4_AUTO] = "auto", [FP4_CPU] = "cpu", [FP4_CUDA] = "cuda", [FP4_HSA] = "hsa", [FP4_HIP] = "hip"};
   for (int backend = 0; backend < COUNT_OF(names); backend++)
     if (strlen(names[backend]) == length && strncmp(name, names[backend], length) == 0)
       return (fp4_backend)backend;
-  die("unknown device '%s'; use auto, cpu, cuda[:N] or hsa[:N]", name);
+  die("unknown device '%s'; use auto, cpu, cuda[:N], hsa[:N] or hip[:N]", name);
 }
 
 fp4_device *open_device(const char *name) {

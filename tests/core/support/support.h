@@ -29,7 +29,7 @@ int finish_expectations(void);
 /* Zeroed, aligned to 256 bytes, and freed with free. */
 void *allocate(size_t bytes);
 
-/* `name` is auto, cpu, cuda[:N] or hsa[:N]. */
+/* `name` is auto, cpu, cuda[:N], hsa[:N] or hip[:N]. */
 fp4_device *open_device(const char *name);
 void close_device(fp4_device *device);
 

@@ -38,7 +38,7 @@ static void test_opening(void) {
   EXPECT_FAILURE(fp4_open_targets(device, sizeof storage[0], NULL, NULL, 1, &failure), argument, "targets is NULL");
   EXPECT_FAILURE(fp4_open_targets(device, sizeof storage[0], NULL, &(const fp4_target *){NULL}, 1, &failure), argument,
                  "targets[0] is NULL");
-  EXPECT_FAILURE(OPEN_WITH(.backend = (fp4_backend)4), argument, "backend is 4");
+  EXPECT_FAILURE(OPEN_WITH(.backend = (fp4_backend)5), argument, "backend is 5");
   EXPECT_FAILURE(OPEN_WITH(.index = -1), argument, "index is -1");
   EXPECT_FAILURE(OPEN_WITH(.flags = 2), argument, "flags is 2");
   EXPECT_FAILURE(OPEN_WITH(.resolve = resolve_nothing), argument, "backend must be too");
@@ -48,7 +48,8 @@ static void test_opening(void) {
   EXPECT_FAILURE(OPEN_WITH(.index = 2), FP4_ERROR_NO_DEVICE, "no GPU with index 2");
   EXPECT_FAILURE(OPEN_WITH(.backend = FP4_CUDA), FP4_ERROR_TARGET_LEFT_OUT, "no CUDA target is linked");
   EXPECT_FAILURE(OPEN_WITH(.hsa_agent = 1), FP4_ERROR_TARGET_LEFT_OUT, "no HSA target is linked");
-  for (fp4_backend backend = FP4_CUDA; backend <= FP4_HSA; backend++) {
+  EXPECT_FAILURE(OPEN_WITH(.backend = FP4_HIP), FP4_ERROR_TARGET_LEFT_OUT, "no HIP target is linked");
+  for (fp4_backend backend = FP4_CUDA; backend <= FP4_HIP; backend++) {
     fp4_device_desc desc = {FP4_INIT(desc), .backend = backend, .resolve = resolve_nothing};
     fp4_status status = fp4_open(device, sizeof storage[0], &desc, NULL);
     EXPECT(status == FP4_ERROR_NO_DRIVER || status == FP4_ERROR_OLD_DRIVER);

@@ -19,10 +19,13 @@ typedef struct allocation {
   uint8_t *written;  /* device memory only: 1 for each byte that holds a value */
   uint32_t *writers; /* the epoch and wave of each byte's last store by a kernel */
   uint32_t last_store_epoch;
+  size_t copied_from, copied_to; /* the span of the copies into it since acquire number `copied_after` */
+  uint64_t copied_after;
 } allocation;
 
 static allocation *allocations;
-static uint32_t epoch, workgroup_epoch, dispatch_epoch, unordered_epoch;
+static uint32_t epoch, workgroup_epoch, dispatch_epoch, unordered_epoch, released_epoch;
+static uint64_t acquires = 1;
 static const argument_block *dispatch_arguments;
 
 static void *reserve(size_t size, int protection) {
@@ -91,6 +94,42 @@ bool allow_gpu_access(const void *base) {
   return it && it->base == base;
 }
 
+/* Only kernel arguments are written this way. */
+bool allow_cpu_access(const void *base) {
+  allocation *it = find((uintptr_t)base);
+  if (!it || it->base != base || it->kind != DEVICE_MEMORY || mprotect(it->base, it->size, PROT_READ | PROT_WRITE))
+    return false;
+  munmap(it->bytes, it->size);
+  munmap(it->written, it->size);
+  it->bytes = it->base;
+  it->written = NULL;
+  it->kind = KERNARG_MEMORY;
+  return true;
+}
+
+void acquire_from_system(void) {
+  acquires++;
+}
+
+void release_to_system(void) {
+  released_epoch = epoch;
+}
+
+static void note_copy(allocation *target, size_t offset, size_t size) {
+  const bool first = target->copied_after != acquires;
+  if (first || offset < target->copied_from)
+    target->copied_from = offset;
+  if (first || offset + size > target->copied_to)
+    target->copied_to = offset + size;
+  target->copied_after = acquires;
+}
+
+static void require_released(const allocation *source, size_t offset, size_t size) {
+  for (size_t at = offset; source->last_store_epoch > released_epoch && at < offset + size; at++)
+    if (source->writers[at] >> WAVE_BITS > released_epoch)
+      fault("a copy reads offset %zu of an allocation, which a kernel wrote, with no release of system scope", at);
+}
+
 static size_t offset_in(const allocation *it, uint64_t address, size_t size, const char *verb) {
   const size_t offset = address - (uintptr_t)it->base;
   if (offset > it->size || size > it->size - offset)
@@ -99,10 +138,14 @@ static size_t offset_in(const allocation *it, uint64_t address, size_t size, con
 }
 
 void copy_memory(void *to, const void *from, size_t size) {
-  const allocation *target = find((uintptr_t)to);
+  allocation *target = find((uintptr_t)to);
   const allocation *source = find((uintptr_t)from);
   const size_t target_offset = target ? offset_in(target, (uintptr_t)to, size, "a copy writes") : 0;
   const size_t source_offset = source ? offset_in(source, (uintptr_t)from, size, "a copy reads") : 0;
+  if (source)
+    require_released(source, source_offset, size);
+  if (target)
+    note_copy(target, target_offset, size);
   uint8_t *bytes = target ? target->bytes + target_offset : to;
   const uint8_t *written = source && source->written ? source->written + source_offset : NULL;
   memmove(bytes, source ? source->bytes + source_offset : from, size);
@@ -148,6 +191,8 @@ void begin_workgroup(void) {
 
 static allocation *reach(uint64_t address, size_t size, const char *verb) {
   allocation *it = find(address);
+  if (!it || !it->gpu_may_access)
+    raise_exception(address);
   if (!it)
     fault("%s %zu bytes at 0x%" PRIx64 ", out of bounds of every allocation", verb, size, address);
   if (!it->gpu_may_access)
@@ -188,6 +233,8 @@ const uint8_t *load_bytes(int wave_index, uint64_t address, size_t size) {
   const size_t offset = offset_in(it, address, size, "reads");
   if (it->kind == KERNARG_MEMORY)
     check_arguments(address, it->bytes + offset, size);
+  if (it->copied_after == acquires && offset < it->copied_to && offset + size > it->copied_from)
+    fault("reads offset %zu of an allocation, which a copy wrote, with no acquire of system scope", offset);
   if (it->written && memchr(it->written + offset, 0, size))
     fault("reads %zu bytes at offset %zu of an allocation of %zu, not all of which were ever written", size, offset,
           it->size);

@@ -7,7 +7,7 @@
 typedef enum memory_kind {
   DEVICE_MEMORY,  /* its addresses fault on the host */
   HOST_MEMORY,    /* the GPU needs hsa_amd_agents_allow_access */
-  KERNARG_MEMORY, /* likewise */
+  KERNARG_MEMORY, /* likewise; or device memory that the CPU was allowed to reach */
   CODE_MEMORY
 } memory_kind;
 
@@ -15,8 +15,17 @@ typedef enum memory_kind {
 void *map_memory(memory_kind kind, size_t size);
 bool unmap_memory(void *base);
 bool allow_gpu_access(const void *base);
+bool allow_cpu_access(const void *base);
 /* hsa_memory_copy: either side may be mapped memory, or any other memory of the host's. */
 void copy_memory(void *to, const void *from, size_t size);
+
+/* Fences of system scope. A kernel may read what a copy wrote only after an acquire, and a copy what a kernel wrote
+ * only after a release. */
+void acquire_from_system(void);
+void release_to_system(void);
+
+/* The runtime's part in an access to no memory. It returns only if that ends the process. */
+void raise_exception(uint64_t address);
 
 /* A dispatch's kernel arguments, as they were when its doorbell rang. */
 typedef struct argument_block {

@@ -1,7 +1,6 @@
 /* The stand-in runtime's queues and signals. The GPU is as lazy as it may be: a packet is checked when its doorbell
  * rings, leaves the ring when the host asks for room, and runs only when the host keeps asking for its completion. */
 #define _POSIX_C_SOURCE 200809L
-#include "grid.h"
 #include "runtime.h"
 
 #include <stdatomic.h>
@@ -26,6 +25,7 @@ typedef struct job {
 
 typedef struct queue_state {
   hsa_queue_t shown;
+  queue_owner owner;
   uint64_t write_index, read_index;
   uint64_t rung;     /* packets below this index have been announced */
   uint64_t accepted; /* and below this one they have become jobs */
@@ -39,6 +39,7 @@ typedef struct signal_state {
   hsa_signal_value_t value;
   queue_state *doorbell_of;
   queue_state *completed_by;
+  bool interrupts;
   int jobs; /* unfinished ones that will lower it */
   hsa_amd_profiling_dispatch_time_t time;
 } signal_state;
@@ -46,12 +47,20 @@ typedef struct signal_state {
 static uint64_t gpu_clock = 1; /* counts instructions, and says nothing of speed */
 static time_t stalled_since;
 
+uint64_t gpu_time(void) {
+  return gpu_clock;
+}
+
 static signal_state *signal_of(hsa_signal_t signal) {
   return object_of(SIGNAL, signal.handle);
 }
 
 static queue_state *queue_of(const hsa_queue_t *queue) {
   return object_of(QUEUE, (uintptr_t)queue);
+}
+
+static bool can_run(const queue_state *queue) {
+  return !queue->owner.stopped && !gpu_has_stopped();
 }
 
 static packet *place_of(const queue_state *queue, uint64_t index) {
@@ -79,14 +88,21 @@ static grid read_dispatch(const hsa_kernel_dispatch_packet_t *it) {
   return result;
 }
 
+static uint32_t acquire_scope(uint32_t header) {
+  return field(header, HSA_PACKET_HEADER_SCACQUIRE_FENCE_SCOPE, 2);
+}
+
+static uint32_t release_scope(uint32_t header) {
+  return field(header, HSA_PACKET_HEADER_SCRELEASE_FENCE_SCOPE, 2);
+}
+
 static void check_header(uint32_t header) {
   if (field(header, 0, 8) != HSA_PACKET_TYPE_KERNEL_DISPATCH && field(header, 0, 8) != HSA_PACKET_TYPE_BARRIER_AND)
     fault("packet type %u is not modelled", field(header, 0, 8));
   if (header >> 13)
     fault("a packet's header sets reserved bits");
-  if (field(header, HSA_PACKET_HEADER_SCACQUIRE_FENCE_SCOPE, 2) != HSA_FENCE_SCOPE_SYSTEM ||
-      field(header, HSA_PACKET_HEADER_SCRELEASE_FENCE_SCOPE, 2) != HSA_FENCE_SCOPE_SYSTEM)
-    fault("a packet's fences do not have system scope, so caches could hide its inputs or results");
+  if (acquire_scope(header) - HSA_FENCE_SCOPE_AGENT > 1 || release_scope(header) - HSA_FENCE_SCOPE_AGENT > 1)
+    fault("a packet's fences have neither agent nor system scope, so caches could hide its inputs or results");
 }
 
 static void accept_packet(queue_state *queue, const packet *place) {
@@ -139,6 +155,8 @@ static void take_from_ring(queue_state *queue) {
 
 static void complete(queue_state *queue, uint64_t ticks) {
   job *it = queue->first;
+  if (release_scope(it->packet.barrier.header) == HSA_FENCE_SCOPE_SYSTEM)
+    release_to_system();
   if (it->packet.barrier.completion_signal.handle) {
     signal_state *done = signal_of(it->packet.barrier.completion_signal);
     done->value--;
@@ -160,6 +178,24 @@ static signal_state *unmet_dependency(const job *it) {
   return NULL;
 }
 
+static bool run_first_job(queue_state *queue) {
+  const job *it = queue->first;
+  if (!can_run(queue))
+    return false;
+  if (queue->unread == it)
+    take_from_ring(queue);
+  if (!it->overlaps)
+    queue->unordered_since = next_epoch();
+  if (acquire_scope(it->packet.barrier.header) == HSA_FENCE_SCOPE_SYSTEM)
+    acquire_from_system();
+  uint64_t steps = 0;
+  if (it->grid.kernel && !run_on_queue(&it->grid, queue->unordered_since, &queue->owner, &steps))
+    return false;
+  complete(queue, PACKET_TICKS + steps);
+  stalled_since = 0;
+  return true;
+}
+
 /* Runs one job that brings the signal nearer to being lowered. False where there is none. */
 static bool advance(const signal_state *wanted) {
   int hops = 0;
@@ -168,22 +204,17 @@ static bool advance(const signal_state *wanted) {
     if (hops > 1000)
       fault("deadlock: barrier packets wait for one another");
   }
-  if (!wanted->jobs)
-    return false;
-  queue_state *queue = wanted->completed_by;
-  const job *it = queue->first;
-  if (queue->unread == it)
-    take_from_ring(queue);
-  if (!it->overlaps)
-    queue->unordered_since = next_epoch();
-  complete(queue, PACKET_TICKS + (it->grid.kernel ? run_grid(&it->grid, queue->unordered_since) : 0));
-  stalled_since = 0;
-  return true;
+  return wanted->jobs && run_first_job(wanted->completed_by);
+}
+
+void run_next_packet(const hsa_queue_t *queue) {
+  ENTER_RUNTIME();
+  run_first_job(queue_of(queue));
 }
 
 bool code_is_in_use(const code_object *object) {
   for (const queue_state *queue = next_object(QUEUE, NULL); queue; queue = next_object(QUEUE, queue))
-    for (const job *it = queue->first; it; it = it->next)
+    for (const job *it = queue->first; it && can_run(queue); it = it->next)
       if (it->grid.kernel && it->grid.kernel->object == object)
         return true;
   return false;
@@ -192,7 +223,7 @@ bool code_is_in_use(const code_object *object) {
 hsa_status_t hsa_queue_create(hsa_agent_t agent, uint32_t size, hsa_queue_type32_t type,
                               void (*on_error)(hsa_status_t, hsa_queue_t *, void *), void *data, uint32_t private_bytes,
                               uint32_t group_bytes, hsa_queue_t **queue) {
-  (void)on_error, (void)data, (void)private_bytes, (void)group_bytes;
+  (void)private_bytes, (void)group_bytes;
   ENTER_RUNTIME();
   require_gpu(agent);
   if (!size || size & (size - 1) || size > LARGEST_QUEUE)
@@ -205,6 +236,7 @@ hsa_status_t hsa_queue_create(hsa_agent_t agent, uint32_t size, hsa_queue_type32
                             .doorbell_signal = {(uintptr_t)doorbell},
                             .size = size < SMALLEST_QUEUE ? SMALLEST_QUEUE : size,
                             .id = (uintptr_t)it};
+  it->owner = (queue_owner){.queue = &it->shown, .on_error = on_error, .data = data};
   it->shown.base_address = allocate_zeroed(it->shown.size, sizeof(packet));
   for (uint32_t i = 0; i < it->shown.size; i++)
     place_of(it, i)->barrier.header = HSA_PACKET_TYPE_INVALID;
@@ -215,7 +247,7 @@ hsa_status_t hsa_queue_create(hsa_agent_t agent, uint32_t size, hsa_queue_type32
 hsa_status_t hsa_queue_destroy(hsa_queue_t *queue) {
   ENTER_RUNTIME();
   queue_state *it = queue_of(queue);
-  if (it->first)
+  if (it->first && can_run(it))
     fault("a queue is destroyed with work that nobody waited for");
   destroy_object(SIGNAL, signal_of(queue->doorbell_signal));
   free(queue->base_address);
@@ -230,11 +262,25 @@ uint64_t hsa_queue_add_write_index_scacq_screl(const hsa_queue_t *queue, uint64_
   return it->write_index - count;
 }
 
+uint64_t hsa_queue_load_write_index_relaxed(const hsa_queue_t *queue) {
+  ENTER_RUNTIME();
+  return queue_of(queue)->write_index;
+}
+
+uint64_t hsa_queue_cas_write_index_scacq_screl(const hsa_queue_t *queue, uint64_t expected, uint64_t value) {
+  ENTER_RUNTIME();
+  queue_state *it = queue_of(queue);
+  const uint64_t found = it->write_index;
+  if (found == expected)
+    it->write_index = value;
+  return found;
+}
+
 /* A packet that has left the ring has not necessarily run. */
 uint64_t hsa_queue_load_read_index_scacquire(const hsa_queue_t *queue) {
   ENTER_RUNTIME();
   queue_state *it = queue_of(queue);
-  if (it->unread && random_below(4) == 0)
+  if (it->unread && can_run(it) && random_below(4) == 0)
     take_from_ring(it);
   return it->read_index;
 }
@@ -246,14 +292,24 @@ hsa_status_t hsa_signal_create(hsa_signal_value_t value, uint32_t count, const h
     return HSA_STATUS_ERROR_INVALID_ARGUMENT;
   signal_state *it = create_object(SIGNAL, sizeof *it);
   it->value = value;
+  it->interrupts = !count;
+  for (uint32_t i = 0; i < count; i++)
+    it->interrupts |= is_cpu(consumers[i]);
   signal->handle = (uintptr_t)it;
   return HSA_STATUS_SUCCESS;
+}
+
+int interrupt_signals(void) {
+  int count = 0;
+  for (const signal_state *it = next_object(SIGNAL, NULL); it; it = next_object(SIGNAL, it))
+    count += it->interrupts;
+  return count;
 }
 
 hsa_status_t hsa_signal_destroy(hsa_signal_t signal) {
   ENTER_RUNTIME();
   signal_state *it = signal_of(signal);
-  if (it->jobs)
+  if (it->jobs && can_run(it->completed_by))
     fault("a signal is destroyed before its packet completed");
   destroy_object(SIGNAL, it);
   return HSA_STATUS_SUCCESS;

@@ -79,6 +79,8 @@ hsa_status_t hsa_shut_down(void) {
   for (object_kind kind = READER; !users && kind <= SIGNAL; kind++)
     if (next_object(kind, NULL))
       fault("the last hsa_shut_down leaves a reader, an executable, a queue or a signal behind");
+  if (!users)
+    forget_event_handlers();
   return HSA_STATUS_SUCCESS;
 }
 
@@ -110,6 +112,7 @@ hsa_status_t hsa_system_get_info(hsa_system_info_t attribute, void *value) {
   switch (attribute) {
   case HSA_SYSTEM_INFO_VERSION_MAJOR: return ANSWER(uint16_t, 1);
   case HSA_SYSTEM_INFO_VERSION_MINOR: return ANSWER(uint16_t, 18);
+  case HSA_SYSTEM_INFO_TIMESTAMP: return ANSWER(uint64_t, gpu_time());
   case HSA_SYSTEM_INFO_TIMESTAMP_FREQUENCY: return ANSWER(uint64_t, 1000000000);
   default: fault("system attribute %u is not modelled", attribute);
   }
@@ -118,6 +121,16 @@ hsa_status_t hsa_system_get_info(hsa_system_info_t attribute, void *value) {
 void require_gpu(hsa_agent_t agent) {
   if (agent.handle != GPU_AGENT)
     fault("0x%llx is not the GPU's agent", (unsigned long long)agent.handle);
+}
+
+bool is_cpu(hsa_agent_t agent) {
+  return agent.handle == CPU_AGENT;
+}
+
+hsa_status_t hsa_isa_from_name(const char *name, hsa_isa_t *isa) {
+  ENTER_RUNTIME();
+  isa->handle = GPU_AGENT;
+  return strcmp(name, "amdgcn-amd-amdhsa--gfx950") == 0 ? HSA_STATUS_SUCCESS : HSA_STATUS_ERROR_INVALID_ISA_NAME;
 }
 
 hsa_status_t hsa_iterate_agents(hsa_status_t (*visit)(hsa_agent_t, void *), void *data) {
@@ -187,6 +200,16 @@ hsa_status_t hsa_amd_memory_pool_get_info(hsa_amd_memory_pool_t pool, hsa_amd_me
   }
 }
 
+/* As with a large BAR, each agent can be allowed into the other's pools. */
+hsa_status_t hsa_amd_agent_memory_pool_get_info(hsa_agent_t agent, hsa_amd_memory_pool_t pool,
+                                                hsa_amd_agent_memory_pool_info_t attribute, void *value) {
+  enum { ALLOWED_BY_DEFAULT = 1, DISALLOWED_BY_DEFAULT };
+  ENTER_RUNTIME();
+  if (attribute != HSA_AMD_AGENT_MEMORY_POOL_INFO_ACCESS)
+    fault("agent memory pool attribute %u is not modelled", attribute);
+  return ANSWER(uint32_t, pool_of(pool)->agent == agent.handle ? ALLOWED_BY_DEFAULT : DISALLOWED_BY_DEFAULT);
+}
+
 hsa_status_t hsa_amd_memory_pool_allocate(hsa_amd_memory_pool_t pool, size_t size, uint32_t flags, void **memory) {
   ENTER_RUNTIME();
   const memory_pool *it = pool_of(pool);
@@ -208,8 +231,10 @@ hsa_status_t hsa_amd_agents_allow_access(uint32_t count, const hsa_agent_t *agen
   ENTER_RUNTIME();
   if (count != 1 || flags)
     return HSA_STATUS_ERROR_INVALID_ARGUMENT;
-  require_gpu(agents[0]);
-  return allow_gpu_access(memory) ? HSA_STATUS_SUCCESS : HSA_STATUS_ERROR_INVALID_ARGUMENT;
+  if (!is_cpu(agents[0]))
+    require_gpu(agents[0]);
+  return (is_cpu(agents[0]) ? allow_cpu_access : allow_gpu_access)(memory) ? HSA_STATUS_SUCCESS
+                                                                           : HSA_STATUS_ERROR_INVALID_ARGUMENT;
 }
 
 /* Like the real one, it waits for no queue. */

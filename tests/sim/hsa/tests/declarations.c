@@ -27,7 +27,8 @@ int main(void) {
   TYPE(hsa_profile_t), TYPE(hsa_default_float_rounding_mode_t), TYPE(hsa_executable_symbol_info_t);
   TYPE(hsa_queue_type32_t), TYPE(hsa_signal_condition_t), TYPE(hsa_wait_state_t), TYPE(hsa_signal_value_t);
   HANDLE(hsa_agent_t), HANDLE(hsa_amd_memory_pool_t), HANDLE(hsa_code_object_reader_t), HANDLE(hsa_executable_t);
-  HANDLE(hsa_loaded_code_object_t), HANDLE(hsa_executable_symbol_t), HANDLE(hsa_signal_t);
+  HANDLE(hsa_loaded_code_object_t), HANDLE(hsa_executable_symbol_t), HANDLE(hsa_signal_t), HANDLE(hsa_isa_t);
+  FIELD(hsa_amd_event_t, event_type), TYPE(hsa_amd_agent_memory_pool_info_t);
   TYPE(hsa_queue_t), QUEUE(type), QUEUE(features), QUEUE(base_address), QUEUE(doorbell_signal), QUEUE(size), QUEUE(id);
   TYPE(hsa_kernel_dispatch_packet_t), DISPATCH(header), DISPATCH(setup), DISPATCH(reserved0), DISPATCH(reserved2);
   DISPATCH(workgroup_size_x), DISPATCH(workgroup_size_y), DISPATCH(workgroup_size_z);

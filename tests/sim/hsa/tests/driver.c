@@ -1,4 +1,5 @@
 #include "driver.h"
+#include "loader/hip/interface.h"
 
 #include <stdlib.h>
 
@@ -6,9 +7,15 @@ static _Alignas(max_align_t) unsigned char storage[FP4_DEVICE_MAX_SIZE];
 fp4_device *const device = (fp4_device *)storage;
 fp4_error error;
 
+/* Only the tests of HIP link its stand-in. */
+#define HIP_FUNCTION(result, name, parameters) __attribute__((weak)) result hip##name parameters;
+#include "loader/hip/interface.def"
+
 static const replacement originals[] = {
 #define HSA_FUNCTION(result, name, parameters) WITH(hsa_##name, hsa_##name),
 #include "loader/hsa/interface.def"
+#define HIP_FUNCTION(result, name, parameters) WITH(hip##name, hip##name),
+#include "loader/hip/interface.def"
     {0}};
 
 static const replacement *find(const replacement *list, const char *name) {
@@ -27,7 +34,7 @@ static void *resolve(void *replacements, const char *name) {
 fp4_status open_with(fp4_device_desc desc, replacement *replacements) {
   const fp4_target *const target = &fp4_target_gfx950;
   desc.size = sizeof desc;
-  desc.backend = FP4_HSA;
+  desc.backend = desc.backend ? desc.backend : FP4_HSA;
   desc.resolve = resolve;
   desc.resolve_user = replacements;
   const fp4_status status = fp4_open_targets(device, sizeof storage, &desc, &target, 1, &error);

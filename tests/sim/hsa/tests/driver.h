@@ -21,7 +21,7 @@ typedef struct replacement {
 extern fp4_device *const device;
 extern fp4_error error;
 
-/* Ends the test as skipped where gfx950 is left out. */
+/* The back end is HSA unless `desc` names one. Ends the test as skipped where gfx950 is left out. */
 fp4_status open_with(fp4_device_desc desc, replacement *replacements);
 
 /* Ends the test unless the status is the one expected and `error` has the text. */

@@ -147,7 +147,7 @@ static const misuse misuses[] = {
     {count_workgroups, "it counts work-items"},
     {zero_unused_size, "unused dimensions"},
     {set_reserved, "reserved field"},
-    {drop_fences, "system scope"},
+    {drop_fences, "neither agent nor system scope"},
     {forget_lds, "group_segment_size is 0"},
     {exceed_lds, "group_segment_size is 163841"},
     {exceed_threads, "1 to 1024 work-items"},

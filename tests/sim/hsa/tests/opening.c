@@ -27,10 +27,15 @@ static hsa_status_t list_nothing(void) {
   return HSA_STATUS_SUCCESS;
 }
 
-static hsa_status_t old_version(hsa_system_info_t attribute, void *value) {
+static hsa_status_t no_such_isa(void) {
+  return HSA_STATUS_ERROR_INVALID_ISA_NAME;
+}
+
+/* As any ROCr that was built without rocprofiler-register. */
+static hsa_status_t version_1_1(hsa_system_info_t attribute, void *value) {
   const hsa_status_t status = hsa_system_get_info(attribute, value);
   if (attribute == HSA_SYSTEM_INFO_VERSION_MINOR)
-    *(uint16_t *)value = 14;
+    *(uint16_t *)value = 1;
   return status;
 }
 
@@ -68,8 +73,8 @@ static void test_choice(void) {
 
   REQUIRE(!open_with(first_gpu, REPLACING(WITH(hsa_agent_get_info, only_required_attributes))));
   REQUIRE(strcmp(describe_and_close().name, "AMD GPU") == 0);
-  REQUIRE(!open_with(first_gpu, REPLACING(WITH(hsa_system_get_info, old_version))));
-  REQUIRE(strcmp(describe_and_close().driver, "HSA 1.14") == 0);
+  REQUIRE(!open_with(first_gpu, REPLACING(WITH(hsa_system_get_info, version_1_1))));
+  REQUIRE(strcmp(describe_and_close().driver, "HSA 1.1") == 0);
 }
 
 #define REFUSED(status, text, ...) REQUIRE_ERROR(open_with(first_gpu, REPLACING(__VA_ARGS__)), status, text)
@@ -78,7 +83,7 @@ static void test_machines(void) {
   machine = NO_GPU;
   REFUSED(FP4_ERROR_NO_DRIVER, "no HSA runtime", WITH(hsa_init, NULL));
   REFUSED(FP4_ERROR_NO_DEVICE, "finds no AMD GPU", WITH(hsa_init, run_out));
-  REFUSED(FP4_ERROR_NO_DEVICE, "lists no GPU", WITH(hsa_system_get_info, old_version),
+  REFUSED(FP4_ERROR_NO_DEVICE, "finds no AMD GPU", WITH(hsa_isa_from_name, no_such_isa),
           WITH(hsa_iterate_agents, list_nothing));
   machine = GPU_FORBIDDEN;
   REFUSED(FP4_ERROR_DRIVER, "group `render`", WITH(hsa_init, run_out));
@@ -87,9 +92,11 @@ static void test_machines(void) {
   REFUSED(FP4_ERROR_NO_DEVICE, "ROCR_VISIBLE_DEVICES", WITH(hsa_iterate_agents, list_nothing));
   REFUSED(FP4_ERROR_UNKNOWN_GPU, "AMD Instinct MI300X (gfx942)", WITH(hsa_agent_get_info, older_gpu));
   REFUSED(FP4_ERROR_OLD_DRIVER, "lacks the function hsa_memory_copy", WITH(hsa_memory_copy, NULL));
-  REFUSED(FP4_ERROR_OLD_DRIVER, "version 1.14, is too old: it does not list", WITH(hsa_system_get_info, old_version),
+  REFUSED(FP4_ERROR_OLD_DRIVER, "too old: it lists no GPU and does not know gfx950; gfx950 needs ROCm 7.0",
+          WITH(hsa_isa_from_name, no_such_isa), WITH(hsa_iterate_agents, list_nothing));
+  REFUSED(FP4_ERROR_NO_DEVICE, "ROCR_VISIBLE_DEVICES", WITH(hsa_system_get_info, version_1_1),
           WITH(hsa_iterate_agents, list_nothing));
-  REFUSED(FP4_ERROR_OLD_DRIVER, "ROCm 7.0", WITH(hsa_system_get_info, old_version),
+  REFUSED(FP4_ERROR_DRIVER, "failed to load the kernels", WITH(hsa_system_get_info, version_1_1),
           WITH(hsa_executable_load_agent_code_object, fail));
 }
 
@@ -103,6 +110,12 @@ static hsa_status_t scarce_signals(hsa_signal_value_t value, uint32_t count, con
 static hsa_status_t counted_allocate(hsa_amd_memory_pool_t pool, size_t size, uint32_t flags, void **memory) {
   allocations++;
   return hsa_amd_memory_pool_allocate(pool, size, flags, memory);
+}
+
+/* The word that a handler writes stays as long as the runtime does. */
+static hsa_status_t counted_register(hsa_status_t (*handle)(const hsa_amd_event_t *, void *), void *data) {
+  allocations--;
+  return hsa_amd_register_system_event_handler(handle, data);
 }
 
 static hsa_status_t counted_free(void *memory) {
@@ -122,14 +135,16 @@ static void test_failing_calls(void) {
       {"hsa_executable_freeze", "load the kernels"},
       {"hsa_executable_get_symbol_by_name", "find the kernel"},
       {"hsa_executable_symbol_get_info", "find the kernel"},
-      {"hsa_amd_memory_pool_allocate", "kernel arguments"},
+      {"hsa_amd_memory_pool_allocate", "watch for faults"},
+      {"hsa_amd_register_system_event_handler", "watch for faults"},
       {"hsa_amd_agents_allow_access", "kernel arguments"},
       {"hsa_queue_create", "create a queue"},
       {"hsa_amd_profiling_set_profiler_enabled", "create a queue (0x1000): HSA_STATUS_ERROR"},
   };
   for (size_t i = 0; i < COUNT(calls); i++)
     REFUSED(FP4_ERROR_DRIVER, calls[i][1], {calls[i][0], (any_function *)fail},
-            WITH(hsa_amd_memory_pool_allocate, counted_allocate), WITH(hsa_amd_memory_pool_free, counted_free));
+            WITH(hsa_amd_memory_pool_allocate, counted_allocate), WITH(hsa_amd_memory_pool_free, counted_free),
+            WITH(hsa_amd_register_system_event_handler, counted_register));
   REQUIRE(allocations == 0);
   REFUSED(FP4_ERROR_DRIVER, "no memory pool", WITH(hsa_amd_agent_iterate_memory_pools, list_nothing));
   signals_left = 100;

@@ -1,65 +1,12 @@
-/* The loader's queues and kernarg ring, through the public interface. The work is a chain in which each dispatch needs
- * the two before it and has arguments of its own: x[i + 2] = 2 x[i + 1] - x[i], so x[i] = i. */
-#include "driver.h"
+/* The loader's queues, packets and kernarg ring, through the public interface. */
+#include "chain.h"
 
 #include <pthread.h>
 #include <stdlib.h>
 
-#define LONG_CHAIN 1500 /* longer than the ring and the library's queue */
 #define THREADS 4
 
-typedef struct chain {
-  int length;
-  void *stream;
-  float *values;
-} chain;
-
 static const fp4_device_desc first_gpu;
-static const int32_t *slots;
-static const float *weights;
-
-static void *to_device(const void *bytes, size_t size, size_t room) {
-  void *memory = NULL;
-  REQUIRE(!fp4_alloc(device, room, &memory, NULL) && !fp4_upload(device, memory, bytes, size, NULL, NULL));
-  return memory;
-}
-
-static void open_device(replacement *replacements) {
-  REQUIRE(!open_with(first_gpu, replacements));
-  slots = to_device((int32_t[]){0, 1}, 8, 8);
-  weights = to_device((float[]){-1, 2}, 8, 8);
-}
-
-static chain make_chain(int length, void *stream) {
-  return (chain){length, stream, to_device((float[]){0, 1}, 8, sizeof(float) * (size_t)(length + 2))};
-}
-
-static fp4_status enqueue_chain(void *user, fp4_error *failure) {
-  const chain *it = user;
-  fp4_status status = FP4_OK;
-  for (int i = 0; i < it->length && !status; i++) {
-    fp4_moe_sum_desc sum = {FP4_INIT(sum), .tokens = 1,    .top_k = 2,        .rows = 2,
-                            .n = 1,        .slots = slots, .weights = weights};
-    sum.in = (fp4_matrix){.type = FP4_F32, .data = it->values + i};
-    sum.out = (fp4_matrix){.data = it->values + i + 2};
-    status = fp4_moe_sum(device, &sum, it->stream, failure);
-  }
-  return status;
-}
-
-static void check_chain(const chain *it) {
-  float last = 0;
-  REQUIRE(!fp4_download(device, &last, it->values + it->length + 1, sizeof last, it->stream, NULL));
-  REQUIRE(last == (float)(it->length + 1));
-  REQUIRE(!fp4_free(device, it->values, NULL));
-}
-
-static void *run_chain(void *stream) {
-  chain it = make_chain(LONG_CHAIN, stream);
-  REQUIRE(!enqueue_chain(&it, NULL));
-  check_chain(&it);
-  return NULL;
-}
 
 static void test_threads(void *const streams[THREADS]) {
   pthread_t threads[THREADS];
@@ -82,9 +29,20 @@ static void test_stalled_queue(const host *caller) {
   check_chain(&other);
 }
 
-/* Grouped calls with large argument blocks, more of them than the ring has large slots. Each product is 32 * 2^call. */
-static void test_large_arguments(void) {
-  enum { CALLS = 100, GROUPS = 20 };
+static fp4_gemm_desc unit_product(const uint8_t *codes, const uint8_t *a_scale, const uint8_t *b_scale,
+                                  const float *c) {
+  return (fp4_gemm_desc){sizeof(fp4_gemm_desc),
+                         .m = 1,
+                         .n = 1,
+                         .k = 32,
+                         .a = {.data = codes, .scales = a_scale},
+                         .b = {.type = FP4_MXFP4, .data = codes, .scales = b_scale},
+                         .c = {.type = FP4_F32, .data = c}};
+}
+
+/* Grouped calls with large argument blocks, so that a series ends within a call. Each product is 32 * 2^call. */
+static void test_large_arguments(void *stream) {
+  enum { CALLS = 8, GROUPS = 100 };
   uint8_t bytes[16 + CALLS];
   for (int i = 0; i < 16 + CALLS; i++)
     bytes[i] = (uint8_t)(i < 16 ? 0x22 : 127 + i - 16);
@@ -94,17 +52,11 @@ static void test_large_arguments(void) {
   for (int call = 0; call < CALLS; call++) {
     fp4_gemm_desc groups[GROUPS];
     for (int i = 0; i < GROUPS; i++)
-      groups[i] = (fp4_gemm_desc){FP4_INIT(groups[i]),
-                                  .m = 1,
-                                  .n = 1,
-                                  .k = 32,
-                                  .a = {.data = codes, .scales = codes + 16},
-                                  .b = {.type = FP4_MXFP4, .data = codes, .scales = codes + 16 + call},
-                                  .c = {.type = FP4_F32, .data = out + call * GROUPS + i}};
+      groups[i] = unit_product(codes, codes + 16, codes + 16 + call, out + call * GROUPS + i);
     const fp4_grouped_desc grouped = {FP4_INIT(grouped), .count = GROUPS, .groups = groups};
-    REQUIRE(!fp4_grouped(device, &grouped, NULL, NULL));
+    REQUIRE(!fp4_grouped(device, &grouped, stream, NULL));
   }
-  REQUIRE(!fp4_download(device, results, out, sizeof results, NULL, NULL));
+  REQUIRE(!fp4_download(device, results, out, sizeof results, stream, NULL));
   float expected = 32;
   for (int call = 0; call < CALLS; call++, expected *= 2)
     for (int i = 0; i < GROUPS; i++)
@@ -129,42 +81,136 @@ static void test_helpers(void *stream) {
   void *memory = NULL;
   REQUIRE_ERROR(fp4_alloc(device, (size_t)1 << 40, &memory, &error), FP4_ERROR_OUT_OF_MEMORY, "1099511627776 bytes");
   REQUIRE_ERROR(fp4_wait(device, &(hsa_queue_t){0}, &error), FP4_ERROR_ARGUMENT, "hsa_queue_t");
+  /* As HIP's streams are: an object with a table of methods, and hipStreamPerThread. */
+  const void *object[8] = {"methods", "more"};
+  REQUIRE_ERROR(fp4_wait(device, object, &error), FP4_ERROR_ARGUMENT, "for a hipStream_t, open FP4_HIP");
+  it.stream = (void *)2;
+  REQUIRE_ERROR(enqueue_chain(&it, &error), FP4_ERROR_ARGUMENT, "for a hipStream_t, open FP4_HIP");
 }
 
-static void (*report_fault)(hsa_status_t, hsa_queue_t *, void *);
-static void *report_data;
-static hsa_queue_t *own_queue;
-static bool faulty;
+/* ---- What the packets ask of the GPU ---- */
+
+static hsa_queue_t *watched;
+static struct tally {
+  int kernels, signals, system_acquires, system_releases, barriers;
+  const void *arguments;
+} seen;
+static void *device_allocation;
+static size_t device_allocation_size;
 
 static hsa_status_t watch_queue(hsa_agent_t agent, uint32_t size, hsa_queue_type32_t type,
                                 void (*on_error)(hsa_status_t, hsa_queue_t *, void *), void *data,
                                 uint32_t private_bytes, uint32_t group_bytes, hsa_queue_t **queue) {
-  report_fault = on_error;
-  report_data = data;
   const hsa_status_t status = hsa_queue_create(agent, size, type, on_error, data, private_bytes, group_bytes, queue);
-  own_queue = *queue;
+  watched = *queue;
   return status;
 }
 
-static void ring_or_stop(hsa_signal_t doorbell, hsa_signal_value_t index) {
-  if (faulty)
-    report_fault(HSA_STATUS_ERROR_MEMORY_FAULT, own_queue, report_data);
-  else
-    hsa_signal_store_screlease(doorbell, index);
+static hsa_kernel_dispatch_packet_t *packet_at(hsa_signal_value_t index) {
+  return (hsa_kernel_dispatch_packet_t *)watched->base_address + index % watched->size;
 }
 
-/* Once the runtime has stopped the queue, nothing may wait for it for ever. */
-static void test_queue_fault(void) {
-  open_device(REPLACING(WITH(hsa_queue_create, watch_queue), WITH(hsa_signal_store_screlease, ring_or_stop)));
-  chain it = make_chain(1, NULL);
-  faulty = true;
-  REQUIRE_ERROR(fp4_wait(device, NULL, &error), FP4_ERROR_DRIVER, "MEMORY_FAULT");
-  REQUIRE_ERROR(enqueue_chain(&it, &error), FP4_ERROR_DRIVER, "must be closed");
-  REQUIRE_ERROR(fp4_free(device, it.values, &error), FP4_ERROR_DRIVER, "MEMORY_FAULT");
+static void count_and_ring(hsa_signal_t doorbell, hsa_signal_value_t index) {
+  const hsa_kernel_dispatch_packet_t *packet = packet_at(index);
+  const bool is_watched = doorbell.handle == watched->doorbell_signal.handle;
+  seen.barriers += is_watched && !packet->kernel_object;
+  if (is_watched && packet->kernel_object) {
+    seen.kernels++;
+    seen.signals += packet->completion_signal.handle != 0;
+    seen.system_acquires += field(packet->header, HSA_PACKET_HEADER_SCACQUIRE_FENCE_SCOPE, 2) == HSA_FENCE_SCOPE_SYSTEM;
+    seen.system_releases += field(packet->header, HSA_PACKET_HEADER_SCRELEASE_FENCE_SCOPE, 2) == HSA_FENCE_SCOPE_SYSTEM;
+    seen.arguments = packet->kernarg_address;
+  }
+  hsa_signal_store_screlease(doorbell, index);
+}
+
+static hsa_amd_memory_pool_t device_pool;
+
+static hsa_status_t note_first_on_device(hsa_amd_memory_pool_t pool, size_t size, uint32_t flags, void **memory) {
+  const hsa_status_t status = hsa_amd_memory_pool_allocate(pool, size, flags, memory);
+  if (pool.handle == device_pool.handle && !device_allocation) {
+    device_allocation = *memory;
+    device_allocation_size = size;
+  }
+  return status;
+}
+
+static bool arguments_are_on_device(void) {
+  return (uintptr_t)seen.arguments - (uintptr_t)device_allocation < device_allocation_size;
+}
+
+static void tally_chain(int length, void *stream) {
+  chain it = make_chain(length, stream);
+  seen = (struct tally){0};
+  REQUIRE(!enqueue_chain(&it, NULL) && seen.kernels == length && !seen.barriers);
+  check_chain(&it);
+}
+
+/* One call of several kernels: more groups than one launch takes. */
+static void tally_long_call(void *stream) {
+  enum { GROUPS = 70 };
+  static const uint8_t zeros[32];
+  const uint8_t *bytes = to_device(zeros, sizeof zeros, sizeof zeros);
+  float *out = to_device(zeros, sizeof *out, GROUPS * sizeof *out);
+  fp4_gemm_desc groups[GROUPS];
+  for (int i = 0; i < GROUPS; i++)
+    groups[i] = unit_product(bytes, bytes + 16, bytes + 16, out + i);
+  seen = (struct tally){0};
+  REQUIRE(!fp4_grouped(device, &(fp4_grouped_desc){sizeof(fp4_grouped_desc), .count = GROUPS, .groups = groups}, stream,
+                       NULL));
+  REQUIRE(!fp4_wait(device, stream, NULL));
+}
+
+static hsa_status_t small_bar(hsa_agent_t agent, hsa_amd_memory_pool_t pool, hsa_amd_agent_memory_pool_info_t attribute,
+                              void *value) {
+  (void)agent, (void)pool, (void)attribute;
+  *(uint32_t *)value = HSA_AMD_MEMORY_POOL_ACCESS_NEVER_ALLOWED;
+  return HSA_STATUS_SUCCESS;
+}
+
+static hsa_status_t refuse_cpu(uint32_t count, const hsa_agent_t *agents, const uint32_t *flags, const void *memory) {
+  return is_cpu(agents[0]) ? HSA_STATUS_ERROR : hsa_amd_agents_allow_access(count, agents, flags, memory);
+}
+
+static void open_watched(replacement another) {
+  device_allocation = NULL;
+  open_device(first_gpu,
+              REPLACING(WITH(hsa_queue_create, watch_queue), WITH(hsa_signal_store_screlease, count_and_ring),
+                        WITH(hsa_amd_memory_pool_allocate, note_first_on_device), another));
+}
+
+static void test_packets(const host *caller) {
+  const int interrupts = interrupt_signals();
+  device_pool = caller->device_pool;
+  open_watched((replacement){0});
+  tally_chain(LONG_CHAIN, NULL);
+  REQUIRE(interrupt_signals() == interrupts);
+  REQUIRE(seen.signals > 0 && seen.signals < LONG_CHAIN / 50);
+  REQUIRE(seen.system_releases == seen.signals && seen.system_acquires <= seen.signals + 1);
+#ifdef __x86_64__
+  REQUIRE(arguments_are_on_device());
+#endif
+
+  /* On a caller's queue each call stands alone, and only its inner packets are light. */
+  watched = caller->queue;
+  tally_chain(20, caller->queue);
+  REQUIRE(seen.signals == 20 && seen.system_acquires == 20 && seen.system_releases == 20);
+  tally_long_call(caller->queue);
+  REQUIRE(seen.signals < seen.kernels && seen.system_acquires == seen.signals && seen.system_releases == seen.signals);
+  REQUIRE(interrupt_signals() == interrupts);
   fp4_close(device);
+
+  const replacement unreachable[] = {WITH(hsa_amd_agent_memory_pool_get_info, small_bar),
+                                     WITH(hsa_amd_agents_allow_access, refuse_cpu)};
+  for (size_t i = 0; i < COUNT(unreachable); i++) {
+    open_watched(unreachable[i]);
+    tally_chain(20, NULL);
+    REQUIRE(i || !arguments_are_on_device());
+    fp4_close(device);
+  }
 }
 
-/* Faults planted under the loader, which make it behave as a wrong one would. */
+/* ---- Faults planted under the loader, which make it behave as a wrong one would ---- */
 
 static hsa_signal_value_t always_complete(void) {
   return 0;
@@ -176,18 +222,19 @@ static void arm_if_idle(hsa_signal_t signal, hsa_signal_value_t value) {
 }
 
 static uint64_t always_room(const hsa_queue_t *queue) {
-  return hsa_queue_add_write_index_scacq_screl(queue, 0) - 1;
+  return hsa_queue_load_write_index_relaxed(queue);
 }
 
-static void ring_without_barrier(hsa_signal_t doorbell, hsa_signal_value_t index) {
-  hsa_kernel_dispatch_packet_t *packets = own_queue->base_address;
-  packets[index % own_queue->size].header &= (uint16_t) ~(1U << HSA_PACKET_HEADER_BARRIER);
+static uint16_t bits_to_clear, bits_to_set;
+
+static void spoil_and_ring(hsa_signal_t doorbell, hsa_signal_value_t index) {
+  packet_at(index)->header = (packet_at(index)->header & ~bits_to_clear) | bits_to_set;
   hsa_signal_store_screlease(doorbell, index);
 }
 
 static void run_with(const void *replacements) {
   const host caller = open_host(NULL);
-  open_device((replacement *)replacements);
+  open_device(first_gpu, (replacement *)replacements);
   run_chain(((const replacement *)replacements)->function == (any_function *)watch_queue ? NULL : caller.queue);
 }
 
@@ -196,24 +243,35 @@ static void require_caught(const replacement *replacements, const char *message)
   REQUIRE(was_caught(&result, message));
 }
 
+static void require_caught_header(unsigned clear, unsigned set, const char *message) {
+  bits_to_clear = (uint16_t)clear;
+  bits_to_set = (uint16_t)set;
+  require_caught(REPLACING(WITH(hsa_queue_create, watch_queue), WITH(hsa_signal_store_screlease, spoil_and_ring)),
+                 message);
+}
+
 int main(void) {
-  test_queue_fault();
+  const host caller = open_host(NULL);
+  test_packets(&caller);
   require_caught(
       REPLACING(WITH(hsa_signal_load_scacquire, always_complete), WITH(hsa_signal_silent_store_relaxed, arm_if_idle)),
       "kernarg slot was reused");
   require_caught(REPLACING(WITH(hsa_queue_load_read_index_scacquire, always_room)), "full queue");
-  require_caught(REPLACING(WITH(hsa_queue_create, watch_queue), WITH(hsa_signal_store_screlease, ring_without_barrier)),
-                 "no barrier bit");
+  require_caught_header(1U << HSA_PACKET_HEADER_BARRIER, 0, "no barrier bit");
+  const int acquire = HSA_PACKET_HEADER_SCACQUIRE_FENCE_SCOPE;
+  const int release = HSA_PACKET_HEADER_SCRELEASE_FENCE_SCOPE;
+  require_caught_header(3U << acquire, HSA_FENCE_SCOPE_AGENT << acquire, "no acquire of system scope");
+  require_caught_header(3U << release, HSA_FENCE_SCOPE_AGENT << release, "no release of system scope");
 
-  const host caller = open_host(NULL);
   const host second_caller = open_host(NULL);
-  open_device(UNCHANGED);
+  open_device(first_gpu, UNCHANGED);
   run_chain(NULL);
   run_chain(caller.queue);
   test_threads((void *[]){NULL, NULL, NULL, NULL});
   test_threads((void *[]){NULL, caller.queue, caller.queue, second_caller.queue});
   test_stalled_queue(&caller);
-  test_large_arguments();
+  test_large_arguments(NULL);
+  test_large_arguments(caller.queue);
   test_helpers(NULL);
   test_helpers(caller.queue);
   fp4_close(device);
