@@ -15,6 +15,15 @@ CASE = {"a": A, "b": ("U8", [2, 16], CODES), "b_scale": ("U8", [2, 2], b"\x40" *
 PRODUCT = {"c": ([1, 2], [128, -192])}
 GATED = {**CASE, "b2": CASE["b"], "b2_scale": CASE["b_scale"]}
 MOE = {"a": A, "b": ("U8", [2, 1, 16], CODES), "b_scale": ("U8", [2, 1, 2], b"\x40" * 4)}
+A32 = numbers("F32", [32], *[1] * 32)
+ONE = numbers("F32", [], 1)
+# Two experts with 16 hidden values. Each weight is 1 in the first, and 2 in the second.
+LAYER = {"a": A, "b": ("U8", [2, 16, 16], b"\x22" * 256 + b"\x44" * 256), "b_scale": ("U8", [2, 16, 2], b"\x38" * 64)}
+LAYER |= {"down": ("U8", [2, 32, 8], LAYER["b"][2]), "down_scale": ("U8", [2, 32, 1], b"\x38" * 64)}
+LOGITS = numbers("F32", [1, 2], 0, 5)
+STRAY_TENSORS = "b_global_scale row_index B_GLOBAL b.global bGlobal bais bias1 b3 a_scales weight_scale_2 input_scale"
+STRAY_TENSORS += " adend residual offsets logits down 0.bias act_limit"
+STRAY_KEYS = "act-limit actLimit act_limt limit swiglu_limit quantise activations out_dtype eps b_global topk"
 
 
 def case(tensors=CASE, **metadata):
@@ -75,7 +84,7 @@ BAD_CONTAINERS = [
 ]
 BAD_CASES = [
     ("no format; the valid ones are: nvfp4, mxfp4", safetensors(CASE)),
-    ("unknown op 'conv'; the valid ones are: gemm, grouped, moe, quantize", case(op="conv")),
+    ("unknown op 'conv'; the valid ones are: gemm, grouped, moe, quantize, layer", case(op="conv")),
     ("unknown out 'f8'; the valid ones are: f16, bf16, f32", case(out="f8")),
     ("unknown format '\\u001b[2J'", case(format="\x1b[2J")),
     ("gives out twice", case(OUT="f16")),
@@ -83,7 +92,22 @@ BAD_CASES = [
     ("act_offset must be a finite decimal number", case(act_offset="nan")),
     ("act_limit is -1, but it cannot be negative", case(GATED, act_limit="-1")),
     ("'a_global' is -1", case({"a": A, "a_global": numbers("F32", [], -1)}, op="quantize")),
-    ("'a_global' is 0", case({**CASE, "a_global": numbers("F32", [], 0)}, quantize="nvfp4")),
+    ("no norm_eps", case({**CASE, "norm": A32})),
+    ("'norm' is missing", case(norm_eps="1e-5")),
+    ("call for the shape [1, 2]", case({**CASE, "addend": numbers("F32", [2], 0, 0)})),
+    ("call for the shape [2]", case({**CASE, "b_row_global": numbers("F32", [1], 1)})),
+    ("unknown invariant 'yes'", case(invariant="yes")),
+    ("FP4_SITU needs one", case(GATED, activation="situ")),
+    ("only FP4_SITU has one", case(GATED, act_up_limit="3")),
+    ("'down' is missing", case(op="layer")),
+    ("must map back", case({**CASE, "down": CASE["b"]}, op="layer")),
+    ("exactly one of the tensors", case(LAYER, op="layer")),
+    ("no top_k", case({**LAYER, "logits": LOGITS}, op="layer")),
+    ("top_k must be a whole number", case({**LAYER, "logits": LOGITS}, op="layer", top_k="1.5")),
+    ("router.top_k is 3", case({**LAYER, "logits": LOGITS}, op="layer", top_k="3")),
+    ("'weights' is missing", case({**LAYER, "choices": numbers("I32", [1, 1], 0)}, op="layer")),
+    ("'bias' looks like", case({f"0.{name}": t for name, t in CASE.items()} | {"bias": ONE}, op="grouped")),
+    ("'norm' looks like", case({"a": A, "norm": A32}, op="quantize")),
     ("MXFP4 takes no global", case({"a": A, "a_global": numbers("F32", [], 2)}, op="quantize", format="mxfp4")),
     ("aiter layout is for mxfp4", case(layout="aiter")),
     ("quantize=even does not give nvfp4", case(quantize="even")),
@@ -107,6 +131,8 @@ BAD_CASES = [
     ("offsets[2] is 0", case({**MOE, "offsets": numbers("I32", [3], 0, 1, 0)}, op="moe")),
     ("offsets[0] is 1", case({**MOE, "offsets": numbers("I32", [3], 1, 1, 1)}, op="moe")),
 ]
+BAD_CASES += [(f"'{name}' looks like an operand", case({**CASE, name: ONE})) for name in STRAY_TENSORS.split()]
+BAD_CASES += [(f"'{key}' looks like a setting", case(**{key: "7"})) for key in STRAY_KEYS.split()]
 
 
 class Run(ToolTest):
@@ -154,6 +180,28 @@ class Run(ToolTest):
         self.assertEqual(self.result(case(GATED, act_alpha="0"))["c"][1], [128 * 128 / 2, 192 * 192 / 2])
         limited = self.result(case(GATED, act_alpha="0", act_limit="0", act_offset="1"))["c"][1]
         self.assertTrue(math.isclose(limited[0], 0, abs_tol=1e-30) and limited[1] == -96, limited)
+
+    def test_files_of_version_1_keep_their_meaning(self):
+        notes = {name: ONE for name in ("c", "c_scale", "c_expected", "expected", "reference", "seed", "x", "w")}
+        self.assertEqual(self.result(case({**CASE, **notes}, author="", note="", format_version="1", groups="")), PRODUCT)
+        self.assertEqual(self.result(case(act_limit="7", act_offset="1")), PRODUCT)
+        self.result(safetensors({**CASE, "a": ("BF16", [1, 32], b"\x80\x3f" * 32)}, format="nvfp4"))
+        self.assertIn(b'"F16"', (self.folder / "out").read_bytes())
+        self.assertEqual(load(self.folder / "out"), PRODUCT)
+        sixes = {**CASE, "a": numbers("F16", [1, 32], *[6] * 32)}
+        under_one = {"c": ([1, 16], [0x77] * 16), "c_scale": ([1, 2], [0x38] * 2)}
+        self.assertEqual(self.result(case(sixes, op="quantize")), under_one)
+        batch = {"a": numbers("F16", [2, 1, 32], *[1] * 64), "b": MOE["b"], "b_scale": MOE["b_scale"]}
+        self.assertEqual(self.result(case({**batch, "b_global": numbers("F32", [1], 2)}))["c"][1], [256, -384])
+
+    def test_a_dead_input_scale_counts_as_none(self):
+        for scale in (0, -1, math.inf, math.nan):
+            got = self.result(case({**CASE, "a_global": numbers("F32", [], scale)}, quantize="nvfp4"))["c"][1]
+            self.assertEqual([round(value, 3) for value in got], [128, -192])
+
+    def test_a_layer(self):
+        got = self.result(case({**LAYER, "logits": LOGITS}, op="layer", top_k="1", routed_scale="0.5"))
+        self.assertEqual(got, {"c": ([1, 32], [64 * 2 * 16 * 0.5] * 32)})
 
     def test_an_empty_batch(self):
         tensors = {"a": ("F16", [0, 1, 32], b""), "b": ("U8", [0, 2, 16], b""), "b_scale": ("U8", [0, 2, 2], b"")}

@@ -18,6 +18,10 @@ static const void *upload(device *on, const tensor *found) {
   return found ? device_copy_of(on, found->data, found->bytes) : NULL;
 }
 
+static int16_t stride_of(const tensor *global) {
+  return global && global->elements > 1 ? (int16_t)sizeof(float) : FP4_BROADCAST;
+}
+
 /* Global scales go by pointer, where a zero is a zero and not "the default". */
 static fp4_matrix upload_matrix(device *on, const case_operand *operand, fp4_layout data, fp4_layout scales) {
   if (!operand->data)
@@ -26,7 +30,8 @@ static fp4_matrix upload_matrix(device *on, const case_operand *operand, fp4_lay
                       .data = upload(on, operand->data),
                       .scales = upload(on, operand->scales),
                       .global_ptr = upload(on, operand->global),
-                      .global_stride = operand->global && operand->global->elements > 1 ? 4 : FP4_BROADCAST,
+                      .global_stride = stride_of(operand->global),
+                      .row_globals = upload(on, operand->row_globals),
                       .data_layout = data,
                       .scale_layout = operand->scales ? scales : FP4_LINEAR};
 }
@@ -65,11 +70,21 @@ static fp4_gemm_desc upload_problem(device *on, const case_file *subject, const 
   gemm.b2 = upload_matrix(on, &problem->b2, code_layout(subject->layout), subject->layout);
   gemm.bias.data = upload(on, problem->b.bias);
   gemm.bias2.data = upload(on, problem->b2.bias);
-  if (problem->b2.data)
+  gemm.flags = subject->flags;
+  if (problem->b2.data) {
     gemm.gate = subject->gate;
+  } else if (subject->names_activation) {
+    gemm.gate = (fp4_gate){subject->gate.activation, subject->gate.alpha, .limit = subject->gate.limit};
+    gemm.flags |= FP4_ACTIVATE;
+  } else {
+    gemm.gate.activation = FP4_NO_ACTIVATION;
+  }
+  if (problem->norm)
+    gemm.norm = (fp4_norm){upload(on, problem->norm), float_type_of(problem->norm), .epsilon = problem->norm_epsilon};
+  gemm.addend.data = upload(on, problem->addend);
   gemm.quantize = subject->quantize;
   gemm.c.type = subject->out;
-  gemm.c.data = add_result(on, out, problem, "c", subject->out, problem->a.rows, gemm.n);
+  gemm.c.data = add_result(on, out, problem, "c", subject->out, problem->a.rows, problem->down.data ? gemm.k : gemm.n);
   return gemm;
 }
 
@@ -92,6 +107,47 @@ static void multiply(device *on, const case_file *subject, const case_problem *p
   free(call.gemms);
 }
 
+static fp4_router upload_router(device *on, const case_problem *problem) {
+  fp4_router router = problem->rule;
+  router.choices = upload(on, problem->choices);
+  router.weights = upload(on, problem->weights);
+  router.logits = upload(on, problem->logits);
+  router.matrix.data = upload(on, problem->router);
+  router.bias.data = upload(on, problem->router_bias);
+  router.choice_bias = upload(on, problem->choice_bias);
+  return router;
+}
+
+static void run_layer(device *on, const case_file *subject, const case_problem *problem, results *out) {
+  fp4_gemm_desc up = upload_problem(on, subject, problem, out);
+  fp4_layer_desc layer = {FP4_INIT(layer),
+                          .m = up.m,
+                          .n = up.n,
+                          .k = up.k,
+                          .a = up.a,
+                          .b = up.b,
+                          .b2 = up.b2,
+                          .c = up.c,
+                          .addend = up.addend,
+                          .bias = up.bias,
+                          .bias2 = up.bias2,
+                          .norm = up.norm,
+                          .gate = up.gate,
+                          .quantize = up.quantize,
+                          .flags = subject->flags};
+  layer.down = upload_matrix(on, &problem->down, code_layout(subject->layout), subject->layout);
+  layer.down_bias.data = upload(on, problem->down.bias);
+  layer.down_input_global_ptr = upload(on, problem->down_input_global);
+  layer.down_input_global_stride = stride_of(problem->down_input_global);
+  fp4_router router = upload_router(on, problem);
+  const fp4_router *routed = router.experts ? &router : NULL;
+  fp4_plan plan = {FP4_INIT(plan)};
+  require(on, fp4_layer_plan(on->handle, &layer, routed, &plan, &on->error));
+  layer.workspace = device_allocate(on, plan.workspace_size);
+  layer.workspace_size = plan.workspace_size;
+  require(on, fp4_layer(on->handle, &layer, routed, on->stream, &on->error));
+}
+
 static void quantize(device *on, const case_file *subject, const case_problem *problem, results *out) {
   const case_operand *a = &problem->a;
   fp4_type format = subject->format;
@@ -100,8 +156,8 @@ static void quantize(device *on, const case_file *subject, const case_problem *p
   convert.quantize = subject->quantize;
   convert.from = (fp4_matrix){.type = a->type, .data = upload(on, a->data)};
   convert.to = (fp4_matrix){.type = format, .scale_layout = subject->layout, .global_ptr = upload(on, a->global)};
-  convert.to.global = 1;
-  convert.to.global_stride = FP4_BROADCAST;
+  convert.to.global = 1; /* the file's default */
+  convert.to.global_stride = stride_of(a->global);
   convert.to.data = add_result(on, out, problem, "c", format, a->rows, a->columns / 2);
   int64_t flat = (int64_t)fp4_scale_size(format, subject->layout, a->rows, a->columns);
   if (subject->layout == FP4_LINEAR)
@@ -140,6 +196,7 @@ int run_command(const options *given) {
   case_problem *problems = allocate((size_t)count, sizeof *problems);
   for (int64_t i = 0; i < count; i++)
     problems[i] = case_read_problem(&subject, i);
+  case_refuse_stray_tensors(&subject);
 
   device *on = device_open(&given->device);
   on->activity = subject.path;
@@ -147,6 +204,8 @@ int run_command(const options *given) {
   results out = {allocate(most_results, sizeof *out.tensors), allocate(most_results, sizeof *out.names), 0};
   if (subject.op == OP_QUANTIZE)
     quantize(on, &subject, problems, &out);
+  else if (subject.op == OP_LAYER)
+    run_layer(on, &subject, problems, &out);
   else
     multiply(on, &subject, problems, count, &out);
   save(on, &out, given->output);
@@ -155,6 +214,6 @@ int run_command(const options *given) {
   free(out.tensors);
   free(out.names);
   free(problems);
-  tensor_file_close(&subject.file);
+  case_close(&subject);
   return EXIT_SUCCESS;
 }
