@@ -5,6 +5,7 @@
 #define FP4_CUDA_FAMILY_H
 
 #include "api/backend.h"
+#include "costs/costs.h"
 #include "ptx/common/tensor_map.h"
 
 #define SM_REGISTERS 65536
@@ -17,6 +18,7 @@ typedef struct fp4_cuda_gpu {
   int shared_per_block; /* with opt-in */
   int shared_per_sm;
   int most_cluster_blocks; /* 1 where there are no clusters */
+  const fp4_cuda_costs *costs;
 } fp4_cuda_gpu;
 
 #define MOST_CLUSTER_BLOCKS 8
@@ -40,7 +42,7 @@ typedef struct fp4_cuda_choice {
   int kernel;         /* index into the family's kernels */
   size_t workspace;   /* the bytes that this launch uses */
   int detail[6];      /* the family's own: a split, a stage count */
-  float microseconds; /* expected; 0 from a family that makes no estimate */
+  float microseconds; /* expected; 0 for no estimate. tools/costs fits those of kernels that are asked for by index */
   bool is_open;       /* the next family to accept the job gets it, if it expects to be faster */
 } fp4_cuda_choice;
 

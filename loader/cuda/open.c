@@ -86,6 +86,7 @@ static fp4_status identify(fp4_cuda_state *state, fp4_device_info *info, const k
 
 static void measure(fp4_cuda_state *state, const known_gpu *known, fp4_device_info *info) {
   fp4_cuda_gpu *gpu = &state->gpu;
+  gpu->costs = &fp4_h100_costs;
   /* The count only steers the choice of tiles, so a small guess is safe. */
   gpu->sm_count = optional_attribute(state, CU_DEVICE_SM_COUNT, 16);
   gpu->shared_per_block = optional_attribute(state, CU_DEVICE_SHARED_PER_BLOCK_OPT_IN, known->shared_per_block);

@@ -1,38 +1,9 @@
-/* Chooses a tiling by its expected time. The constants, in microseconds, were fitted to an H100; on other GPUs they
- * only rank the tilings. A step is one warp's product of a group and a slice. */
+/* Chooses a tiling by its expected time. A step is one warp's product of a group and a slice. */
 #include "launch.h"
 
 #include <math.h>
 
-#define FIXED 1.58F           /* the launch, the first weights' way from memory, and the results' way back */
-#define FIXED_PER_TILE 0.097F /* for each 8 tokens */
-#define MXFP4_FIXED 0.23F
-#define ROUTING 1.33F /* to find the expert */
-#define PACE 0.833F   /* scales the terms below, which rank the tilings, to a call's time */
-
-#define CLUSTER 0.32F          /* for each doubling of the cluster */
-#define STEP 0.247F            /* with the scheduler kept busy */
-#define STEP_PER_TILE 0.054F   /* for each 8 tokens */
-#define LONE_WARP 0.7F         /* of a step, lost by a scheduler that has one warp */
-#define UNEVEN 0.83F           /* of what the busiest scheduler has above the mean */
-#define LATENCY 0.25F          /* to refill a stage, beside REFILL */
-#define REFILL 1.97F           /* of a round of steps */
-#define SUMMING 1.1F           /* of a round of steps, to add up a block's sums */
-#define STORING 0.093F         /* and for each group and 8 tokens of them */
-#define WAVE 2.45F             /* between blocks that follow each other on an SM with room for one */
-#define TAIL 0.96F             /* of a round of steps, which remains when the last weights have come */
-#define DISORDER 0.3F          /* of the time that the bytes in flight take: they do not come in order */
-#define NARROW 0.234F          /* of memory's time, lost where a step reads one slice of each row */
-#define CONTENTION 0.195F      /* how far copies and arithmetic that take equally long fail to overlap */
-#define MXFP4_SAVING 0.015F    /* on a step, whose scales need less work */
-#define GATHER 0.04F           /* for the loader to copy 256 values of one token without a tensor map */
-#define LOOKAHEAD_LATENCY 0.8F /* the lookahead kernels look one step ahead */
-
-#define LONG_PRODUCT 8.0F
-
-/* STEP_PER_TILE is multiplied by these, unless plain tokens wait in a tma_ring kernel's ring. */
-static const float input_weights[] = {
-    [INPUT_PLAIN] = 2, [INPUT_QUANTIZE_FAST] = 2.52F, [INPUT_QUANTIZE] = 10, [INPUT_FP4] = 2};
+#define LONG_PRODUCT 6.664F /* microseconds of reading weights */
 
 static const struct {
   int16_t groups, slice_shift;
@@ -42,6 +13,7 @@ static const struct {
 typedef struct problem {
   const fp4_job *job;
   const fp4_cuda_gpu *gpu;
+  const struct fp4_streaming_costs *cost;
   float blocks_per_tile; /* of columns, on each SM */
   float tiles;           /* of 8 tokens, in a block */
   float step, gather, step_bytes, memory;
@@ -61,19 +33,19 @@ static float whole_count(float value) {
 /* One step of each of an SM's warps. */
 static float round_time(const problem *p, float warps) {
   const float mean = fp4_larger(warps / SCHEDULERS, 1);
-  const float per_scheduler = mean + UNEVEN * (whole_count(mean) - mean);
-  return p->step * (per_scheduler + LONE_WARP / per_scheduler);
+  const float per_scheduler = mean + p->cost->uneven * (whole_count(mean) - mean);
+  return p->step * (per_scheduler + p->cost->lone_warp / per_scheduler);
 }
 
 static float copying_time(const problem *p, const fp4_few_rows_tiling *tiling, float round) {
-  return p->memory * (1 + NARROW / (float)(1 << tiling->slice_shift)) + TAIL * round;
+  return p->memory * (1 + p->cost->narrow / (float)(1 << tiling->slice_shift)) + p->cost->tail * round;
 }
 
 /* The time of arithmetic and copies side by side. It grows with each, which least_time relies on. */
-static float overlap(const fp4_few_rows_tiling *tiling, float work, float copying) {
+static float overlap(const problem *p, const fp4_few_rows_tiling *tiling, float work, float copying) {
   const float shorter = smaller(work, copying);
   const float longer = fp4_larger(work, copying);
-  return CLUSTER * (float)tiling->split_shift + longer + CONTENTION * shorter * shorter / longer;
+  return p->cost->cluster * (float)tiling->split_shift + longer + p->cost->contention * shorter * shorter / longer;
 }
 
 static float estimate(const problem *p, const fp4_few_rows_tiling *tiling, const fp4_few_rows_geometry *geometry,
@@ -83,15 +55,17 @@ static float estimate(const problem *p, const fp4_few_rows_tiling *tiling, const
   const float round = round_time(p, warps);
   const float stages = (float)(tiling->stages < geometry->steps ? tiling->stages : geometry->steps);
   const float gather = p->gather * (float)(1 << tiling->slice_shift) / 2;
-  const float refill = tiling->has_ring ? fp4_larger((LATENCY + REFILL * round) / stages, gather) : LOOKAHEAD_LATENCY;
+  const float refill = tiling->has_ring ? fp4_larger((p->cost->latency + p->cost->refill * round) / stages, gather)
+                                        : p->cost->lookahead_latency;
   const float pace = geometry->steps > tiling->stages ? fp4_larger(round, refill) : round;
   const float rounds = (float)geometry->k_share / (float)(SLICE_K << tiling->slice_shift);
   const float waves = blocks > resident ? (blocks / resident + whole_count(blocks / resident)) / 2 : 1;
-  const float storing = STORING * (float)tiling->groups * together * p->tiles;
-  const float work = waves * (rounds * pace + SUMMING * round) + storing + WAVE * (waves - 1) / together;
+  const float storing = p->cost->storing * (float)tiling->groups * together * p->tiles;
+  const float work =
+      waves * (rounds * pace + p->cost->summing * round) + storing + p->cost->wave * (waves - 1) / together;
 
-  const float in_flight = smaller(stages * warps * p->step_bytes / SM_BYTES, p->memory);
-  return overlap(tiling, work, copying_time(p, tiling, round) + DISORDER * in_flight);
+  const float in_flight = smaller(stages * warps * p->step_bytes * p->cost->byte, p->memory);
+  return overlap(p, tiling, work, copying_time(p, tiling, round) + p->cost->disorder * in_flight);
 }
 
 /* Never above the estimate, and much cheaper on the host: as if every block had room at once, and never waited. */
@@ -100,8 +74,8 @@ static float least_time(const problem *p, const fp4_few_rows_tiling *tiling, flo
   const float workers = (float)(tiling->groups << tiling->slice_shift);
   const float round = round_time(p, workers * fp4_larger(blocks, 1));
   const float rounds = (float)(p->job->gemm.k >> (tiling->split_shift + tiling->slice_shift)) / SLICE_K;
-  const float work = (rounds + SUMMING) * round + STORING * (float)tiling->groups * p->tiles;
-  return overlap(tiling, work, copying_time(p, tiling, p->step * workers / SCHEDULERS));
+  const float work = (rounds + p->cost->summing) * round + p->cost->storing * (float)tiling->groups * p->tiles;
+  return overlap(p, tiling, work, copying_time(p, tiling, p->step * workers / SCHEDULERS));
 }
 
 /* Enough to keep about 64 KB of weights on their way to an SM. More arrive out of order, and delay the first step.
@@ -160,17 +134,22 @@ static problem describe(const fp4_job *job, const fp4_cuda_gpu *gpu, const fp4_f
   const float tokens = (float)tiling->tokens;
   const float rows = smaller(load.rows, (float)fp4_few_rows_tile_tokens(job, tiling->tokens));
   const float tiles = tokens / 8 - (tiling->spares_tile && rows <= tokens - 8 ? 1.0F : 0);
-  const unsigned input = fp4_few_rows_input(gemm);
-  const float input_weight = tiling->has_ring && input == INPUT_PLAIN ? 1 : input_weights[input];
+  const struct fp4_streaming_costs *cost = &gpu->costs->streaming;
+  const float per_tile[] = {[INPUT_PLAIN] = tiling->has_ring ? cost->step_per_tile : cost->loaded_tile,
+                            [INPUT_QUANTIZE_FAST] = cost->fast_quantized_tile,
+                            [INPUT_QUANTIZE] = cost->quantized_tile,
+                            [INPUT_FP4] = cost->loaded_tile};
   return (problem){
       .job = job,
       .gpu = gpu,
+      .cost = cost,
       .blocks_per_tile = load.matrices * whole_count(load.rows / tokens) / (float)gpu->sm_count,
       .tiles = tiles,
-      .step = STEP + STEP_PER_TILE * input_weight * tiles - (gemm->b.type == FP4_MXFP4 ? MXFP4_SAVING : 0),
-      .gather = job->kind == FP4_JOB_MOE || gemm->k % PANEL_K ? GATHER * rows : 0,
+      .step = cost->step + per_tile[fp4_few_rows_input(gemm)] * tiles -
+              (gemm->b.type == FP4_MXFP4 ? cost->mxfp4_saving : 0),
+      .gather = job->kind == FP4_JOB_MOE || gemm->k % PANEL_K ? cost->gather * rows : 0,
       .step_bytes = GROUP_ROWS * SLICE_K * fp4_weight_bytes(gemm->b.type),
-      .memory = load.matrices * fp4_read_time(job, gpu),
+      .memory = load.matrices * fp4_bytes_per_sm(job, gpu) * cost->byte,
   };
 }
 
@@ -195,6 +174,7 @@ float fp4_few_rows_tile(const fp4_job *job, const fp4_cuda_gpu *gpu, fp4_few_row
       }
     }
   }
-  const float fixed = FIXED + FIXED_PER_TILE * p.tiles + (job->gemm.b.type == FP4_MXFP4 ? MXFP4_FIXED : 0);
-  return fixed + (job->kind == FP4_JOB_MOE ? ROUTING : 0) + PACE * least;
+  const float fixed =
+      p.cost->fixed + p.cost->fixed_per_tile * p.tiles + (job->gemm.b.type == FP4_MXFP4 ? p.cost->mxfp4_fixed : 0);
+  return fixed + (job->kind == FP4_JOB_MOE ? p.cost->routing : 0) + least;
 }

@@ -8,16 +8,15 @@
 #define MAX_SHARED_BYTES (227 * 1024)
 #define SCHEDULERS 4
 #define MOST_IN_QUARTERS 0.6F /* blocks for each SM: clusters of four leave some SMs out */
-#define SM_BYTES 23500.0F     /* that one SM's share of memory delivers in a microsecond */
 
 static inline float fp4_weight_bytes(fp4_type type) {
   return 0.5F + 1 / (float)fp4_block_length(type);
 }
 
-/* The microseconds to read the weights of one batch entry or expert. */
-static inline float fp4_read_time(const fp4_job *job, const fp4_cuda_gpu *gpu) {
+/* Each SM's share of the weights of one batch entry or expert. */
+static inline float fp4_bytes_per_sm(const fp4_job *job, const fp4_cuda_gpu *gpu) {
   const float weights = (float)(job->gemm.n << job->gated) * (float)job->gemm.k;
-  return weights * fp4_weight_bytes(job->gemm.b.type) / (SM_BYTES * (float)gpu->sm_count);
+  return weights * fp4_weight_bytes(job->gemm.b.type) / (float)gpu->sm_count;
 }
 
 /* The matrices of weights that a job is expected to read, and the rows that meet each. */

@@ -1,21 +1,10 @@
-/* Chooses a resident tiling by its expected time. The constants, in microseconds, were fitted to an H100; on other GPUs
- * they only rank the choices. */
+/* Chooses a resident tiling by its expected time. */
 #include "resident_tiling.h"
 #include "launch.h"
 
 #include <math.h>
 
 #define MOST_SPLIT 4
-
-#define FIXED 2.42F        /* the launch, the first step's way from memory, and the results' way back */
-#define TOKENS 0.67F       /* for an SM to fill all its slots */
-#define STEP 0.21F         /* to add up a step's sums */
-#define CLUSTER 0.076F     /* and a tile's over a cluster */
-#define SLICE 0.265F       /* for a scheduler to multiply one */
-#define SECOND_TILE 0.044F /* more, with over 8 slots */
-#define MXFP4_SCALES 0.034F
-#define COPY_FIXED 2.65F /* where memory sets the pace */
-#define COPY_SLOWER 1.039F
 
 static int at_most(int value, int limit) {
   return value < limit ? value : limit;
@@ -44,17 +33,20 @@ static bool cut(const fp4_job *job, const fp4_cuda_gpu *gpu, fp4_resident_tiling
 }
 
 float fp4_resident_copy_time(const fp4_job *job, const fp4_cuda_gpu *gpu) {
-  return COPY_FIXED + COPY_SLOWER * fp4_read_time(job, gpu);
+  return gpu->costs->resident.copy_fixed + gpu->costs->resident.byte * fp4_bytes_per_sm(job, gpu);
 }
 
 static float estimate(const fp4_job *job, const fp4_cuda_gpu *gpu, const fp4_resident_tiling *tiling) {
+  const struct fp4_resident_costs *cost = &gpu->costs->resident;
   const int64_t warps = tiling->slices * fp4_ceil_div((int64_t)tiling->clusters * tiling->split, gpu->sm_count);
-  const float slice = SLICE + (tiling->chunks << tiling->token_shift > RESIDENT_SLOTS / 2 ? SECOND_TILE : 0) +
-                      (job->gemm.b.type == FP4_MXFP4 ? MXFP4_SCALES : 0);
-  const float step = STEP + slice * (float)fp4_ceil_div(warps, SCHEDULERS);
-  const float round = (float)tiling->chunks * step + (tiling->split > 1 ? CLUSTER : 0);
+  const float slice = cost->slice +
+                      (tiling->chunks << tiling->token_shift > RESIDENT_SLOTS / 2 ? cost->second_tile : 0) +
+                      (job->gemm.b.type == FP4_MXFP4 ? cost->mxfp4_scales : 0);
+  const float step = cost->step + slice * (float)fp4_ceil_div(warps, SCHEDULERS);
+  const float round = (float)tiling->chunks * step + (tiling->split > 1 ? cost->cluster : 0);
   const float filled = (float)(warps * tiling->chunks * job->gemm.m) / (RESIDENT_MOST_SLICES * RESIDENT_SLOTS);
-  return fp4_larger(FIXED + TOKENS * filled + (float)tiling->rounds * round, fp4_resident_copy_time(job, gpu));
+  return fp4_larger(cost->fixed + cost->tokens * filled + (float)tiling->rounds * round,
+                    fp4_resident_copy_time(job, gpu));
 }
 
 float fp4_resident_tile(const fp4_job *job, const fp4_cuda_gpu *gpu, fp4_resident_tiling *tiling) {

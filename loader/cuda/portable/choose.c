@@ -4,9 +4,6 @@
 #include "ptx/common/tile/args.h"
 
 #define ENOUGH_WARPS 8
-#define LOAD_LATENCY 1100.0F /* cycles from a copy's start to its data */
-#define START_CYCLES 2500.0F /* finding the tile, and filling the pipeline */
-#define CYCLES_PER_SUM 0.12F /* storing the tile */
 
 static int resident_blocks(const fp4_tile_shape *shape, int shared_bytes, const fp4_cuda_gpu *gpu) {
   int blocks = shared_bytes > gpu->shared_per_block ? 0 : shape->resident;
@@ -55,21 +52,23 @@ static float rounded_up(float value) {
   return whole < value ? whole + 1 : whole;
 }
 
-static float estimated_cycles(const fp4_tile_family *family, const fp4_tile_shape *shape, const fp4_tile_fit *fit,
-                              const fp4_job *job, const fp4_cuda_gpu *gpu) {
-  const fp4_tile_costs costs = family->stage_costs(shape, gpu);
+static float estimated_time(const fp4_tile_family *family, const fp4_tile_shape *shape, const fp4_tile_fit *fit,
+                            const fp4_job *job, const fp4_cuda_gpu *gpu) {
+  const struct fp4_tiled_costs *cost = &gpu->costs->tiled;
+  const fp4_tile_costs stage = family->stage_costs(shape, gpu);
   const float resident = (float)fit->resident;
   const float column_tiles = tiles_covering(job->gemm.n, job->gated ? shape->rows / 2 : shape->rows);
   const float blocks = fp4_larger(1, rounded_up(token_tiles(job, shape->tokens) * column_tiles / (float)gpu->sm_count));
   const float stages = tiles_covering(job->gemm.k, family->slice_k * shape->slices);
-  const float store = CYCLES_PER_SUM * (float)(shape->tokens * shape->rows);
+  const float store = cost->sum * (float)(shape->tokens * shape->rows);
 
   /* The busiest SM works through its blocks, `resident` at a time; the last few may leave it waiting. */
   const float full_rounds = rounded_up(blocks / resident) - 1;
   const float last_blocks = blocks - full_rounds * resident;
-  const float alone = START_CYCLES + store + stages * fp4_larger(costs.serial, LOAD_LATENCY / (float)(fit->stages - 2));
-  const float share = store + stages * costs.busy;
-  return full_rounds * fp4_larger(alone, resident * share) + fp4_larger(alone, START_CYCLES + last_blocks * share);
+  const float alone =
+      cost->start + store + stages * fp4_larger(stage.serial, cost->load_latency / (float)(fit->stages - 2));
+  const float share = store + stages * stage.busy;
+  return full_rounds * fp4_larger(alone, resident * share) + fp4_larger(alone, cost->start + last_blocks * share);
 }
 
 bool fp4_tiles_choose(const fp4_tile_family *family, const fp4_job *job, const fp4_cuda_gpu *gpu, fp4_tile_need need,
@@ -84,14 +83,17 @@ bool fp4_tiles_choose(const fp4_tile_family *family, const fp4_job *job, const f
     const fp4_tile_fit fit = fp4_tiles_fit(family, shape, gpu);
     if (!fit.resident)
       continue;
-    const float cycles = estimated_cycles(family, shape, &fit, job, gpu);
-    if (fastest == FP4_CUDA_ANY_KERNEL || cycles < shortest) {
+    const float time = estimated_time(family, shape, &fit, job, gpu);
+    if (fastest == FP4_CUDA_ANY_KERNEL || time < shortest) {
       fastest = i;
-      shortest = cycles;
+      shortest = time;
     }
   }
   if (fastest == FP4_CUDA_ANY_KERNEL)
     return false;
-  *choice = (fp4_cuda_choice){.kernel = fastest, .workspace = fp4_tiles_workspace(job, need.staged)};
+  /* The time leaves out launches and memory, so it is not offered against another family's. */
+  *choice = (fp4_cuda_choice){.kernel = fastest,
+                              .microseconds = kernel == fastest ? shortest : 0,
+                              .workspace = fp4_tiles_workspace(job, need.staged)};
   return true;
 }

@@ -3,10 +3,6 @@
 
 #include "ptx/portable/portable.h"
 
-#define EXPAND_CYCLES 1.0F /* for a row of one slice */
-#define COPY_CYCLES 0.9F
-#define BARRIER_CYCLES 200.0F
-
 typedef enum arithmetic { ARITHMETIC_f16, ARITHMETIC_bf16, ARITHMETIC_split } arithmetic;
 
 #define SHAPE(kind, ...) {ARITHMETIC_##kind, __VA_ARGS__},
@@ -32,20 +28,22 @@ static fp4_type staged_type(const fp4_job *job) {
   return best_arithmetic(job) == ARITHMETIC_f16 ? FP4_F16 : FP4_BF16;
 }
 
-/* Multiply-adds a cycle in one SM, with 16-bit inputs and float32 sums. */
-static float tensor_rate(int capability) {
+/* Not measured: the H100's 1300 multiply-adds a cycle in one SM, over an older or smaller GPU's published rate. */
+static float tensor_slowness(int capability) {
   if (capability == 86 || capability == 89 || capability >= 120)
-    return 256;
-  return capability < 90 ? 1024 : 1300;
+    return 1300.0F / 256;
+  return capability < 90 ? 1300.0F / 1024 : 1;
 }
 
-/* Fitted to an H100, where the three kinds of work overlap little. */
+/* On an H100 the three kinds of work overlap little. */
 static fp4_tile_costs stage_costs(const fp4_tile_shape *shape, const fp4_cuda_gpu *gpu) {
-  const float multiplying = (float)(shape->tokens * shape->rows * PORTABLE_SLICE_K) / tensor_rate(gpu->capability);
-  const float expanding = (float)(shape->rows * shape->token_warps) * EXPAND_CYCLES;
-  const float copying = (float)(shape->tokens + shape->rows) * COPY_CYCLES;
+  const struct fp4_tiled_costs *cost = &gpu->costs->tiled;
+  const float multiplying =
+      (float)(shape->tokens * shape->rows * PORTABLE_SLICE_K) * cost->multiply_add * tensor_slowness(gpu->capability);
+  const float expanding = (float)(shape->rows * shape->token_warps) * cost->expand;
+  const float copying = (float)(shape->tokens + shape->rows) * cost->copy;
   const float busy = (multiplying + expanding + copying) * (float)shape->slices;
-  return (fp4_tile_costs){.busy = busy, .serial = busy + BARRIER_CYCLES};
+  return (fp4_tile_costs){.busy = busy, .serial = busy + cost->barrier};
 }
 
 static const fp4_tile_family tiles = {shapes, sizeof shapes / sizeof *shapes, PORTABLE_SLICE_K, 2 * PORTABLE_SLICE_K,

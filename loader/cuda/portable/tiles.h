@@ -18,7 +18,7 @@ typedef struct fp4_tile_shape {
 #define FP4_TILE_KERNEL(prefix, tokens, rows, token_warps, row_warps, slices, stages, shared_bytes, resident)          \
   { prefix "_" #tokens "x" #rows, 32 * (token_warps) * (row_warps) * (slices), shared_bytes }
 
-/* What one stage of a tile costs, in cycles. */
+/* What one stage of a tile costs, in microseconds. */
 typedef struct fp4_tile_costs {
   float busy;   /* the SM's time, where other blocks fill every wait */
   float serial; /* from barrier to barrier, for a block that has the SM to itself */

@@ -1,14 +1,15 @@
-/* Which tcgen05 kernel takes a job: the one that a model of an SM's cycles expects to finish first. */
+/* Which tcgen05 kernel takes a job: the one that a model of an SM expects to finish first. */
 #include "sm_100.h"
 
-/* Estimates from the B200's published rates. None has been measured. */
-#define MMA_CYCLES_PER_TOKEN 2   /* for one product and one step */
-#define SHARED_ROWS_PER_CYCLE 1  /* a step's 128 bytes of a row, as the MMAs read them */
-#define FETCH_CYCLES_PER_ROW 3   /* those bytes and their scales from L2 */
-#define RECEIVE_CYCLES_PER_ROW 1 /* the same from the other CTA's multicast */
-#define STORE_CYCLES_PER_TOKEN 8 /* the epilogue, for one product */
-#define EXCHANGE_CYCLES_PER_TOKEN 8
-#define CLUSTER_CYCLES 600 /* the two barriers of a cluster */
+/* Microseconds, from the B200's published rates. None has been measured. */
+#define CYCLE 0x1p-11F          /* about 2 GHz; a power of two keeps equal counts of cycles equal */
+#define MMA_TOKEN (2 * CYCLE)   /* for one product and one step */
+#define SHARED_ROW CYCLE        /* a step's 128 bytes of a row, as the MMAs read them */
+#define FETCH_ROW (3 * CYCLE)   /* those bytes and their scales from L2 */
+#define RECEIVE_ROW CYCLE       /* the same from the other CTA's multicast */
+#define STORE_TOKEN (8 * CYCLE) /* the epilogue, for one product */
+#define EXCHANGE_TOKEN (8 * CYCLE)
+#define CLUSTER_BARRIERS (600 * CYCLE)
 
 #define MAX_SPLIT 4
 #define MAX_COUNT (INT64_C(1) << 30) /* of tiles, or of the first kernel's items: the kernels count in 32 bits */
@@ -93,7 +94,7 @@ static bool survey_job(const fp4_job *job, survey *found) {
 }
 
 /* The slowest of the tensor cores, shared memory and the way in from L2, for a tile that has this many tokens. */
-static float step_cycles(const fp4_sm100_shape *shape, float tokens) {
+static float step_time(const fp4_sm100_shape *shape, float tokens) {
   const float products = (float)shape->products;
   const float weights = products * TILE_COLUMNS;
   const float width = (float)shape->width;
@@ -101,9 +102,9 @@ static float step_cycles(const fp4_sm100_shape *shape, float tokens) {
   if (shape->team == TEAM_TOKENS || shape->team == TEAM_WEIGHTS)
     received = (shape->team == TEAM_TOKENS ? width : weights) / 2;
   const float issued = fp4_larger(tokens, 64);
-  const float multiply = products * issued * MMA_CYCLES_PER_TOKEN;
-  const float read = (weights + products * issued) / SHARED_ROWS_PER_CYCLE;
-  const float fill = (weights + width - received) * FETCH_CYCLES_PER_ROW + received * RECEIVE_CYCLES_PER_ROW;
+  const float multiply = products * issued * MMA_TOKEN;
+  const float read = (weights + products * issued) * SHARED_ROW;
+  const float fill = (weights + width - received) * FETCH_ROW + received * RECEIVE_ROW;
   return fp4_larger(fp4_larger(multiply, read), fill);
 }
 
@@ -113,23 +114,23 @@ static int resident_clusters(const fp4_cuda_gpu *gpu, int cluster_size) {
   return usable >= cluster_size ? usable / cluster_size : 1;
 }
 
-static float job_cycles(const fp4_sm100_shape *shape, const cut *sum, int cluster_size, int resident) {
+static float job_time(const fp4_sm100_shape *shape, const cut *sum, int cluster_size, int resident) {
   const float waves = (float)fp4_ceil_div((int64_t)sum->units, resident);
   const float steps = sum->steps / sum->units;
   const float tokens = sum->rows / sum->steps / (shape->team == TEAM_WEIGHTS ? 2.0F : 1.0F);
-  const float step = step_cycles(shape, tokens);
+  const float step = step_time(shape, tokens);
   const float sums = tokens * (float)shape->products;
-  const float store = sums * STORE_CYCLES_PER_TOKEN;
+  const float store = sums * STORE_TOKEN;
   if (shape->team == TEAM_SPLIT) {
     const float share = (float)pieces((int64_t)steps, cluster_size);
-    return waves * (share * step + sums * EXCHANGE_CYCLES_PER_TOKEN + store / (float)cluster_size + 2 * CLUSTER_CYCLES);
+    return waves * (share * step + sums * EXCHANGE_TOKEN + store / (float)cluster_size + 2 * CLUSTER_BARRIERS);
   }
   /* Each epilogue but the last runs beside the next tile. */
-  const float barriers = cluster_size > 1 ? CLUSTER_CYCLES : 0.0F;
+  const float barriers = cluster_size > 1 ? CLUSTER_BARRIERS : 0.0F;
   return steps * step + (waves - 1) * fp4_larger(steps * step, store) + store + barriers;
 }
 
-/* Makes `kernel` the choice if, at some cluster size, it takes fewer cycles than `best`, which is 0 at first. */
+/* Makes `kernel` the choice if, at some cluster size, it takes less time than `best`, which is 0 at first. */
 static void consider(const fp4_job *job, const fp4_cuda_gpu *gpu, const survey *found, int kernel, float *best,
                      fp4_cuda_choice *choice) {
   const fp4_sm100_shape *shape = fp4_sm100_shape_of(kernel);
@@ -141,10 +142,10 @@ static void consider(const fp4_job *job, const fp4_cuda_gpu *gpu, const survey *
   const int64_t largest = splits ? pieces(job->gemm.k, STEP_K) : smallest;
   for (int size = smallest; size <= largest && size <= MAX_SPLIT && size <= gpu->most_cluster_blocks; size *= 2) {
     const int resident = resident_clusters(gpu, size);
-    const float cycles = found->problems ? job_cycles(shape, sum, size, resident) : 1;
-    if (*best > 0 && cycles >= *best)
+    const float time = found->problems ? job_time(shape, sum, size, resident) : 1;
+    if (*best > 0 && time >= *best)
       continue;
-    *best = cycles;
+    *best = time;
     choice->kernel = kernel;
     choice->detail[FP4_SM100_CLUSTER_SIZE] = size;
     choice->detail[FP4_SM100_CLUSTERS] = splits || sum->most_units < resident ? (int)sum->most_units : resident;

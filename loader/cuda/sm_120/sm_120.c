@@ -2,9 +2,12 @@
 #include "ptx/sm_120/sm_120.h"
 #include "loader/cuda/portable/tiles.h"
 
-#define TENSOR_RATE 2048.0F /* FP4 multiply-adds a cycle in one SM */
-#define SHARED_RATE 128.0F  /* bytes a cycle */
-#define BARRIER_CYCLES 100.0F
+/* Microseconds, from published rates. None has been measured. */
+#define CYCLE (1 / 1560.0F)         /* as on the H100, whose other costs these are weighed against */
+#define MULTIPLY_ADD (CYCLE / 2048) /* of FP4, on one SM */
+#define SHARED_BYTE (CYCLE / 128)
+#define BARRIER (100 * CYCLE)
+
 #define FEW_ROWS 16
 
 enum { KIND_nvfp4 = FP4_NVFP4, KIND_mxfp4 = FP4_MXFP4 };
@@ -19,11 +22,11 @@ static const fp4_cuda_kernel kernels[] = {SM120_KERNELS(PRODUCT_KERNEL) PREPARE_
 /* A row is written to shared memory once, and read by each warp that needs it; its scales add half as much again. */
 static fp4_tile_costs stage_costs(const fp4_tile_shape *shape, const fp4_cuda_gpu *gpu) {
   (void)gpu;
-  const float multiplying = (float)(shape->tokens * shape->rows * SM120_SLICE_K) / TENSOR_RATE;
+  const float multiplying = (float)(shape->tokens * shape->rows * SM120_SLICE_K) * MULTIPLY_ADD;
   const int row_passes = shape->tokens * (1 + shape->row_warps) + shape->rows * (1 + shape->token_warps);
-  const float moving = 1.5F * (float)row_passes * (SM120_SLICE_K / 2.0F) / SHARED_RATE;
+  const float moving = 1.5F * (float)row_passes * (SM120_SLICE_K / 2.0F) * SHARED_BYTE;
   const float busy = multiplying > moving ? multiplying : moving;
-  return (fp4_tile_costs){.busy = busy, .serial = busy + BARRIER_CYCLES};
+  return (fp4_tile_costs){.busy = busy, .serial = busy + BARRIER};
 }
 
 static const fp4_tile_family tiles = {shapes, sizeof shapes / sizeof *shapes, SM120_SLICE_K, SM120_SLICE_K / 2,

@@ -1,43 +1,19 @@
-/* The cost model that picks a Hopper tile, its tokens and a split of K. Times are in SM cycles, and the rates were
- * fitted to some thousands of timings of every candidate on an H100. */
+/* The cost model that picks a Hopper tile, its tokens and a split of K. */
 #include "sm_90.h"
 
 #define FEW_GROUPS 4
-#define L2_BYTES_PER_SM_CYCLE 68.0F
-#define MEMORY_BYTES_PER_CYCLE 1700.0F
 #define WEIGHT_ROW_STEP_BYTES 36
-#define CYCLES_PER_SUM 0.07F
-#define SPLIT_CYCLES 880.0F
-#define CYCLES_PER_FURTHER_RANK 350.0F
-#define CYCLES_PER_PARTIAL_SUM 0.165F
-#define CROWDED_SPLIT_CYCLES 3000.0F     /* more, for three warpgroups whose sums leave the stages little room */
-#define FIRST_STAGE_CYCLES_PER_ROW 0.07F /* every block asks memory for its first weights at once */
-#define SHALLOW_RING_LOSS 0.05F
-#define HOT_CYCLES 540000.0F        /* by which a product feels the whole power limit */
-#define HOT_LOSS_PER_TOKEN 0.00094F /* then, for each by which a tile is narrower than: */
 #define WIDEST_TOKENS 256
 #define NARROW_TOKENS 64
-#define NARROW_WAVES_LOSS 0.02F /* where such tiles take more than one wave */
-#define NARROW_TALL_LOSS 0.1F   /* and where they have three warpgroups */
-#define FEW_PREPARE_WARPS 12    /* for each SM: below this, latency matters more than instructions */
-#define FEW_COPYING_WARPS 3     /* the same where they do not quantise */
+#define FEW_PREPARE_WARPS 12 /* for each SM: below this, latency matters more than instructions */
+#define FEW_COPYING_WARPS 3  /* the same where they do not quantise */
 #define MANY_PREPARE_WARPS 80
-#define LEAVING_CYCLES 600.0F /* for an assistant to leave a tile's sums, and for each token: */
-#define LEAVING_CYCLES_PER_TOKEN 17.0F
-#define TAKING_CYCLES 1300.0F /* and for their owner to take them */
-#define TAKING_CYCLES_PER_TOKEN 10.0F
 #define MOST_ASSISTED_SPLIT 2
-
-/* From cycles to a call's time, fitted to products of few rows. */
-#define START_MICROSECONDS 2.48F  /* the launches and the first kernel */
-#define RAGGED_MICROSECONDS 0.39F /* where K ends within a weight stage */
-#define RANK_MICROSECONDS 0.46F   /* by which so few rows make each block of a split cheaper */
-#define CYCLES_PER_MICROSECOND 1560.0F
 
 typedef struct candidate {
   int kernel;
   uint32_t tokens, split;
-  float cycles;
+  float time;
   uint32_t assistants, rank_steps;
   size_t assistance_bytes;
 } candidate;
@@ -45,13 +21,14 @@ typedef struct candidate {
 typedef struct search {
   const fp4_job *job;
   const fp4_cuda_gpu *gpu;
+  const struct fp4_sm90_costs *cost;
   const fp4_sm90_summary *summary;
   uint32_t sm_count;
   uint32_t spread;
   candidate best;
   /* Of the kernel at hand: */
   uint32_t row_tiles[MOST_PROBLEMS];
-  float weight_bytes, least_step_cycles;
+  float weight_bytes, least_step_time;
 } search;
 
 static bool can_split(const search *all, uint32_t split) {
@@ -82,55 +59,56 @@ static bool start_kernel(search *all, int kernel) {
     token_steps += (float)all->row_tiles[i] * (float)shape->steps * (float)shape->m;
   }
   all->weight_bytes = row_steps * (float)(tile->rows * WEIGHT_ROW_STEP_BYTES);
-  all->least_step_cycles = fp4_sm90_step_cycles(tile, 8);
+  all->least_step_time = fp4_sm90_step_time(all->cost, tile, 8);
   const float least =
-      token_steps * fp4_sm90_step_cycles(tile, tile->most_tokens) / (float)(tile->most_tokens * all->sm_count);
-  return all->best.kernel < 0 || least + SM90_TILE_CYCLES < all->best.cycles;
+      token_steps * fp4_sm90_step_time(all->cost, tile, tile->most_tokens) / (float)(tile->most_tokens * all->sm_count);
+  return all->best.kernel < 0 || least + all->cost->tile < all->best.time;
 }
 
-static float fixed_cycles(const fp4_sm90_tile *tile, uint32_t blocks, uint32_t split, uint32_t partial_bytes) {
-  const float first_stage = FIRST_STAGE_CYCLES_PER_ROW * (float)(tile->rows * blocks);
+static float fixed_time(const search *all, const fp4_sm90_tile *tile, uint32_t blocks, uint32_t split,
+                        uint32_t partial_bytes) {
+  const float first_stage = all->cost->first_stage_row * (float)(tile->rows * blocks);
   if (split == 1)
     return first_stage;
-  return first_stage + SPLIT_CYCLES + CYCLES_PER_FURTHER_RANK * (float)(split - 2) +
-         CYCLES_PER_PARTIAL_SUM / 4 * (float)partial_bytes;
+  return first_stage + all->cost->split + all->cost->further_rank * (float)(split - 2) +
+         all->cost->partial_sum / 4 * (float)partial_bytes;
 }
 
-static float streaming_cycles(const search *all) {
-  return all->weight_bytes * (1 / MEMORY_BYTES_PER_CYCLE) + SM90_TILE_CYCLES;
+static float streaming_time(const search *all) {
+  return all->weight_bytes * all->cost->memory_byte + all->cost->tile;
 }
 
 /* Narrow tiles expand the weights more often than the widest, and a long product pays for that in clock speed. */
-static float heat_cycles(const search *all, uint32_t tokens, float cycles) {
+static float heat_time(const search *all, uint32_t tokens, float time) {
   if (all->summary->shape_count > 1 || all->summary->most_m <= tokens)
     return 0;
-  const float heat = cycles < HOT_CYCLES ? cycles / HOT_CYCLES : 1;
-  return cycles * heat * HOT_LOSS_PER_TOKEN * (float)(WIDEST_TOKENS - tokens);
+  const float heat = time < all->cost->hot ? time / all->cost->hot : 1;
+  return time * heat * all->cost->hot_loss * (float)(WIDEST_TOKENS - tokens);
 }
 
 /* What tiles of up to `widest` tokens cost a block beyond their steps. */
-static float lost_cycles(const search *all, const fp4_sm90_tile *tile, const fp4_sm90_runs *runs, uint32_t widest,
-                         uint32_t blocks, uint32_t split) {
-  const float share = runs->cycles / (float)blocks;
+static float lost_time(const search *all, const fp4_sm90_tile *tile, const fp4_sm90_runs *runs, uint32_t widest,
+                       uint32_t blocks, uint32_t split) {
+  const float share = runs->time / (float)blocks;
   const float each = share * (float)split;
   const bool wide = widest > SM90_LONG_BATCH_TOKENS;
   const bool narrow = widest <= NARROW_TOKENS;
-  float lost = heat_cycles(all, widest, each);
+  float lost = heat_time(all, widest, each);
   if (wide && tile->warpgroups == 3 && split > 1)
-    lost += CROWDED_SPLIT_CYCLES;
+    lost += all->cost->crowded_split;
   if (wide && tile->batch_steps == 2)
-    lost += share * SHALLOW_RING_LOSS;
+    lost += share * all->cost->shallow_ring_loss;
   if (narrow && runs->tiles > all->sm_count)
-    lost += share * NARROW_WAVES_LOSS;
+    lost += share * all->cost->narrow_waves_loss;
   if (narrow && tile->warpgroups == 3)
-    lost += each * NARROW_TALL_LOSS;
+    lost += each * all->cost->narrow_tall_loss;
   return lost;
 }
 
 static void consider(search *all, int kernel, uint32_t most_tokens, uint32_t split) {
   const fp4_sm90_tile *tile = &fp4_sm90_tiles[kernel];
   const float rows = (float)tile->rows;
-  const float cycles_per_token = CYCLES_PER_SUM * rows / (float)split;
+  const float storing = all->cost->sum * rows / (float)split;
   fp4_sm90_runs runs;
   fp4_sm90_clear_runs(&runs);
   uint32_t widest = 0;
@@ -141,10 +119,10 @@ static void consider(search *all, int kernel, uint32_t most_tokens, uint32_t spl
     const uint32_t tokens =
         (token_tiles == 1 ? fp4_sm90_ceil_div(shape->m, 8) : fp4_sm90_ceil_div(shape->m, 8 * token_tiles)) * 8;
     const float steps = (float)(split > 1 ? fp4_sm90_rank_steps(shape->steps, (int)split) : shape->steps);
-    const float traffic = ((float)(tokens * STEP_BYTES) + rows * WEIGHT_ROW_STEP_BYTES) * (1 / L2_BYTES_PER_SM_CYCLE);
-    const float cycles = steps * fp4_larger(fp4_sm90_step_cycles(tile, tokens), traffic) + SM90_TILE_CYCLES +
-                         cycles_per_token * (float)tokens;
-    fp4_sm90_add_run(&runs, cycles, all->row_tiles[i] * token_tiles);
+    const float traffic = ((float)(tokens * STEP_BYTES) + rows * WEIGHT_ROW_STEP_BYTES) * all->cost->l2_byte;
+    const float time = steps * fp4_larger(fp4_sm90_step_time(all->cost, tile, tokens), traffic) + all->cost->tile +
+                       storing * (float)tokens;
+    fp4_sm90_add_run(&runs, time, all->row_tiles[i] * token_tiles);
     widest = tokens > widest ? tokens : widest;
   }
   const uint32_t partial_bytes = split > 1 ? fp4_sm90_partial_bytes(tile, widest, split) : 0;
@@ -154,20 +132,20 @@ static void consider(search *all, int kernel, uint32_t most_tokens, uint32_t spl
 
   const uint32_t blocks = runs.tiles * split < all->sm_count ? runs.tiles * split : all->sm_count;
   const float fixed =
-      fixed_cycles(tile, blocks, split, partial_bytes) + lost_cycles(all, tile, &runs, widest, blocks, split);
-  if (all->best.kernel >= 0 && fixed + runs.cycles / (float)all->sm_count >= all->best.cycles)
+      fixed_time(all, tile, blocks, split, partial_bytes) + lost_time(all, tile, &runs, widest, blocks, split);
+  if (all->best.kernel >= 0 && fixed + runs.time / (float)all->sm_count >= all->best.time)
     return;
-  const float cycles = fixed + fp4_larger(fp4_sm90_deal_out(&runs, all->sm_count).busiest, streaming_cycles(all));
-  if (all->best.kernel < 0 || cycles < all->best.cycles)
-    all->best = (candidate){.kernel = kernel, .tokens = most_tokens, .split = split, .cycles = cycles};
+  const float time = fixed + fp4_larger(fp4_sm90_deal_out(&runs, all->sm_count).busiest, streaming_time(all));
+  if (all->best.kernel < 0 || time < all->best.time)
+    all->best = (candidate){.kernel = kernel, .tokens = most_tokens, .split = split, .time = time};
 }
 
 /* Whether a tile of the one shape, however narrow, could beat the best so far. It saves most of the host's time. */
 static bool is_promising(const search *all, const fp4_sm90_tile *tile, uint32_t split) {
   const uint32_t steps = fp4_sm90_ceil_div(all->summary->shapes[0].steps, split);
   const uint32_t blocks = all->row_tiles[0] * split < all->sm_count ? all->row_tiles[0] * split : all->sm_count;
-  const float least = fixed_cycles(tile, blocks, split, 0) + (float)steps * all->least_step_cycles;
-  return all->best.kernel < 0 || least + SM90_TILE_CYCLES < all->best.cycles;
+  const float least = fixed_time(all, tile, blocks, split, 0) + (float)steps * all->least_step_time;
+  return all->best.kernel < 0 || least + all->cost->tile < all->best.time;
 }
 
 /* One shape: as many token tiles as fill the fewest waves, or one wave more; or one wave of clusters. */
@@ -198,18 +176,18 @@ static void consider_assisting(search *all, int kernel) {
   if (tiles >= all->sm_count || bytes > all->summary->spare_workspace)
     return;
   const uint32_t each = fp4_sm90_ceil_div(tiles, (fp4_cuda_cluster_capacity(all->gpu, split) - tiles) * split);
-  const float step = fp4_sm90_step_cycles(tile, tokens);
-  const float leaving = LEAVING_CYCLES + LEAVING_CYCLES_PER_TOKEN * (float)tokens;
+  const float step = fp4_sm90_step_time(all->cost, tile, tokens);
+  const float leaving = all->cost->leaving + all->cost->leaving_token * (float)tokens;
   const float balanced = (float)each * ((float)shape->steps + leaving / step) / (float)(1 + each * split);
   const uint32_t rank_steps = ((uint32_t)balanced / STEPS_PER_WEIGHT_STAGE + 1) * STEPS_PER_WEIGHT_STAGE;
   if (split * rank_steps >= shape->steps)
     return;
-  const float own = step * (float)rank_steps + SM90_TILE_CYCLES + TAKING_CYCLES +
-                    (CYCLES_PER_SUM * (float)tile->rows + TAKING_CYCLES_PER_TOKEN) * (float)tokens / (float)split;
-  const float cycles = fixed_cycles(tile, all->sm_count, split, fp4_sm90_partial_bytes(tile, tokens, split)) +
-                       heat_cycles(all, tokens, own) + fp4_larger(own, streaming_cycles(all));
-  if (cycles < all->best.cycles)
-    all->best = (candidate){kernel, tokens, split, cycles, fp4_sm90_ceil_div(tiles, each * split), rank_steps, bytes};
+  const float own = step * (float)rank_steps + all->cost->tile + all->cost->taking +
+                    (all->cost->sum * (float)tile->rows + all->cost->taking_token) * (float)tokens / (float)split;
+  const float time = fixed_time(all, tile, all->sm_count, split, fp4_sm90_partial_bytes(tile, tokens, split)) +
+                     heat_time(all, tokens, own) + fp4_larger(own, streaming_time(all));
+  if (time < all->best.time)
+    all->best = (candidate){kernel, tokens, split, time, fp4_sm90_ceil_div(tiles, each * split), rank_steps, bytes};
 }
 
 /* Groups: the widest tiles and, where there are few groups, those that cut the largest into one or two more. */
@@ -239,9 +217,9 @@ static int prepare_steps(const fp4_job *job, const fp4_sm90_summary *summary, co
              : MOST_16_BIT_STEPS;
 }
 
-static float microseconds(const fp4_job *job, const candidate *best) {
-  const float ragged = job->gemm.k % (STEPS_PER_WEIGHT_STAGE * STEP_COLUMNS) ? RAGGED_MICROSECONDS : 0;
-  return START_MICROSECONDS + ragged - RANK_MICROSECONDS * (float)best->split + best->cycles / CYCLES_PER_MICROSECOND;
+static float call_time(const search *all) {
+  const float ragged = all->job->gemm.k % (STEPS_PER_WEIGHT_STAGE * STEP_COLUMNS) ? all->cost->ragged : 0;
+  return all->cost->start + ragged - all->cost->rank_saving * (float)all->best.split + all->best.time;
 }
 
 bool fp4_sm90_choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int kernel, fp4_cuda_choice *choice) {
@@ -250,6 +228,7 @@ bool fp4_sm90_choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int kernel, fp
     return false;
   search all = {.job = job,
                 .gpu = gpu,
+                .cost = &gpu->costs->sm90,
                 .summary = &summary,
                 .sm_count = (uint32_t)gpu->sm_count,
                 .spread = job->kind == FP4_JOB_MOE ? routing_spread(summary.most_m) : 0,
@@ -278,6 +257,6 @@ bool fp4_sm90_choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int kernel, fp
                                          [SM90_PREPARE_STEPS] = prepare_steps(job, &summary, gpu),
                                          [SM90_ASSISTANTS] = (int)all.best.assistants,
                                          [SM90_ASSISTED_RANK_STEPS] = (int)all.best.rank_steps},
-                              .microseconds = microseconds(job, &all.best)};
+                              .microseconds = call_time(&all)};
   return all.best.kernel >= 0;
 }

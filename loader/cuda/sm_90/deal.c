@@ -3,14 +3,14 @@
 
 #define MOST_WAVES_FOLLOWED 6 /* beyond this the loads even out by themselves */
 
-int fp4_sm90_add_run(fp4_sm90_runs *runs, float cycles, uint32_t tiles) {
+int fp4_sm90_add_run(fp4_sm90_runs *runs, float time, uint32_t tiles) {
   int at = runs->count++;
-  for (; at > 0 && runs->of[at - 1].cycles < cycles; at--)
+  for (; at > 0 && runs->of[at - 1].time < time; at--)
     runs->of[at] = runs->of[at - 1];
-  runs->of[at].cycles = cycles;
+  runs->of[at].time = time;
   runs->of[at].tiles = tiles;
   runs->tiles += tiles;
-  runs->cycles += cycles * (float)tiles;
+  runs->time += time * (float)tiles;
   return at;
 }
 
@@ -22,7 +22,7 @@ static float load_of(const fp4_sm90_runs *runs, uint32_t begin, uint32_t end, ui
   for (uint32_t wave_begin = begin; wave_begin + block < end; wave_begin += blocks) {
     while (wave_begin + block >= run_end)
       run_end += runs->of[++run].tiles;
-    load += runs->of[run].cycles;
+    load += runs->of[run].time;
     block = blocks - 1 - block;
   }
   return load;
@@ -40,16 +40,16 @@ static float busiest_of(const fp4_sm90_runs *runs, uint32_t begin, uint32_t end,
 fp4_sm90_deal fp4_sm90_deal_out(const fp4_sm90_runs *runs, uint32_t blocks) {
   const uint32_t waves = fp4_sm90_ceil_div(runs->tiles, blocks);
   if (runs->count == 1 || waves <= 1)
-    return (fp4_sm90_deal){.busiest = (float)waves * runs->of[0].cycles};
-  const float mean_tile = runs->cycles / (float)runs->tiles;
+    return (fp4_sm90_deal){.busiest = (float)waves * runs->of[0].time};
+  const float mean_tile = runs->time / (float)runs->tiles;
   if (waves > MOST_WAVES_FOLLOWED)
-    return (fp4_sm90_deal){.busiest = fp4_larger(runs->of[0].cycles, runs->cycles / (float)blocks + mean_tile / 2)};
+    return (fp4_sm90_deal){.busiest = fp4_larger(runs->of[0].time, runs->time / (float)blocks + mean_tile / 2)};
 
   const uint32_t short_blocks = waves * blocks - runs->tiles;
   const uint32_t short_tiles = (waves - 1) * short_blocks;
   const float apart = fp4_larger(short_blocks ? busiest_of(runs, 0, short_tiles, short_blocks) : 0,
                                  busiest_of(runs, short_tiles, runs->tiles, blocks - short_blocks));
   /* Dealt together, the first block has the longest tile and about an average one in each further wave. */
-  const float together = runs->of[0].cycles + (float)(waves - 1) * mean_tile;
+  const float together = runs->of[0].time + (float)(waves - 1) * mean_tile;
   return apart <= together ? (fp4_sm90_deal){short_blocks, short_tiles, apart} : (fp4_sm90_deal){.busiest = together};
 }

@@ -91,9 +91,10 @@ static void add_problem(fp4_sm90_builder *build, const fp4_gemm_desc *gemm) {
   fp4_sm90_problem problem;
   describe_problem(build, gemm, &problem);
   fp4_sm90_problem *problems = build->product.problems;
-  const float cycles =
-      fp4_sm90_step_cycles(build->tile, problem.tile_tokens) * (float)fp4_sm90_steps(gemm->k) + SM90_TILE_CYCLES;
-  const int at = fp4_sm90_add_run(&build->runs, cycles, problem.tile_end);
+  const struct fp4_sm90_costs *cost = &build->call->gpu->costs->sm90;
+  const float time =
+      fp4_sm90_step_time(cost, build->tile, problem.tile_tokens) * (float)fp4_sm90_steps(gemm->k) + cost->tile;
+  const int at = fp4_sm90_add_run(&build->runs, time, problem.tile_end);
   memmove(&problems[at + 1], &problems[at], (size_t)(build->pending - at) * sizeof problem);
   problems[at] = problem;
   build->prepare.sources[build->pending++] = fp4_sm90_source_of(build, gemm, &problem);

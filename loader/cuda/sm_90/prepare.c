@@ -5,8 +5,7 @@
 #include <string.h>
 
 #define REST_KERNEL (SM90_PRODUCT_COUNT + 3)
-#define REST_ROUND_CYCLES 3300.0F /* for a block of it to write 8 rows */
-#define LEAST_REST_BYTES 60000    /* for each SM, to repay its launch */
+#define LEAST_REST_BYTES 60000 /* for each SM, to repay its launch */
 
 static uint32_t read_of(const fp4_gemm_desc *gemm) {
   const bool mx = gemm->b.type == FP4_MXFP4;
@@ -146,7 +145,8 @@ static uint32_t early_rows(const fp4_sm90_builder *build) {
     return 0;
   /* The rest should be complete before the product has used up the early rows. */
   const uint32_t rows_in_round = sm_count / columns * PREPARE_ROWS;
-  const float rest_rows_in_wave = (float)rows_in_round * build->runs.of[0].cycles / REST_ROUND_CYCLES;
+  const float rest_rows_in_wave =
+      (float)rows_in_round * build->runs.of[0].time / build->call->gpu->costs->sm90.prepare_round;
   const uint32_t band = build->job->kind == FP4_JOB_MOE ? 1 : BAND_TILES;
   const uint32_t band_rows = band * problem->tile_tokens;
   const float rows_in_wave = (float)(sm_count * problem->tile_tokens) / (float)problem->row_tiles;

@@ -74,47 +74,43 @@ bool fp4_sm90_choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int kernel, fp
 typedef struct fp4_sm90_runs {
   int count;
   uint32_t tiles;
-  float cycles;
+  float time;
   struct {
-    float cycles;
+    float time;
     uint32_t tiles;
   } of[MOST_PROBLEMS];
 } fp4_sm90_runs;
 
 typedef struct fp4_sm90_deal {
   uint32_t short_blocks, short_tiles; /* as in fp4_sm90_product_args */
-  float busiest;                      /* the cycles of the block that ends last */
+  float busiest;                      /* the time of the block that ends last */
 } fp4_sm90_deal;
 
 static inline void fp4_sm90_clear_runs(fp4_sm90_runs *runs) {
   runs->count = 0;
   runs->tiles = 0;
-  runs->cycles = 0;
+  runs->time = 0;
 }
 
 /* Returns where the run was put. */
-int fp4_sm90_add_run(fp4_sm90_runs *runs, float cycles, uint32_t tiles);
+int fp4_sm90_add_run(fp4_sm90_runs *runs, float time, uint32_t tiles);
 fp4_sm90_deal fp4_sm90_deal_out(const fp4_sm90_runs *runs, uint32_t blocks);
 
 #define SM90_LONG_BATCH_TOKENS 128 /* the widest tile whose long batches leave enough stages */
 
-/* What a tile costs besides its steps and its stores. */
-#define SM90_TILE_CYCLES 2600
-
-/* The cycles of one step where memory keeps up: the tensor cores' own, or the warps' instructions plus the issue slots
- * that the tensor cores take from them. Twins lose some more, since for their few rows the tokens pass through shared
- * memory as fast as it allows. */
-static inline float fp4_sm90_step_cycles(const fp4_sm90_tile *tile, uint32_t tokens) {
-  const float instructions = tile->batch_steps == 2 ? 118.0F : tile->rows == 2 * GROUP_ROWS ? 138.0F : 126.0F;
+/* One step where memory keeps up: the tensor cores' own time, or that of issuing the warps' instructions. */
+static inline float fp4_sm90_step_time(const struct fp4_sm90_costs *cost, const fp4_sm90_tile *tile, uint32_t tokens) {
+  const float instructions = tile->batch_steps == 2         ? cost->long_batch_issue
+                             : tile->rows == 2 * GROUP_ROWS ? cost->two_group_issue
+                                                            : cost->issue;
   float issued_tokens = (float)(tokens < 32 ? 32 : tokens);
   /* As measured: with three warps on a scheduler, 100 tokens take about as long as 128. */
   if (tile->rows == 3 * GROUP_ROWS && tokens > 64 && tokens < 128)
     issued_tokens = tokens < 100 ? 64 + 1.8F * (float)(tokens - 64) : 128;
-  /* Short batches always make MXFP4's second multiplication. */
-  const float second_factor = tile->mode == MODE_MX_BF16 && tile->batch_steps == 1 ? 24.0F : 0;
-  const float issue = instructions + second_factor + 1.22F * issued_tokens;
-  const float groups = fp4_sm90_has_twins(tile) ? 1.15F : (float)tile->rows / GROUP_ROWS;
-  return groups * fp4_larger(2.1F * (float)tokens, issue);
+  const float second_factor = tile->mode == MODE_MX_BF16 && tile->batch_steps == 1 ? cost->mxfp4_issue : 0;
+  const float issue = instructions + second_factor + cost->token_issue * issued_tokens;
+  const float groups = fp4_sm90_has_twins(tile) ? cost->twins : (float)tile->rows / GROUP_ROWS;
+  return groups * fp4_larger(cost->token * (float)tokens, issue);
 }
 
 static inline int64_t fp4_sm90_steps(int64_t k) {

@@ -14,10 +14,10 @@ extern const fp4_cuda_family fp4_cuda_few_rows_family, fp4_cuda_sm_90_family;
 
 enum { DRAWS = 5000 };
 
-static const fp4_cuda_gpu orin_nano = {87, 8, 166912, 167936, 1};
-static const fp4_cuda_gpu rtx_4090 = {89, 128, 101376, 102400, 1};
-static const fp4_cuda_gpu h100 = {90, 132, 232448, 233472, 8};
-static const fp4_cuda_gpu rtx_5090 = {120, 170, 101376, 102400, 8};
+static const fp4_cuda_gpu orin_nano = {87, 8, 166912, 167936, 1, &fp4_h100_costs};
+static const fp4_cuda_gpu rtx_4090 = {89, 128, 101376, 102400, 1, &fp4_h100_costs};
+static const fp4_cuda_gpu h100 = {90, 132, 232448, 233472, 8, &fp4_h100_costs};
+static const fp4_cuda_gpu rtx_5090 = {120, 170, 101376, 102400, 8, &fp4_h100_costs};
 
 static fp4_job layer(int64_t m, int64_t n, int64_t k, fp4_type type) {
   const fp4_matrix a = {.type = FP4_BF16, .row_stride = 2 * k};

@@ -9,12 +9,12 @@ extern const fp4_cuda_family fp4_cuda_portable_family;
 
 enum { DRAWS = 20000, SPARE_WORKSPACE = 16 << 20 };
 
-static const fp4_cuda_gpu a100 = {80, 108, 166912, 167936, 1};
-static const fp4_cuda_gpu orin_nano = {87, 8, 166912, 167936, 1};
-static const fp4_cuda_gpu rtx_3050 = {86, 20, 101376, 102400, 1};
-static const fp4_cuda_gpu rtx_4090 = {89, 128, 101376, 102400, 1};
-static const fp4_cuda_gpu h100 = {90, 132, 232448, 233472, 8};
-static const fp4_cuda_gpu rtx_5090 = {120, 170, 101376, 102400, 8};
+static const fp4_cuda_gpu a100 = {80, 108, 166912, 167936, 1, &fp4_h100_costs};
+static const fp4_cuda_gpu orin_nano = {87, 8, 166912, 167936, 1, &fp4_h100_costs};
+static const fp4_cuda_gpu rtx_3050 = {86, 20, 101376, 102400, 1, &fp4_h100_costs};
+static const fp4_cuda_gpu rtx_4090 = {89, 128, 101376, 102400, 1, &fp4_h100_costs};
+static const fp4_cuda_gpu h100 = {90, 132, 232448, 233472, 8, &fp4_h100_costs};
+static const fp4_cuda_gpu rtx_5090 = {120, 170, 101376, 102400, 8, &fp4_h100_costs};
 
 static fp4_job gemm_job(int64_t m, int64_t n, int64_t k) {
   return (fp4_job){.gemm = {.m = m, .n = n, .k = k, .batch = 1, .a.type = FP4_NVFP4, .b.type = FP4_NVFP4}};

@@ -5,9 +5,9 @@
 
 enum { DRAWS = 20000, SPARE_WORKSPACE = 16 << 20 };
 
-static const fp4_cuda_gpu h100 = {90, 132, 232448, 233472, 8};
-static const fp4_cuda_gpu h100_pcie = {90, 114, 232448, 233472, 8};
-static const fp4_cuda_gpu small_partition = {90, 16, 232448, 233472, 8};
+static const fp4_cuda_gpu h100 = {90, 132, 232448, 233472, 8, &fp4_h100_costs};
+static const fp4_cuda_gpu h100_pcie = {90, 114, 232448, 233472, 8, &fp4_h100_costs};
+static const fp4_cuda_gpu small_partition = {90, 16, 232448, 233472, 8, &fp4_h100_costs};
 
 static fp4_job gemm_job(int64_t m, int64_t n, int64_t k, fp4_type type) {
   const fp4_matrix b = {.type = type, .row_stride = k / 2, .scale_row_stride = k / fp4_block_length(type)};
