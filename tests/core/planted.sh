@@ -3,11 +3,18 @@
 set -eu
 harness="$FP4_BUILD/tests/core/harness-planted"
 run() {
-  FP4_PLANT=$1 "$harness" --device cpu --kernel cpu_reference --op gemm,gated --cases "$2" --max-work 1e5 --repeat 2
+  case $1 in
+  layer-*) kernel=default operations=layer ;;
+  *) kernel=cpu_reference operations=gemm,gated ;;
+  esac
+  FP4_PLANT=$1 "$harness" --device cpu --kernel $kernel --op $operations --cases "$2" --max-work 1e5 --repeat 2
 }
 
 run none 100
-for fault in last-row small-error no-bias no-limit wrong-rule overrun underrun input hidden-nan unsteady; do
+run layer-none 30
+for fault in last-row small-error no-bias no-limit wrong-rule overrun underrun input hidden-nan unsteady \
+  no-addend no-row-globals no-epsilon no-derived-scale varying \
+  layer-small-error layer-quantized-error layer-no-groups layer-no-choice-bias; do
   if report=$(run $fault 1000); then
     echo "missed: $fault"
     exit 1

@@ -65,6 +65,7 @@ fp4_matrix locate_matrix(const arena *memory, const fp4_matrix *matrix, memory_s
   located.data = locate(memory, matrix->data, side);
   located.scales = locate(memory, matrix->scales, side);
   located.global_ptr = locate(memory, matrix->global_ptr, side);
+  located.row_globals = locate(memory, matrix->row_globals, side);
   if (side != SIDE_DEVICE) {
     gather_stride(memory, matrix->data, &located.row_stride);
     gather_stride(memory, matrix->data, &located.batch_stride);

@@ -25,10 +25,6 @@ static void fill_rising_offsets(trial *test, const fp4_gemm_desc *gemm, int32_t 
     offsets[expert + 1] += offsets[expert];
 }
 
-static int32_t draw_stray_index(generator *random, int64_t count) {
-  return RANDOM_CHOICE(random, -1, -1000, INT32_MIN, INT32_MAX, (int)count, (int)count + 100, 1 << 24);
-}
-
 static void fill_offsets(trial *test, product_case *product) {
   generator *random = &test->random;
   int64_t experts = product->routing.experts;
@@ -61,34 +57,16 @@ static bool is_idle_expert(const trial *test, const product_case *product, int64
   return offsets && clamp_to(offsets[expert], 0, m) >= clamp_to(offsets[expert + 1], 0, m);
 }
 
-static void fill_entry(trial *test, const fp4_matrix *view, int64_t rows, int64_t columns, int64_t index,
-                       const value_range *range) {
-  if (!view->data)
-    return;
-  fp4_matrix stack = locate_completed(&test->memory, view, rows, columns, SIDE_EXPECTED);
-  fp4_matrix entry = fp4_stack_entry(&stack, index);
-  fill_matrix(&test->random, &entry, rows, columns, range);
-  if (entry.global_ptr)
-    *(float *)entry.global_ptr = 0.5F + random_fraction(&test->random);
-}
-
-uint8_t *locate_bias(const trial *test, const fp4_bias *bias, int64_t n, int64_t index, int64_t column) {
-  int64_t pitch = bias->stride ? bias->stride : fp4_element_size(bias->type);
-  int64_t step = fp4_batch_stride(bias->batch_stride, test->op == OP_MOE ? n * pitch : 0);
-  return (uint8_t *)locate(&test->memory, bias->data, SIDE_EXPECTED) + index * step + column * pitch;
-}
-
-static void fill_bias(trial *test, const fp4_bias *bias, int64_t n, int64_t index) {
-  for (int64_t column = 0; bias->data && column < n; column++)
-    fp4_store_float(bias->type, locate_bias(test, bias, n, index, column), random_bell(&test->random));
-}
-
 static void fill_gemm(trial *test, const product_case *product, const fp4_gemm_desc *gemm) {
-  for (int64_t index = 0; index < most_of(gemm->batch, 1); index++)
-    fill_entry(test, &gemm->a, activation_rows(product, gemm), gemm->k, index, &product->a_range);
+  for (int64_t index = 0; index < most_of(gemm->batch, 1); index++) {
+    fill_input(test, &gemm->a, activation_rows(product, gemm), gemm->k, index, &gemm->norm, &product->input,
+               &product->a_range);
+    fill_entry(test, &gemm->addend, gemm->m, gemm->n, index, &(value_range){0});
+  }
   for (int64_t index = 0; index < stack_size(test, product); index++) {
     if (is_idle_expert(test, product, index))
       continue;
+    fill_input_scale(test, &gemm->a, index, gemm->quantize);
     fill_entry(test, &gemm->b, gemm->n, gemm->k, index, &product->b_range);
     fill_entry(test, &gemm->b2, gemm->n, gemm->k, index, &product->b_range);
     fill_bias(test, &gemm->bias, gemm->n, index);

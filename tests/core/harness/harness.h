@@ -18,6 +18,7 @@ typedef enum operation {
   OP_RELAYOUT,
   OP_ROUTE,
   OP_SUM,
+  OP_LAYER,
   OP_COUNT
 } operation;
 
@@ -34,8 +35,9 @@ typedef enum alignment {
 
 /* What the user asks of the cases. */
 typedef struct case_limits {
-  int64_t max_work; /* multiply-adds */
-  int64_t shape[3]; /* m, n and k where they are fixed; else n is 0 */
+  int64_t max_work;       /* multiply-adds */
+  int64_t shape[3];       /* m, n and k where they are fixed; else n is 0 */
+  int64_t experts, top_k; /* of a layer, where they are fixed; else 0 */
   alignment align;
   int repeat;
 } case_limits;
@@ -48,11 +50,16 @@ typedef struct trial {
   const char *kernel; /* NULL leaves it to the chooser */
   generator random;
   alignment align;
+  int slice_turn; /* WHOLE_CASE, but while slices_agree runs */
   arena memory;
   char fault[FAULT_SIZE];
 } trial;
 
 typedef enum outcome { OUTCOME_PASSED, OUTCOME_FAILED, OUTCOME_DECLINED } outcome;
+
+static inline bool has_experts(const trial *test) {
+  return test->op == OP_MOE || test->op == OP_LAYER;
+}
 
 /* ---- views.c: where operands lie ---- */
 
@@ -75,7 +82,12 @@ void place_view(trial *test, fp4_matrix *view, const view_shape *shape);
 /* Gate and up as the halves, or the alternating rows, of one linear matrix. */
 void place_view_pair(trial *test, fp4_matrix *gate, fp4_matrix *up, const view_shape *shape);
 void *place_words(trial *test, const char *name, buffer_role role, int64_t count);
+void *place_workspace(trial *test, size_t size);
+/* One matrix of a stack, with its defaults filled in. */
+fp4_matrix select_entry(const trial *test, const fp4_matrix *view, int64_t rows, int64_t columns, int64_t entry,
+                        memory_side side);
 void describe_view(const char *name, const fp4_matrix *view);
+void describe_bias(const char *name, const fp4_bias *bias);
 
 /* ---- values.c: what they hold ---- */
 
@@ -84,12 +96,53 @@ typedef struct value_range {
   int least_scale, most_scale; /* FP4: the scale bytes */
   int exponent, spread;        /* values lie round 2^exponent; 16-bit blocks up to 2^spread lower */
   bool with_nans;
+  bool with_signs;    /* in NVFP4's scale bytes */
+  bool fits_bf16;     /* F32 values */
+  bool has_exact_rms; /* small whole numbers, times a power of two that is the row's root mean square */
 } value_range;
+
+/* Scales of 2^exponent and a little less. */
+value_range band_below(fp4_type type, int exponent);
 
 /* These take one matrix on the host, with its defaults filled in. */
 void fill_matrix(generator *random, const fp4_matrix *matrix, int64_t rows, int64_t columns, const value_range *range);
-/* 16-bit values at the quantisers' edges: ties, zeros, subnormals, the largest values. */
+/* Values at the quantisers' edges: ties, zeros, subnormals, the largest values. */
 void fill_edge_values(generator *random, const fp4_matrix *matrix, int64_t rows, int64_t columns, int exponent);
+
+/* ---- draw_options.c and fill_operands.c: what products and layers share ---- */
+
+/* F32 and normed rows may be rounded to 16 bits. Exact ones lose nothing by that, and get the strict accuracy rule. */
+typedef struct input_style {
+  bool is_exact;
+  int exponent; /* of a's values before a norm; its weights then give the rows their size */
+} input_style;
+
+/* True once in `odds` times, if the device has the feature. */
+bool draws(trial *test, unsigned feature, int odds);
+fp4_type draw_float_type(generator *random);
+fp4_gate draw_gate(trial *test, bool gated);
+void draw_input(trial *test, fp4_type type, bool quantized, fp4_norm *norm, input_style *style);
+int32_t draw_stray_index(generator *random, int64_t count);
+void describe_options(const fp4_gate *gate, const fp4_norm *norm, const input_style *style);
+
+void place_norm(trial *test, fp4_norm *norm, int64_t k);
+void place_bias(trial *test, const char *name, fp4_bias *bias, int64_t n, int64_t count);
+/* Gives a stack of `count` a global scale near `size`: a number, a pointer to values near 1, or both. */
+void place_global(trial *test, fp4_matrix *matrix, float size, int64_t count, bool usually_each);
+void place_row_globals(trial *test, fp4_matrix *matrix, int64_t rows, int64_t count);
+void place_weights(trial *test, fp4_matrix *b, fp4_matrix *b2, int64_t n, int64_t k, int64_t stack);
+
+/* These take one batch entry or expert. */
+void fill_entry(trial *test, const fp4_matrix *view, int64_t rows, int64_t columns, int64_t index,
+                const value_range *range);
+void fill_input(trial *test, const fp4_matrix *a, int64_t rows, int64_t k, int64_t index, const fp4_norm *norm,
+                const input_style *style, const value_range *range);
+void fill_input_scale(trial *test, const fp4_matrix *a, int64_t index, fp4_quantizer rule);
+void fill_bias(trial *test, const fp4_bias *bias, int64_t n, int64_t index);
+/* An NVFP4 quantiser's global scale; 0 where each row derives its own. */
+float input_scale(const trial *test, const fp4_matrix *a, int64_t index);
+uint8_t *locate_bias(const trial *test, const fp4_bias *bias, int64_t n, int64_t index, int64_t column);
+double bias_value(const trial *test, const fp4_bias *bias, int64_t n, int64_t index, int64_t column);
 
 /* ---- Products ---- */
 
@@ -98,6 +151,8 @@ typedef struct product_case {
   fp4_gemm_desc gemms[MAX_GROUPS];
   fp4_routing routing;
   value_range a_range, b_range;
+  input_style input;
+  bool in_place;        /* some addend is c */
   bool falling_offsets; /* which leave the values of c unspecified */
 } product_case;
 
@@ -111,10 +166,18 @@ static inline int64_t activation_rows(const product_case *product, const fp4_gem
 
 void draw_product(trial *test, product_case *product);
 void fill_product(trial *test, product_case *product);
-/* On the expected side: the bias of a column, in a batch entry or an expert. */
-uint8_t *locate_bias(const trial *test, const fp4_bias *bias, int64_t n, int64_t index, int64_t column);
 /* Checks the values of c, and copies those that may have been written to the expected side. */
 bool verify_product(trial *test, const product_case *product);
+
+/* A value before rounding, and how far from it a result may lie. */
+typedef struct estimate {
+  double value, slack;
+} estimate;
+
+bool is_acceptable(fp4_type type, double got, estimate want);
+/* A dense copy of rows from `first`, looked up in `row_index` if there is one. Free its data and scales. */
+fp4_matrix gather_rows(const fp4_matrix *from, int64_t from_rows, int64_t columns, const int32_t *row_index,
+                       int64_t first, int64_t count);
 
 /* ---- Whole cases. `announce` is called once a case is sure to run, with a function that prints it ---- */
 
@@ -127,7 +190,19 @@ void run_on_device(const trial *test, case_call *call, const void *details);
 /* Whether further runs give the bits of the first. */
 bool repeats_agree(trial *test, case_call *call, const void *details);
 
+/* invariance.c. While slices_agree runs, `call` takes only slice_of(its rows, test->slice_turn). */
+enum { WHOLE_CASE = -1, SLICE_COUNT = 3 };
+typedef struct row_slice {
+  int64_t first, count;
+} row_slice;
+
+row_slice slice_of(int64_t rows, int turn);
+/* Moves a view on by `first` rows, and states its strides so that they hold with fewer rows. */
+void skip_rows(fp4_matrix *view, int64_t rows, int64_t columns, int64_t first);
+bool slices_agree(trial *test, case_call *call, const void *details);
+
 outcome run_product_case(trial *test);
+outcome run_layer_case(trial *test);
 outcome run_utility_case(trial *test);
 
 #endif

@@ -53,10 +53,13 @@ static void report_signal(int number) {
 
 void announce(const trial *test, case_printer *print, const void *details) {
   const case_limits *limits = test->limits;
-  char shape[80] = "";
+  char shape[160] = "";
   if (limits->shape[1])
     snprintf(shape, sizeof shape, " --shape %" PRId64 ",%" PRId64 ",%" PRId64, limits->shape[0], limits->shape[1],
              limits->shape[2]);
+  if (limits->experts)
+    snprintf(shape + strlen(shape), sizeof shape / 2, " --experts %" PRId64 ",%" PRId64, limits->experts,
+             limits->top_k);
   snprintf(current.repeat_line, sizeof current.repeat_line,
            "  repeat: %s --device %s --kernel %s --op %s --max-work %" PRId64
            "%s --align %s --repeat %d --case 0x%" PRIx64 "\n",
@@ -97,7 +100,9 @@ static outcome run_case(trial *test, uint64_t seed) {
   test->align = test->limits->align;
   if (test->align == ALIGN_ANY)
     test->align = (alignment)random_between(&test->random, ALIGN_DENSE, ALIGN_ODD);
-  outcome result = test->op < PRODUCT_OP_COUNT ? run_product_case(test) : run_utility_case(test);
+  test->slice_turn = WHOLE_CASE;
+  outcome (*run)(trial *) = test->op == OP_LAYER ? run_layer_case : run_utility_case;
+  outcome result = test->op < PRODUCT_OP_COUNT ? run_product_case(test) : run(test);
   if (result == OUTCOME_FAILED)
     report_current(test->fault);
   current.test = NULL;

@@ -5,7 +5,7 @@
 #include <string.h>
 
 const char *const operation_names[OP_COUNT] = {"gemm",     "gated",    "batched", "grouped", "moe",
-                                               "quantize", "relayout", "route",   "sum"};
+                                               "quantize", "relayout", "route",   "sum",     "layer"};
 const char *const alignment_names[ALIGN_COUNT] = {"any", "dense", "padded", "odd", "far"};
 
 static const char usage[] =
@@ -13,12 +13,13 @@ static const char usage[] =
     "Runs seeded random cases on every kernel of a device, and checks them against the C back end.\n"
     "  --device D      auto (the default), cpu, cuda[:N], hsa[:N] or hip[:N]\n"
     "  --kernel TEXT   the kernel of that name, or else those whose names hold TEXT; 'default' is the chooser\n"
-    "  --op A,B        of gemm, gated, batched, grouped, moe, quantize, relayout, route, sum\n"
+    "  --op A,B        of gemm, gated, batched, grouped, moe, quantize, relayout, route, sum, layer\n"
     "                  (default: all, or the first five with --kernel)\n"
     "  --cases N       for each kernel, and for each operation under the chooser (default 5)\n"
     "  --seed S        (default 1)\n"
     "  --max-work W    about the most multiply-adds in a case (default 4e6)\n"
     "  --shape M,N,K   in place of random sizes\n"
+    "  --experts E,T   a layer's experts, and how many each token takes\n"
     "  --align A       any (the default) of dense, padded and odd; or far, with strides past 4 GiB\n"
     "  --repeat R      run each case R times, and require identical bits\n"
     "  --shard I/N     take every Nth kernel, from the Ith (counting from 0)\n"
@@ -68,6 +69,9 @@ static bool parse_limit(case_limits *limits, const char *option, const char *val
     limits->repeat = (int)take_number(option, &value, '\0', 1, 1e9);
   } else if (strcmp(option, "--align") == 0) {
     limits->align = (alignment)find_name(option, value, strlen(value), alignment_names, ALIGN_COUNT);
+  } else if (strcmp(option, "--experts") == 0) {
+    limits->experts = take_number(option, &value, ',', 1, FP4_MAX_EXPERTS);
+    limits->top_k = take_number(option, &value, '\0', 1, (double)limits->experts);
   } else if (strcmp(option, "--shape") == 0) {
     for (int i = 0; i < 3; i++)
       limits->shape[i] = take_number(option, &value, i < 2 ? ',' : '\0', 1, INT32_MAX);

@@ -1,5 +1,6 @@
-/* Linked into a copy of the harness in front of fp4_gemm, to show that the harness catches each kind of fault.
- * FP4_PLANT names the fault. Only calls that name a kernel get it, which spares the harness's own reference. */
+/* Linked into a copy of the harness in front of fp4_gemm and fp4_layer, to show that the harness catches each kind of
+ * fault. FP4_PLANT names the fault. Only products that name a kernel get it, which spares the harness's own reference.
+ */
 #include "api/layouts.h"
 #include "api/numbers.h"
 
@@ -7,6 +8,10 @@
 
 fp4_status __real_fp4_gemm(fp4_device *device, const fp4_gemm_desc *gemm, void *stream, fp4_error *error);
 fp4_status __wrap_fp4_gemm(fp4_device *device, const fp4_gemm_desc *gemm, void *stream, fp4_error *error);
+fp4_status __real_fp4_layer(fp4_device *device, const fp4_layer_desc *layer, const fp4_router *router, void *stream,
+                            fp4_error *error);
+fp4_status __wrap_fp4_layer(fp4_device *device, const fp4_layer_desc *layer, const fp4_router *router, void *stream,
+                            fp4_error *error);
 
 static bool planted(const char *fault) {
   const char *wanted = getenv("FP4_PLANT");
@@ -24,6 +29,16 @@ static void spoil_arguments(fp4_gemm_desc *gemm) {
     gemm->gate.limit = 0;
   if (planted("wrong-rule") && gemm->quantize == FP4_QUANTIZE_MX_EVEN)
     gemm->quantize = FP4_QUANTIZE_MX_FLOOR;
+  if (planted("no-addend"))
+    gemm->addend = (fp4_matrix){0};
+  if (planted("no-row-globals"))
+    gemm->a.row_globals = NULL;
+  if (planted("no-epsilon") && gemm->norm.type)
+    gemm->norm.epsilon = 1e-37F;
+  if (planted("no-derived-scale") && gemm->a.global == 0)
+    gemm->a.global = 1;
+  if (planted("varying") && gemm->flags & FP4_BATCH_INVARIANT && gemm->m == 1)
+    gemm->b.global *= 1 + 0x1p-20F;
 }
 
 static void spoil_memory(const fp4_gemm_desc *gemm) {
@@ -51,4 +66,19 @@ fp4_status __wrap_fp4_gemm(fp4_device *device, const fp4_gemm_desc *gemm, void *
   fp4_status status = __real_fp4_gemm(device, &spoiled, stream, error);
   spoil_memory(gemm);
   return status;
+}
+
+fp4_status __wrap_fp4_layer(fp4_device *device, const fp4_layer_desc *layer, const fp4_router *router, void *stream,
+                            fp4_error *error) {
+  fp4_layer_desc spoiled = *layer;
+  fp4_router rule = router ? *router : (fp4_router){0};
+  if (planted("layer-small-error"))
+    spoiled.down.global *= 1.03F;
+  if (planted("layer-quantized-error") && layer->quantize)
+    spoiled.down.global *= 1.5F;
+  if (planted("layer-no-groups"))
+    rule.groups = rule.top_groups = 0;
+  if (planted("layer-no-choice-bias"))
+    rule.choice_bias = NULL;
+  return __real_fp4_layer(device, &spoiled, router ? &rule : NULL, stream, error);
 }

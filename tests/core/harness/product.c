@@ -8,6 +8,7 @@
 typedef struct product_run {
   product_case product;
   void *workspace;
+  int32_t *slice_offsets;
   fp4_plan plan;
 } product_run;
 
@@ -42,12 +43,38 @@ static size_t plan_ahead(trial *test, const product_case *product) {
     gemm->a.data = gemm->b.data = gemm->b2.data = gemm->c.data = NULL;
     gemm->a.scales = gemm->b.scales = gemm->b2.scales = NULL;
     gemm->a.global_ptr = gemm->b.global_ptr = gemm->b2.global_ptr = NULL;
-    gemm->bias.data = gemm->bias2.data = NULL;
+    gemm->a.row_globals = gemm->b.row_globals = gemm->b2.row_globals = NULL;
+    gemm->bias.data = gemm->bias2.data = gemm->addend.data = gemm->norm.weight = NULL;
   }
   larger.routing.offsets = larger.routing.row_index = NULL;
   fp4_plan plan;
   MUST(plan_product(test, &larger, &plan, &error));
   return plan.workspace_size;
+}
+
+/* Tiled scales cannot start at any row, so their slices start at the first. */
+static row_slice slice_gemm(fp4_gemm_desc *gemm, bool gathers, int turn) {
+  row_slice part = slice_of(gemm->m, turn);
+  if (gemm->a.scale_layout != FP4_LINEAR)
+    part.first = 0;
+  if (!gathers)
+    skip_rows(&gemm->a, gemm->m, gemm->k, part.first);
+  skip_rows(&gemm->c, gemm->m, gemm->n, part.first);
+  skip_rows(&gemm->addend, gemm->m, gemm->n, part.first);
+  gemm->m = part.count;
+  return part;
+}
+
+static void slice_routing(const trial *test, const product_run *run, row_slice part, fp4_routing *routing) {
+  const int32_t *whole = locate(&test->memory, run->product.routing.offsets, SIDE_EXPECTED);
+  int32_t offsets[FP4_MAX_EXPERTS + 1];
+  for (int64_t i = 0; i <= routing->experts; i++)
+    offsets[i] = (int32_t)clamp_to(whole[i] - part.first, 0, part.count);
+  routing->offsets = locate(&test->memory, run->slice_offsets, SIDE_DEVICE);
+  MUST(fp4_upload(test->memory.device, (void *)routing->offsets, offsets, 4 * (size_t)(routing->experts + 1), NULL,
+                  &error));
+  if (routing->row_index)
+    routing->row_index += part.first;
 }
 
 static fp4_status call_product(const trial *test, const void *details, memory_side side, fp4_error *error) {
@@ -61,12 +88,19 @@ static fp4_status call_product(const trial *test, const void *details, memory_si
     gemm->b = locate_matrix(memory, &gemm->b, side);
     gemm->b2 = locate_matrix(memory, &gemm->b2, side);
     gemm->c = locate_matrix(memory, &gemm->c, side);
+    gemm->addend = locate_matrix(memory, &gemm->addend, side);
+    gemm->norm.weight = locate(memory, gemm->norm.weight, side);
     gemm->bias.data = locate(memory, gemm->bias.data, side);
     gemm->bias2.data = locate(memory, gemm->bias2.data, side);
   }
   fp4_routing routing = run->product.routing;
   routing.offsets = locate(memory, routing.offsets, side);
   routing.row_index = locate(memory, routing.row_index, side);
+  for (int i = 0; test->slice_turn != WHOLE_CASE && i < run->product.count; i++) {
+    row_slice part = slice_gemm(&gemms[i], routing.row_index != NULL, test->slice_turn);
+    if (test->op == OP_MOE)
+      slice_routing(test, run, part, &routing);
+  }
   fp4_grouped_desc grouped = {FP4_INIT(grouped),
                               .count = run->product.count,
                               .groups = gemms,
@@ -74,14 +108,6 @@ static fp4_status call_product(const trial *test, const void *details, memory_si
                               .workspace_size = run->plan.workspace_size,
                               .kernel = test->kernel};
   return submit(test, &grouped, &routing, NULL, error);
-}
-
-static void print_bias(const char *name, const fp4_bias *bias) {
-  if (bias->data)
-    describe_view(name, &(fp4_matrix){.type = bias->type,
-                                      .data = bias->data,
-                                      .row_stride = bias->stride,
-                                      .batch_stride = bias->batch_stride});
 }
 
 static void print_gemm(const fp4_gemm_desc *gemm) {
@@ -93,8 +119,9 @@ static void print_gemm(const fp4_gemm_desc *gemm) {
   describe_view("b", &gemm->b);
   describe_view("b2", &gemm->b2);
   describe_view("c", &gemm->c);
-  print_bias("bias", &gemm->bias);
-  print_bias("bias2", &gemm->bias2);
+  describe_view(gemm->addend.data == gemm->c.data ? "addend, c itself," : "addend", &gemm->addend);
+  describe_bias("bias", &gemm->bias);
+  describe_bias("bias2", &gemm->bias2);
 }
 
 static void print_range(const char *name, fp4_type type, const value_range *range) {
@@ -102,7 +129,8 @@ static void print_range(const char *name, fp4_type type, const value_range *rang
     printf("  %s: scale bytes %d to %d", name, range->least_scale, range->most_scale);
   else
     printf("  %s: values near 2^%d", name, range->exponent);
-  puts(range->with_nans ? ", some NaN" : "");
+  printf("%s%s\n", range->with_nans ? ", some NaN" : "",
+         range->with_signs && fp4_is_packed(type) ? ", some signed" : "");
 }
 
 static void print_routing(const trial *test, const product_case *product) {
@@ -125,9 +153,7 @@ static void print_product(const trial *test, const void *details) {
   const fp4_gemm_desc *first = product->gemms;
   printf("  kernel %s, workspace %zu, quantize %d, flags %u\n", run->plan.kernel, run->plan.workspace_size,
          (int)first->quantize, first->flags);
-  if (first->b2.type)
-    printf("  gate %s, alpha %g, limit %g, offset %g\n", first->gate.activation ? "gelu_tanh" : "silu",
-           first->gate.alpha, first->gate.limit, first->gate.offset);
+  describe_options(&first->gate, &first->norm, &product->input);
   print_range("a", first->a.type, &product->a_range);
   print_range("b", first->b.type, &product->b_range);
   if (test->op == OP_MOE)
@@ -138,15 +164,10 @@ static void print_product(const trial *test, const void *details) {
     printf("  and %d more groups\n", product->count - MAX_PRINTED_GROUPS);
 }
 
-static void place_workspace(trial *test, product_run *run) {
+static void size_workspace(trial *test, product_run *run) {
   if (!test->kernel && test->op != OP_BATCHED && one_in(&test->random, 2))
     run->plan.workspace_size = plan_ahead(test, &run->product);
-  int64_t skew = draw_gap(test, 1);
-  uint8_t poison = (uint8_t)RANDOM_CHOICE(&test->random, NAN_BYTE, NAN_BYTE, 0x7F, 0x01);
-  run->workspace = NULL;
-  if (run->plan.workspace_size)
-    run->workspace =
-        arena_add(&test->memory, "workspace", ROLE_SCRATCH, (int64_t)run->plan.workspace_size, skew, poison);
+  run->workspace = place_workspace(test, run->plan.workspace_size);
 }
 
 outcome run_product_case(trial *test) {
@@ -155,14 +176,18 @@ outcome run_product_case(trial *test) {
   fp4_status status = plan_product(test, &run.product, &run.plan, NULL);
   if (status == FP4_ERROR_KERNEL && test->kernel)
     return OUTCOME_DECLINED;
-  place_workspace(test, &run);
+  size_workspace(test, &run);
+  bool is_invariant = run.product.gemms->flags & FP4_BATCH_INVARIANT;
+  if (is_invariant && test->op == OP_MOE)
+    run.slice_offsets = place_words(test, "a slice's offsets", ROLE_SCRATCH, run.product.routing.experts + 1);
   arena_create(&test->memory);
   fill_product(test, &run.product);
   announce(test, print_product, &run);
   if (status != FP4_OK)
     MUST(plan_product(test, &run.product, &run.plan, &error));
   run_on_device(test, call_product, &run);
-  bool passed = verify_product(test, &run.product) && arena_matches(&test->memory, test->fault) &&
-                (run.product.falling_offsets || repeats_agree(test, call_product, &run));
+  bool passed = verify_product(test, &run.product) && arena_matches(&test->memory, test->fault);
+  if (passed && !run.product.falling_offsets && !run.product.in_place)
+    passed = repeats_agree(test, call_product, &run) && (!is_invariant || slices_agree(test, call_product, &run));
   return passed ? OUTCOME_PASSED : OUTCOME_FAILED;
 }

@@ -54,22 +54,32 @@ static float draw_factor(generator *random) {
   return one_in(random, 2) ? 1 : 0.5F + random_fraction(random);
 }
 
+static void place_nvfp4_global(trial *test, fp4_convert_desc *convert, int exponent) {
+  generator *random = &test->random;
+  fp4_matrix *to = &convert->to;
+  convert->flags = draws(test, FP4_FEATURE_QUANTIZE, 3) ? FP4_COMPUTE_GLOBAL : 0;
+  to->global = convert->flags ? 0 : ldexpf(draw_factor(random), exponent);
+  to->global_stride = (int16_t)(draws(test, FP4_FEATURE_QUANTIZE, 2) ? RANDOM_CHOICE(random, 4, 8) : FP4_BROADCAST);
+  if (convert->flags || one_in(random, 2))
+    to->global_ptr = place_words(test, "global_ptr", convert->flags ? ROLE_OUTPUT : ROLE_INPUT,
+                                 (convert->batch - 1) * fp4_batch_stride(to->global_stride, 0) / 4 + 1);
+}
+
 static void make_quantize(trial *test, fp4_convert_desc *convert) {
   generator *random = &test->random;
   convert->to = draw_packed(random, one_in(random, 2) ? FP4_NVFP4 : FP4_MXFP4);
-  convert->from.type = one_in(random, 2) ? FP4_F16 : FP4_BF16;
+  convert->from.type = draws(test, FP4_FEATURE_QUANTIZE, 4) ? FP4_F32 : RANDOM_CHOICE(random, FP4_F16, FP4_BF16);
   convert->quantize = draw_quantizer(random, convert->to.type);
   place_conversion(test, convert);
   int reach = convert->from.type == FP4_F16 ? 4 : 100;
   int exponent = one_in(random, 2) ? 0 : (int)random_between(random, -reach, reach);
-  if (convert->to.type == FP4_NVFP4) {
-    convert->to.global = ldexpf(draw_factor(random), exponent);
-    convert->to.global_ptr = one_in(random, 2) ? place_words(test, "global_ptr", ROLE_INPUT, 1) : NULL;
-    convert->to.global_stride = FP4_BROADCAST;
-  }
+  if (convert->to.type == FP4_NVFP4)
+    place_nvfp4_global(test, convert, exponent);
   arena_create(&test->memory);
-  if (convert->to.global_ptr)
-    *(float *)locate(&test->memory, convert->to.global_ptr, SIDE_EXPECTED) = draw_factor(random);
+  float *globals = convert->flags ? NULL : locate(&test->memory, convert->to.global_ptr, SIDE_EXPECTED);
+  for (int64_t index = 0; globals && index < convert->batch; index++)
+    globals[index * fp4_batch_stride(convert->to.global_stride, 0) / 4] =
+        draws(test, FP4_FEATURE_QUANTIZE, 8) ? (float)RANDOM_CHOICE(random, 0, -1) : draw_factor(random);
   for (int64_t index = 0; index < convert->batch; index++) {
     fp4_matrix entry = source_entry(test, convert, index);
     fill_edge_values(random, &entry, convert->rows, convert->columns, exponent);
@@ -134,6 +144,13 @@ static void make_sum(trial *test, fp4_moe_sum_desc *sum) {
   sum->out.type = one_in(random, 2) ? sum->in.type : (fp4_type)random_between(random, FP4_F16, FP4_F32);
   place_view(test, &sum->in, &(view_shape){"in", NULL, ROLE_INPUT, sum->rows, sum->n, 1});
   place_view(test, &sum->out, &(view_shape){"out", NULL, ROLE_OUTPUT, sum->tokens, sum->n, 1});
+  if (draws(test, FP4_FEATURE_LAYER, 2)) {
+    sum->addend.type = sum->out.type;
+    if (test->limits->repeat == 1 && one_in(random, 2))
+      sum->addend = sum->out;
+    else
+      place_view(test, &sum->addend, &(view_shape){"addend", NULL, ROLE_INPUT, sum->tokens, sum->n, 1});
+  }
   sum->slots = place_words(test, "slots", ROLE_INPUT, count);
   sum->weights = one_in(random, 4) ? NULL : place_words(test, "weights", ROLE_INPUT, count);
   arena_create(&test->memory);
@@ -141,6 +158,7 @@ static void make_sum(trial *test, fp4_moe_sum_desc *sum) {
   fp4_matrix in = locate_completed(&test->memory, &sum->in, sum->rows, sum->n, SIDE_EXPECTED);
   fill_matrix(random, &in, sum->rows, sum->n,
               &(value_range){.exponent = RANDOM_CHOICE(random, 0, 0, -12, 13), .spread = 6});
+  fill_entry(test, &sum->addend, sum->tokens, sum->n, 0, &(value_range){0});
   fill_indices(test, sum->slots, count, sum->rows);
   const int32_t *slots = locate(&test->memory, sum->slots, SIDE_EXPECTED);
   float *weights = locate(&test->memory, sum->weights, SIDE_EXPECTED);
@@ -167,6 +185,7 @@ static fp4_status call_utility(const trial *test, const void *details, memory_si
     call.sum.weights = locate(memory, call.sum.weights, side);
     call.sum.in = locate_matrix(memory, &call.sum.in, side);
     call.sum.out = locate_matrix(memory, &call.sum.out, side);
+    call.sum.addend = locate_matrix(memory, &call.sum.addend, side);
     return fp4_moe_sum(device, &call.sum, NULL, error);
   }
   call.convert.from = locate_matrix(memory, &call.convert.from, side);
@@ -185,9 +204,11 @@ static void print_utility(const trial *test, const void *details) {
            call->sum.weights ? "with" : "no");
     describe_view("in", &call->sum.in);
     describe_view("out", &call->sum.out);
+    describe_view("addend", &call->sum.addend);
   } else {
-    printf("  rows %lld, columns %lld, batch %lld, quantize %d\n", (long long)call->convert.rows,
-           (long long)call->convert.columns, (long long)call->convert.batch, (int)call->convert.quantize);
+    printf("  rows %lld, columns %lld, batch %lld, quantize %d, flags %u\n", (long long)call->convert.rows,
+           (long long)call->convert.columns, (long long)call->convert.batch, (int)call->convert.quantize,
+           call->convert.flags);
     describe_view("from", &call->convert.from);
     describe_view("to", &call->convert.to);
   }

@@ -4,6 +4,15 @@
 
 #include <math.h>
 
+value_range band_below(fp4_type type, int exponent) {
+  value_range range = {.exponent = exponent, .spread = 2};
+  range.least_scale =
+      (int)(type == FP4_NVFP4 ? clamp_to(8 * (exponent + 5L), 0, 0x70) : clamp_to(exponent + 124, 0, 254));
+  range.most_scale =
+      (int)(type == FP4_NVFP4 ? clamp_to(8 * (exponent + 8L), 3, 0x7E) : clamp_to(exponent + 127, 0, 254));
+  return range;
+}
+
 /* MXFP4 values outside float32's normal range have no promised result, so the outermost scales get only the codes that
  * stay inside it. */
 static uint64_t keep_in_normal_range(uint64_t codes, int scale) {
@@ -17,7 +26,7 @@ static void fill_packed_row(generator *random, const fp4_matrix *matrix, int64_t
   int64_t length = fp4_block_length(matrix->type);
   for (int64_t block = 0; block < columns / length; block++) {
     int scale = (int)random_between(random, range->least_scale, range->most_scale);
-    *fp4_scale_at(matrix, columns, row, block) = (uint8_t)scale;
+    *fp4_scale_at(matrix, columns, row, block) = (uint8_t)(scale | (range->with_signs && one_in(random, 4) ? 0x80 : 0));
     uint8_t *codes = fp4_data_at(matrix, columns, row, block * length);
     for (int64_t byte = 0; byte < length / 2; byte += 8) {
       uint64_t bits = random_bits(random);
@@ -33,7 +42,25 @@ static void fill_float_row(generator *random, const fp4_matrix *matrix, int64_t 
   for (int64_t column = 0; column < columns; column++) {
     if (column % 16 == 0)
       scale = fp4_power_of_two(range->exponent - (int)random_between(random, 0, range->spread));
-    fp4_store_float(matrix->type, fp4_data_at(matrix, columns, row, column), random_bell(random) * scale);
+    float value = random_bell(random) * scale;
+    if (matrix->type == FP4_F32 && range->fits_bf16)
+      value = fp4_bf16_to_float(fp4_float_to_bf16(value));
+    fp4_store_float(matrix->type, fp4_data_at(matrix, columns, row, column), value);
+  }
+}
+
+/* Each 16 values are these in some order, whose mean square is 16. */
+static void fill_exact_rms_row(generator *random, const fp4_matrix *matrix, int64_t columns, int64_t row,
+                               const value_range *range) {
+  float values[16] = {0, 0, 1, 1, 1, 2, 2, 3, 3, 4, 4, 5, 6, 6, 7, 7};
+  float scale = fp4_power_of_two(range->exponent - (int)random_between(random, 2, 2 + range->spread));
+  for (int64_t column = 0; column < columns; column++) {
+    int64_t pick = random_between(random, column % 16, 15);
+    float value = values[pick];
+    values[pick] = values[column % 16];
+    values[column % 16] = value;
+    fp4_store_float(matrix->type, fp4_data_at(matrix, columns, row, column),
+                    value * (one_in(random, 2) ? scale : -scale));
   }
 }
 
@@ -50,6 +77,8 @@ void fill_matrix(generator *random, const fp4_matrix *matrix, int64_t rows, int6
   for (int64_t row = 0; row < rows; row++) {
     if (fp4_is_packed(matrix->type))
       fill_packed_row(random, matrix, columns, row, range);
+    else if (range->has_exact_rms)
+      fill_exact_rms_row(random, matrix, columns, row, range);
     else
       fill_float_row(random, matrix, columns, row, range);
   }
@@ -96,6 +125,13 @@ void fill_edge_values(generator *random, const fp4_matrix *matrix, int64_t rows,
         scale = fp4_power_of_two(exponent + (int)random_between(random, -10, 9));
       }
       uint16_t bits = draw_edge_value(random, matrix->type, kind, scale);
-      memcpy(fp4_data_at(matrix, columns, row, column), &bits, sizeof bits);
+      uint8_t *element = fp4_data_at(matrix, columns, row, column);
+      if (matrix->type != FP4_F32) {
+        memcpy(element, &bits, sizeof bits);
+        continue;
+      }
+      /* A BF16 number, or one that only rounds to it. */
+      uint32_t rest = fp4_is_finite(fp4_bf16_to_float(bits)) ? (uint32_t)RANDOM_CHOICE(random, 0, 0, 1, 0x7FFF) : 0;
+      fp4_store_float(FP4_F32, element, fp4_bits_float((uint32_t)bits << 16 | rest));
     }
 }

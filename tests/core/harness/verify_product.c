@@ -2,7 +2,8 @@
  *
  * The output is cut into patches, which threads share. For each, the C back end multiplies dense copies of the operands
  * twice: as they are, and without their signs, which gives the sum of magnitudes that the rule needs. Batches, groups,
- * routing, global scales, biases and the gate are applied here, so that the C back end's own are checked too. */
+ * routing, multipliers, biases, the gate and the addend are applied here, so that the C back end's own are checked too.
+ */
 #define _POSIX_C_SOURCE 200809L
 #include "api/numbers.h"
 #include "harness.h"
@@ -33,11 +34,6 @@ typedef struct verification {
   atomic_llong next;
 } verification;
 
-/* A value before rounding, and how far from it a result may lie. */
-typedef struct estimate {
-  double value, slack;
-} estimate;
-
 /* ---- Dense copies ---- */
 
 static fp4_matrix dense_matrix(fp4_type type, int64_t rows, int64_t columns) {
@@ -63,9 +59,8 @@ static void copy_row(const fp4_matrix *from, int64_t from_row, const fp4_matrix 
   }
 }
 
-/* Rows from `first`, looked up in `row_index` if there is one. */
-static fp4_matrix gather_rows(const fp4_matrix *from, int64_t from_rows, int64_t columns, const int32_t *row_index,
-                              int64_t first, int64_t count) {
+fp4_matrix gather_rows(const fp4_matrix *from, int64_t from_rows, int64_t columns, const int32_t *row_index,
+                       int64_t first, int64_t count) {
   fp4_matrix dense = dense_matrix(from->type, count, columns);
   for (int64_t row = 0; row < count; row++) {
     int64_t source = row_index ? row_index[first + row] : first + row;
@@ -76,22 +71,20 @@ static fp4_matrix gather_rows(const fp4_matrix *from, int64_t from_rows, int64_t
 }
 
 static void drop_signs(const fp4_matrix *dense) {
-  uint16_t *words = (uint16_t *)dense->data;
-  uint16_t mask = fp4_is_packed(dense->type) ? 0x7777 : 0x7FFF;
-  for (int64_t i = 0; i < dense->batch_stride / 2; i++)
-    words[i] &= mask;
+  uint32_t *words = (uint32_t *)dense->data;
+  uint32_t float_mask = dense->type == FP4_F32 ? 0x7FFFFFFF : 0x7FFF7FFF;
+  for (int64_t i = 0; i < dense->batch_stride / 4; i++)
+    words[i] &= fp4_is_packed(dense->type) ? 0x77777777 : float_mask;
 }
 
 /* ---- What a patch should hold ---- */
 
-static fp4_matrix select_entry(const trial *test, const fp4_matrix *view, int64_t rows, int64_t columns, int64_t entry,
-                               memory_side side) {
-  fp4_matrix stack = locate_completed(&test->memory, view, rows, columns, side);
-  return fp4_stack_entry(&stack, entry);
+static double row_global(const fp4_matrix *matrix, int64_t row) {
+  return matrix->row_globals ? matrix->row_globals[row * matrix->row_global_stride / 4] : 1;
 }
 
-static float whole_global(const fp4_matrix *matrix, int64_t expert) {
-  return matrix->global * (matrix->global_ptr ? matrix->global_ptr[expert] : 1);
+static double whole_global(const fp4_matrix *matrix, int64_t expert) {
+  return (double)matrix->global * (matrix->global_ptr ? matrix->global_ptr[expert * matrix->global_stride / 4] : 1);
 }
 
 static float *multiply_dense(const trial *test, fp4_gemm_desc *dense) {
@@ -101,61 +94,100 @@ static float *multiply_dense(const trial *test, fp4_gemm_desc *dense) {
   return sums;
 }
 
+/* How much of the terms' magnitudes a sum may be off by. */
+static double share_of_magnitudes(const product_case *product, const fp4_gemm_desc *gemm) {
+  if (product->input.is_exact || (gemm->a.type != FP4_F32 && !gemm->norm.type))
+    return 0x1p-17;
+  return 0x1p-17 + (gemm->a.type == FP4_F16 ? 0x1p-11 : 0x1p-8);
+}
+
 static estimate *estimate_linear(const verification *all, const patch *part, bool second) {
   const trial *test = all->test;
   const fp4_gemm_desc *gemm = &all->product->gemms[part->group];
-  const fp4_bias *bias = second ? &gemm->bias2 : &gemm->bias;
-  bool moe = test->op == OP_MOE;
+  int64_t expert = test->op == OP_MOE ? part->entry : 0;
   int64_t a_rows = activation_rows(all->product, gemm);
-  fp4_matrix a = select_entry(test, &gemm->a, a_rows, gemm->k, moe ? 0 : part->entry, SIDE_EXPECTED);
+  fp4_matrix a = select_entry(test, &gemm->a, a_rows, gemm->k, part->entry - expert, SIDE_EXPECTED);
   fp4_matrix b = select_entry(test, second ? &gemm->b2 : &gemm->b, gemm->n, gemm->k, part->entry, SIDE_EXPECTED);
   const int32_t *row_index = locate(&test->memory, all->product->routing.row_index, SIDE_EXPECTED);
+  bool divides = gemm->quantize == FP4_QUANTIZE_NVFP4;
 
-  fp4_gemm_desc dense = {FP4_INIT(dense), .m = part->rows, .n = part->columns, .k = gemm->k,
-                         .quantize = gemm->quantize};
+  fp4_gemm_desc dense = {
+      FP4_INIT(dense),   .m = part->rows, .n = part->columns, .k = gemm->k, .quantize = gemm->quantize,
+      .norm = gemm->norm};
+  fp4_matrix norm = {.type = gemm->norm.type, .data = locate(&test->memory, gemm->norm.weight, SIDE_EXPECTED)};
+  if (norm.data)
+    norm = gather_rows(&norm, 1, gemm->k, NULL, 0, 1);
+  dense.norm.weight = norm.data;
   dense.a = gather_rows(&a, a_rows, gemm->k, row_index, part->first_row, part->rows);
-  dense.a.global = whole_global(&a, 0);
+  dense.a.global = divides ? input_scale(test, &gemm->a, part->entry) : 1;
   dense.b = gather_rows(&b, gemm->n, gemm->k, NULL, part->first_column, part->columns);
   float *sums = multiply_dense(test, &dense);
   drop_signs(&dense.a);
   drop_signs(&dense.b);
+  drop_signs(&norm);
   float *magnitudes = multiply_dense(test, &dense);
 
-  double multiplier = whole_global(&b, 0);
+  double globals = (divides ? 1 : whole_global(&a, expert)) * whole_global(&b, 0);
+  double share = share_of_magnitudes(all->product, gemm);
   estimate *estimates = allocate((size_t)(part->rows * part->columns) * sizeof *estimates);
   for (int64_t at = 0; at < part->rows * part->columns; at++) {
+    int64_t row = part->first_row + at / part->columns;
+    int64_t source = row_index ? row_index[row] : row;
     int64_t column = part->first_column + at % part->columns;
-    double shift = bias->data ? fp4_load_float(bias->type, locate_bias(test, bias, gemm->n, part->entry, column)) : 0;
+    double multiplier =
+        globals * (source >= 0 && source < a_rows ? row_global(&a, source) : 1) * row_global(&b, column);
+    double shift = bias_value(test, second ? &gemm->bias2 : &gemm->bias, gemm->n, part->entry, column);
     double sum = sums[at] * multiplier;
     estimates[at].value = sum + shift;
-    estimates[at].slack = 0x1p-14 * fabs(sum) + 0x1p-17 * fabs(magnitudes[at] * multiplier) + 0x1p-22 * fabs(shift);
+    estimates[at].slack = 0x1p-14 * fabs(sum) + share * fabs(magnitudes[at] * multiplier) + 0x1p-22 * fabs(shift);
   }
   free(sums);
   free(magnitudes);
   free_dense(&dense.a);
   free_dense(&dense.b);
+  free_dense(&norm);
   return estimates;
 }
 
-static double gate_value(const fp4_gate *gate, double x, double u) {
+/* `u` counts only where there is a b2. */
+static double gate_value(const fp4_gemm_desc *gemm, double x, double u) {
+  const fp4_gate *gate = &gemm->gate;
   double limit = gate->limit != 0 ? gate->limit : INFINITY;
+  double up_limit = gate->up_limit != 0 ? gate->up_limit : limit;
   double g = fmin(x, limit);
   double slope = gate->alpha != 0 ? gate->alpha : 1;
-  if (gate->activation == FP4_GELU_TANH)
-    slope = sqrt(8 / acos(-1)) * (1 + 0.044715 * g * g);
-  return g / (1 + exp(-slope * g)) * (fmax(-limit, fmin(u, limit)) + gate->offset);
+  double up = gemm->b2.type ? fmax(-limit, fmin(u, limit)) + gate->offset : 1;
+  switch (gate->activation) {
+  case FP4_GELU_TANH: return g / (1 + exp(-sqrt(8 / acos(-1)) * (g + 0.044715 * g * g * g))) * up;
+  case FP4_RELU2: return pow(fmax(g, 0), 2) * up;
+  case FP4_SILU_THEN_LIMIT: return fmin(x / (1 + exp(-slope * x)), limit) * up;
+  case FP4_SITU: return limit * tanh(x / limit) / (1 + exp(-x)) * (gemm->b2.type ? up_limit * tanh(u / up_limit) : 1);
+  default: return g / (1 + exp(-slope * g)) * up;
+  }
 }
 
 /* The slack of the two sums is carried through the gate by trying their extremes. */
-static estimate estimate_gate(const fp4_gate *gate, estimate x, estimate u) {
+static estimate estimate_gate(const fp4_gemm_desc *gemm, estimate x, estimate u) {
   if (isnan(x.value) || isnan(u.value))
     return (estimate){NAN, 0};
-  estimate c = {gate_value(gate, x.value, u.value), 0};
+  estimate c = {gate_value(gemm, x.value, u.value), 0};
   for (int x_side = -1; x_side <= 1; x_side++)
     for (int u_side = -1; u_side <= 1; u_side += 2)
-      c.slack = fmax(c.slack, fabs(gate_value(gate, x.value + x_side * x.slack, u.value + u_side * u.slack) - c.value));
-  c.slack += 0x1p-15 * fabs(c.value) + 1e-30 * fabs(x.value * u.value);
+      c.slack = fmax(c.slack, fabs(gate_value(gemm, x.value + x_side * x.slack, u.value + u_side * u.slack) - c.value));
+  c.slack += (gemm->gate.activation == FP4_SITU ? 0x1p-9 : 0x1p-15) * fabs(c.value) + 1e-30 * fabs(x.value * u.value);
   return c;
+}
+
+static void add_addend(const verification *all, const patch *part, estimate *wanted) {
+  const fp4_gemm_desc *gemm = &all->product->gemms[part->group];
+  int64_t entry = all->test->op == OP_MOE ? 0 : part->entry;
+  fp4_matrix addend = select_entry(all->test, &gemm->addend, gemm->m, gemm->n, entry, SIDE_EXPECTED);
+  for (int64_t at = 0; at < part->rows * part->columns; at++) {
+    double added = fp4_load_float(addend.type, fp4_data_at(&addend, gemm->n, part->first_row + at / part->columns,
+                                                           part->first_column + at % part->columns));
+    wanted[at].slack += 0x1p-22 * (fabs(wanted[at].value) + fabs(added));
+    wanted[at].value += added;
+  }
 }
 
 /* ---- Comparing ---- */
@@ -167,7 +199,7 @@ static double allowance(fp4_type type, estimate want) {
   return want.slack + (type == FP4_BF16 ? 0x1p-8 : 0x1p-24) * size + 1e-37;
 }
 
-static bool is_acceptable(fp4_type type, double got, estimate want) {
+bool is_acceptable(fp4_type type, double got, estimate want) {
   if (isnan(want.value))
     return isnan(got);
   if (isinf(got))
@@ -199,12 +231,14 @@ static void compare_patch(const verification *all, patch *part, const estimate *
 static void verify_patch(const verification *all, patch *part) {
   const fp4_gemm_desc *gemm = &all->product->gemms[part->group];
   estimate *wanted = all->product->falling_offsets ? NULL : estimate_linear(all, part, false);
-  if (wanted && gemm->b2.type) {
-    estimate *up = estimate_linear(all, part, true);
+  if (wanted && (gemm->b2.type || gemm->flags & FP4_ACTIVATE)) {
+    estimate *up = gemm->b2.type ? estimate_linear(all, part, true) : NULL;
     for (int64_t at = 0; at < part->rows * part->columns; at++)
-      wanted[at] = estimate_gate(&gemm->gate, wanted[at], up[at]);
+      wanted[at] = estimate_gate(gemm, wanted[at], up ? up[at] : (estimate){1, 0});
     free(up);
   }
+  if (wanted && gemm->addend.data)
+    add_addend(all, part, wanted);
   compare_patch(all, part, wanted);
   free(wanted);
 }

@@ -135,6 +135,18 @@ void *place_words(trial *test, const char *name, buffer_role role, int64_t count
   return arena_add(&test->memory, name, role, 4 * count, draw_gap(test, 4), role == ROLE_INPUT ? NAN_BYTE : 0xA5);
 }
 
+void *place_workspace(trial *test, size_t size) {
+  int64_t skew = draw_gap(test, 1);
+  uint8_t poison = (uint8_t)RANDOM_CHOICE(&test->random, NAN_BYTE, NAN_BYTE, 0x7F, 0x01);
+  return size ? arena_add(&test->memory, "workspace", ROLE_SCRATCH, (int64_t)size, skew, poison) : NULL;
+}
+
+fp4_matrix select_entry(const trial *test, const fp4_matrix *view, int64_t rows, int64_t columns, int64_t entry,
+                        memory_side side) {
+  fp4_matrix stack = locate_completed(&test->memory, view, rows, columns, side);
+  return fp4_stack_entry(&stack, entry);
+}
+
 static void describe_plane(const char *name, const void *address, fp4_layout layout, int64_t row_stride,
                            int64_t batch_stride) {
   static const char *const layouts[] = {"linear", "tiled", "aiter"};
@@ -152,5 +164,25 @@ void describe_view(const char *name, const fp4_matrix *view) {
   describe_plane("scales", view->scales, view->scale_layout, view->scale_row_stride, view->scale_batch_stride);
   if (view->global != 0)
     printf("; global %g", view->global);
-  puts(view->global_ptr ? "; global_ptr" : "");
+  if (view->global_ptr)
+    printf("; global_ptr, stride %d", view->global_stride);
+  if (view->row_globals)
+    printf("; row_globals, strides %d/%d", view->row_global_stride, (int)view->row_global_batch_stride);
+  putchar('\n');
+}
+
+void describe_bias(const char *name, const fp4_bias *bias) {
+  if (bias->data)
+    describe_view(name, &(fp4_matrix){.type = bias->type,
+                                      .data = bias->data,
+                                      .row_stride = bias->stride,
+                                      .batch_stride = bias->batch_stride});
+}
+
+void describe_options(const fp4_gate *gate, const fp4_norm *norm, const input_style *style) {
+  printf("  activation %d, alpha %g, limits %g and %g, offset %g\n", (int)gate->activation, gate->alpha, gate->limit,
+         gate->up_limit, gate->offset);
+  if (norm->type)
+    printf("  a norm of type %d and epsilon %g, on %s rows near 2^%d\n", (int)norm->type, norm->epsilon,
+           style->is_exact ? "exact" : "any", style->exponent);
 }

@@ -17,11 +17,14 @@ static fp4_routing routing;
 static fp4_convert_desc convert;
 static fp4_moe_route_desc route;
 static fp4_moe_sum_desc sum;
+static fp4_layer_desc layer;
+static fp4_router router;
 
 static const fp4_matrix packed_in = {.type = FP4_MXFP4, .data = in, .scales = in + 4096};
 static const fp4_matrix packed_out = {.type = FP4_MXFP4, .data = out, .scales = out + 4096};
 static const fp4_matrix half_in = {.type = FP4_BF16, .data = in};
 static const fp4_matrix half_out = {.type = FP4_BF16, .data = out};
+static const float floats_in[64];
 
 typedef fp4_status call_under_test(fp4_error *error);
 
@@ -35,6 +38,10 @@ static fp4_status call_grouped(fp4_error *error) {
 
 static fp4_status call_moe(fp4_error *error) {
   return fp4_moe(cpu, &gemm, &routing, NULL, error);
+}
+
+static fp4_status call_layer(fp4_error *error) {
+  return fp4_layer(cpu, &layer, &router, NULL, error);
 }
 
 static fp4_status call_route(fp4_error *error) {
@@ -72,6 +79,17 @@ static void reset(call_under_test *call) {
   route = (fp4_moe_route_desc){FP4_INIT(route), 1, 2, 2, offsets, words, words + 8, words + 16};
   sum = (fp4_moe_sum_desc){FP4_INIT(sum), 1, 2, 2, 8, offsets, NULL, half_in, half_out, {0}};
   convert = (fp4_convert_desc){FP4_INIT(convert), .rows = 16, .columns = 64, .from = packed_in, .to = packed_out};
+  layer = (fp4_layer_desc){FP4_INIT(layer),
+                           .m = 4,
+                           .n = 32,
+                           .k = 64,
+                           .a = half_in,
+                           .b = packed_in,
+                           .down = packed_in,
+                           .c = half_out,
+                           .workspace = out + 4096,
+                           .workspace_size = 4096};
+  router = (fp4_router){FP4_INIT(router), .experts = 4, .top_k = 2, .logits = floats_in};
   if (call == call_quantize)
     convert.from = half_in;
   if (call == call_dequantize)
@@ -93,6 +111,7 @@ static void expect_refusal(int line, call_under_test *call, const char *sentence
 
 #define REFUSED(call, sentence, ...) (reset(call), (__VA_ARGS__), expect_refusal(__LINE__, call, sentence))
 #define GEMM(...) REFUSED(call_gemm, __VA_ARGS__)
+#define LAYER(...) REFUSED(call_layer, __VA_ARGS__)
 #define GATED(sentence, ...) REFUSED(call_gemm, sentence, gemm.b2 = packed_in, __VA_ARGS__)
 
 static void test_sizes_and_types(void) {
@@ -182,6 +201,125 @@ static void test_biases_and_gates(void) {
   GATED("gate.limit must be positive", gemm.gate.limit = -7);
   GATED("gate.limit must be positive", gemm.gate.limit = NAN);
   GATED("gate.offset must be finite", gemm.gate.offset = INFINITY);
+}
+
+static void test_multipliers(void) {
+  GEMM("b.global_stride is 0 in a stack of 2", gemm.batch = 2, gemm.b.global_ptr = floats_in);
+  GEMM("a.global_stride is 0 in a stack", gemm.batch = 2, gemm.a = packed_in, gemm.a.global_ptr = floats_in);
+  REFUSED(call_moe, "b.global_stride is 0 in a stack", gemm.b.global_ptr = floats_in,
+          gemm.b.batch_stride = FP4_BROADCAST);
+  REFUSED(call_dequantize, "from.global_stride is 0 in a stack", convert.batch = 2,
+          convert.from.global_ptr = floats_in);
+  REFUSED(call_quantize, "to.global_stride is 0 in a stack", convert.batch = 2, convert.to.type = FP4_NVFP4,
+          convert.to.global_ptr = floats_in);
+  GEMM("b.global_stride is 1; it must be a positive multiple of 4", gemm.b.global_stride = 1);
+  GEMM("a.row_globals is not aligned", gemm.a.row_globals = (const void *)(in + 2));
+  GEMM("b.row_global_stride is -1", gemm.b.row_globals = floats_in, gemm.b.row_global_stride = -1);
+  GEMM("b.row_global_batch_stride is 6", gemm.b.row_globals = floats_in, gemm.b.row_global_batch_stride = 6);
+  GEMM("b.row_globals is too large", gemm.b.row_globals = floats_in, gemm.n = 1 << 30, gemm.batch = 2);
+  GEMM("applies no multiplier to c", gemm.c.row_globals = floats_in);
+  GEMM("b2.row_globals is set, but b2.data is NULL", gemm.b2.row_globals = floats_in);
+  REFUSED(call_quantize, "NVFP4 needs a global scale", convert.to.type = FP4_NVFP4);
+  REFUSED(call_quantize, "to.global is subnormal", convert.to.type = FP4_NVFP4, convert.to.global = 1e-40F);
+  REFUSED(call_quantize, "to.row_globals is set", convert.to.type = FP4_NVFP4, convert.to.row_globals = floats_in);
+  REFUSED(call_quantize, "to.global_ptr is NULL", convert.to.type = FP4_NVFP4, convert.flags = FP4_COMPUTE_GLOBAL);
+  REFUSED(call_quantize, "MXFP4 is quantised with no global scale", convert.flags = FP4_COMPUTE_GLOBAL);
+}
+
+static void test_norms_addends_and_activations(void) {
+  const fp4_norm norm = {.weight = in, .epsilon = 1e-5F};
+  GEMM("norm.epsilon must be positive", gemm.norm.weight = in);
+  GEMM("norm.weight is NULL", gemm.norm.epsilon = 1);
+  GEMM("norm.weight is not aligned to 2", gemm.norm = norm, gemm.norm.weight = in + 1);
+  GEMM("norm.type is 1", gemm.norm = norm, gemm.norm.type = FP4_NVFP4);
+  GEMM("norm.reserved must be zero", gemm.norm.reserved = 1);
+  GEMM("norm is set, but a.type is FP4_MXFP4", gemm.norm = norm, gemm.a = packed_in);
+  GEMM("a norm would cancel it", gemm.norm = norm, gemm.a.global = 2);
+  GEMM("addend.type is 5 (FP4_F32); it must be the output's", gemm.addend.type = FP4_F32);
+  GEMM("addend.data is NULL", gemm.addend.type = FP4_BF16);
+  GEMM("applies no global scale to addend", gemm.addend = half_in, gemm.addend.global = 2);
+  GEMM("FP4_ACTIVATE in flags applies the activation alone", gemm.gate.activation = FP4_RELU2);
+  GEMM("gate.offset is set, but there is no b2", gemm.flags = FP4_ACTIVATE, gemm.gate.offset = 1);
+  GATED("FP4_ACTIVATE, which is for a product without b2", gemm.flags = FP4_ACTIVATE);
+  GATED("FP4_NO_ACTIVATION, but there is a b2", gemm.gate.activation = FP4_NO_ACTIVATION);
+  GATED("gate.alpha is set, but this activation has none", gemm.gate = (fp4_gate){FP4_RELU2, .alpha = 2});
+  GATED("FP4_SITU needs one", gemm.gate.activation = FP4_SITU);
+  GATED("only FP4_SITU has one", gemm.gate.up_limit = 1);
+  REFUSED(call_grouped, "norm.type or norm.epsilon differs", groups[1].norm = norm);
+}
+
+static void test_overlaps(void) {
+  const void *last_value = out + 126;
+  GEMM("c.data overlaps b.data", gemm.b.data = out);
+  GEMM("c.data overlaps b.scales", gemm.b.scales = last_value);
+  GEMM("c.data overlaps workspace", gemm.workspace = out + 127, gemm.workspace_size = 1);
+  GEMM("workspace overlaps a.data", gemm.workspace = (void *)(in + 511), gemm.workspace_size = 1);
+  GEMM("c.data overlaps bias.data", gemm.bias.data = last_value);
+  GEMM("c.data overlaps norm.weight", gemm.norm = (fp4_norm){.weight = last_value, .epsilon = 1});
+  GEMM("c.data overlaps b.global_ptr", gemm.b.global_ptr = (const void *)out);
+  GEMM("c.data overlaps a.row_globals", gemm.a.row_globals = (const void *)out);
+  GEMM("c.data overlaps addend.data", gemm.addend.data = out + 2);
+  GEMM("c.data overlaps addend.data", gemm.addend.data = out, gemm.addend.row_stride = 64);
+  GATED("c.data overlaps b2.data", gemm.b2.data = out);
+  REFUSED(call_moe, "c.data overlaps routing.offsets", routing.offsets = (const void *)out);
+  REFUSED(call_grouped, "c.data overlaps groups[0].c.data", groups[1].c.data = last_value);
+  REFUSED(call_grouped, "groups[0].c.data overlaps groups[1].a.data", groups[1].a.data = out);
+  REFUSED(call_grouped, "groups[1].c.data overlaps workspace", grouped.workspace = out + 1024,
+          grouped.workspace_size = 8);
+  REFUSED(call_grouped, "workspace overlaps groups[0].a.data", grouped.workspace = (void *)in,
+          grouped.workspace_size = 8);
+  REFUSED(call_route, "offsets overlaps row_index", route.row_index = route.offsets + 2);
+  REFUSED(call_sum, "out.data overlaps weights", sum.weights = (const void *)out);
+  REFUSED(call_quantize, "to.data overlaps to.scales", convert.to.scales = out + 511);
+  REFUSED(call_dequantize, "to.data overlaps from.scales", convert.from.scales = out + 100);
+  REFUSED(call_gguf, "to.data overlaps from.data", convert.from.data = out + 1024, convert.to.data = out + 1024 + 543);
+  REFUSED(call_layer, "c.data overlaps a.data", layer.a.data = out + 2);
+  REFUSED(call_layer, "c.data overlaps down.scales", layer.down.scales = out);
+  REFUSED(call_layer, "workspace overlaps router.logits", router.logits = layer.workspace);
+}
+
+static void test_layer(void) {
+  const int32_t *choices = (const void *)in;
+  LAYER("layer.size is 0", layer.size = 0);
+  LAYER("router.size is 0", router.size = 0);
+  LAYER("n is 48; with FP4_MXFP4 it must be a multiple of 32", layer.n = 48);
+  LAYER("k is 48", layer.k = 48);
+  LAYER("flags has the bits 0x4", layer.flags = FP4_ACTIVATE);
+  LAYER("c.type is not set", layer.c.type = FP4_TYPE_DEFAULT);
+  LAYER("c.row_stride is 64", layer.c.row_stride = 64);
+  LAYER("down.type is 77", layer.down.type = (fp4_type)77);
+  LAYER("down.scales is NULL", layer.down.scales = NULL);
+  LAYER("down.row_stride is 8", layer.down.row_stride = 8);
+  LAYER("down_bias.stride is 3", layer.down_bias = (fp4_bias){.data = in, .stride = 3});
+  LAYER("b2.data is NULL", layer.b2.type = FP4_MXFP4);
+  LAYER("norm.weight is NULL", layer.norm.epsilon = 1);
+  LAYER("addend.type is 3", layer.addend.type = FP4_F16);
+  LAYER("quantize is not FP4_QUANTIZE_NVFP4", layer.down_input_global = 2);
+  LAYER("down_input_global_stride is 2", layer.down_input_global_stride = 2);
+  LAYER("router.experts is 1025", router.experts = 1025);
+  LAYER("router.top_k is 5; it must be from 1 to 4", router.top_k = 5);
+  LAYER("m * router.top_k is 4294967294", layer.m = INT32_MAX);
+  LAYER("router.groups is 3, which does not divide", router.groups = 3);
+  LAYER("router.top_groups is 0", router.groups = 2);
+  LAYER("router.top_k is 2; it must be from 1 to 1", router.groups = 4, router.top_groups = 1);
+  LAYER("router.scoring is 3", router.scoring = (fp4_scoring)3);
+  LAYER("router.scale must be finite", router.scale = NAN);
+  LAYER("router.flags has unknown bits", router.flags = 2);
+  LAYER("the router has 0 of", router.logits = NULL);
+  LAYER("the router has 2 of", router.choices = choices);
+  LAYER("router.weights is set, but router.choices is NULL", router.weights = floats_in);
+  LAYER("router.bias is set, but there is no router.matrix", router.bias.data = in);
+  LAYER("router.scale is set, but router.choices", router.logits = NULL, router.choices = choices, router.scale = 2);
+  LAYER("router.matrix.type is 3", router.logits = NULL, router.matrix.type = FP4_F16);
+  LAYER("router.matrix.data is NULL", router.logits = NULL, router.matrix.type = FP4_BF16);
+  LAYER("router.matrix takes a as it is", router.logits = NULL, router.matrix = half_in, layer.a.global = 2);
+  LAYER("router.logits is not aligned", router.logits = (const void *)(in + 2));
+
+  reset(call_layer);
+  layer.workspace_size = 1024;
+  EXPECT(call_layer(NULL) == FP4_ERROR_WORKSPACE && out[0] == 0xEE && !memcmp(out, out + 1, sizeof out - 1));
+  layer.kernel = "cpu_reference";
+  EXPECT(call_layer(NULL) == FP4_ERROR_KERNEL);
 }
 
 static void test_grouped(void) {
@@ -282,6 +420,10 @@ int main(void) {
   test_views();
   test_layouts_and_globals();
   test_biases_and_gates();
+  test_multipliers();
+  test_norms_addends_and_activations();
+  test_overlaps();
+  test_layer();
   test_grouped();
   test_moe();
   test_conversions();

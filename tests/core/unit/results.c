@@ -95,6 +95,19 @@ static void test_quantized_activations(void) {
   EXPECT_ARRAY(c, float, 1.5F, 2.4375F, 3.375F);
 }
 
+/* The rows' root mean squares, with epsilon, are 1 and 2. */
+static void test_norm_and_addend(void) {
+  const float rows[2][32] = {{4}, {-8, 4, 4, 4}};
+  const float weights[32] = {3};
+  float c[2] = {100, 200};
+  fp4_gemm_desc gemm = {FP4_INIT(gemm), .m = 2, .n = 1, .k = 32, .a = {.type = FP4_F32, .data = rows}, .b = MX_ROWS};
+  gemm.b.row_globals = &(float){0.5F};
+  gemm.norm = (fp4_norm){.weight = weights, .epsilon = 0.5F};
+  gemm.c = gemm.addend = (fp4_matrix){.type = FP4_F32, .data = c};
+  MUST(fp4_gemm(cpu, &gemm, NULL, &error));
+  EXPECT_ARRAY(c, float, 106, 194);
+}
+
 /* The biases alone give x and u, since the activations are zero. */
 static float gated(fp4_gate gate, float x, float u) {
   static const uint16_t zeros[32];
@@ -129,6 +142,11 @@ static void test_gates(void) {
   EXPECT(is_near(gated(gpt_oss, 9, -20), -41.9997188));
   EXPECT(is_near(gated(gpt_oss, -8, 3), -3.90657155e-05));
   EXPECT(is_near(gated(silu, -80, 1), -1.44388111e-33));
+  EXPECT(gated((fp4_gate){.activation = FP4_RELU2}, 3, -2) == -18 &&
+         gated((fp4_gate){.activation = FP4_RELU2}, -3, 2) == 0);
+  EXPECT(gated((fp4_gate){FP4_SILU_THEN_LIMIT, .limit = 3}, 4, -9) == -9);
+  EXPECT(is_near(gated((fp4_gate){FP4_SILU_THEN_LIMIT, .limit = 3}, 3.125F, 1), 2.99347585));
+  EXPECT(is_near(gated((fp4_gate){FP4_SITU, .limit = 4, .up_limit = 25}, 5, -30), -70.2442544));
   EXPECT(gated(silu, 1e30F, 1) == 1e30F && gated(silu, -1e30F, 1) == 0);
   EXPECT(gated(gelu, 1e30F, 1) == 1e30F && gated(gelu, -1e30F, 1) == 0);
   EXPECT(isnan(gated(gpt_oss, NAN, 1)) && isnan(gated(gpt_oss, 1, NAN)));
@@ -224,6 +242,14 @@ static void test_dequantize(void) {
   convert.from.global_ptr = &(float){0.5F};
   MUST(fp4_host_dequantize(&convert, &error));
   EXPECT_ARRAY(values, float, 1, 2, 12, -12, [16] = 16, [32] = -1.5F, [63] = 6 * 0x1p-9F);
+  convert =
+      (fp4_convert_desc){FP4_INIT(convert), .rows = 1, .columns = 32, .batch = 2, .from = NV_ROWS, .to = convert.to};
+  convert.from.scales = (const uint8_t[]){0xB8, 0xC0, 0xB0, 0x81}; /* the same, with signs */
+  convert.from.global_ptr = (const float[]){1, 10};
+  convert.from.global_stride = sizeof(float);
+  convert.from.row_globals = (const float[]){2, 1};
+  MUST(fp4_host_dequantize(&convert, &error));
+  EXPECT_ARRAY(values, float, 1, 2, 12, -12, [16] = 16, [32] = -7.5F, [63] = 30 * 0x1p-9F);
 }
 
 static void test_gguf(void) {
@@ -270,6 +296,7 @@ int main(void) {
   test_output_types();
   test_extreme_scales();
   test_quantized_activations();
+  test_norm_and_addend();
   test_gates();
   test_grouped();
   test_moe();
