@@ -7,6 +7,9 @@ function(fp4_test name)
                        ENVIRONMENT "FP4_BUILD=${OUT}")
 endfunction()
 
+execute_process(COMMAND "${ROOT}/tools/build/targets.sh" targets OUTPUT_VARIABLE targets)
+string(REGEX MATCHALL "sm_[0-9]+" NVIDIA_TARGETS "${targets}")
+
 file(GLOB_RECURSE suites "${ROOT}/tests/*/suite.cmake")
 foreach(suite ${suites})
   include("${suite}")

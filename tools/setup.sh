@@ -1,11 +1,12 @@
 #!/bin/sh
 # usage: tools/setup.sh [--dry-run]
 # Installs what a Debian or Ubuntu machine lacks to build and test libfp4, and does nothing where it lacks nothing.
-# System packages come from apt, through sudo unless you are root. ptxas comes from NVIDIA's wheel on PyPI, and LLVM 22
+# System packages come from apt, through sudo unless you are root. ptxas comes from NVIDIA's wheels on PyPI, and LLVM 22
 # from conda-forge where apt has none; those two go to ~/.local/share/libfp4, where the build looks for them.
 # FP4_TARGETS, as for the build, leaves out the assembler of a vendor that it does not name.
 set -eu
-ptxas_version=13.0.88
+ptxas_12_version=12.9.86
+ptxas_13_version=13.0.88
 micromamba_version=2.9.0-0
 home=${XDG_DATA_HOME:-$HOME/.local/share}/libfp4
 
@@ -58,8 +59,12 @@ has m4 || need m4
 has make || need make
 has pkg-config || need pkg-config
 
-need_ptxas=false
-if wants sm_ && ! has_version 'release 13\.0' "${PTXAS:-ptxas}" /usr/local/cuda/bin/ptxas "$home/bin/ptxas"; then
+need_ptxas_12=false need_ptxas_13=false need_ptxas=false
+if wants sm_; then
+  has_version 'release 12\.9' "${PTXAS:-ptxas}" ptxas-12.9 /usr/local/cuda/bin/ptxas "$home/bin/ptxas-12.9" || need_ptxas_12=true
+  has_version 'release 13\.0' "${PTXAS:-ptxas}" ptxas-13.0 /usr/local/cuda/bin/ptxas "$home/bin/ptxas" || need_ptxas_13=true
+fi
+if $need_ptxas_12 || $need_ptxas_13; then
   need_ptxas=true
   python3 -m pip --version >/dev/null 2>&1 || need python3-pip ca-certificates
 fi
@@ -76,7 +81,8 @@ if [ -z "$packages" ] && ! $need_ptxas && ! $need_llvm; then
 fi
 say "this will install:"
 [ -z "$packages" ] || say "  from apt:$packages"
-! $need_ptxas || say "  from PyPI: ptxas $ptxas_version, out of nvidia-cuda-nvcc, into $home/bin"
+! $need_ptxas_12 || say "  from PyPI: ptxas $ptxas_12_version, out of nvidia-cuda-nvcc-cu12, into $home/bin"
+! $need_ptxas_13 || say "  from PyPI: ptxas $ptxas_13_version, out of nvidia-cuda-nvcc, into $home/bin"
 ! $need_llvm || say "  from apt, or else from conda-forge into $home/llvm: LLVM 22's llvm-mc and ld.lld"
 ! $dry_run || exit 0
 
@@ -104,13 +110,12 @@ install_packages() {
   as_root env DEBIAN_FRONTEND=noninteractive apt-get -q -y --no-install-recommends install "$@"
 }
 
-install_ptxas() {
-  python3 -m pip download --quiet --disable-pip-version-check --no-deps --only-binary :all: --dest "$scratch" \
-    "nvidia-cuda-nvcc==$ptxas_version"
-  python3 -m zipfile -e "$scratch"/nvidia_cuda_nvcc-*.whl "$scratch/wheel"
-  install -m 755 "$(find "$scratch/wheel" -type f -name ptxas)" "$scratch/ptxas"
-  has_version 'release 13\.0' "$scratch/ptxas" || fail "the ptxas from PyPI does not run on this machine"
-  mv "$scratch/ptxas" "$home/bin/ptxas"
+install_ptxas() { # PACKAGE VERSION NAME
+  python3 -m pip download --quiet --disable-pip-version-check --no-deps --only-binary :all: --dest "$scratch/$2" "$1==$2"
+  python3 -m zipfile -e "$scratch/$2"/*.whl "$scratch/$2/wheel"
+  install -m 755 "$(find "$scratch/$2/wheel" -type f -name ptxas)" "$scratch/ptxas"
+  has_version "V$2" "$scratch/ptxas" || fail "the ptxas from PyPI does not run on this machine"
+  mv "$scratch/ptxas" "$home/bin/$3"
 }
 
 find_conda() {
@@ -141,6 +146,7 @@ scratch=$(mktemp -d "$home/download.XXXXXX")
 trap 'rm -rf "$scratch"' EXIT
 # shellcheck disable=SC2086
 [ -z "$packages" ] || install_packages $packages
-! $need_ptxas || install_ptxas
+! $need_ptxas_12 || install_ptxas nvidia-cuda-nvcc-cu12 $ptxas_12_version ptxas-12.9
+! $need_ptxas_13 || install_ptxas nvidia-cuda-nvcc $ptxas_13_version ptxas
 ! $need_llvm || install_llvm
 say "done"

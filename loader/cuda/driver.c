@@ -45,12 +45,10 @@ static fp4_status check_version(fp4_cuda_driver *driver, bool is_callers, const 
     return fp4_no_library(&libcuda, "libcuda.so.1 is the toolkit's linking stub", error);
   if (result)
     return fp4_cuda_fail(driver, result, "give its version", error);
-  if (driver->version < FP4_CUDA_OLDEST_DRIVER)
-    return fp4_fail(error, FP4_ERROR_OLD_DRIVER,
-                    "the NVIDIA driver is too old: it supports CUDA %d.%d, and libfp4 needs 13.0 (driver 580 or later)",
-                    driver->version / 1000, driver->version % 1000 / 10);
   if (missing)
-    return fp4_fail(error, FP4_ERROR_OLD_DRIVER, "the CUDA driver lacks the function %s", missing);
+    return fp4_fail(error, FP4_ERROR_OLD_DRIVER,
+                    "the NVIDIA driver is too old: it supports CUDA %d.%d, and lacks the function %s",
+                    driver->version / 1000, driver->version % 1000 / 10, missing);
   return FP4_OK;
 }
 
@@ -81,6 +79,16 @@ fp4_status fp4_cuda_load_driver(fp4_cuda_driver *driver, const fp4_device_desc *
   if (result == CU_RESULT_NO_DEVICE)
     return explain_no_gpu(error);
   return status ? status : fp4_cuda_check(driver, result, "start", error);
+}
+
+fp4_status fp4_cuda_require_driver(const fp4_cuda_driver *driver, int oldest, const char *target, fp4_error *error) {
+  if (driver->version >= oldest)
+    return FP4_OK;
+  const int release = oldest >= 13000 ? 580 : oldest >= 12090 ? 575 : 530;
+  return fp4_fail(
+      error, FP4_ERROR_OLD_DRIVER,
+      "the NVIDIA driver is too old: it supports CUDA %d.%d, and this build's %s needs %d.%d (driver %d or later)",
+      driver->version / 1000, driver->version % 1000 / 10, target, oldest / 1000, oldest % 1000 / 10, release);
 }
 
 fp4_status fp4_cuda_fail(const fp4_cuda_driver *driver, int result, const char *doing, fp4_error *error) {

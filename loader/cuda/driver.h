@@ -4,9 +4,6 @@
 
 #include "api/backend.h"
 
-/* ptxas 13.0's cubins are promised to load from release 580 on. */
-#define FP4_CUDA_OLDEST_DRIVER 13000
-
 enum {
   CU_RESULT_OUT_OF_MEMORY = 2,
   CU_RESULT_STUB_LIBRARY = 34,
@@ -110,8 +107,11 @@ typedef struct fp4_cuda_driver {
 #undef DECLARE_FUNCTION
 } fp4_cuda_driver;
 
-/* Finds the functions, checks the version and initialises the driver, which then stays loaded: it has threads. */
+/* Finds the functions, and initialises the driver, which then stays loaded: it has threads. */
 fp4_status fp4_cuda_load_driver(fp4_cuda_driver *driver, const fp4_device_desc *desc, fp4_error *error);
+
+/* `oldest` is a CUDA version, such as 12090. */
+fp4_status fp4_cuda_require_driver(const fp4_cuda_driver *driver, int oldest, const char *target, fp4_error *error);
 
 /* The error for a failed CUresult; `doing` finishes the sentence "the CUDA driver failed to ...". */
 fp4_status fp4_cuda_fail(const fp4_cuda_driver *driver, int result, const char *doing, fp4_error *error);

@@ -11,7 +11,7 @@ typedef struct known_gpu {
 } known_gpu;
 
 #define SERVED(name, target, shared_kib) {#name, #target, 1024 * (shared_kib)},
-#define NVIDIA(name, architecture, shared_kib, families) SERVED(name, name, shared_kib)
+#define NVIDIA(name, architecture, shared_kib, ...) SERVED(name, name, shared_kib)
 #define AMD(name)
 static const known_gpu known_gpus[] = {
 #include "loader/targets.def"
@@ -116,7 +116,7 @@ static fp4_status find_target(fp4_cuda_state *state, const fp4_device_info *info
                     "%s needs the target %s, which this build of libfp4 left out: install ptxas (tools/setup.sh) and "
                     "rebuild with %s in FP4_TARGETS",
                     info->name, info->target, info->target);
-  return FP4_OK;
+  return fp4_cuda_require_driver(&state->driver, state->target->oldest_driver, info->target, error);
 }
 
 /* Every function is fetched now, because the driver loads one when it is first asked for, which a capture forbids. */

@@ -23,6 +23,7 @@ int fp4_cuda_choose(const fp4_cuda_module *modules, const fp4_job *job, const fp
 
 /* fp4_target.code. The utility family comes first, and the list ends at a NULL family. */
 typedef struct fp4_cuda_target {
+  int oldest_driver;           /* as cuDriverGetVersion gives it */
   fp4_layout fp4_scale_layout; /* the fastest for FP4 x FP4 */
   fp4_cuda_module modules[FP4_CUDA_MAX_MODULES + 1];
 } fp4_cuda_target;

@@ -4,6 +4,7 @@
 
 #ifndef SM
 #define SM 90
+#define OLDEST_DRIVER 13000
 #define FAMILIES(X) X(utility)
 #define SERVED_GPUS(X) X(sm_90)
 #endif
@@ -23,6 +24,7 @@
 FAMILIES(DECLARE)
 
 static const fp4_cuda_target code = {
+    .oldest_driver = OLDEST_DRIVER,
     .fp4_scale_layout = SM >= 100 && SM < 120 ? FP4_TILED : FP4_LINEAR,
     .modules = {FAMILIES(MODULE)},
 };

@@ -35,6 +35,6 @@ m4_define(`LOG2', `IF(($1) <= 1, 0, `m4_incr(LOG2(($1) / 2))')')
 m4_define(`MIN', `m4_eval(IF((`$1') < (`$2'), `$1', `$2'))')
 m4_define(`MAX', `m4_eval(IF((`$1') > (`$2'), `$1', `$2'))')
 m4_divert(0)m4_dnl
-.version 9.0
+.version IF(SM == 110, 9.0, 8.8)
 .target ARCH
 .address_size 64

@@ -4,7 +4,8 @@
 #   FP4_TARGETS           GPU targets, separated by spaces or commas; `all` (the default) or `none`
 #   CC, AR                the host compiler, which may be a cross compiler, and its archiver
 #   CFLAGS, LDFLAGS       extra flags
-#   PTXAS, LLVM_MC, LLD   the assemblers, where they are not on PATH or where tools/setup.sh puts them
+#   PTXAS, LLVM_MC, LLD   the assemblers, where they are not on PATH or where tools/setup.sh puts them. A PTXAS, of
+#                         release 12.9 or 13.0, assembles every target that it can
 #   FP4_REQUIRE_TARGETS   if 1, a missing assembler is an error; not remembered
 set -eu
 host_dir=$1 variant_cc=$2
@@ -61,10 +62,11 @@ AR=$(quoted "$(option AR "$($cc -print-prog-name=ar)")")
 CFLAGS=$(quoted "$(option CFLAGS '')")
 LDFLAGS=$(quoted "$(option LDFLAGS '')")"
 
-nvidia='' amd=''
+ptxas_12='' ptxas_13='' amd=''
 case $targets in *sm_*)
-  ptxas=$(find_tool 'release 13\.0' "$(option PTXAS '')" ptxas /usr/local/cuda/bin/ptxas "$own_tools/ptxas")
-  if [ -n "$ptxas" ] && command -v m4 >/dev/null; then nvidia="PTXAS=$(quoted "$ptxas")"; fi
+  ptxas_12=$(find_tool 'release 12\.9' "$(option PTXAS '')" ptxas-12.9 ptxas /usr/local/cuda/bin/ptxas "$own_tools/ptxas-12.9")
+  ptxas_13=$(find_tool 'release 13\.0' "$(option PTXAS '')" ptxas-13.0 ptxas /usr/local/cuda/bin/ptxas "$own_tools/ptxas")
+  named_release=$("$(option PTXAS false)" --version 2>/dev/null | sed -n 's/.*release \(12\.9\|13\.0\).*/\1/p')
   ;;
 esac
 case $targets in *gfx*)
@@ -74,14 +76,28 @@ case $targets in *gfx*)
   ;;
 esac
 
+# Sets $tools from the ptxas that PTXAS names, else the one of the target's row. Where 12.9 is missing, 13.0 stands in.
+choose_ptxas() { # TARGET
+  driver=$(tools/build/targets.sh driver "$1")
+  release=${named_release:-$(tools/build/targets.sh ptxas "$1")}
+  ptxas=$ptxas_12
+  if [ "$release" = 12.9 ] && [ "$driver" != 13.0 ] && [ -z "$ptxas" ] && [ -n "$ptxas_13" ]; then
+    raised="$raised $1"
+  fi
+  if [ "$release" = 13.0 ] || [ "$driver" = 13.0 ] || [ -z "$ptxas" ]; then ptxas=$ptxas_13 driver=13.0; fi
+  if [ -n "$ptxas" ] && command -v m4 >/dev/null; then
+    tools="PTXAS=$(quoted "$ptxas") ARCH=$(tools/build/targets.sh architecture "$1") DRIVER=$driver"
+  fi
+}
+
 # A target's record names its assembler, or is blank where the target is left out.
-missing_nvidia='' missing_amd=''
+missing_nvidia='' missing_amd='' raised=''
 for target in $all_targets; do
   tools=
   case " $targets " in *" $target "*)
     case $target in
     sm_*)
-      tools=${nvidia:+$nvidia ARCH=$(tools/build/targets.sh architecture "$target")}
+      choose_ptxas "$target"
       [ -n "$tools" ] || missing_nvidia="$missing_nvidia $target"
       ;;
     *) tools=$amd && [ -n "$tools" ] || missing_amd="$missing_amd $target" ;;
@@ -90,6 +106,7 @@ for target in $all_targets; do
   esac
   record "build/config/$target" "$tools"
 done
-[ -z "$missing_nvidia" ] || echo "libfp4: leaving out$missing_nvidia: ptxas 13.0 or m4 is missing; tools/setup.sh installs them"
+[ -z "$missing_nvidia" ] || echo "libfp4: leaving out$missing_nvidia: ptxas or m4 is missing; tools/setup.sh installs them"
+[ -z "$raised" ] || echo "libfp4:$raised will need driver 580: ptxas 12.9 is missing; tools/setup.sh installs it"
 [ -z "$missing_amd" ] || echo "libfp4: leaving out$missing_amd: LLVM 22's llvm-mc or ld.lld is missing; tools/setup.sh installs them"
-[ -z "$missing_nvidia$missing_amd" ] || [ "${FP4_REQUIRE_TARGETS:-0}" != 1 ] || fail "FP4_REQUIRE_TARGETS is set"
+[ -z "$missing_nvidia$missing_amd$raised" ] || [ "${FP4_REQUIRE_TARGETS:-0}" != 1 ] || fail "FP4_REQUIRE_TARGETS is set"

@@ -26,8 +26,11 @@ statements() { # HOST_FOLDER HOST_FLAGS
       objects="$objects \$out/blobs/${family}_$target.o"
     done
     objects="$objects \$out/loader/cuda/$target.o"
+    DRIVER=13.0
+    . "build/config/$target"
     echo "build \$out/loader/cuda/$target.o: cc loader/cuda/targets.c | \$toolchain"
-    echo "  cflags = -DSM=${target#sm_} '-DFAMILIES(X)=$($table families "$target" | xargs printf 'X(%s)')'" \
+    echo "  cflags = -DSM=${target#sm_} -DOLDEST_DRIVER=${DRIVER%.*}0${DRIVER#*.}0" \
+      "'-DFAMILIES(X)=$($table families "$target" | xargs printf 'X(%s)')'" \
       "'-DSERVED_GPUS(X)=$($table served "$target" | xargs printf 'X(%s)')'"
   done
   echo "build \$out/nvidia-objects: objects$objects"

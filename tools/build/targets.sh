@@ -1,5 +1,6 @@
 #!/bin/sh
-# usage: targets.sh targets | gpus | target GPU | architecture TARGET | families TARGET | served TARGET
+# usage: targets.sh targets | gpus | target GPU | served TARGET
+#        targets.sh architecture TARGET | ptxas TARGET | driver TARGET | families TARGET
 # Answers from loader/targets.def, a word to a line.
 set -eu
 awk -F '[(), ]+' -v question="$1" -v name="${2:-}" '
@@ -9,4 +10,6 @@ awk -F '[(), ]+' -v question="$1" -v name="${2:-}" '
   $2 != name { next }
   question == "target" { print target }
   question == "architecture" { print $3 }
-  question == "families" { for (i = 5; i < NF; i++) print $i }' "$(dirname "$0")/../../loader/targets.def"
+  question == "ptxas" { print $5 }
+  question == "driver" { print $6 }
+  question == "families" { for (i = 7; i < NF; i++) print $i }' "$(dirname "$0")/../../loader/targets.def"

@@ -49,4 +49,3 @@ resident_shape(inboxes sm_110 1 9,402,4672)
 fp4_test(few_rows.chosen "${simulated}" sm_90 "${OUT}/tests/core/harness" --device cuda --kernel default
          --op gemm,gated,batched,moe --cases 6 --shape 7,80,2880 --align dense)
 fp4_test(few_rows.choice "${OUT}/tests/nvidia/few_rows/choice")
-fp4_test(few_rows.disassembly "${ROOT}/tests/nvidia/few_rows/disassembly.sh")

@@ -104,9 +104,15 @@ static void expect_to_compute(void) {
   expect_results(&gemm, K);
 }
 
+/* FP4_SIM_DRIVER_VERSION is the target's oldest, or the one before. */
+static void oldest_driver(void) {
+  must_open((fp4_device_desc){0});
+  expect_to_compute();
+}
+
 static void old_driver(void) {
-  setenv("FP4_SIM_DRIVER_VERSION", "12080", 1);
-  expect_refusal(try_open((fp4_device_desc){0}), FP4_ERROR_OLD_DRIVER, "CUDA 12.8");
+  expect_refusal(try_open((fp4_device_desc){0}), FP4_ERROR_OLD_DRIVER, "too old: it supports CUDA 12.");
+  EXPECT(strstr(failure.message, "or later") && !primary_is_active(0));
 }
 
 static void no_gpu(void) {
@@ -362,6 +368,7 @@ int main(int argc, char **argv) {
     const char *name;
     void (*run)(void);
   } scenarios[] = {SCENARIO(old_driver),
+                   SCENARIO(oldest_driver),
                    SCENARIO(no_gpu),
                    SCENARIO(unknown_gpu),
                    SCENARIO(left_out_target),

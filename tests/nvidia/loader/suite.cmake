@@ -1,6 +1,6 @@
 set(loader "${OUT}/tests/nvidia/loader/loader")
 
-foreach(scenario old_driver no_gpu unknown_gpu left_out_target failed_capability_query no_current_context
+foreach(scenario no_gpu unknown_gpu left_out_target failed_capability_query no_current_context
                  callers_context resolver two_threads mps_client)
   fp4_test(nvidia.loader.${scenario} "${ROOT}/tests/simulate" sm_90 "${loader}" ${scenario})
 endforeach()
@@ -24,3 +24,7 @@ foreach(target sm_90 sm_100 sm_120)
            "${OUT}/tests/nvidia/loader/partition" small)
 endforeach()
 fp4_test(nvidia.loader.absent_driver "${ROOT}/tests/nvidia/loader/absent_driver.sh")
+
+foreach(target ${NVIDIA_TARGETS})
+  fp4_test(nvidia.loader.driver_floor_${target} "${ROOT}/tests/nvidia/loader/driver_floor.sh" ${target})
+endforeach()

@@ -13,4 +13,4 @@ static const fp4_cuda_target code = {
                 {&fp4_cuda_portable_family, fp4_blob_portable_sm_90, fp4_blob_portable_sm_90_end}},
 };
 
-const fp4_target fp4_target_sm_90 = {"sm_90", &fp4_cuda_ops, &code};
+const fp4_target fp4_target_sm_90 = {.name = "sm_90", .ops = &fp4_cuda_ops, .code = &code};

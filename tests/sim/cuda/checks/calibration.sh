@@ -18,7 +18,7 @@ assumed=tensor-base,tensor-fence,proxy-fence,mma-then-copy
 run() { # NAME WAIVERS TILE_COLUMNS STAGES CLUSTER K
   stem=$folder/$1
   if [ ! -f "$stem.cubin" ]; then
-    cp "$sources/dual_gemm_$1.ptx" "$stem.ptx"
+    sed 's/^.version 9.0/.version 8.8/' "$sources/dual_gemm_$1.ptx" >"$stem.ptx" # for ptxas 12.9
     "$PTXAS" -O0 -arch=sm_100a "$stem.ptx" -o "$stem.cubin"
   fi
   entry=$(sed -n 's/^.visible .entry \(.*\)($/\1/p' "$stem.ptx")

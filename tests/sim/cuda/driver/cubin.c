@@ -1,9 +1,10 @@
 /* What the real driver learns from a cubin: its size, its target, and each kernel's resources. */
+#define _GNU_SOURCE
 #include "driver.h"
 
 #include <elf.h>
 
-enum { CUDA_MACHINE = 190, CUDA_13_ABI = 8, SIZED_ATTRIBUTE = 4, REGISTER_COUNT_ATTRIBUTE = 0x2f };
+enum { CUDA_MACHINE = 190, OLD_ABI = 7, NEW_ABI = 8, SIZED_ATTRIBUTE = 4, REGISTER_COUNT_ATTRIBUTE = 0x2f };
 
 static Elf64_Ehdr file_header(const void *image) {
   Elf64_Ehdr header;
@@ -23,8 +24,14 @@ bool read_cubin(const void *image, cubin *out) {
   Elf64_Ehdr header = file_header(image);
   size_t sections_end = header.e_shoff + (size_t)header.e_shnum * header.e_shentsize;
   size_t segments_end = header.e_phoff + (size_t)header.e_phnum * header.e_phentsize;
-  *out = (cubin){image, sections_end > segments_end ? sections_end : segments_end, (int)(header.e_flags >> 8 & 0xff)};
-  return header.e_machine == CUDA_MACHINE && header.e_ident[EI_ABIVERSION] == CUDA_13_ABI;
+  int abi = header.e_ident[EI_ABIVERSION];
+  *out = (cubin){.bytes = image,
+                 .size = sections_end > segments_end ? sections_end : segments_end,
+                 .target = (int)(header.e_flags >> (abi == NEW_ABI ? 8 : 0) & 0xff),
+                 .oldest_driver = abi == NEW_ABI ? 12080 : 12000};
+  if (memmem(image, out->size, "release 13.", strlen("release 13.")))
+    out->oldest_driver = 13000;
+  return header.e_machine == CUDA_MACHINE && (abi == OLD_ABI || abi == NEW_ABI);
 }
 
 /* The section called prefix + name, or one of size 0. */

@@ -91,6 +91,7 @@ typedef struct cubin {
   const uint8_t *bytes;
   size_t size;
   int target;
+  int oldest_driver; /* that is promised to load its assembler's output */
 } cubin;
 
 bool read_cubin(const void *image, cubin *out);

@@ -5,6 +5,7 @@
 
 enum { COOPERATIVE = 2, CLUSTER_DIMENSION = 4, CLUSTER_POLICY = 5, PROGRAMMATIC_SERIALIZATION = 6 };
 enum { REGISTERS_PER_QUARTER = 16384, LARGEST_CLUSTER = 16, SMS_PER_GROUP = 16 };
+enum { SMALL_PARAMETERS = 4096, LARGE_PARAMETERS_DRIVER = 12010 };
 
 typedef struct launch_attribute {
   int id;
@@ -135,6 +136,8 @@ EXPORT(cuLaunchKernelEx, (const launch_config *config, kernel *k, void **argumen
     return status;
   if (extra || (k->parameter_count && !arguments))
     return refuse(INVALID_VALUE, "%s: arguments must be given as an array of pointers", k->name);
+  if (k->parameter_end > SMALL_PARAMETERS && settings.driver_version < LARGE_PARAMETERS_DRIVER)
+    return refuse(NOT_SUPPORTED, "%s: driver %d takes 4 KiB of arguments", k->name, settings.driver_version);
   uint8_t *parameters = must_allocate(k->parameter_end);
   for (uint32_t i = 0; i < k->parameter_count; i++)
     memcpy(parameters + k->parameters[i].address, arguments[i], k->parameters[i].bytes);

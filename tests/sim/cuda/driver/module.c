@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
-enum { PATH_BYTES = 4096, OLDEST_DRIVER = 13000, ORIN = 87 };
+enum { PATH_BYTES = 4096, FAMILY_DRIVER = 12090, ORIN = 87 };
 enum { MAX_DYNAMIC_SHARED = 8, CARVEOUT = 9, LARGE_CLUSTERS = 14 };
 
 typedef struct module {
@@ -90,9 +90,7 @@ static result place_globals(ptx_module *ptx) {
 static result load(ptx_module *ptx, const void *bytes) {
   cubin image;
   if (!bytes || !read_cubin(bytes, &image))
-    return refuse(INVALID_IMAGE, "the module is not a cubin of ptxas 13");
-  if (settings.driver_version < OLDEST_DRIVER)
-    return refuse(INVALID_IMAGE, "driver %d is not promised to load a cubin of ptxas 13", settings.driver_version);
+    return refuse(INVALID_IMAGE, "the module is not a cubin");
   ptx->path = find_ptx(&ptx->storage, &image);
   char *text = ptx->path ? read_file(&ptx->storage, ptx->path, 0) : NULL;
   if (!text)
@@ -100,6 +98,9 @@ static result load(ptx_module *ptx, const void *bytes) {
                   "no cubin in FP4_SIM_CUBINS has these bytes and a .ptx beside it; is the program stale?");
   if (!parse_module(ptx, text))
     return INVALID_PTX;
+  if (settings.driver_version < image.oldest_driver ||
+      (ptx->target_suffix == 'f' && settings.driver_version < FAMILY_DRIVER))
+    return refuse(INVALID_IMAGE, "driver %d is not promised to load %s's cubin", settings.driver_version, ptx->path);
   if (!runs_here(image.target, ptx->target_suffix))
     return refuse(NO_BINARY_FOR_GPU, "%s was assembled for sm_%d%.1s, which sm_%d does not load", ptx->path,
                   image.target, &ptx->target_suffix, settings.gpu.capability);
