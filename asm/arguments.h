@@ -28,6 +28,8 @@ typedef struct LAUNCH {
   const int32_t *offsets;
   uint32_t experts; /* 0 where this is no MoE */
   uint32_t waves;
+  uint32_t slices, slice_steps; /* of K, which z counts; an even number of steps each */
+  uint32_t padding[2];
 } fp4_gfx_launch;
 
 /* Starts every record. Tiles are numbered down a panel of row tiles, then across the columns, then by panel. */
@@ -37,12 +39,20 @@ typedef struct EXTENT {
   fp4_gfx_divisor panel_rows, column_tiles;
 } fp4_gfx_extent;
 
+/* The float32 sums of K's slices. A row holds patches (asm/frame/finish.s) one after another. */
+#define PATCH_COLUMNS 32
+typedef struct SLICES {
+  float *data;
+  uint32_t stride, entry_stride, slice_stride;
+} fp4_gfx_slices;
+
 /* Without a gate, b2 repeats b. */
 typedef struct PRODUCT {
   fp4_gfx_extent extent;
   fp4_input_args input;
   fp4_view_args b, b2;
   fp4_finish_args finish;
+  fp4_gfx_slices slices;
 } fp4_gfx_product;
 
 /* The extent counts rows and blocks with the padding of the destination's scales. */

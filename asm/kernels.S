@@ -16,10 +16,12 @@
 
 #include "asm/product/fetch.s"
 #include "asm/product/multiply.s"
+#include "asm/product/scale_words.s"
 #include "asm/product/setup.s"
 #include "asm/product/stream.s"
 #include "asm/product/tiled.s"
 
+#include "asm/utility/add_slices.s"
 #include "asm/utility/convert.s"
 #include "asm/utility/moe_route.s"
 #include "asm/utility/moe_sum.s"

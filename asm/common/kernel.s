@@ -1,7 +1,8 @@
 // A kernel's entry, descriptor and metadata.
 //
-// Every kernel has s[kernarg], s[group_x], s[group_y], s[wave] and v[lane], and starts with all 64 lanes active. Macros
-// expect all lanes active and leave them so, unless they say otherwise. None uses scratch memory, and denormals are kept.
+// Every kernel has s[kernarg], s[group_x], s[group_y], s[group_z], s[wave] and v[lane], and starts with all 64 lanes
+// active. Macros expect all lanes active and leave them so, unless they say otherwise. None uses scratch memory, and
+// denormals are kept.
 
 .macro begin_kernel name
   .text
@@ -10,7 +11,7 @@
 \name:
   forget_registers
   sgpr kernarg, 2
-  sgprs group_x, group_y, wave
+  sgprs group_x, group_y, group_z, wave
   vgpr lane
   // The ISA guide asks for this before LDS is used.
   s_mov_b32 m0, -1
@@ -55,6 +56,7 @@
     .amdhsa_user_sgpr_kernarg_segment_ptr 1
     .amdhsa_system_sgpr_workgroup_id_x 1
     .amdhsa_system_sgpr_workgroup_id_y 1
+    .amdhsa_system_sgpr_workgroup_id_z 1
     .amdhsa_next_free_vgpr \vector_count
     .amdhsa_next_free_sgpr \scalar_count
     .amdhsa_accum_offset \vector_count

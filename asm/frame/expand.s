@@ -6,11 +6,17 @@
 
 #define SOURCE_BYTE(byte) op_sel:[(byte)&1,((byte)>>1)&1,0]
 
+// NVFP4's scales are unsigned.
+.macro nv_scale factor, byte
+  v_and_b32 v[\factor], 0x7F, v[\byte]
+  v_cvt_f32_fp8 v[\factor], v[\factor]
+.endm
+
 .macro expand_nv_to_f16 wide, packed, one
   scope expand
   vgpr factors, 2
   .irp half, 0, 1
-    v_cvt_f32_fp8 v[factors+\half], v[\packed+4+\half]
+    nv_scale factors+\half, \packed+4+\half
     v_cvt_pk_f16_f32 v[factors+\half], v[factors+\half], v[factors+\half]
   .endr
   .irp pair, UPTO_16
@@ -26,7 +32,7 @@
   scope expand
   vgpr factors, 2
   .irp half, 0, 1
-    v_cvt_f32_fp8 v[factors], v[\packed+4+\half]
+    nv_scale factors, \packed+4+\half
     v_mov_b32 v[factors+1], v[factors]
     each 2, expand_word_to_bf16, \wide+8*\half, \packed+2*\half, factors, \one
   .endr

@@ -1,9 +1,9 @@
 // Find: from a workgroup's number to its problem, tile and expert.
 
 // `work` is a block of scalar registers with these parts.
-#define WORK_LAUNCH 0
-#define WORK_EXTENT (WORK_LAUNCH+LAUNCH_BYTES/4)
-#define WORK_PROBLEM (WORK_EXTENT+EXTENT_BYTES/4) // the address of the record
+#define WORK_EXTENT 0
+#define WORK_LAUNCH (WORK_EXTENT+EXTENT_BYTES/4)
+#define WORK_PROBLEM (WORK_LAUNCH+LAUNCH_PADDING/4) // the address of the record
 #define WORK_ROW_TILE (WORK_PROBLEM+2)
 #define WORK_COLUMN_TILE (WORK_ROW_TILE+1)
 #define WORK_ENTRY (WORK_COLUMN_TILE+1)
@@ -21,7 +21,7 @@
   scope find_tile
   sgprs tile, strip
   // To save a trip to memory, the first problem is asked for before it is known to be the right one.
-  load_fields \work+WORK_LAUNCH, kernarg, 0, LAUNCH_BYTES
+  load_fields \work+WORK_LAUNCH, kernarg, 0, LAUNCH_PADDING
   s_add_u32 s[\work+WORK_PROBLEM], s[kernarg], LAUNCH_BYTES
   s_addc_u32 s[\work+WORK_PROBLEM+1], s[kernarg+1], 0
   load_problem \work, \load_record
@@ -89,6 +89,17 @@
   end_scope find_problem
 .endm
 
+// Sets the first step of the workgroup's slice of K, and lowers s[k] to the slice's end.
+.macro find_slice first_step, k, work
+  scope find_slice
+  sgpr slice_end
+  s_mul_i32 s[\first_step], s[group_z], s[LAUNCH_OF(\work,LAUNCH_SLICE_STEPS)]
+  s_add_u32 s[slice_end], s[\first_step], s[LAUNCH_OF(\work,LAUNCH_SLICE_STEPS)]
+  s_mul_i32 s[slice_end], s[slice_end], STEP_K
+  s_min_u32 s[\k], s[\k], s[slice_end]
+  end_scope find_slice
+.endm
+
 // Sets the tile's first row and the end of its entry's rows, or ends a workgroup that has none. For MoE, the entry
 // becomes the expert.
 .macro find_rows first_row, row_end, work, tile_rows
@@ -96,8 +107,8 @@
   s_mov_b32 s[\row_end], s[EXTENT_OF(\work,EXTENT_ROWS)]
   s_cmp_eq_u32 s[LAUNCH_OF(\work,LAUNCH_EXPERTS)], 0
   s_cbranch_scc1 .Lrows_known\@
-  find_expert \work+WORK_ENTRY, \first_row, \row_end, LAUNCH_OF(\work,LAUNCH_OFFSETS), LAUNCH_OF(\work,LAUNCH_EXPERTS), \
-      \tile_rows
+  find_expert \work+WORK_ENTRY, \first_row, \row_end, LAUNCH_OF(\work,LAUNCH_OFFSETS), \
+      LAUNCH_OF(\work,LAUNCH_EXPERTS), \tile_rows
 .Lrows_known\@:
   s_cmp_lt_u32 s[\first_row], s[\row_end]
   s_cbranch_scc1 .Lhas_rows\@

@@ -13,6 +13,12 @@
 #define COLUMN_TERMS_SIZE PATCH_SIZE
 #define SIDE_AT(side) (PRODUCT_FINISH+FINISH_SIDES+SIDE_BYTES*(side))
 
+// 1 or 0, from FINISH_OPTIONS.
+.macro is_gated gated, options
+  s_and_b32 s[\gated], s[\options], FINISH_GATED
+  s_cselect_b32 s[\gated], 1, 0
+.endm
+
 // Sets v[globals] for an entry. Called once the first fetches are under way, so that its waits overlap theirs.
 .macro open_finish globals, record, entry
   scope open_finish
@@ -87,6 +93,11 @@
   end_scope list_columns
 .endm
 
+.macro row_of_lane row, first_row
+  v_and_b32 v[\row], 15, v[lane]
+  v_add_u32 v[\row], s[\first_row], v[\row]
+.endm
+
 .macro first_column_of_lane column, first_column
   v_lshrrev_b32 v[\column], 4, v[lane]
   v_lshl_add_u32 v[\column], v[\column], 2, s[\first_column]
@@ -129,8 +140,7 @@
   sgpr stored_rows, 2
   sgprs stored_columns, c_type
   vgpr c_row
-  v_and_b32 v[c_row], 15, v[lane]
-  v_add_u32 v[c_row], s[\first_row], v[c_row]
+  row_of_lane c_row, \first_row
   v_cmp_gt_u32 S2(stored_rows), s[\row_end], v[c_row]
   s_sub_u32 s[stored_columns], s[\column_end], s[\first_column]
   .irp side, 0, 1

@@ -1,4 +1,5 @@
-// Reduce: partial sums, added in a fixed order.
+// Reduce: partial sums, added in a fixed order. Waves pass theirs through LDS. Workgroups pass theirs through the
+// workspace to a later launch: dies share no L2, and a counter to elect the last workgroup would need initial contents.
 
 #define TERMS_IN_FLIGHT 4
 
@@ -38,7 +39,69 @@
   v_add_u32 v[\address], \stride, v[\address]
 .endm
 
-// A patch becomes the total of s[terms] terms of `count` fragments, which `read term, count, arguments` asks for in turn.
+// Stores `count` fragments of a patch as the sums of slice s[slice].
+.macro store_slice patch, count, record, entry, slice, gated, first_row, row_end, first_column
+  scope store_slice
+  load_new slices, \record, PRODUCT_SLICES, SLICES_BYTES
+  sgpr slice_start
+  vgprs slice_row, slice_offset
+  row_of_lane slice_row, \first_row
+  s_waitcnt lgkmcnt(0)
+  offset_in_slice slice_offset, slices, \entry, \gated, slice_row, \first_column
+  s_mul_i32 s[slice_start], s[\slice], s[FIELD(slices,SLICES_SLICE_STRIDE)]
+  v_add_u32 v[slice_offset], s[slice_start], v[slice_offset]
+  v_cmp_gt_u32 vcc, s[\row_end], v[slice_row]
+  s_mov_b64 exec, vcc
+  global_store_dwordx4 v[slice_offset], V4(\patch), S2(FIELD(slices,SLICES_DATA))
+  .if \count == 2
+    global_store_dwordx4 v[slice_offset], V4(\patch+4), S2(FIELD(slices,SLICES_DATA)) offset:4*FRAGMENT_ROWS
+  .endif
+  s_mov_b64 exec, -1
+  end_scope store_slice
+.endm
+
+.macro offset_in_slice offset, slices, entry, gated, row, first_column
+  scope offset_in_slice
+  sgprs entry_start, patch_start
+  vgpr row_start
+  s_mul_i32 s[entry_start], s[\entry], s[FIELD(\slices,SLICES_ENTRY_STRIDE)]
+  s_lshl_b32 s[patch_start], s[\first_column], s[\gated]
+  first_column_of_lane \offset, patch_start
+  v_mul_lo_u32 v[row_start], v[\row], s[FIELD(\slices,SLICES_STRIDE)]
+  v_lshl_add_u32 v[\offset], v[\offset], 2, v[row_start]
+  v_add_u32 v[\offset], s[entry_start], v[\offset]
+  end_scope offset_in_slice
+.endm
+
+// A patch becomes the total of s[count] slices. What nobody stored, past the last row or column, repeats what is there.
+.macro add_stored_slices patch, count, slices, entry, gated, first_row, row_end, first_column, column_end
+  scope add_stored_slices
+  sgpr last
+  vgpr slice_row
+  vgpr slice_offsets, 2
+  row_of_lane slice_row, \first_row
+  s_sub_u32 s[last], s[\row_end], 1
+  v_min_u32 v[slice_row], s[last], v[slice_row]
+  offset_in_slice slice_offsets, \slices, \entry, \gated, slice_row, \first_column
+  s_sub_u32 s[last], s[\column_end], s[\first_column]
+  s_cmp_gt_u32 s[last], FRAGMENT_ROWS
+  s_cselect_b32 s[last], 1, s[\gated]
+  s_mul_i32 s[last], s[last], 4 * FRAGMENT_ROWS
+  v_add_u32 v[slice_offsets+1], s[last], v[slice_offsets]
+  add_in_order \patch, 2, \count, read_slice, slice_offsets, \slices
+  end_scope add_stored_slices
+.endm
+
+.macro read_slice term, count, offsets, slices
+  .irp half, 0, 1
+    global_load_dwordx4 V4(\term+4*\half), v[\offsets+\half], S2(FIELD(\slices,SLICES_DATA))
+  .endr
+  .irp half, 0, 1
+    v_add_u32 v[\offsets+\half], s[FIELD(\slices,SLICES_SLICE_STRIDE)], v[\offsets+\half]
+  .endr
+.endm
+
+// A patch becomes the total of s[terms] terms of `count` fragments. `read term, count, arguments` asks for the next.
 .macro add_in_order patch, count, terms, read, arguments:vararg
   scope add_in_order
   sgpr terms_left

@@ -2,6 +2,7 @@
 //
 // A fetched fragment is a lane's run of 32 values: 4 words of codes and its scale bytes, or 16 words of 16-bit values.
 // Nothing past K is read, so padding never is: those lanes get zeros, as do rows that are not live.
+// A side that is DIRECT has only its scales in registers. The family's load_to_stage puts its values in LDS.
 
 #define FETCHED(side, buffer, fragment) (side\()_fetched+side\()_SIZE*(side\()_FETCHES*(buffer)+(fragment)))
 
@@ -20,10 +21,19 @@
     .set \side\()_WORDS, 16
     .set \side\()_SIZE, 16
   .endif
+  .set \side\()_SCALES_AT, 4
+  .if \side\()_DIRECT
+    .set \side\()_SCALES_AT, 0
+    .set \side\()_SIZE, \side\()_SCALES
+  .endif
   .set \side\()_LOADS, \side\()_FETCHES * (\side\()_WORDS / 4 + \side\()_SCALES)
+  .set \side\()_FEWEST_LOADS, \side\()_LOADS
+  .if \side\()_BY_WORDS
+    .set \side\()_FEWEST_LOADS, \side\()_FETCHES + \side\()_FETCHES / 2
+  .endif
 .endm
 
-// A wave visits steps `first_step`, `first_step` + `stride`, ... The stride is 1, or even.
+// A wave visits steps `first_step`, `first_step` + `stride`, ... The stride is even, or 1 from an even step.
 .macro begin_fetching first_step, stride
   end_scope views
   declare_cursor A
@@ -63,7 +73,9 @@
     scale_distances \side\()_scale_step, \side\()_two_scale_steps, \side\()_scale_layout, 4*\side\()_SCALES
     .ifnc \stride, 1
       s_mul_i32 s[\side\()_two_scale_steps], s[\side\()_two_scale_steps], \stride
-      s_lshr_b32 s[\side\()_scale_step], s[\side\()_two_scale_steps], 1
+      s_lshr_b32 s[\side\()_scale_step+1], s[\side\()_two_scale_steps], 1
+      s_cmp_eq_u32 \stride, 1
+      s_cselect_b32 s[\side\()_scale_step], s[\side\()_scale_step], s[\side\()_scale_step+1]
     .endif
     s_mov_b32 s[\side\()_scale_step+1], 0
   .endif
@@ -74,12 +86,11 @@
   fetch A, \buffer
 .endm
 
-// Waits for the oldest buffer. That counts on every later fetch having issued at least its usual number of loads, or
+// Waits for the oldest buffer. That counts on every later fetch having issued at least its fewest number of loads, or
 // else having waited for all loads itself.
 .macro await_oldest_buffer
-  .set later_loads, (DEPTH - 1) * (A_LOADS + B_LOADS)
-  require later_loads+A_LOADS+B_LOADS<=63, "more loads in flight than vmcnt counts"
-  s_waitcnt vmcnt(later_loads)
+  require DEPTH*(A_LOADS+B_LOADS)<=63, "more loads in flight than vmcnt counts"
+  s_waitcnt vmcnt((DEPTH - 1) * (A_FEWEST_LOADS + B_FEWEST_LOADS))
 .endm
 
 // Fetches the side's next step into a buffer.
@@ -87,6 +98,9 @@
   .if !BYTEWISE
     s_cmp_ge_i32 s[\side\()_k_left], STEP_K
     s_cbranch_scc1 .Lwhole_step\@
+  .endif
+  .if \side\()_DIRECT
+    clear_stage
   .endif
   s_cmp_gt_i32 s[\side\()_k_left], 0
   s_cbranch_scc1 .Lpartial_step\@
@@ -97,6 +111,9 @@
   .if !BYTEWISE
     s_branch .Ladvance\@
 .Lwhole_step\@:
+    .if \side\()_BY_WORDS
+      fetch_with_scale_words \buffer, .Ladvance\@
+    .endif
     each \side\()_FETCHES, fetch_whole_run, \side, \buffer
   .endif
 .Ladvance\@:
@@ -108,6 +125,9 @@
   .endif
   s_sub_i32 s[\side\()_k_left], s[\side\()_k_left], s[k_stride]
 .Lfetched\@:
+  .if \side\()_DIRECT
+    leave_stage
+  .endif
 .endm
 
 .macro fetch_whole_run fragment, side, buffer
@@ -115,12 +135,22 @@
   .ifc \side, A
     s_mov_b64 exec, S2(live_rows+2*\fragment)
   .endif
-  load_words run_at, \side\()_WORDS, \side\()_pointers+4*\fragment, 0
+  fetch_values \side, \fragment, 0, \side\()_WORDS
   each \side\()_SCALES, fetch_scale, \side, \fragment
 .endm
 
+.macro fetch_values side, fragment, first_word, words
+  .if \side\()_DIRECT
+    each (\words)/4, load_to_stage, \fragment, (\first_word)/4, \side\()_pointers+4*\fragment
+  .elseif BYTEWISE
+    load_words_bytewise run_at+\first_word, \words, \side\()_pointers+4*\fragment, 4*\first_word
+  .else
+    load_words run_at+\first_word, \words, \side\()_pointers+4*\fragment, 4*\first_word
+  .endif
+.endm
+
 .macro fetch_scale index, side, fragment
-  global_load_ubyte v[run_at+4+\index], V2(\side\()_pointers+4*\fragment+2), off offset:\index
+  global_load_ubyte v[run_at+\side\()_SCALES_AT+\index], V2(\side\()_pointers+4*\fragment+2), off offset:\index
 .endm
 
 // With NVFP4 weights K can end in the middle of a run, so runs are loaded in halves.
@@ -150,11 +180,7 @@
   .else
     s_mov_b64 exec, S2(inside)
   .endif
-  .if BYTEWISE
-    load_words_bytewise run_at+piece_words*\piece, piece_words, \side\()_pointers+4*\fragment, 4*piece_words*\piece
-  .else
-    load_words run_at+piece_words*\piece, piece_words, \side\()_pointers+4*\fragment, 4*piece_words*\piece
-  .endif
+  fetch_values \side, \fragment, piece_words*\piece, piece_words
   .if \side\()_SCALES
     fetch_scale \piece, \side, \fragment
   .endif

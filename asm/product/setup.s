@@ -6,7 +6,7 @@
 // is never stored.
 
 // Sets the constants that the other macros read, and declares the registers that last to the end.
-.macro begin_product name, activations, weights, row_fragments, column_fragments, fetched_row_fragments, depth
+.macro begin_product name, activations, weights, row_fragments, column_fragments, fetched_row_fragments, depth, staged
   begin_kernel \name
   .set A_TYPE, \activations
   .set B_TYPE, \weights
@@ -15,10 +15,15 @@
   .set A_FETCHES, \fetched_row_fragments
   .set B_FETCHES, COLUMN_FRAGMENTS
   .set DEPTH, \depth
+  describe_arithmetic
+  .set A_DIRECT, \staged && !A_NEEDS_WORK
+  .set B_DIRECT, 0
+  .set A_BY_WORDS, 0
+  .set B_BY_WORDS, COLUMN_FRAGMENTS > 1 && !BYTEWISE
   describe_side A
   describe_side B
-  describe_arithmetic
 
+  sgprs first_row, row_end
   declare_work work
   .set problem, work + WORK_PROBLEM
   .set entry, work + WORK_ENTRY
@@ -26,8 +31,10 @@
   .set waves, LAUNCH_OF(work,LAUNCH_WAVES)
   .set columns, EXTENT_OF(work,EXTENT_COLUMNS)
   .set k, EXTENT_OF(work,EXTENT_K)
-  sgprs first_row, row_end, first_column, gated
+  sgprs first_column, gated, start_step
   sgprs source_type, carry, A_scale_layout, B_data_layout, B_scale_layout
+  sgpr words_from
+  sgpr second_lanes, 2
   sgpr live_rows, 2*A_FETCHES
   vgpr globals, GLOBALS_SIZE
   vgpr sums, 4*ROW_FRAGMENTS*COLUMN_FRAGMENTS
@@ -47,8 +54,7 @@
   sgpr view_b2, VIEW_BYTES/4
   find_tile work, PRODUCT_BYTES, load_product
   find_rows first_row, row_end, work, FRAGMENT_ROWS*ROW_FRAGMENTS
-  s_and_b32 s[gated], s[gated], FINISH_GATED
-  s_cselect_b32 s[gated], 1, 0
+  is_gated gated, gated
   byte_field source_type, view_a, VIEW_TYPE
   byte_field A_scale_layout, view_a, VIEW_SCALE_LAYOUT
   byte_field B_data_layout, view_b, VIEW_DATA_LAYOUT
@@ -59,6 +65,9 @@
   select_entry view_b, entry
   select_entry view_b2, entry
 .Lentry_selected\@:
+  .if B_BY_WORDS
+    decide_scale_words view_b, view_b2
+  .endif
 .endm
 
 .macro load_product record

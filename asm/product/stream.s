@@ -1,8 +1,9 @@
 // The stream family: a product of any kind and size, fastest for few rows, where each weight is used once.
 //
-// Tiling   A workgroup owns one small tile of c, and its waves (an even number, set by the launch) take the steps of
-//          K in turn. Each loads its own fragments of both operands straight into registers. A fragment of
-//          activations is quantised or expanded once, and meets all the tile's columns.
+// Tiling   A workgroup owns one small tile of c, and its waves (one, or an even number, set by the launch) take the
+//          steps of K in turn. Each loads its own fragments of both operands straight into registers. A fragment of
+//          activations is quantised or expanded once, and meets all the tile's columns. Where tiles are few, z counts
+//          slices of K, and add_slices finishes their sums.
 // LDS      [wave][row fragment][column fragment][lane], 16 bytes each; the launch sizes it.
 // Waits    Waves meet at one barrier, after writing their sums to LDS. Then they take the tile's patches in turn,
 //          add each up in the order of the waves, and finish it.
@@ -21,16 +22,18 @@
 .endm
 
 .macro split_k_kernel name, activations, weights, tile_rows, tile_columns, most_waves, depth
-  begin_product \name, \activations, \weights, \tile_rows/16, \tile_columns/16, \tile_rows/16, \depth
-  point_at_weights s[column_tile], s[wave]
+  begin_product \name, \activations, \weights, \tile_rows/16, \tile_columns/16, \tile_rows/16, \depth, 0
+  find_slice start_step, k, work
+  s_add_u32 s[start_step], s[start_step], s[wave]
+  point_at_weights s[column_tile], s[start_step]
   scope stream_rows
   vgpr row_in_tile
   v_and_b32 v[row_in_tile], 15, v[lane]
   v_mov_b32 v[A_run], v[B_run]
-  point_at_activations row_in_tile, s[wave]
+  point_at_activations row_in_tile, s[start_step]
   end_scope stream_rows
 
-  begin_fetching s[wave], s[waves]
+  begin_fetching s[start_step], s[waves]
   each DEPTH, stream_first_fetch, .Lfetching\@
 .Lfetching\@:
   clear sums, 4*ROW_FRAGMENTS*COLUMN_FRAGMENTS
@@ -63,6 +66,9 @@
 .macro stream_step buffer, no_more
   scope stream_step
   await_oldest_buffer
+  .if B_BY_WORDS
+    spread_scale_words \buffer
+  .endif
   .if SCALED
     .set B_ready, B_fetched + B_SIZE * B_FETCHES * \buffer
   .else
@@ -113,6 +119,11 @@
   s_cmp_lt_u32 s[patch_column], s[column_end]
   s_cbranch_scc0 .Lpatch_done\@
   add_shared_sums results, PATCH_FRAGMENTS, patch_fragment, TILE_FRAGMENTS, waves
+  s_cmp_eq_u32 s[LAUNCH_OF(work,LAUNCH_SLICES)], 1
+  s_cbranch_scc1 .Lwhole_sums\@
+  store_slice results, PATCH_FRAGMENTS, problem, entry, group_z, gated, patch_row, row_end, patch_column
+  s_branch .Lpatch_done\@
+.Lwhole_sums\@:
   open_columns column_terms, problem, entry, patch_column, column_end
   finish_patch results, globals, column_terms, problem, entry, patch_row, row_end, patch_column, column_end
 .Lpatch_done\@:

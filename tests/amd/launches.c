@@ -4,6 +4,7 @@
 #include "tests/core/support/random.h"
 #include "tests/core/support/support.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 static const fp4_hsa_gpu mi355x = {.cu_count = 256, .lds_bytes = 160 * 1024};
@@ -60,7 +61,7 @@ static fp4_gfx_choice choice_for(const fp4_gemm_desc *gemm) {
   fp4_job job;
   fp4_gfx_choice choice;
   MUST(fp4_prepare_gemm(gemm, false, &job, &error));
-  MUST(fp4_gfx_choose(&mi355x, &job, &choice, &error));
+  MUST(fp4_gfx_choose(&mi355x, &job, SIZE_MAX, &choice, &error));
   return choice;
 }
 
@@ -86,22 +87,89 @@ static void test_choices(void) {
     fp4_gfx_choice aligned = choice_for(&gemm);
     EXPECT(fp4_gfx_variants[aligned.kernel].family != FP4_GFX_FAMILY_bytewise);
     EXPECT(fp4_gfx_variants[aligned.kernel].weights == (int)gemm.b.type);
-    EXPECT(aligned.waves % 2 == 0 && aligned.quantizes_first <= (aligned.workspace_size > 0));
+    EXPECT(aligned.waves % 2 == 0 && aligned.quantizes_first <= (aligned.needed_size > 0));
     gemm.b.data = anywhere + 1;
     gemm.m = random_between(&random, 1, gemm.m);
     fp4_gfx_choice odd = choice_for(&gemm);
     EXPECT(fp4_gfx_variants[odd.kernel].family == FP4_GFX_FAMILY_bytewise);
-    EXPECT(odd.workspace_size <= aligned.workspace_size);
+    EXPECT(odd.wanted_size <= aligned.wanted_size && odd.needed_size <= aligned.needed_size);
   }
 }
 
 static void test_families(void) {
   fp4_gemm_desc gemm = product(1, 4096, 4096, FP4_BF16, FP4_MXFP4, FP4_QUANTIZE_MX_EVEN);
   fp4_gfx_choice choice = choice_for(&gemm);
-  EXPECT(fp4_gfx_variants[choice.kernel].family == FP4_GFX_FAMILY_stream && choice.workspace_size == 0);
+  EXPECT(fp4_gfx_variants[choice.kernel].family == FP4_GFX_FAMILY_stream && choice.needed_size == 0);
   gemm.m = 8192;
   choice = choice_for(&gemm);
   EXPECT(fp4_gfx_variants[choice.kernel].family == FP4_GFX_FAMILY_tiled && choice.quantizes_first);
+}
+
+/* `busy_rows` each of `busy` experts, or of one plain product. */
+static void expect_filled(const fp4_job *job, int64_t busy, int64_t busy_rows) {
+  const fp4_gemm_desc *gemm = &job->gemm;
+  fp4_gfx_choice choice;
+  MUST(fp4_gfx_choose(&mi355x, job, SIZE_MAX, &choice, &error));
+  const fp4_gfx_variant *variant = &fp4_gfx_variants[choice.kernel];
+  int64_t column_tiles = fp4_ceil_div(job->gated ? 2 * gemm->n : gemm->n, variant->columns);
+  int64_t working = busy * fp4_ceil_div(busy_rows, variant->rows) * column_tiles * choice.slices;
+  char line[160];
+  snprintf(line, sizeof line, "%lld x %lld x %lld: %s%s in %d slices, %lld workgroups with rows", (long long)gemm->m,
+           (long long)gemm->n, (long long)gemm->k, choice.quantizes_first ? "quantize, then " : "",
+           fp4_hsa_kernels[choice.kernel].name, choice.slices, (long long)working);
+  puts(line);
+  EXPECT_THAT(2 * working > mi355x.cu_count, "%s", line);
+  EXPECT_THAT(variant->activations != TYPE_TO_MXFP4 || gemm->m <= 64, "%s: quantises many rows many times", line);
+}
+
+static void test_products_fill_the_gpu(void) {
+  const int64_t shapes[][3] = {{4, 2880, 512},   {16, 2112, 7168},  {32, 4096, 512}, {32, 2880, 512},
+                               {64, 7168, 2048}, {256, 3072, 1536}, {16, 512, 7168}};
+  for (int i = 0; i < COUNT_OF(shapes); i++) {
+    fp4_gemm_desc gemm = product(shapes[i][0], shapes[i][1], shapes[i][2], FP4_BF16, FP4_MXFP4, FP4_QUANTIZE_MX_EVEN);
+    fp4_job job;
+    MUST(fp4_prepare_gemm(&gemm, true, &job, &error));
+    expect_filled(&job, 1, gemm.m);
+  }
+}
+
+/* Both products of each layer, with the fewest tiles that routing can give: all tokens choose the same experts. */
+static void test_layers_fill_the_gpu(void) {
+  const struct {
+    fp4_type type;
+    int64_t experts, top_k, width, hidden, tokens[6];
+  } models[] = {{FP4_NVFP4, 128, 8, 768, 2048, {1, 8, 64, 1024, 8192}},
+                {FP4_MXFP4, 128, 4, 2880, 2880, {1, 32, 512, 4096}},
+                {FP4_NVFP4, 256, 8, 256, 7168, {1, 48, 2048}}};
+  for (int i = 0; i < COUNT_OF(models); i++)
+    for (const int64_t *tokens = models[i].tokens; *tokens; tokens++) {
+      int64_t m = *tokens * models[i].top_k;
+      fp4_gemm_desc products[] = {product(m, models[i].width, models[i].hidden, FP4_BF16, models[i].type, 0),
+                                  product(m, models[i].hidden, models[i].width, FP4_BF16, models[i].type, 0)};
+      products[0].b2 = products[0].b;
+      for (int which = 0; which < COUNT_OF(products); which++) {
+        fp4_routing routing = {FP4_INIT(routing), .experts = models[i].experts};
+        fp4_job job;
+        MUST(fp4_prepare_moe(&products[which], &routing, true, &job, &error));
+        expect_filled(&job, models[i].top_k, *tokens);
+      }
+    }
+}
+
+/* Slices take what workspace there is, and a product that needs none still runs with none. */
+static void test_slices_fit(void) {
+  fp4_gemm_desc gemm = product(16, 512, 7168, FP4_BF16, FP4_NVFP4, FP4_QUANTIZE_NONE);
+  fp4_job job;
+  MUST(fp4_prepare_gemm(&gemm, false, &job, &error));
+  size_t slice_size = sizeof(float) * 16 * 512;
+  for (size_t size = 0; size < 9 * slice_size; size += slice_size / 2) {
+    fp4_gfx_choice choice;
+    MUST(fp4_gfx_choose(&mi355x, &job, size, &choice, &error));
+    EXPECT(choice.needed_size == 0 && (choice.slices > 1) == (size >= 2 * slice_size));
+    EXPECT(choice.slices == 1 || (size_t)choice.slices * slice_size <= size);
+  }
+  record(&job);
+  EXPECT(seen.launches == 2 && seen.waiting == 3);
 }
 
 static void test_groups_share_launches(void) {
@@ -138,6 +206,9 @@ static void test_long_grids(void) {
 int main(void) {
   test_choices();
   test_families();
+  test_products_fill_the_gpu();
+  test_layers_fill_the_gpu();
+  test_slices_fit();
   test_groups_share_launches();
   test_long_grids();
   return finish_expectations();

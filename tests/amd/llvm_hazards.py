@@ -16,8 +16,8 @@ from pathlib import Path
 
 SKIPPED = 77
 TARGET = ["-mcpu=gfx950", "-mattr=+xnack"]  # replayed loads ask for the most nops
-NO_RESULT = re.compile(r"S_(CMP|BITCMP|C?BRANCH|NOP|WAITCNT|BARRIER|ENDPGM)|.*_(STORE|WRITE)_|V_CMP_.*_e32")
-TWO_RESULTS = re.compile(r"V_(MAD_U64|DIV_SCALE)")
+NO_RESULT = re.compile(r"S_(CMP|BITCMP|C?BRANCH|NOP|WAITCNT|BARRIER|ENDPGM)|.*_(STORE|WRITE|LOAD_LDS)_|V_CMP_.*_e32")
+TWO_RESULTS = re.compile(r"V_(MAD_U64|DIV_SCALE|PERMLANE)")
 NAMED_ENCODING = re.compile(r"V_(PK_|READ|.*_(e32|e64|dpp|sdwa)$)")
 LABEL = re.compile(r"([.\w]+):")
 
@@ -29,7 +29,7 @@ class Block:
 
 
 def pseudo_opcode(encoded: str) -> str:
-    name = re.sub(r"_(vi|gfx9|gfx940_vcd)$", "", encoded).replace("ADDC_CO", "ADDC")
+    name = re.sub(r"_(vi|gfx9|gfx940|gfx940_vcd)$", "", encoded).replace("ADDC_CO", "ADDC")
     if name.startswith("V_MFMA"):
         return name + "_vgprcd_e64"
     if name.startswith("DS_"):
@@ -50,6 +50,8 @@ def implicit_operands(opcode: str) -> list[str]:
         operands.append("implicit-def $vcc")
     if re.match(r"V_ADDC|V_DIV_FMAS", opcode):
         operands.append("implicit $vcc")
+    if "_LOAD_LDS_" in opcode:
+        operands.append("implicit $m0")
     return operands
 
 

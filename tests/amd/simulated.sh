@@ -1,6 +1,7 @@
 #!/bin/sh
 # usage: simulated.sh COMMAND...
-# Runs a test on the simulated gfx950, or skips it where the build left that target out.
+# Runs a test on the simulated gfx950, or skips it where the build left that target out. A bank conflict fails it.
 set -eu
 [ -s build/gpu/gfx950/kernels.hsaco ] || { echo "skipped: the build left gfx950 out" && exit 77; }
+export FP4_SIM_BANK_CONFLICTS=0
 exec tests/simulate gfx950 "$@"

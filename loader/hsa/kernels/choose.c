@@ -1,33 +1,16 @@
-/* Picks the product kernel with the lowest estimated time, in microseconds: a pure function of the job and the GPU.
- * The estimate counts instructions at the ISA guide's rates. Nothing in it has been measured. */
-#include "kernels.h"
+/* Picks a product's kernel, waves and slices of K: a pure function of the job and the GPU. */
+#include "cost.h"
 
 enum {
-  SIMDS = 4,             /* in a compute unit */
-  RESIDENT_WAVES = 8,    /* in a compute unit, with 256 registers each */
-  MFMA_CYCLES = 16,      /* of a SIMD */
-  VECTOR_CYCLES = 4,     /* likewise, for any other instruction */
-  LOAD_CYCLES = 16,      /* of the compute unit's one memory path */
-  MEMORY_LATENCY = 1200, /* of a load that misses */
-  CYCLES_PER_MICROSECOND = 2400,
-  LAUNCH_MICROSECONDS = 2, /* of a further dispatch, with its barrier */
-  FETCH_INSTRUCTIONS = 6,
-  SETUP_INSTRUCTIONS = 250,
-  STORE_INSTRUCTIONS = 25,
-  BYTEWISE_SLOWDOWN = 64,
-  /* With so few rows in all, MXFP4 is quantised in the product's kernel, and no workspace is asked for. */
+  /* MXFP4 is quantised in the product's kernel with so few rows in all, and no workspace is asked for it. */
   ALWAYS_FUSED_ROWS = 32,
+  /* With more rows than this, only where that quantises none more than twice. */
+  MOST_FUSED_ROWS = 64,
+  SHORTEST_SLICE = 8,          /* steps: one for each wave */
+  SLICE_ROOM_PER_UNIT = 16384, /* bytes: the sums of two of the largest stream tiles */
 };
 
-/* A job as `count` like problems, with what its addresses allow. */
-typedef struct survey {
-  int64_t count, m, n, steps;
-  int64_t a_fragments; /* all that a launch of the quantiser would cover */
-  size_t quantized_size;
-  bool a_aligned, weights_aligned;
-} survey;
-
-static void survey_problem(survey *found, const fp4_job *job, const fp4_gemm_desc *gemm) {
+static void survey_problem(fp4_gfx_survey *found, const fp4_job *job, const fp4_gemm_desc *gemm) {
   bool batched = job->kind == FP4_JOB_GEMM && gemm->batch > 1;
   bool stacked = batched || job->routing.experts > 1;
   int64_t a_rows = fp4_gfx_a_rows(job, gemm) * (batched ? gemm->batch : 1);
@@ -37,10 +20,11 @@ static void survey_problem(survey *found, const fp4_job *job, const fp4_gemm_des
     found->weights_aligned &= fp4_gfx_is_aligned(&gemm->b2, stacked);
   found->a_fragments += fp4_gfx_tiles(a_rows, FRAGMENT_ROWS) * fp4_gfx_tiles(gemm->k, STEP_K);
   found->quantized_size += fp4_gfx_quantized_size(job->gemm.b.type, a_rows, gemm->k);
+  found->slice_size += (double)fp4_gfx_slice_stride(job, gemm) * (double)gemm->m * (batched ? (double)gemm->batch : 1);
 }
 
 /* Groups are read as the caller wrote them, which is quicker and tells as much: default strides are aligned. */
-static int64_t survey_groups(survey *found, const fp4_job *job) {
+static int64_t survey_groups(fp4_gfx_survey *found, const fp4_job *job) {
   int64_t occupied = 0;
   for (int64_t index = 0; index < job->group_count; index++) {
     const fp4_gemm_desc *group = (const void *)((const char *)job->groups + (size_t)index * job->groups->size);
@@ -52,14 +36,14 @@ static int64_t survey_groups(survey *found, const fp4_job *job) {
   return occupied;
 }
 
-static survey survey_job(const fp4_job *job) {
+static fp4_gfx_survey survey_job(const fp4_job *job) {
   const fp4_gemm_desc *gemm = &job->gemm;
-  survey found = {.count = gemm->batch,
-                  .m = gemm->m,
-                  .n = job->gated ? 2 * gemm->n : gemm->n,
-                  .steps = fp4_gfx_tiles(gemm->k, STEP_K),
-                  .a_aligned = true,
-                  .weights_aligned = true};
+  fp4_gfx_survey found = {.count = gemm->batch,
+                          .m = gemm->m,
+                          .n = job->gated ? 2 * gemm->n : gemm->n,
+                          .steps = fp4_gfx_tiles(gemm->k, STEP_K),
+                          .a_aligned = true,
+                          .weights_aligned = true};
   if (job->kind == FP4_JOB_GROUPED)
     found.count = survey_groups(&found, job);
   else
@@ -71,103 +55,12 @@ static survey survey_job(const fp4_job *job) {
   return found;
 }
 
-/* ---- The cost of a kernel ---- */
-
-/* What one fragment costs in a step. */
-typedef struct fragment_cost {
-  int loads, instructions;
-} fragment_cost;
-
-static fragment_cost activation_cost(const fp4_gfx_variant *variant) {
-  switch (variant->activations) {
-  case TYPE_MXFP4: return (fragment_cost){2, 0};
-  case TYPE_NVFP4: return (fragment_cost){3, 36};
-  case TYPE_TO_MXFP4: return (fragment_cost){4, 65};
-  case TYPE_F16: return (fragment_cost){4, variant->weights == TYPE_MXFP4 ? 160 : 0};
-  default: return (fragment_cost){4, 0};
-  }
-}
-
-static bool is_scaled(const fp4_gfx_variant *variant) {
-  return variant->activations == TYPE_MXFP4 || variant->activations == TYPE_TO_MXFP4;
-}
-
-static fragment_cost weight_cost(const fp4_gfx_variant *variant) {
-  if (variant->weights == TYPE_MXFP4)
-    return (fragment_cost){2, is_scaled(variant) ? 0 : 19};
-  return (fragment_cost){3, variant->activations == TYPE_BF16 ? 52 : 36};
-}
-
-static int mfmas_per_fragment(const fp4_gfx_variant *variant) {
-  if (is_scaled(variant))
-    return 1;
-  return variant->activations == TYPE_F16 && variant->weights == TYPE_MXFP4 ? 8 : 4;
-}
-
-/* The cycles for which one step of one tile holds a compute unit. */
-static int step_cycles(const fp4_gfx_variant *variant) {
-  int row_fragments = variant->rows / FRAGMENT_ROWS;
-  int column_fragments = variant->columns / FRAGMENT_ROWS;
-  fragment_cost a = activation_cost(variant);
-  fragment_cost b = weight_cost(variant);
-  int instructions =
-      row_fragments * (a.instructions + FETCH_INSTRUCTIONS) + column_fragments * (b.instructions + FETCH_INSTRUCTIONS);
-  int mfmas = row_fragments * column_fragments * mfmas_per_fragment(variant);
-  int arithmetic = (mfmas * MFMA_CYCLES + instructions * VECTOR_CYCLES) / SIMDS;
-  int memory = (row_fragments * a.loads + column_fragments * b.loads) * LOAD_CYCLES;
-  return arithmetic > memory ? arithmetic : memory;
-}
-
-static double tile_count(const fp4_gfx_variant *variant, const survey *job) {
-  return (double)job->count * (double)fp4_gfx_tiles(job->m, variant->rows) *
-         (double)fp4_gfx_tiles(job->n, variant->columns);
-}
-
-/* K is split until each wave has one step, or the GPU has twice the waves that it can hold. */
-static int wave_count(const fp4_hsa_gpu *gpu, const fp4_gfx_variant *variant, const survey *job) {
-  int waves = variant->waves;
-  if (variant->family == FP4_GFX_FAMILY_tiled)
-    return waves;
-  double tiles = tile_count(variant, job);
-  while (waves > 2 && (waves / 2 >= job->steps || tiles * waves >= 4.0 * RESIDENT_WAVES * gpu->cu_count))
-    waves /= 2;
-  return waves;
-}
-
-static double round_up(double value) {
-  if (value > INT32_MAX)
-    return value;
-  double whole = (int32_t)value;
-  return whole < value ? whole + 1 : whole;
-}
-
-static double product_time(const fp4_hsa_gpu *gpu, const fp4_gfx_variant *variant, const survey *job) {
-  int waves = wave_count(gpu, variant, job);
-  double tiles_per_unit = tile_count(variant, job) / gpu->cu_count;
-  int fragments = variant->rows / FRAGMENT_ROWS * (variant->columns / FRAGMENT_ROWS);
-  int ends = (waves * SETUP_INSTRUCTIONS + fragments * STORE_INSTRUCTIONS) * VECTOR_CYCLES / SIMDS;
-  double busy = round_up(tiles_per_unit) * ((double)job->steps * step_cycles(variant) + ends);
-  int64_t own_steps = variant->family == FP4_GFX_FAMILY_tiled ? job->steps : fp4_gfx_tiles(job->steps, waves);
-  double trips = 1 + (double)own_steps / variant->depth;
-  double waiting = round_up(tiles_per_unit * waves / RESIDENT_WAVES) * trips * MEMORY_LATENCY;
-  /* The two overlap, but never wholly. */
-  double cycles = busy > waiting ? busy + waiting / 4 : waiting + busy / 4;
-  return cycles * (variant->family == FP4_GFX_FAMILY_bytewise ? BYTEWISE_SLOWDOWN : 1) / CYCLES_PER_MICROSECOND;
-}
-
-static double quantizer_time(const fp4_hsa_gpu *gpu, const survey *job) {
-  double cycles = (double)job->a_fragments * SETUP_INSTRUCTIONS * VECTOR_CYCLES / SIMDS / gpu->cu_count;
-  return LAUNCH_MICROSECONDS + cycles / CYCLES_PER_MICROSECOND;
-}
-
-/* ---- The choice ---- */
-
 static bool quantizes_first(const fp4_gfx_variant *variant, const fp4_job *job) {
   return job->gemm.quantize != FP4_QUANTIZE_NONE && variant->activations == variant->weights;
 }
 
 /* Why the kernel cannot take the job, or NULL. */
-static inline const char *obstacle(const fp4_gfx_variant *variant, const fp4_job *job, const survey *found) {
+static inline const char *obstacle(const fp4_gfx_variant *variant, const fp4_job *job, const fp4_gfx_survey *found) {
   const fp4_gemm_desc *gemm = &job->gemm;
   int activations = gemm->quantize == FP4_QUANTIZE_NONE ? (int)gemm->a.type : TYPE_TO_MXFP4;
   bool first = quantizes_first(variant, job);
@@ -180,7 +73,7 @@ static inline const char *obstacle(const fp4_gfx_variant *variant, const fp4_job
   return NULL;
 }
 
-static fp4_status choose_by_name(const fp4_job *job, const survey *found, int *kernel, fp4_error *error) {
+static fp4_status choose_by_name(const fp4_job *job, const fp4_gfx_survey *found, int *kernel, fp4_error *error) {
   const char *name = job->gemm.kernel;
   *kernel = fp4_hsa_find_kernel(name);
   if (*kernel < 0)
@@ -191,55 +84,121 @@ static fp4_status choose_by_name(const fp4_job *job, const survey *found, int *k
   return FP4_OK;
 }
 
-/* A bytewise kernel takes any job of its types, so there is always one. */
-static int cheapest_kernel(const fp4_hsa_gpu *gpu, const fp4_job *job, const survey *found, bool has_workspace) {
-  int best = 0;
+static bool is_invariant(const fp4_job *job) {
+  return job->gemm.flags & FP4_BATCH_INVARIANT;
+}
+
+/* The most workspace that slices may take, which grows with m. None where even one row's tiles fill the GPU. */
+static size_t slice_room(const fp4_hsa_gpu *gpu, const fp4_job *job, const fp4_gfx_survey *found) {
+  int64_t most_slices = found->steps / SHORTEST_SLICE;
+  if (most_slices < 2 || is_invariant(job) || found->n > PATCH_COLUMNS * (int64_t)gpu->cu_count / 2)
+    return 0;
+  double wanted = found->slice_size * (double)most_slices;
+  size_t limit = (size_t)gpu->cu_count * SLICE_ROOM_PER_UNIT;
+  return wanted < (double)limit ? (size_t)wanted : limit;
+}
+
+static bool leaves_most_idle(const fp4_hsa_gpu *gpu, double workgroups) {
+  return 2 * workgroups <= gpu->cu_count;
+}
+
+/* Waves share K until each has one step, or the GPU has twice the waves that it can hold. One wave alone adds K in the
+ * tiled family's order, so with that a row gets the same bits from every kernel. */
+static int wave_count(const fp4_hsa_gpu *gpu, const fp4_job *job, const fp4_gfx_variant *variant, double workgroups,
+                      int64_t steps) {
+  int waves = variant->waves;
+  if (variant->family == FP4_GFX_FAMILY_tiled)
+    return waves;
+  if (is_invariant(job))
+    return 1;
+  while (waves > 2 && (waves / 2 >= steps || workgroups * waves >= 4.0 * FP4_GFX_RESIDENT_WAVES * gpu->cu_count))
+    waves /= 2;
+  return waves;
+}
+
+/* Where its tiles leave most compute units idle, K is sliced to give each a workgroup, as far as `room` allows. */
+static fp4_gfx_choice arrange(const fp4_hsa_gpu *gpu, const fp4_job *job, const fp4_gfx_survey *found, int kernel,
+                              size_t room) {
+  const fp4_gfx_variant *variant = &fp4_gfx_variants[kernel];
+  double tiles = fp4_gfx_tile_count(variant, found);
+  fp4_gfx_choice choice = {.kernel = kernel,
+                           .slices = 1,
+                           .slice_steps = (int)fp4_round_up(found->steps, 2),
+                           .quantizes_first = quantizes_first(variant, job)};
+  if (variant->family != FP4_GFX_FAMILY_tiled && tiles > 0 && leaves_most_idle(gpu, tiles) &&
+      2 * found->slice_size <= (double)room) {
+    int64_t most = fp4_gfx_min((int64_t)((double)room / found->slice_size), found->steps / SHORTEST_SLICE);
+    int64_t slices = fp4_gfx_min(most, gpu->cu_count / (int64_t)tiles);
+    choice.slice_steps = (int)fp4_round_up(fp4_ceil_div(found->steps, slices), 2);
+    choice.slices = (int)fp4_ceil_div(found->steps, choice.slice_steps);
+  }
+  choice.waves = wave_count(gpu, job, variant, tiles * choice.slices, fp4_gfx_min(choice.slice_steps, found->steps));
+  return choice;
+}
+
+static bool is_wasteful(const fp4_gfx_variant *variant, const fp4_job *job, const fp4_gfx_survey *found) {
+  if (variant->family == FP4_GFX_FAMILY_bytewise && found->a_aligned && found->weights_aligned)
+    return true;
+  if (variant->activations == TYPE_TO_MXFP4)
+    return job->gemm.m > MOST_FUSED_ROWS && found->n > INT64_C(2) * variant->columns;
+  return variant->activations == TYPE_MXFP4 && quantizes_first(variant, job) && job->gemm.m <= ALWAYS_FUSED_ROWS;
+}
+
+/* The estimates are too rough to justify idle compute units, so they only rank choices that are alike in that.
+ * A bytewise kernel takes any job of its types, so there is always one. */
+static fp4_gfx_choice best_choice(const fp4_hsa_gpu *gpu, const fp4_job *job, const fp4_gfx_survey *found,
+                                  size_t room) {
+  fp4_gfx_choice best = {0};
   double best_time = __builtin_inf();
-  double extra_time = quantizer_time(gpu, found);
-  bool aligned = found->a_aligned && found->weights_aligned;
+  bool best_idles = true;
   for (int kernel = 0; kernel < FP4_GFX_PRODUCTS; kernel++) {
     const fp4_gfx_variant *variant = &fp4_gfx_variants[kernel];
-    bool first = quantizes_first(variant, job);
-    bool needless = aligned && variant->family == FP4_GFX_FAMILY_bytewise;
-    if (needless || (first && !has_workspace) || obstacle(variant, job, found))
+    if (obstacle(variant, job, found) || is_wasteful(variant, job, found))
       continue;
-    double time = product_time(gpu, variant, found) + (first ? extra_time : 0);
-    if (time < best_time) {
-      best = kernel;
+    fp4_gfx_choice choice = arrange(gpu, job, found, kernel, room);
+    bool idles = variant->family == FP4_GFX_FAMILY_bytewise ||
+                 leaves_most_idle(gpu, fp4_gfx_tile_count(variant, found) * choice.slices);
+    double time = fp4_gfx_microseconds(gpu, &choice, found);
+    if (idles == best_idles ? time < best_time : best_idles) {
+      best = choice;
       best_time = time;
+      best_idles = idles;
     }
   }
   return best;
 }
 
-/* The workspace depends on no address and grows with m, whichever kernel wins. */
-fp4_status fp4_gfx_choose(const fp4_hsa_gpu *gpu, const fp4_job *job, fp4_gfx_choice *choice, fp4_error *error) {
+/* The workspace that it asks for depends on no address and grows with m, whichever kernel wins. */
+fp4_status fp4_gfx_choose(const fp4_hsa_gpu *gpu, const fp4_job *job, size_t workspace_size, fp4_gfx_choice *choice,
+                          fp4_error *error) {
   const fp4_gemm_desc *gemm = &job->gemm;
-  survey found = survey_job(job);
-  bool has_workspace =
+  fp4_gfx_survey found = survey_job(job);
+  bool may_quantize_first =
       gemm->quantize == FP4_QUANTIZE_NVFP4 || (gemm->quantize != FP4_QUANTIZE_NONE && gemm->m > ALWAYS_FUSED_ROWS);
+  int named = 0;
   if (gemm->kernel) {
-    fp4_status status = choose_by_name(job, &found, &choice->kernel, error);
+    fp4_status status = choose_by_name(job, &found, &named, error);
     if (status != FP4_OK)
       return status;
-    has_workspace = quantizes_first(&fp4_gfx_variants[choice->kernel], job);
-  } else {
-    choice->kernel = cheapest_kernel(gpu, job, &found, has_workspace);
+    may_quantize_first = quantizes_first(&fp4_gfx_variants[named], job);
   }
-  const fp4_gfx_variant *variant = &fp4_gfx_variants[choice->kernel];
-  choice->waves = wave_count(gpu, variant, &found);
-  choice->quantizes_first = quantizes_first(variant, job);
-  choice->workspace_size = has_workspace ? found.quantized_size : 0;
+  size_t needed = may_quantize_first ? found.quantized_size : 0;
+  size_t wanted = needed + slice_room(gpu, job, &found);
+  size_t usable = workspace_size < wanted ? workspace_size : wanted;
+  size_t room = usable > needed ? usable - needed : 0;
+  *choice = gemm->kernel ? arrange(gpu, job, &found, named, room) : best_choice(gpu, job, &found, room);
+  choice->needed_size = needed;
+  choice->wanted_size = wanted;
   return FP4_OK;
 }
 
 fp4_status fp4_hsa_plan(const fp4_hsa_gpu *gpu, const fp4_job *job, fp4_plan *plan, fp4_error *error) {
   fp4_gfx_choice choice;
-  fp4_status status = fp4_gfx_choose(gpu, job, &choice, error);
+  fp4_status status = fp4_gfx_choose(gpu, job, SIZE_MAX, &choice, error);
   if (status != FP4_OK)
     return status;
   plan->kernel = fp4_hsa_kernels[choice.kernel].name;
-  plan->workspace_size = choice.workspace_size;
+  plan->workspace_size = choice.wanted_size;
   return FP4_OK;
 }
 

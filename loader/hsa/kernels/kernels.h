@@ -43,11 +43,14 @@ static inline uint32_t fp4_gfx_dynamic_lds(const fp4_gfx_variant *variant, int w
 typedef struct fp4_gfx_choice {
   int kernel;
   int waves;
-  bool quantizes_first; /* a launch before the product's puts FP4 activations in the workspace */
-  size_t workspace_size;
+  int slices, slice_steps; /* of K. With more than one, a launch after the product's adds up their sums */
+  bool quantizes_first;    /* a launch before the product's puts FP4 activations in the workspace */
+  size_t needed_size;      /* of the workspace. Slices lie after that much */
+  size_t wanted_size;      /* with less, K gets fewer slices */
 } fp4_gfx_choice;
 
-fp4_status fp4_gfx_choose(const fp4_hsa_gpu *gpu, const fp4_job *job, fp4_gfx_choice *choice, fp4_error *error);
+fp4_status fp4_gfx_choose(const fp4_hsa_gpu *gpu, const fp4_job *job, size_t workspace_size, fp4_gfx_choice *choice,
+                          fp4_error *error);
 
 /* Problems that wait to go out in one launch. */
 typedef struct fp4_gfx_batch {
@@ -97,6 +100,11 @@ static inline bool fp4_gfx_is_aligned(const fp4_matrix *matrix, bool stacked) {
 
 static inline int64_t fp4_gfx_a_rows(const fp4_job *job, const fp4_gemm_desc *gemm) {
   return job->kind == FP4_JOB_MOE ? job->routing.a_rows : gemm->m;
+}
+
+/* The bytes of a row of a slice's sums. */
+static inline int64_t fp4_gfx_slice_stride(const fp4_job *job, const fp4_gemm_desc *gemm) {
+  return fp4_round_up(job->gated ? 2 * gemm->n : gemm->n, PATCH_COLUMNS) * (int64_t)sizeof(float);
 }
 
 /* The workspace that quantised activations take: dense codes, then dense scales. */

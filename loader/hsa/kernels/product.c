@@ -1,4 +1,5 @@
-/* Launches a product of any kind, and before it the quantiser where the choice calls for one. */
+/* Launches a product of any kind, and where the choice calls for them the quantiser before it and the sum of its slices
+ * after it. */
 #include "kernels.h"
 
 /* Walks a job's problems: its groups that have rows, or else its one descriptor. */
@@ -56,15 +57,18 @@ static fp4_status quantize_activations(const fp4_hsa_call *call, const fp4_job *
   return status == FP4_OK ? fp4_gfx_flush(call, batch) : status;
 }
 
-static void begin_products(fp4_gfx_batch *batch, const fp4_job *job, const fp4_gfx_choice *choice) {
-  const fp4_gfx_variant *variant = &fp4_gfx_variants[choice->kernel];
-  fp4_gfx_begin(batch, choice->kernel, job->gemm.batch);
-  batch->launch.threads = (uint32_t)(choice->waves * WAVE_LANES);
-  batch->launch.dynamic_lds = fp4_gfx_dynamic_lds(variant, choice->waves);
-  fp4_gfx_launch *header = &batch->arguments.header;
-  header->offsets = job->routing.offsets;
-  header->experts = (uint32_t)job->routing.experts;
-  header->waves = (uint32_t)choice->waves;
+static void begin_products(fp4_gfx_batch *batch, int kernel, const fp4_job *job, const fp4_gfx_choice *choice) {
+  fp4_gfx_begin(batch, kernel, job->gemm.batch);
+  batch->arguments.header = (fp4_gfx_launch){.offsets = job->routing.offsets,
+                                             .experts = (uint32_t)job->routing.experts,
+                                             .waves = (uint32_t)choice->waves,
+                                             .slices = (uint32_t)choice->slices,
+                                             .slice_steps = (uint32_t)choice->slice_steps};
+  if (kernel == choice->kernel) {
+    batch->launch.grid[2] = (uint32_t)choice->slices;
+    batch->launch.threads = (uint32_t)(choice->waves * WAVE_LANES);
+    batch->launch.dynamic_lds = fp4_gfx_dynamic_lds(&fp4_gfx_variants[kernel], choice->waves);
+  }
 }
 
 /* For MoE, the most that any offsets can need: each expert with rows may waste all but one row of a tile. */
@@ -74,29 +78,42 @@ static int64_t row_tile_count(const fp4_job *job, int64_t m, int tile_rows) {
   return (m + fp4_gfx_min(job->routing.experts, m) * (tile_rows - 1)) / tile_rows;
 }
 
-static fp4_status add_product(const fp4_hsa_call *call, fp4_gfx_batch *batch, const fp4_job *job,
-                              const fp4_gemm_desc *gemm, const fp4_matrix *a) {
-  const fp4_gfx_variant *variant = &fp4_gfx_variants[batch->launch.kernel];
-  fp4_gfx_product *record = &batch->arguments.products[batch->arguments.header.problem_count];
+static void fill_product(fp4_gfx_product *record, const fp4_job *job, const fp4_gemm_desc *gemm, const fp4_matrix *a) {
   record->extent = (fp4_gfx_extent){.rows = (uint32_t)gemm->m, .columns = (uint32_t)gemm->n, .k = (uint32_t)gemm->k};
   fp4_fill_input(&record->input, job, gemm);
   fp4_fill_view(&record->input.a, a, gemm->k, gemm->batch);
   fp4_fill_view(&record->b, &gemm->b, gemm->k, fp4_weight_entries(job, gemm));
   fp4_fill_view(&record->b2, job->gated ? &gemm->b2 : &gemm->b, gemm->k, fp4_weight_entries(job, gemm));
   fp4_fill_finish(&record->finish, job, gemm, 1);
-  return fp4_gfx_add(call, batch, &record->extent, row_tile_count(job, gemm->m, variant->rows),
-                     fp4_gfx_tiles(gemm->n, job->gated ? variant->columns / 2 : variant->columns));
 }
 
-static fp4_status launch_products(const fp4_hsa_call *call, const fp4_job *job, const fp4_gfx_choice *choice,
-                                  fp4_gfx_batch *batch) {
-  begin_products(batch, job, choice);
+/* Returns the bytes that they take. */
+static size_t place_slices(fp4_gfx_slices *slices, void *data, int count, const fp4_job *job,
+                           const fp4_gemm_desc *gemm) {
+  uint32_t stride = (uint32_t)fp4_gfx_slice_stride(job, gemm);
+  uint32_t matrix = stride * (uint32_t)gemm->m;
+  *slices = (fp4_gfx_slices){data, stride, gemm->batch > 1 ? matrix : 0, matrix * (uint32_t)gemm->batch};
+  return (size_t)slices->slice_stride * (size_t)count;
+}
+
+/* `kernel` is the choice's, or add_slices. */
+static fp4_status launch_products(const fp4_hsa_call *call, int kernel, const fp4_job *job,
+                                  const fp4_gfx_choice *choice, fp4_gfx_batch *batch) {
+  static const fp4_gfx_variant one_patch = {.rows = FRAGMENT_ROWS, .columns = PATCH_COLUMNS};
+  const fp4_gfx_variant *tile = kernel == choice->kernel ? &fp4_gfx_variants[kernel] : &one_patch;
+  begin_products(batch, kernel, job, choice);
   walk problems;
   begin_walk(&problems, job);
+  size_t used = choice->needed_size;
   fp4_status status = FP4_OK;
   for (const fp4_gemm_desc *gemm; status == FP4_OK && (gemm = next_problem(&problems));) {
+    fp4_gfx_product *record = &batch->arguments.products[batch->arguments.header.problem_count];
     fp4_matrix a = choice->quantizes_first ? take_quantized(&problems, gemm) : gemm->a;
-    status = add_product(call, batch, job, gemm, &a);
+    fill_product(record, job, gemm, &a);
+    if (choice->slices > 1)
+      used += place_slices(&record->slices, (char *)job->gemm.workspace + used, choice->slices, job, gemm);
+    status = fp4_gfx_add(call, batch, &record->extent, row_tile_count(job, gemm->m, tile->rows),
+                         fp4_gfx_tiles(gemm->n, job->gated ? tile->columns / 2 : tile->columns));
   }
   return status == FP4_OK ? fp4_gfx_flush(call, batch) : status;
 }
@@ -104,10 +121,14 @@ static fp4_status launch_products(const fp4_hsa_call *call, const fp4_job *job, 
 fp4_status fp4_hsa_multiply(const fp4_hsa_call *call, const fp4_job *job) {
   fp4_gfx_choice choice;
   fp4_gfx_batch batch;
-  fp4_status status = fp4_gfx_choose(call->gpu, job, &choice, call->error);
+  fp4_status status = fp4_gfx_choose(call->gpu, job, job->gemm.workspace_size, &choice, call->error);
   if (status == FP4_OK)
-    status = fp4_require_workspace(job, choice.workspace_size, call->error);
+    status = fp4_require_workspace(job, choice.needed_size, call->error);
   if (status == FP4_OK && choice.quantizes_first)
     status = quantize_activations(call, job, &batch);
-  return status == FP4_OK ? launch_products(call, job, &choice, &batch) : status;
+  if (status == FP4_OK)
+    status = launch_products(call, choice.kernel, job, &choice, &batch);
+  if (status == FP4_OK && choice.slices > 1)
+    status = launch_products(call, FP4_GFX_add_slices, job, &choice, &batch);
+  return status;
 }

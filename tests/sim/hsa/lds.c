@@ -3,6 +3,8 @@
  * wave's own ds_* instructions run in order, but its loads straight to LDS are ordered only by s_waitcnt. */
 #include "wave.h"
 
+#include <stdlib.h>
+
 typedef enum access_kind { NO_ACCESS, PLAIN, FROM_MEMORY, ATOMIC } access_kind;
 
 /* An access packed into a word: its time, its wave and its kind. */
@@ -111,7 +113,23 @@ static int parts_of(const instruction *in) {
   return in->flags & TWO_ADDRESSES ? 2 : 1;
 }
 
+/* With FP4_SIM_BANK_CONFLICTS=N, a process may lose N cycles to them. */
+static void check_banks(wave *self, const instruction *in, bool reads) {
+  static uint64_t lost;
+  const char *allowed = getenv("FP4_SIM_BANK_CONFLICTS");
+  for (int part = 0; allowed && part < parts_of(in); part++) {
+    uint32_t addresses[LANES] = {0};
+    for (uint64_t lanes = exec_of(self); lanes; lanes &= lanes - 1)
+      addresses[first_lane(lanes)] = address_of(self, in, first_lane(lanes), part);
+    const uint32_t conflicts = count_bank_conflicts(addresses, exec_of(self), in->op->bytes, reads);
+    lost += conflicts;
+    if (lost > strtoull(allowed, NULL, 0))
+      fault("loses %u cycles to bank conflicts, which makes %llu in all", conflicts, (unsigned long long)lost);
+  }
+}
+
 static void read_lds(wave *self, const instruction *in) {
+  check_banks(self, in, true);
   const stamp now = make_stamp(self, issue(self, LDS), PLAIN);
   const uint32_t size = in->op->bytes;
   const int parts = parts_of(in);
@@ -128,6 +146,7 @@ static void read_lds(wave *self, const instruction *in) {
 }
 
 static void write_lds(wave *self, const instruction *in) {
+  check_banks(self, in, false);
   const stamp now = make_stamp(self, issue(self, LDS), PLAIN);
   /* With equal offsets only the first value is written. */
   for (int part = parts_of(in) - 1; part >= 0; part--)

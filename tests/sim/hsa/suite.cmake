@@ -8,7 +8,7 @@ fp4_test(sim.hsa.compiled_nops "${built}/inspect" nops "${calibration}")
 fp4_test(sim.hsa.hazard_pairs "${scripts}/hazard-pairs.sh")
 fp4_test(sim.hsa.opcodes "${scripts}/opcodes.sh")
 fp4_test(sim.hsa.instructions "${scripts}/instructions.sh")
-fp4_test(sim.hsa.faults "${built}/tests/faults")
+fp4_test(sim.hsa.faults env FP4_SIM_BANK_CONFLICTS=0 "${built}/tests/faults")
 fp4_test(sim.hsa.dropped "${scripts}/dropped.sh")
 
 # The library's kernels on every path, and its loader.

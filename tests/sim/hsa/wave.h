@@ -80,6 +80,9 @@ static inline uint32_t *lanes_of(wave *self, int reg) {
 void gather_data(wave *self, const operand *data, int lane, uint8_t *bytes);
 void scatter_data(wave *self, int reg, int lane, const uint8_t *bytes);
 
+/* banks.c: the cycles that an LDS access of `size` bytes at each lane's address loses. */
+uint32_t count_bank_conflicts(const uint32_t *addresses, uint64_t lanes, uint32_t size, bool reads);
+
 /* lds.c */
 void clear_lds(const workgroup *group);
 void load_into_lds(wave *self, uint32_t time, uint32_t address, const uint8_t *bytes, uint32_t size);

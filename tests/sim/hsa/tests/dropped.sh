@@ -1,6 +1,6 @@
 #!/bin/sh
-# Drops every s_waitcnt, every s_barrier or every s_nop from each of the library's kernels that has one, and requires
-# the simulator to stop the harness for that reason.
+# Drops every s_waitcnt, s_barrier, s_nop or load straight to LDS from each of the library's kernels that has one, and
+# requires the simulator to stop the harness for that reason.
 set -eu
 [ -s build/gpu/gfx950/kernels.hsaco ] || { echo "skipped: gfx950 is left out of the build" && exit 77; }
 listing=$("$FP4_BUILD/tests/sim/hsa/inspect" list build/gpu/gfx950/kernels.hsaco)
@@ -11,6 +11,7 @@ drop() { # INSTRUCTION MESSAGE_PATTERN
   for kernel in $(echo "$listing" | awk -v name="$1" '$2 == name && $3 !~ /_many$/ { print $3 }' | uniq); do
     case $kernel in
     quantize* | relayout*) selection="--op ${kernel%_*} --cases 20" ;;
+    add_slices) selection="--kernel stream_mx_16x32 --cases 1 --shape 3,20,4096" ;;
     moe_*) selection="--op ${kernel#moe_} --cases 20" ;;
     *) selection="--kernel $kernel --cases 8" ;;
     esac
@@ -28,5 +29,6 @@ drop() { # INSTRUCTION MESSAGE_PATTERN
 drop s_waitcnt 'before an s_waitcnt'
 drop s_barrier 'race'
 drop s_nop 'wait states'
+drop global_load_lds_dwordx4 'no wave has written|before an s_waitcnt'
 echo "$caught caught, $missed missed"
 [ "$caught" -gt 0 ] && [ "$missed" -eq 0 ]
