@@ -6,7 +6,9 @@ static const fp4_rocm_function functions[] = {
 #include "interface.def"
     {0}};
 
-static const fp4_rocm_library library = {"HIP", {"libamdhip64.so.7", "libamdhip64.so", "libamdhip64.so.6"}, functions};
+static const char *const files[] = {"libamdhip64.so.7", "libamdhip64.so", "libamdhip64.so.6",
+                                    "/opt/rocm/lib/libamdhip64.so", NULL};
+static const fp4_library library = {"HIP runtime", files, fp4_rocm_gpu_signs};
 
 static fp4_status check(const fp4_hip_runtime *hip, hipError_t result, const char *doing, fp4_error *error) {
   if (!result)
@@ -34,7 +36,7 @@ static fp4_status choose_gpu(const fp4_hip_runtime *hip, const fp4_device_desc *
   int count = 0;
   hipError_t result = hip->GetDeviceCount(&count);
   if (result == hipErrorNoDevice)
-    return fp4_rocm_no_gpu(library.name, FP4_ERROR_NO_DEVICE,
+    return fp4_rocm_no_gpu(&library, FP4_ERROR_NO_DEVICE,
                            "lists no GPU (HIP_VISIBLE_DEVICES can hide them, and " FP4_ROCM_NEEDED ")", error);
   *index = desc->index;
   if (!result && !desc->index && !(desc->flags & FP4_DEVICE_BY_INDEX))
@@ -82,7 +84,7 @@ fp4_status fp4_hip_open(fp4_device *device, const fp4_device_desc *desc, const f
   (void)targets;
   (void)target_count;
   fp4_hip_runtime *hip = &fp4_hip_state_of(device)->hip;
-  fp4_status status = fp4_rocm_load(&library, desc, hip, error);
+  fp4_status status = fp4_rocm_load(&library, functions, desc, hip, error);
   if (!status)
     status = choose_gpu(hip, desc, &device->info.index, error);
   if (!status)

@@ -18,16 +18,20 @@
  * sequence by which ROCr and HIP see them arrive. Other hosts keep arguments in their own memory. */
 #ifdef __x86_64__
 #define CAN_FLUSH true
-static void flush_to_device(volatile unsigned char *last, unsigned char value) {
-  __builtin_ia32_sfence();
-  *last = value;
-  __builtin_ia32_mfence();
-  (void)*last;
-}
+#define STORE_FENCE __builtin_ia32_sfence
+#define FULL_FENCE __builtin_ia32_mfence
 #else
 #define CAN_FLUSH false
-#define flush_to_device(last, value) (void)0
+#define STORE_FENCE() (void)0
+#define FULL_FENCE() (void)0
 #endif
+
+static void flush_to_device(volatile unsigned char *last, unsigned char value) {
+  STORE_FENCE();
+  *last = value;
+  FULL_FENCE();
+  (void)*last;
+}
 
 static hsa_status_t allocate_arguments(fp4_hsa_state *state, hsa_amd_memory_pool_t pool, hsa_agent_t visitor) {
   void *memory = NULL;

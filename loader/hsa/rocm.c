@@ -10,54 +10,31 @@
 #define LDS_BYTES (160 * 1024)
 
 /* The kernel driver makes its device file only where it has found an AMD GPU. */
-static bool machine_has_gpu(void) {
-  return access(KERNEL_DRIVER, F_OK) == 0;
-}
+const char *const fp4_rocm_gpu_signs[] = {KERNEL_DRIVER, NULL};
 
-static fp4_status resolve_all(const fp4_rocm_library *library, void *(*resolve)(void *, const char *), void *source,
-                              void *table, fp4_error *error) {
-  for (const fp4_rocm_function *function = library->functions; function->name; function++) {
-    void *address = resolve(source, function->name);
-    if (!address && function == library->functions)
-      return fp4_fail(error, FP4_ERROR_NO_DRIVER, "no %s runtime: %s was not found", library->name, function->name);
+fp4_status fp4_rocm_load(const fp4_library *library, const fp4_rocm_function *functions, const fp4_device_desc *desc,
+                         void *table, fp4_error *error) {
+  void *source = desc->resolve_user;
+  const fp4_status status = desc->resolve ? FP4_OK : fp4_load_library(library, &source, error);
+  for (const fp4_rocm_function *function = functions; !status && function->name; function++) {
+    void *address = (desc->resolve ? desc->resolve : dlsym)(source, function->name);
+    if (!address && function == functions)
+      return fp4_no_library(library, "its functions were not found", error);
     if (!address)
-      return fp4_fail(error, FP4_ERROR_OLD_DRIVER, "the %s runtime lacks the function %s; " FP4_ROCM_NEEDED,
-                      library->name, function->name);
+      return fp4_fail(error, FP4_ERROR_OLD_DRIVER, "the %s lacks the function %s; " FP4_ROCM_NEEDED, library->name,
+                      function->name);
     memcpy((char *)table + function->offset, &address, sizeof address);
   }
-  return FP4_OK;
+  return status;
 }
 
-/* A copy that the program has loaded comes first, as its streams mean nothing to another. */
-fp4_status fp4_rocm_load(const fp4_rocm_library *library, const fp4_device_desc *desc, void *table, fp4_error *error) {
-  if (desc->resolve)
-    return resolve_all(library, desc->resolve, desc->resolve_user, table, error);
-  const int mode = RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE;
-  void *handle = NULL;
-  for (const char *const *file = library->files; *file && !handle; file++)
-    handle = dlopen(*file, mode | RTLD_NOLOAD);
-  fp4_error first_failure = {0};
-  for (const char *const *file = library->files; *file && !handle; file++) {
-    handle = dlopen(*file, mode);
-    if (!handle && file == library->files)
-      fp4_format(first_failure.message, sizeof first_failure.message, "%s", dlerror());
-  }
-  if (handle)
-    return resolve_all(library, dlsym, handle, table, error);
-  if (machine_has_gpu())
-    return fp4_fail(error, FP4_ERROR_DRIVER,
-                    "there is an AMD GPU, but no %s runtime (is /opt/rocm/lib on the library path?): %s", library->name,
-                    first_failure.message);
-  return fp4_fail(error, FP4_ERROR_NO_DRIVER, "no %s runtime: %s", library->name, first_failure.message);
-}
-
-fp4_status fp4_rocm_no_gpu(const char *runtime, fp4_status status, const char *symptom, fp4_error *error) {
-  if (!machine_has_gpu())
-    return fp4_fail(error, FP4_ERROR_NO_DEVICE, "the %s runtime finds no AMD GPU: there is no " KERNEL_DRIVER, runtime);
+fp4_status fp4_rocm_no_gpu(const fp4_library *library, fp4_status status, const char *symptom, fp4_error *error) {
+  if (!fp4_gpu_sign(library))
+    return fp4_fail(error, FP4_ERROR_NO_DEVICE, "the %s finds no AMD GPU: there is no " KERNEL_DRIVER, library->name);
   if (access(KERNEL_DRIVER, R_OK | W_OK) != 0)
     return fp4_fail(error, FP4_ERROR_DRIVER,
                     "this user may not open " KERNEL_DRIVER ", the AMD GPU's driver; join the group `render`");
-  return fp4_fail(error, status, "the %s runtime %s", runtime, symptom);
+  return fp4_fail(error, status, "the %s %s", library->name, symptom);
 }
 
 fp4_status fp4_rocm_accept_gpu(fp4_device_info *info, const char *architecture, fp4_error *error) {

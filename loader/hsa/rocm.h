@@ -3,6 +3,7 @@
 #define FP4_HSA_ROCM_H
 
 #include "dispatch.h"
+#include "loader/library.h"
 
 #define FP4_ROCM_NEEDED "gfx950 needs ROCm 7.0 or later"
 
@@ -11,15 +12,13 @@ typedef struct fp4_rocm_function {
   size_t offset; /* of its pointer in the runtime's table */
 } fp4_rocm_function;
 
-typedef struct fp4_rocm_library {
-  const char *name;
-  const char *files[4];               /* the preferred one first, and NULL last */
-  const fp4_rocm_function *functions; /* one that every release has first, and a NULL name last */
-} fp4_rocm_library;
+extern const char *const fp4_rocm_gpu_signs[];
 
-fp4_status fp4_rocm_load(const fp4_rocm_library *library, const fp4_device_desc *desc, void *table, fp4_error *error);
+/* Fills `table`. The functions start with one that every release has, and end with a NULL name. */
+fp4_status fp4_rocm_load(const fp4_library *library, const fp4_rocm_function *functions, const fp4_device_desc *desc,
+                         void *table, fp4_error *error);
 /* Why a runtime offers no GPU: the machine has none, this user may not open it, or else `status` and `symptom`. */
-fp4_status fp4_rocm_no_gpu(const char *runtime, fp4_status status, const char *symptom, fp4_error *error);
+fp4_status fp4_rocm_no_gpu(const fp4_library *library, fp4_status status, const char *symptom, fp4_error *error);
 /* Completes `info`, which has the GPU's name, where this build has kernels for its architecture. */
 fp4_status fp4_rocm_accept_gpu(fp4_device_info *info, const char *architecture, fp4_error *error);
 

@@ -6,16 +6,17 @@ static const fp4_rocm_function functions[] = {
 #include "interface.def"
     {0}};
 
-static const fp4_rocm_library library = {"HSA", {"libhsa-runtime64.so.1"}, functions};
+static const char *const files[] = {"libhsa-runtime64.so.1", "/opt/rocm/lib/libhsa-runtime64.so.1", NULL};
+static const fp4_library library = {"HSA runtime", files, fp4_rocm_gpu_signs};
 
 fp4_status fp4_hsa_start(fp4_hsa_state *state, const fp4_device_desc *desc, fp4_device_info *info, fp4_error *error) {
   const fp4_hsa_runtime *hsa = &state->hsa;
-  const fp4_status status = fp4_rocm_load(&library, desc, &state->hsa, error);
+  const fp4_status status = fp4_rocm_load(&library, functions, desc, &state->hsa, error);
   if (status)
     return status;
   hsa_status_t result = hsa->init();
   if (result == HSA_STATUS_ERROR_OUT_OF_RESOURCES)
-    return fp4_rocm_no_gpu(library.name, FP4_ERROR_DRIVER,
+    return fp4_rocm_no_gpu(&library, FP4_ERROR_DRIVER,
                            "cannot use /dev/kfd (HSA_STATUS_ERROR_OUT_OF_RESOURCES); " FP4_ROCM_NEEDED, error);
   if (result)
     return fp4_hsa_check(state, result, "start", error);
@@ -36,9 +37,9 @@ fp4_status fp4_hsa_start(fp4_hsa_state *state, const fp4_device_desc *desc, fp4_
 fp4_status fp4_hsa_no_gpu(const fp4_hsa_state *state, fp4_error *error) {
   hsa_isa_t isa;
   if (state->hsa.isa_from_name("amdgcn-amd-amdhsa--gfx950", &isa) == HSA_STATUS_ERROR_INVALID_ISA_NAME)
-    return fp4_rocm_no_gpu(library.name, FP4_ERROR_OLD_DRIVER,
+    return fp4_rocm_no_gpu(&library, FP4_ERROR_OLD_DRIVER,
                            "is too old: it lists no GPU and does not know gfx950; " FP4_ROCM_NEEDED, error);
-  return fp4_rocm_no_gpu(library.name, FP4_ERROR_NO_DEVICE, "lists no GPU (ROCR_VISIBLE_DEVICES can hide them)", error);
+  return fp4_rocm_no_gpu(&library, FP4_ERROR_NO_DEVICE, "lists no GPU (ROCR_VISIBLE_DEVICES can hide them)", error);
 }
 
 fp4_status fp4_hsa_check(const fp4_hsa_state *state, hsa_status_t result, const char *doing, fp4_error *error) {

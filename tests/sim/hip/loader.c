@@ -57,6 +57,8 @@ static void test_none_visible(void) {
   REQUIRE(opened((fp4_device_desc){0}).backend == FP4_HSA);
   machine_has_gpu = false;
   REQUIRE_ERROR(open_with(current_gpu, UNCHANGED), FP4_ERROR_NO_DEVICE, "the HIP runtime finds no AMD GPU");
+  REQUIRE_ERROR(open_with(current_gpu, REPLACING(WITH(hipGetDeviceCount, NULL))), FP4_ERROR_NO_DRIVER,
+                "no HIP runtime");
 }
 
 static hipError_t refuse(void) {
@@ -72,7 +74,7 @@ static hipError_t older_gpu(hipDeviceProp_tR0600 *properties, int index) {
 #define REFUSED(status, text, ...) REQUIRE_ERROR(open_with(second_gpu, REPLACING(__VA_ARGS__)), status, text)
 
 static void test_refusals(void) {
-  REFUSED(FP4_ERROR_NO_DRIVER, "no HIP runtime", WITH(hipGetDeviceCount, NULL));
+  REFUSED(FP4_ERROR_DRIVER, "there is a GPU (/dev/kfd), but no HIP runtime", WITH(hipGetDeviceCount, NULL));
   REFUSED(FP4_ERROR_OLD_DRIVER, "lacks the function hipGetDevicePropertiesR0600",
           WITH(hipGetDevicePropertiesR0600, NULL));
   REFUSED(FP4_ERROR_UNKNOWN_GPU, "AMD Instinct MI300X (gfx942)", WITH(hipGetDevicePropertiesR0600, older_gpu));

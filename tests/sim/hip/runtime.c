@@ -117,6 +117,7 @@ typedef struct hip_module {
   hsa_code_object_reader_t reader;
   hsa_executable_t executable;
   hip_function *functions;
+  struct hip_module *next_unloaded;
 } hip_module;
 
 /* The image comes with no size, so HIP takes it to end with its section headers. */
@@ -137,8 +138,9 @@ hipError_t hipModuleLoadData(hipModule_t *module, const void *image) {
   return hipSuccess;
 }
 
-/* Functions are kept, so that a stale one is found out. */
+/* It is kept, so that a stale function is found out. */
 hipError_t hipModuleUnload(hipModule_t module) {
+  static hip_module *unloaded;
   ENTER_HIP();
   hip_module *it = module;
   for (hip_function *function = it->functions; function; function = function->next) {
@@ -147,7 +149,8 @@ hipError_t hipModuleUnload(hipModule_t module) {
     function->unloaded = true;
   }
   REQUIRE(!hsa_executable_destroy(it->executable) && !hsa_code_object_reader_destroy(it->reader));
-  free(it);
+  it->next_unloaded = unloaded;
+  unloaded = it;
   return hipSuccess;
 }
 

@@ -8,6 +8,7 @@
 typedef struct hip_event {
   int device;
   uint64_t time; /* 0 until its record has run */
+  struct hip_event *next_destroyed;
 } hip_event;
 
 /* A launch, a copy or an event's record. */
@@ -205,8 +206,10 @@ hipError_t hipEventCreate(hipEvent_t *event) {
 
 /* Its record may still be queued, so it is kept. */
 hipError_t hipEventDestroy(hipEvent_t event) {
+  static hip_event *destroyed;
   ENTER_HIP();
-  ((hip_event *)event)->device = -1;
+  *(hip_event *)event = (hip_event){.device = -1, .next_destroyed = destroyed};
+  destroyed = event;
   return hipSuccess;
 }
 

@@ -41,7 +41,7 @@ static hsa_status_t version_1_1(hsa_system_info_t attribute, void *value) {
 
 static hsa_status_t older_gpu(hsa_agent_t agent, hsa_agent_info_t attribute, void *value) {
   const char *text = attribute == HSA_AGENT_INFO_NAME ? "gfx942" : "AMD Instinct MI300X";
-  if (attribute == HSA_AGENT_INFO_DEVICE)
+  if (attribute != HSA_AGENT_INFO_NAME && attribute != HSA_AMD_AGENT_INFO_PRODUCT_NAME)
     return hsa_agent_get_info(agent, attribute, value);
   memcpy(value, text, strlen(text) + 1);
   return HSA_STATUS_SUCCESS;
@@ -88,6 +88,7 @@ static void test_machines(void) {
   machine = GPU_FORBIDDEN;
   REFUSED(FP4_ERROR_DRIVER, "group `render`", WITH(hsa_init, run_out));
   machine = GPU_ALLOWED;
+  REFUSED(FP4_ERROR_DRIVER, "there is a GPU (/dev/kfd), but no HSA runtime", WITH(hsa_init, NULL));
   REFUSED(FP4_ERROR_DRIVER, "cannot use /dev/kfd", WITH(hsa_init, run_out));
   REFUSED(FP4_ERROR_NO_DEVICE, "ROCR_VISIBLE_DEVICES", WITH(hsa_iterate_agents, list_nothing));
   REFUSED(FP4_ERROR_UNKNOWN_GPU, "AMD Instinct MI300X (gfx942)", WITH(hsa_agent_get_info, older_gpu));

@@ -115,6 +115,7 @@ static void count_and_ring(hsa_signal_t doorbell, hsa_signal_value_t index) {
   const bool is_watched = doorbell.handle == watched->doorbell_signal.handle;
   seen.barriers += is_watched && !packet->kernel_object;
   if (is_watched && packet->kernel_object) {
+    REQUIRE(!packet->completion_signal.handle || field(packet->header, HSA_PACKET_HEADER_BARRIER, 1));
     seen.kernels++;
     seen.signals += packet->completion_signal.handle != 0;
     seen.system_acquires += field(packet->header, HSA_PACKET_HEADER_SCACQUIRE_FENCE_SCOPE, 2) == HSA_FENCE_SCOPE_SYSTEM;
