@@ -2,7 +2,7 @@
 
 usage: tests/simulate sm_100|sm_120 python3 tests/sim/cuda/checks/triton_check.py
 
-Needs numpy, triton 3.6 and the build's ptxas. Triton fills shared and tensor memory with ordinary stores, so a pass pins the
+Needs numpy, triton 3.6 and ptxas. Triton fills shared and tensor memory with ordinary stores, so a pass pins the
 swizzle, the scales' places and the fragments' layouts on their own, not just against the simulator's own copies.
 """
 
