@@ -39,7 +39,7 @@ class Commands(ToolTest):
             ("K must be a multiple of 32", "bench 1,1,48,mxfp4"),
             ("unknown word 'quick'", "bench 1,1,16,quick"),
             ("needs a value", "bench 1,1,16,out"),
-            ("need experts=", "bench 1,16,16,layer"),
+            ("need experts=", "bench 1,16,16,steps"),
             ("exclude each other", "bench 1+1,16,16,batch=2"),
             ("no device has memory", "bench 2000000000,2000000000,16"),
         ):
@@ -73,6 +73,11 @@ class Commands(ToolTest):
             "9,272,96,batch=5",
             "2,48,96,experts=8,top=2",
             "40,64,96,layer,experts=5",
+            "40,64,96,layer,experts=30,top=3,routing=logits,uneven,relu2,bias,layout=tiled",
+            "9,64,96,layer,experts=12,top=2,routing=router,norm,addend,rows,invariant",
+            "3,64,96,layer,a=f32,quantize=even",
+            "9,64,96,steps,experts=12,top=2,norm,addend,rows",
+            "7,40,64,a=f32,gated,rows,addend,batch=2",
         )
         for layout in ("linear", "tiled", "aiter"):
             for suite in self.bench(

@@ -54,11 +54,26 @@ static int try_case(testbed *bed, const char *words) {
   for (fault planted = NO_FAULT; planted < FAULT_COUNT; planted++)
     if (is_noticed(bed, &work, planted) != (planted != NO_FAULT))
       failures += printf("%s: fault %d is judged wrongly\n", words, planted) > 0;
-  if (cases.items->layer && !bad_routing_is_noticed(bed, &work))
+  if (cases.items->steps && !bad_routing_is_noticed(bed, &work))
     failures += printf("%s: a wrong route or sum passes\n", words) > 0;
   workload_free(&work);
   free(cases.items);
   return failures;
+}
+
+static int try_layer(testbed *bed) {
+  spec_list cases = specs_from("5,64,96,layer,experts=6,top=2,routing=router,norm,addend", FP4_LINEAR);
+  workload work = testbed_workload(bed, cases.items);
+  require(bed->on, workload_choose(&work, NULL, 0));
+  verdict results[2] = {{0}};
+  for (int spoilt = 0; spoilt < 2; spoilt++) {
+    require(bed->on, workload_enqueue(&work, 0));
+    work.turns->layer.down.global *= spoilt ? 1.1F : 1;
+    verify_layer(&bed->judge, &work.turns->layer, &work.turns->router, &results[spoilt]);
+  }
+  workload_free(&work);
+  free(cases.items);
+  return (results[0].wrong || !results[1].wrong) && puts("a layer is judged wrongly") >= 0;
 }
 
 /* The benchmark's calls must read 200 MB of weights between them, none twice. */
@@ -81,12 +96,14 @@ int main(void) {
                                       "9,272,256,quantize=even,layout=aiter,out=f32",
                                       "5,70,128,a=f16,batch=6",
                                       "3+0+9,100,64",
-                                      "20,64,96,mxfp4,layer,experts=6,top=2,gated=gpt-oss,bias"};
+                                      "6,70,128,a=bf16,rows,addend",
+                                      "20,64,96,mxfp4,steps,experts=6,top=2,gated=gpt-oss,bias"};
   fp4_device_desc cpu = device_named("cpu");
   testbed bed = testbed_open(&cpu, EFFORT_ONCE);
   int failures = 0;
   for (size_t i = 0; i < COUNT(cases); i++)
     failures += try_case(&bed, cases[i]);
+  failures += try_layer(&bed);
   failures += try_rotation(&bed);
   testbed_close(&bed);
   return failures > 0;

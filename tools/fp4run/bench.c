@@ -7,6 +7,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define COMPOSED "composed" /* the layer that any device has */
+
 typedef struct row {
   char kernel[160];
   const char *forced; /* NULL for the library's choice */
@@ -27,7 +29,7 @@ typedef struct means {
 typedef struct bench {
   const options *given;
   testbed bed;
-  row *rows; /* room for every kernel, and the library's choice */
+  row *rows; /* room for every kernel, a composed layer and the library's choice */
   size_t row_count;
   bool failed, has_printed;
 } bench;
@@ -43,6 +45,12 @@ static row *add_row(bench *state, const char *kernel, const char *forced) {
   return added;
 }
 
+static void offer_row(bench *state, workload *work, const char *name, const char *choice) {
+  const char *wanted = state->given->kernel;
+  if ((!wanted || strstr(name, wanted)) && strcmp(name, choice) != 0 && workload_choose(work, name, 0) == FP4_OK)
+    add_row(state, work->kernel, name);
+}
+
 static void list_rows(bench *state, workload *work) {
   const char *wanted = state->given->kernel ? state->given->kernel : "";
   char choice[sizeof work->kernel] = "";
@@ -55,8 +63,9 @@ static void list_rows(bench *state, workload *work) {
   }
   const char *name;
   for (size_t i = 0; compares_kernels(state->given) && (name = fp4_kernel_name(work->on->handle, i)); i++)
-    if (strstr(name, wanted) && strcmp(name, choice) != 0 && workload_choose(work, name, 0) == FP4_OK)
-      add_row(state, work->kernel, name);
+    offer_row(state, work, name, choice);
+  if (compares_kernels(state->given) && is_one_call_layer(work->of))
+    offer_row(state, work, COMPOSED, choice);
 }
 
 static void time_row(bench *state, workload *work, row *next) {
@@ -214,7 +223,7 @@ static void run_suite(bench *state, const char *name, spec_list cases, bool is_f
 
 static size_t count_kernels(const device *on, const char *wanted) {
   size_t count = 0;
-  bool found = !wanted;
+  bool found = !wanted || strstr(COMPOSED, wanted);
   for (const char *name; (name = fp4_kernel_name(on->handle, count)); count++)
     found = found || strstr(name, wanted);
   if (!found)
@@ -246,7 +255,7 @@ int bench_command(const options *given) {
 
   effort timed = given->quick ? EFFORT_QUICK : EFFORT_FULL;
   bench state = {.given = given, .bed = testbed_open(&given->device, given->once ? EFFORT_ONCE : timed)};
-  state.rows = allocate(count_kernels(state.bed.on, given->kernel) + 1, sizeof *state.rows);
+  state.rows = allocate(count_kernels(state.bed.on, given->kernel) + 2, sizeof *state.rows);
   print_heading(&state);
   for (size_t i = 0; i < count; i++) {
     run_suite(&state, names[i], suites[i], i == 0);

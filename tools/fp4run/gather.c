@@ -95,10 +95,16 @@ fp4_matrix gather_rows(device *on, device *cpu, const source *from, sample rows)
     device_read(on, &gathered.global, stack->global_ptr + from->entry, sizeof gathered.global);
     gathered.global *= stack->global == 0 ? 1 : stack->global;
   }
+  if (stack->row_globals) {
+    fp4_matrix column = {.type = FP4_F32, .data = stack->row_globals, .row_stride = stack->row_global_stride};
+    half words = {false, FP4_LINEAR, 1, sizeof(float), row_address};
+    gathered.row_globals = gather_half(on, cpu, &(source){&column, from->entry, from->rows, 1}, &words, rows);
+  }
   return gathered;
 }
 
 void free_gathered(const fp4_matrix *gathered) {
+  free((void *)gathered->row_globals);
   free((void *)gathered->data);
   free((void *)gathered->scales);
 }

@@ -112,7 +112,7 @@ static int64_t whole_rounds(const workload *work, int64_t calls) {
 }
 
 static void poison_outputs(const testbed *bed, const workload *work) {
-  for (int i = 0; i < work->product_count; i++)
+  for (int i = 0; !is_one_call_layer(work->of) && i < work->product_count; i++)
     poison_product(&bed->judge, &last_turn(work)->products[i]);
   if (work->of->layer)
     poison_sum(&bed->judge, &last_turn(work)->sum);
@@ -120,6 +120,10 @@ static void poison_outputs(const testbed *bed, const workload *work) {
 
 static void verify_outputs(const testbed *bed, const workload *work, verdict *result) {
   const turn *last = last_turn(work);
+  if (is_one_call_layer(work->of)) {
+    verify_layer(&bed->judge, &last->layer, router_of(last), result);
+    return;
+  }
   if (work->of->experts)
     verify_route(&bed->judge, &last->route, result);
   for (int i = 0; i < work->product_count; i++)

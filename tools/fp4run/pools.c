@@ -30,8 +30,8 @@ static uint32_t random_scale(pool_kind kind, uint64_t *random) {
 static uint16_t random_pair_of_bytes(pool_kind kind, uint64_t *random) {
   if (kind == POOL_F16)
     return fp4_float_to_f16(about_normal(random));
-  if (kind == POOL_BF16)
-    return fp4_float_to_bf16(about_normal(random));
+  if (kind == POOL_BF16 || kind == POOL_SMALL_BF16)
+    return fp4_float_to_bf16(about_normal(random) / (kind == POOL_BF16 ? 1.0F : 64.0F));
   uint32_t low = random_scale(kind, random);
   return (uint16_t)(low | random_scale(kind, random) << 8);
 }

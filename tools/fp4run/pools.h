@@ -12,6 +12,7 @@ typedef enum pool_kind {
   POOL_E8M0,        /* from 1/16 to 1 */
   POOL_F16,         /* about normally distributed */
   POOL_BF16,        /* likewise; pairs of them also read as such float32s */
+  POOL_SMALL_BF16,  /* a 64th of those */
   POOL_SCRATCH,     /* not filled */
   POOL_COUNT
 } pool_kind;

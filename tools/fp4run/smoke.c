@@ -27,7 +27,8 @@ static const trial products[] = {
     {"quantise to NVFP4 and GEMM", "70,128,256,quantize=nvfp4"},
     {"quantise to MXFP4 and GEMM", "7,192,512,quantize=even,layout=aiter"},
     {"NVFP4 MoE GEMM", "40,128,256,experts=3,top=2"},
-    {"MoE layer: route, GEMMs, sum", "9,96,192,mxfp4,layer,experts=8,top=4,gated=gpt-oss,bias"},
+    {"MoE layer: route, GEMMs, sum", "9,96,192,mxfp4,steps,experts=8,top=4,gated=gpt-oss,bias"},
+    {"MoE layer in one call", "9,64,256,layer,experts=8,top=2"},
 };
 
 /* Their M and K, type and layout are those of the conversion. */

@@ -47,30 +47,51 @@ enum {
   KEY_NVFP4,
   KEY_MXFP4,
   KEY_BIAS,
+  KEY_NORM,
+  KEY_ADDEND,
+  KEY_ROWS,
+  KEY_INVARIANT,
+  KEY_DERIVED,
+  KEY_UNEVEN,
   KEY_LAYER,
+  KEY_STEPS,
+  KEY_RELU2,
   KEY_GATED,
   KEY_A,
   KEY_OUT,
   KEY_QUANTIZE,
   KEY_LAYOUT,
   KEY_BATCH,
+  KEY_ROUTING,
   KEY_EXPERTS,
   KEY_TOP
 };
 static const word keys[] = {{"nvfp4", KEY_NVFP4},
                             {"mxfp4", KEY_MXFP4},
                             {"bias", KEY_BIAS},
+                            {"norm", KEY_NORM},
+                            {"addend", KEY_ADDEND},
+                            {"rows", KEY_ROWS},
+                            {"invariant", KEY_INVARIANT},
+                            {"derived", KEY_DERIVED},
+                            {"uneven", KEY_UNEVEN},
                             {"layer", KEY_LAYER},
+                            {"steps", KEY_STEPS},
+                            {"relu2", KEY_RELU2},
                             {"gated", KEY_GATED},
                             {"a", KEY_A},
                             {"out", KEY_OUT},
                             {"quantize", KEY_QUANTIZE},
                             {"layout", KEY_LAYOUT},
                             {"batch", KEY_BATCH},
+                            {"routing", KEY_ROUTING},
                             {"experts", KEY_EXPERTS},
                             {"top", KEY_TOP},
                             {NULL, 0}};
-static const word a_words[] = {{"fp4", FP4_TYPE_DEFAULT}, {"f16", FP4_F16}, {"bf16", FP4_BF16}, {NULL, 0}};
+static const word a_words[] = {
+    {"fp4", FP4_TYPE_DEFAULT}, {"f16", FP4_F16}, {"bf16", FP4_BF16}, {"f32", FP4_F32}, {NULL, 0}};
+static const word routing_words[] = {
+    {"choices", ROUTING_CHOICES}, {"logits", ROUTING_LOGITS}, {"router", ROUTING_MATRIX}, {NULL, 0}};
 static const word gate_words[] = {{"silu", 0}, {"gelu_tanh", 1}, {"gpt-oss", 2}, {NULL, 0}};
 static const fp4_gate gates[] = {
     {.activation = FP4_SILU}, {.activation = FP4_GELU_TANH}, {.alpha = 1.702F, .limit = 7, .offset = 1}};
@@ -94,7 +115,16 @@ static void apply_word(spec *to, char *value) {
   case KEY_NVFP4: to->format = FP4_NVFP4; break;
   case KEY_MXFP4: to->format = FP4_MXFP4; break;
   case KEY_BIAS: to->bias = true; break;
+  case KEY_NORM: to->norm = true; break;
+  case KEY_ADDEND: to->addend = true; break;
+  case KEY_ROWS: to->row_globals = true; break;
+  case KEY_INVARIANT: to->invariant = true; break;
+  case KEY_DERIVED: to->derived = true; break;
+  case KEY_UNEVEN: to->uneven = true; break;
   case KEY_LAYER: to->layer = true; break;
+  case KEY_STEPS: to->steps = to->layer = true; break;
+  case KEY_RELU2: to->gate = (fp4_gate){.activation = FP4_RELU2}; break;
+  case KEY_ROUTING: to->routing = word_value(routing_words, value, "routing", die_of_usage); break;
   case KEY_GATED:
     to->gated = true;
     to->gate = gates[word_value(gate_words, value ? value : "silu", "gate", die_of_usage)];
@@ -114,10 +144,10 @@ static void apply_word(spec *to, char *value) {
 
 static void settle_defaults(spec *to) {
   if (!to->a)
-    to->a = to->quantize || to->layer ? FP4_BF16 : to->format;
+    to->a = to->quantize || to->layer || to->norm ? FP4_BF16 : to->format;
   if (!to->out)
-    to->out = to->a == FP4_BF16 ? FP4_BF16 : FP4_F16;
-  to->gated |= to->layer;
+    to->out = to->a == FP4_BF16 || to->a == FP4_F32 ? to->a : FP4_F16;
+  to->gated = to->gate.activation != FP4_RELU2 && (to->gated || to->layer);
 }
 
 static void check_spec(const spec *made) {
@@ -126,8 +156,16 @@ static void check_spec(const spec *made) {
     die_of_usage("%s: %s must be a multiple of %" PRId64, made->shape, made->k % block ? "K" : "a layer's N", block);
   if ((made->groups > 1) + (made->batch > 1) + (made->experts > 0) > 1)
     die_of_usage("%s: groups, batch= and experts= exclude each other", made->shape);
-  if ((made->layer || made->top > 1) && made->top > made->experts)
-    die_of_usage("%s: layer and top= need experts=, and at least as many as top=", made->shape);
+  if ((made->steps || made->uneven || made->routing || made->top > 1) && made->top > made->experts)
+    die_of_usage("%s: top=, routing=, steps and uneven need experts=, and at least as many as top=", made->shape);
+  if (made->layer && (made->groups > 1 || made->batch > 1 || made->a == made->format))
+    die_of_usage("%s: a layer has no groups, batch= or a=fp4", made->shape);
+  if ((made->routing || made->gate.activation == FP4_RELU2) && (!made->layer || made->steps))
+    die_of_usage("%s: routing= and relu2 need layer, without steps", made->shape);
+  if (made->uneven && made->routing == ROUTING_MATRIX)
+    die_of_usage("%s: routing=router makes its own choices, so it cannot be uneven", made->shape);
+  if (made->derived && made->quantize != FP4_QUANTIZE_NVFP4)
+    die_of_usage("%s: derived needs quantize=nvfp4", made->shape);
   double stack = (double)(made->batch * made->groups * larger(made->experts, 1));
   double most_rows = 0;
   for (int64_t i = 0; i < made->groups; i++)

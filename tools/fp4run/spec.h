@@ -6,6 +6,9 @@
 
 #define MAX_GROUPS 256
 
+/* Where a layer's choices of experts come from. */
+typedef enum routing_source { ROUTING_CHOICES, ROUTING_LOGITS, ROUTING_MATRIX } routing_source;
+
 typedef struct spec {
   char shape[64];        /* for tables */
   int64_t groups;        /* above 1 for a grouped GEMM */
@@ -16,9 +19,13 @@ typedef struct spec {
   fp4_quantizer quantize;
   fp4_layout layout;
   fp4_gate gate;
-  bool gated, bias;
+  bool gated, bias, norm, addend, row_globals, invariant;
+  bool derived;      /* an NVFP4 quantiser is given no scale */
   bool even_routing; /* tokens go to the experts in turn, not at random */
-  bool layer;        /* a whole MoE layer: route, gated product, down product, sum */
+  bool uneven;       /* half of all choices go to a tenth of the experts */
+  bool layer;        /* a whole feed-forward layer */
+  bool steps;        /* an MoE layer in four calls: route, gated product, down product, sum */
+  routing_source routing;
 } spec;
 
 typedef struct spec_list {

@@ -118,7 +118,7 @@ void print_json_count(const char *key, int64_t count, const char *after) {
 }
 
 int word_value(const word *words, const char *text, const char *what, void (*complain)(const char *format, ...)) {
-  char valid[256] = "";
+  char valid[320] = "";
   for (const word *next = words; next->text; next++) {
     if (strcasecmp(next->text, text) == 0)
       return next->value;

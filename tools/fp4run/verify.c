@@ -143,6 +143,9 @@ static fp4_gemm_desc gather_problem(const verifier *with, const part *piece, sam
   fp4_gemm_desc small = {FP4_INIT(small), .m = rows.count,    .n = columns.count,
                          .k = gemm->k,    .gate = gemm->gate, .quantize = gemm->quantize};
   small.a = gather_activations(with, piece, rows);
+  small.norm = gemm->norm;
+  if (gemm->norm.weight)
+    small.norm.weight = host_copy_of(with->on, gemm->norm.weight, fp4_data_size(gemm->norm.type, 1, gemm->k));
   small.b = gather_rows(with->on, with->cpu, &(source){&gemm->b, piece->entry, gemm->n, gemm->k}, columns);
   if (gemm->b2.data)
     small.b2 = gather_rows(with->on, with->cpu, &(source){&gemm->b2, piece->entry, gemm->n, gemm->k}, columns);
@@ -155,6 +158,7 @@ static void free_problem(const fp4_gemm_desc *small) {
   free_gathered(&small->a);
   free_gathered(&small->b);
   free_gathered(&small->b2);
+  free((void *)small->norm.weight);
   free((void *)small->bias.data);
   free((void *)small->bias2.data);
 }
@@ -173,18 +177,24 @@ static float *compute(device *cpu, fp4_gemm_desc gemm) {
 
 /* `gemm` without its gate: the product with b or with b2. */
 static fp4_gemm_desc one_side(const fp4_gemm_desc *gemm, int side, bool with_bias) {
-  fp4_gemm_desc plain = {
-      FP4_INIT(plain),           .m = gemm->m, .n = gemm->n, .k = gemm->k, .a = gemm->a, .b = side ? gemm->b2 : gemm->b,
-      .quantize = gemm->quantize};
+  fp4_gemm_desc plain = {FP4_INIT(plain),
+                         .m = gemm->m,
+                         .n = gemm->n,
+                         .k = gemm->k,
+                         .a = gemm->a,
+                         .b = side ? gemm->b2 : gemm->b,
+                         .quantize = gemm->quantize,
+                         .norm = gemm->norm};
   if (with_bias)
     plain.bias = side ? gemm->bias2 : gemm->bias;
   return plain;
 }
 
 static void clear_signs(const fp4_matrix *gathered, int64_t rows, int64_t columns) {
-  uint16_t *values = (uint16_t *)gathered->data;
+  uint32_t *values = (uint32_t *)gathered->data;
   size_t count = values ? fp4_data_size(gathered->type, rows, columns) / sizeof *values : 0;
-  uint16_t mask = is_fp4(gathered->type) ? 0x7777 : 0x7FFF;
+  uint32_t float_mask = gathered->type == FP4_F32 ? 0x7FFFFFFF : 0x7FFF7FFF;
+  uint32_t mask = is_fp4(gathered->type) ? 0x77777777 : float_mask;
   for (size_t i = 0; i < count; i++)
     values[i] &= mask;
 }
@@ -202,6 +212,7 @@ static reference compute_reference(device *cpu, const fp4_gemm_desc *small) {
     made.sums[side] = compute(cpu, one_side(small, side, true));
   made.result = made.sides == 2 ? compute(cpu, *small) : made.sums[0];
   clear_signs(&small->a, small->m, small->k);
+  clear_signs(&(fp4_matrix){.type = small->norm.type, .data = small->norm.weight}, 1, small->k);
   clear_signs(&small->b, small->n, small->k);
   clear_signs(&small->b2, small->n, small->k);
   for (int side = 0; side < made.sides; side++)
@@ -218,12 +229,21 @@ static void free_reference(const reference *made) {
     free(made->result);
 }
 
+/* F32 and normed rows may be rounded to 16 bits, which may also change an FP4 code. Such errors are independent, so
+ * their share of the terms' magnitudes falls with the root of k. */
+static double rounding_share(const fp4_gemm_desc *small) {
+  if (small->a.type != FP4_F32 && !small->norm.weight)
+    return 0;
+  return (small->quantize ? 1 : 0x1p-5) / sqrt((double)small->k);
+}
+
 static double sum_slack(const fp4_gemm_desc *small, const reference *made, int side, int64_t index) {
   const fp4_bias *bias = side ? &small->bias2 : &small->bias;
   double shift = bias->data ? value_at(bias->type, bias->data, index % small->n) : 0;
   double flushed = (double)small->k * LARGEST_FLUSHED_TERM;
-  return flushed + 2 * (0x1p-14 * fabs(made->sums[side][index] - shift) +
-                        0x1p-17 * fabsf(made->magnitudes[side][index]) + 0x1p-22 * fabs(shift));
+  return flushed +
+         2 * (0x1p-14 * fabs(made->sums[side][index] - shift) +
+              (0x1p-17 + rounding_share(small) / 2) * fabsf(made->magnitudes[side][index]) + 0x1p-22 * fabs(shift));
 }
 
 static double slack_of(const fp4_gemm_desc *small, const reference *made, int64_t index) {
@@ -262,18 +282,24 @@ static void verify_part(const verifier *with, const part *piece, sample rows, ve
   fp4_matrix got = gather_rows(with->on, with->cpu, &c, rows);
   fp4_gemm_desc small = gather_problem(with, piece, rows, columns);
   reference made = compute_reference(with->cpu, &small);
+  fp4_matrix addend = {0};
+  if (piece->gemm->addend.data)
+    addend = gather_rows(with->on, with->cpu, &(source){&piece->gemm->addend, c.entry, c.rows, c.columns}, rows);
   for (int64_t i = 0; i < small.m * small.n; i++) {
     int64_t column = columns.at[i % small.n];
-    double value = value_at(got.type, got.data, i / small.n * c.columns + column);
-    if (!close_enough(got.type, value, made.result[i], slack_of(&small, &made, i)))
+    int64_t at = i / small.n * c.columns + column;
+    double value = value_at(got.type, got.data, at);
+    double added = addend.data ? value_at(addend.type, addend.data, at) : 0;
+    if (!close_enough(got.type, value, made.result[i] + added, slack_of(&small, &made, i) + 0x1p-22 * fabs(added)))
       count_wrong(result, "part %" PRId64 ", row %" PRId64 ", column %" PRId64 " is %.7g, not %.7g", piece->number,
-                  rows.at[i / small.n], column, value, made.result[i]);
+                  rows.at[i / small.n], column, value, made.result[i] + added);
   }
   result->checked += small.m * small.n;
   if (!result->wrong)
     check_written(piece, &got, rows, result);
   free_reference(&made);
   free_problem(&small);
+  free_gathered(&addend);
   free_gathered(&got);
   free(columns.at);
 }

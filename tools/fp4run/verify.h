@@ -27,10 +27,12 @@ void poison_sum(const verifier *with, const fp4_moe_sum_desc *sum);
 void verify_product(const verifier *with, const product *call, verdict *result);
 void verify_route(const verifier *with, const fp4_moe_route_desc *route, verdict *result);
 void verify_sum(const verifier *with, const fp4_moe_sum_desc *sum, verdict *result);
+/* `router` is NULL for a dense layer. */
+void verify_layer(const verifier *with, const fp4_layer_desc *layer, const fp4_router *router, verdict *result);
 void verify_bytes(const verifier *with, const char *name, const void *on_device, const void *wanted, size_t size,
                   verdict *result);
 
-/* For verify.c and verify_exact.c. The first and last of `length` are always in a sample; free its `at`. */
+/* For the verify files. The first and last of `length` are always in a sample; free its `at`. */
 sample spread_sample(int64_t length, int64_t most);
 void poison(device *on, const void *memory, size_t bytes);
 void count_wrong(verdict *result, const char *format, ...) __attribute__((format(printf, 2, 3)));

@@ -58,12 +58,16 @@ static void verify_token(const verifier *with, const fp4_moe_sum_desc *sum, int6
   twin.weights = host_copy_of(with->on, sum->weights + token * sum->top_k, top_k * sizeof(float));
   twin.in = gather_rows(with->on, with->cpu, &(source){&sum->in, 0, sum->rows, sum->n}, rows);
   twin.out = (fp4_matrix){.type = sum->out.type, .data = allocate(row_bytes, 1)};
+  if (sum->addend.data)
+    twin.addend =
+        gather_rows(with->on, with->cpu, &(source){&sum->addend, 0, sum->tokens, sum->n}, (sample){&token, 1});
   require(with->cpu, fp4_moe_sum(with->cpu->handle, &twin, NULL, &with->cpu->error));
   char name[48];
   snprintf(name, sizeof name, "token %" PRId64 "'s sum", token);
   verify_bytes(with, name, token_address(sum, token), twin.out.data, row_bytes, result);
   free_gathered(&twin.in);
   free_gathered(&twin.out);
+  free_gathered(&twin.addend);
   free((void *)twin.weights);
   free(rows.at);
   free(slots);

@@ -34,8 +34,10 @@ static fp4_matrix take_activations(pools *from, const spec *of, int64_t rows) {
 static void take_weights(pools *from, const spec *of, int64_t rows, int64_t k, fp4_matrix *weights, fp4_bias *bias) {
   *weights = take_fp4(from, of, of->layout, larger(of->batch, of->experts), rows, k);
   weights->data_layout = code_layout(of->layout);
-  if (!has_small_data(of) && (of->gated || of->format == FP4_NVFP4))
+  if (!has_small_data(of) && (of->gated || of->layer || of->format == FP4_NVFP4))
     weights->global = 1 / sqrtf((float)k);
+  if (of->row_globals)
+    weights->row_globals = take_floats(from, POOL_BF16, FP4_F32, larger(of->batch, of->experts), rows).data;
   if (of->bias) {
     fp4_matrix values = take_floats(from, pool_of_floats(of->out), of->out, larger(of->experts, 1), rows);
     *bias = (fp4_bias){.data = values.data, .type = values.type};
@@ -50,7 +52,9 @@ static void take_interleaved(pools *from, const spec *of, fp4_gemm_desc *gemm) {
   int64_t value_size = (int64_t)fp4_data_size(of->out, 1, 1);
   gemm->b.row_stride = 2 * code_row;
   gemm->b.scale_row_stride = 2 * scale_row;
+  gemm->b.row_global_stride = 2 * sizeof(float);
   gemm->b2 = gemm->b;
+  gemm->b2.row_globals = offset_by(gemm->b.row_globals, sizeof(float));
   gemm->b2.data = offset_by(gemm->b.data, code_row);
   gemm->b2.scales = offset_by(gemm->b.scales, scale_row);
   if (!of->bias)
@@ -71,14 +75,28 @@ static void take_all_weights(pools *from, const spec *of, fp4_gemm_desc *gemm) {
     take_weights(from, of, gemm->n, gemm->k, &gemm->b2, &gemm->bias2);
 }
 
+static fp4_matrix take_addend(pools *from, const spec *of, int64_t rows, int64_t columns) {
+  return of->addend ? take_floats(from, pool_of_floats(of->out), of->out, rows, columns) : (fp4_matrix){0};
+}
+
+static void take_input(pools *from, const spec *of, int64_t rows, fp4_gemm_desc *gemm) {
+  gemm->a = take_activations(from, of, rows);
+  gemm->a.global = of->derived ? 0 : 1;
+  if (of->norm)
+    gemm->norm = (fp4_norm){take_floats(from, pool_of_floats(of->a), of->a, 1, of->k).data, of->a, .epsilon = 1e-5F};
+  else if (of->row_globals && !of->layer)
+    gemm->a.row_globals = take_floats(from, POOL_BF16, FP4_F32, of->batch, rows).data;
+}
+
 /* Everything of a turn's GEMMs but their weights. */
 static void take_shared(pools *from, const spec *of, fp4_gemm_desc *gemms) {
   for (int64_t i = 0; i < of->groups; i++) {
     fp4_gemm_desc gemm = {FP4_INIT(gemm), .m = of->m[i] * of->top, .n = of->n, .k = of->k, .batch = of->batch};
-    gemm.a = take_activations(from, of, of->m[i]);
-    gemm.a.global = 1;
+    take_input(from, of, of->m[i], &gemm);
     gemm.b2.type = of->gated ? of->format : FP4_TYPE_DEFAULT;
     gemm.c = take_floats(from, POOL_SCRATCH, of->layer ? of->a : of->out, of->batch * gemm.m, gemm.n);
+    if (!of->layer)
+      gemm.addend = take_addend(from, of, of->batch * gemm.m, gemm.n);
     gemm.gate = of->gate;
     gemm.quantize = of->quantize;
     gemms[i] = gemm;
@@ -87,7 +105,7 @@ static void take_shared(pools *from, const spec *of, fp4_gemm_desc *gemms) {
     return;
   gemms[1] = (fp4_gemm_desc){FP4_INIT(fp4_gemm_desc), .m = gemms[0].m, .n = of->k, .k = of->n, .batch = 1};
   gemms[1].a = gemms[0].c;
-  gemms[1].a.global = 1;
+  gemms[1].a.global = gemms[0].a.global;
   gemms[1].c = take_floats(from, POOL_SCRATCH, of->out, gemms[1].m, gemms[1].n);
   gemms[1].quantize = of->quantize;
 }
@@ -108,6 +126,15 @@ static void take_routing(pools *from, const spec *of, turn *next) {
   next->products[0].kind = PRODUCT_MOE;
   next->products[0].routing = routing;
   next->sum.slots = next->route.slots;
+  next->router = (fp4_router){FP4_INIT(next->router), .experts = of->experts, .top_k = of->top};
+  if (of->routing == ROUTING_MATRIX) {
+    next->router.matrix = take_floats(from, POOL_SMALL_BF16, FP4_BF16, of->experts, of->k);
+  } else if (of->routing == ROUTING_LOGITS) {
+    next->router.logits = take_floats(from, POOL_SCRATCH, FP4_F32, of->m[0], of->experts).data;
+  } else {
+    next->router.choices = next->route.choices;
+    next->router.weights = next->sum.weights;
+  }
 }
 
 static fp4_moe_sum_desc take_sum(pools *from, const spec *of, const fp4_gemm_desc *down) {
@@ -115,6 +142,7 @@ static fp4_moe_sum_desc take_sum(pools *from, const spec *of, const fp4_gemm_des
   sum.weights = take_floats(from, POOL_BF16, FP4_F32, sum.tokens, sum.top_k).data;
   sum.in = down->c;
   sum.out = take_floats(from, POOL_SCRATCH, of->out, sum.tokens, sum.n);
+  sum.addend = take_addend(from, of, sum.tokens, sum.n);
   return sum;
 }
 
@@ -157,22 +185,48 @@ static bool holds(const int32_t *values, int64_t count, int32_t value) {
   return false;
 }
 
+/* Logits that lead to the choices. */
+static void write_logits(const workload *work, const int32_t *choices, const float *to) {
+  const spec *of = work->of;
+  size_t count = (size_t)(of->m[0] * of->experts);
+  float *logits = allocate(count, sizeof *logits);
+  uint64_t random = count;
+  for (size_t i = 0; i < count; i++)
+    logits[i] = (float)random_below(&random, 1024) / 1024;
+  for (int64_t row = 0; row < of->m[0] * of->top; row++)
+    logits[row / of->top * of->experts + choices[row]] += 2;
+  device_write(work->on, to, logits, count * sizeof *logits);
+  free(logits);
+}
+
+/* Under uneven routing, every tenth expert is a favourite. */
+static int32_t draw_expert(const spec *of, uint64_t *random, bool wants_favourite) {
+  for (;;) {
+    int64_t expert = random_below(random, of->experts);
+    if (!of->uneven || of->top > of->experts / 2 || (expert % 10 == 0) == wants_favourite)
+      return (int32_t)expert;
+  }
+}
+
 /* All experts differ while there are enough; past that, each token draws its own. Returns how many were chosen. */
 static int64_t route_tokens(const workload *work, int64_t index) {
   const spec *of = work->of;
   int64_t rows = of->m[0] * of->top;
   int32_t *choices = allocate((size_t)rows, sizeof *choices);
   uint64_t random = (uint64_t)index;
-  bool in_turn = rows <= of->experts || of->even_routing;
+  bool in_turn = !of->uneven && (rows <= of->experts || of->even_routing);
   int64_t first = index % turns_per_stack(of) * rows;
   for (int64_t row = 0; row < rows; row++) {
     do
-      choices[row] = (int32_t)(in_turn ? (first + row) % of->experts : random_below(&random, of->experts));
+      choices[row] = in_turn ? (int32_t)((first + row) % of->experts)
+                             : draw_expert(of, &random, row % 2 && row % of->top / 2 < of->experts / 10);
     while (holds(choices + row - row % of->top, row % of->top, choices[row]));
   }
   const fp4_moe_route_desc *route = &work->turns[index].route;
   device_write(work->on, route->choices, choices, (size_t)rows * sizeof *choices);
   require(work->on, fp4_moe_route(work->on->handle, route, work->on->stream, &work->on->error));
+  if (of->routing == ROUTING_LOGITS)
+    write_logits(work, choices, work->turns[index].router.logits);
   int64_t chosen = 0;
   for (int32_t expert = 0; expert < of->experts; expert++)
     chosen += holds(choices, rows, expert);
@@ -218,25 +272,64 @@ void workload_free(workload *work) {
   free(work->gemms);
 }
 
+static fp4_layer_desc as_layer(const turn *steps) {
+  const product *call = steps->products;
+  const fp4_gemm_desc *up = &call->gemms[0];
+  const fp4_gemm_desc *down = &call->gemms[1];
+  return (fp4_layer_desc){FP4_INIT(fp4_layer_desc),
+                          .m = steps->sum.tokens,
+                          .n = up->n,
+                          .k = up->k,
+                          .a = up->a,
+                          .b = up->b,
+                          .b2 = up->b2,
+                          .down = down->b,
+                          .c = steps->sum.out,
+                          .addend = steps->sum.addend,
+                          .bias = up->bias,
+                          .bias2 = up->bias2,
+                          .down_bias = down->bias,
+                          .norm = up->norm,
+                          .gate = up->gate,
+                          .quantize = up->quantize,
+                          .flags = up->flags,
+                          .down_input_global = up->quantize == FP4_QUANTIZE_NVFP4 ? down->a.global : 0,
+                          .workspace = call->workspace,
+                          .workspace_size = call->workspace_size,
+                          .kernel = call->kernel};
+}
+
 static void configure(const workload *work, const char *kernel, uint32_t flags) {
   for (int64_t i = 0; i < work->turn_count * gemms_per_turn(work->of); i++)
-    work->gemms[i].flags = flags;
+    work->gemms[i].flags = flags | (work->of->invariant ? FP4_BATCH_INVARIANT : 0);
   for (int64_t i = 0; i < work->turn_count * work->product_count; i++) {
     product *next = &work->turns[i / work->product_count].products[i % work->product_count];
     next->kernel = kernel;
     next->workspace = work->workspace;
     next->workspace_size = work->workspace_size;
   }
+  for (int64_t i = 0; work->of->layer && i < work->turn_count; i++)
+    work->turns[i].layer = as_layer(&work->turns[i]);
+}
+
+static fp4_status plan_turn(const workload *work, fp4_plan *plans) {
+  const turn *first = work->turns;
+  if (is_one_call_layer(work->of)) {
+    plans->size = sizeof *plans;
+    return fp4_layer_plan(work->on->handle, &first->layer, router_of(first), plans, &work->on->error);
+  }
+  fp4_status status = FP4_OK;
+  for (int i = 0; status == FP4_OK && i < work->product_count; i++)
+    status = product_plan(work->on, &first->products[i], &plans[i]);
+  return status;
 }
 
 fp4_status workload_choose(workload *work, const char *kernel, uint32_t flags) {
   configure(work, kernel, flags);
   fp4_plan plans[2] = {0};
-  for (int i = 0; i < work->product_count; i++) {
-    fp4_status status = product_plan(work->on, &work->turns->products[i], &plans[i]);
-    if (status != FP4_OK)
-      return status;
-  }
+  fp4_status status = plan_turn(work, plans);
+  if (status != FP4_OK)
+    return status;
   bool differ = plans[0].kernel && plans[1].kernel && strcmp(plans[0].kernel, plans[1].kernel) != 0;
   snprintf(work->kernel, sizeof work->kernel, "%s%s%s", plans[0].kernel ? plans[0].kernel : "none", differ ? " + " : "",
            differ ? plans[1].kernel : "");
@@ -253,6 +346,8 @@ fp4_status workload_choose(workload *work, const char *kernel, uint32_t flags) {
 fp4_status workload_enqueue(const workload *work, int64_t turn_index) {
   device *on = work->on;
   const turn *next = &work->turns[turn_index];
+  if (is_one_call_layer(work->of))
+    return fp4_layer(on->handle, &next->layer, router_of(next), on->stream, &on->error);
   bool layer = work->of->layer;
   fp4_status status = layer ? fp4_moe_route(on->handle, &next->route, on->stream, &on->error) : FP4_OK;
   for (int i = 0; status == FP4_OK && i < work->product_count; i++)
