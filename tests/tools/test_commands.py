@@ -77,7 +77,7 @@ class Commands(ToolTest):
             "9,64,96,layer,experts=12,top=2,routing=router,norm,addend,rows,invariant",
             "3,64,96,layer,a=f32,quantize=even",
             "9,64,96,steps,experts=12,top=2,norm,addend,rows",
-            "7,40,64,a=f32,gated,rows,addend,batch=2",
+            "7,48,64,a=f32,gated,rows,addend,batch=2",
         )
         for layout in ("linear", "tiled", "aiter"):
             for suite in self.bench(
