@@ -1,6 +1,6 @@
 #!/bin/sh
 # usage: install.sh [TARGETS]
-# Installs from a clone and from a release archive, builds the short example against each through pkg-config and CMake,
+# Installs from a clone and from a release archive, builds the short examples against each through pkg-config and CMake,
 # and compares two releases of one commit. By default it builds no GPU target and does not optimise, to stay quick;
 # `tests/tools/install.sh all` tries the real release.
 set -eu
@@ -24,6 +24,19 @@ quietly() {
   "$@" >"$scratch/log" 2>&1 || { cat "$scratch/log" && fail "$*"; }
 }
 
+try_reader() { # PREFIX
+  flags=$(PKG_CONFIG_PATH=$1/lib/pkgconfig pkg-config --cflags --libs fp4_checkpoint)
+  eval "cc \"\$examples/load_layer.c\" $flags -o reader"
+  "$root/tests/tools/load_layer.sh" ./reader
+  "$root/tests/tools/load_layer.sh" cmake/load_layer
+  cc "$examples/load_layer.c" -I"$1/include" -L"$1/lib" -lfp4_checkpoint -lfp4 -o reader
+  LD_LIBRARY_PATH=$1/lib "$root/tests/tools/load_layer.sh" ./reader
+  ! command -v c++ >/dev/null || c++ -fsyntax-only -Wall -Wpedantic -Werror -x c++ "$1/include/fp4_checkpoint.h"
+  strangers=$(nm -g --defined-only "$1/lib/libfp4_checkpoint.a" | awk 'NF == 3 && $3 !~ /^fp4_/ { print $3 }')
+  [ -z "$strangers" ] || fail "the reader's library defines $strangers"
+  rm reader
+}
+
 try_installation() { # PREFIX
   examples=$1/share/libfp4/examples
   quietly "$1/bin/fp4run" --device cpu
@@ -38,6 +51,7 @@ try_installation() { # PREFIX
   quietly cmake -G Ninja -S "$examples" -B cmake -DCMAKE_PREFIX_PATH="$1"
   quietly cmake --build cmake
   "$root/tests/tools/quickstart.sh" cmake/quickstart
+  try_reader "$1"
   quietly cmake -G Ninja -S "$root/tests/tools/through_pkg_config" -B both -DCMAKE_PREFIX_PATH="$1"
   quietly cmake --build both
   "$root/tests/tools/quickstart.sh" both/quickstart

@@ -5,10 +5,8 @@ import math
 import os
 import random
 import struct
-import subprocess
 
 from files import (
-    BUILD,
     CODE_VALUES,
     GGUF_F32,
     GGUF_MXFP4,
@@ -102,9 +100,6 @@ NOT_FP4 = {
     "fp8.scale": ("F8_E8M0", [1, 1], b"\x7f"),
     "mxfp8.weight": WORDS,
     "mxfp8.scales": ("U8", [N, K // 64], E8M0[: N * K // 64]),
-    "affine.weight": WORDS,
-    "affine.scales": ("F16", [N, K // 64], E8M0),
-    "int4.weight_packed": ("I32", *WORDS[1:]),
     "int8.weight": ("I8", *PACKED[1:]),
     "int8.scale": numbers("F32", [], 1),
 }
@@ -153,16 +148,19 @@ class Checkpoints(ToolTest):
                     [found[key] for key in ("name", "writer", "format", "experts", "n", "k", "kernel", "faults")],
                     ["x", writer, "nvfp4" if block == 16 else "mxfp4", experts, N, K, "cpu_reference", []],
                 )
-                subprocess.run([BUILD / "tests/tools/dequantize", path, self.folder / "values"], check=True)
-                self.assertEqual(load(self.folder / "values")["x"][1], values(block, multipliers))
+                self.fp4run("dequantize", path, "-o", self.folder / "values")
+                shape = [E, N, K] if experts else [N, K]
+                self.assertEqual(load(self.folder / "values"), {"x": (shape, values(block, multipliers))})
                 for activations in ("bf16", "fp4"):
                     (ran,) = self.layers("check", path, "--tokens", "2", "--activations", activations)
                     self.assertIsNone(ran["mismatch"])
                     self.assertTrue(ran["checked"] >= 2 * N * len(multipliers) and ran["us"] > 0, ran)
 
-    def test_other_formats_are_passed_over(self):
+    def test_wider_layers_are_counted(self):
         path = self.write("model", safetensors(NOT_FP4))
         self.assertEqual(self.layers("inspect", path), [])
+        self.assertIn("Other layers: 2 mxfp8, 1 int8 (cannot be loaded).", self.fp4run("inspect", path).stdout)
+        self.assertEqual([each["format"] for each in self.layers("inspect", path, "--all")], ["mxfp8", "int8", "mxfp8"])
         self.refused("no FP4 layer", "check", path)
 
     def test_bad_scale_bytes_by_position(self):
@@ -190,9 +188,9 @@ class Checkpoints(ToolTest):
             ("do not fit its scales", {**MODELOPT, "x.weight_scale": ("F8_E4M3", [N * 2, K // 32], E4M3)}),
             ("do not fit its scales", {**MODELOPT, "x.weight_scale": ("F8_E4M3", *MX_SCALES[1:])}),
             ("'x.weight_scale_2', is missing", {"x.weight": PACKED, "x.weight_scale": NV_SCALES}),
-            ("'x.weight_scale', are missing", {"x.weight_packed": PACKED}),
+            ("'weight_scale', are missing", {"x.weight_packed": PACKED}),
             (
-                "are F16, but NVFP4's are F8_E4M3",
+                "do not fit its scales, F16 of shape [1]",
                 {
                     "x.weight_packed": PACKED,
                     "x.weight_scale": numbers("F16", [1], 1),
@@ -259,8 +257,12 @@ class Checkpoints(ToolTest):
             self.assertEqual(self.layers(command, path, status=1)[0]["name"], name)
             text = self.fp4run(command, path, status=1).stdout
             self.assertEqual(text.count('層"\\\\u001b[2J\\u009b\\u000a\\u0000\\u202e🙂'), 2, text)
+        self.fp4run("dequantize", path, "-o", self.folder / "values")
+        self.assertEqual(list(load(self.folder / "values")), [name])
         path = self.write("model", gguf({b"\xff\x9b.weight": GGUF_MX[b"x.weight"]}))
         self.assertEqual(self.layers("inspect", path)[0]["name"], "\\xff\\x9b")
+        self.fp4run("dequantize", path, "-o", self.folder / "values")
+        self.assertEqual(list(load(self.folder / "values")), ["\\xff\\x9b"])
 
     def test_progress_goes_only_to_a_terminal(self):
         path = self.write("model", safetensors(MODELOPT))

@@ -1,188 +1,88 @@
-/* Finds a model's files, and joins their tensors. */
+/* Opening a model, and looking up its layers. */
 #define _POSIX_C_SOURCE 200809L
-#include "json.h"
-#include "reader.h"
+#include "finding.h"
 
-#include <dirent.h>
-#include <errno.h>
-#include <limits.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 
-#define INDEX_NAME "model.safetensors.index.json"
-#define MAX_INDEX_SIZE 100000000
-#define MAX_FILES 4096
-#define NOT_SHARDS "the files are not the shards of one model, so name one of them"
+#define DIGITS "0123456789"
 
-static tensor_file *add_file(checkpoint *model, failure *why) {
-  tensor_file *files = model->file_count < MAX_FILES ? make_room(model->files, model->file_count, sizeof *files) : NULL;
-  if (!files) {
-    failure_set(why, "the model has over %d files, or memory ran out", MAX_FILES);
-    return NULL;
-  }
-  model->files = files;
-  files[model->file_count] = (tensor_file){0};
-  return &files[model->file_count++];
+/* Puts layer 2 before layer 10: of two runs of digits, the shorter comes first. */
+static int in_natural_order(const void *left, const void *right) {
+  const char *first = ((const layer *)left)->name;
+  const char *second = ((const layer *)right)->name;
+  size_t at = 0;
+  while (first[at] && first[at] == second[at])
+    at++;
+  size_t first_digits = strspn(first + at, DIGITS);
+  size_t second_digits = strspn(second + at, DIGITS);
+  bool in_number = (first_digits && second_digits) || (at && strchr(DIGITS, first[at - 1]));
+  if (in_number && first_digits != second_digits)
+    return first_digits < second_digits ? -1 : 1;
+  return strcmp(first + at, second + at);
 }
 
-/* Stops early on a file that is there twice under two names, which would otherwise take memory each time. */
-static bool is_new(const checkpoint *model, const tensor_file *file, const char *path, failure *why) {
-  for (const tensor_file *earlier = model->files; file->count && earlier < file; earlier++)
-    if (tensor_find(earlier->tensors, earlier->count, file->tensors->name))
-      return FAIL(why, NOT_SHARDS ": the tensor name '%.200s' occurs twice, the second time in %.400s",
-                  file->tensors->name, path);
+/* Two sets of tensors that give one name become one faulty layer. */
+static bool sort_layers(checkpoint *model, failure *why) {
+  if (model->layer_count == 0)
+    return true;
+  qsort(model->layers, model->layer_count, sizeof *model->layers, in_natural_order);
+  layer *last = model->layers;
+  for (const layer *next = last + 1; next < model->layers + model->layer_count; next++) {
+    if (strcmp(last->name, next->name) != 0) {
+      *++last = *next;
+      continue;
+    }
+    last->foreign = NULL;
+    last->malformed = arena_print(&model->pool, "both '%.200s' and '%.200s' would be its weights", last->codes->name,
+                                  next->codes->name);
+    if (!last->malformed)
+      return FAIL(why, OUT_OF_MEMORY);
+  }
+  model->layer_count = (size_t)(last + 1 - model->layers);
   return true;
 }
 
-static bool open_file(checkpoint *model, const char *path, failure *why) {
-  tensor_file *file = add_file(model, why);
-  return file && tensor_file_open(file, path, why) && is_new(model, file, path, why);
-}
-
-static bool path_in(char *path, const char *folder, const char *name, failure *why) {
-  return snprintf(path, PATH_MAX, "%s%s", folder, name) < PATH_MAX || FAIL(why, "a path is too long: %.400s", folder);
-}
-
-typedef struct shard_index {
-  checkpoint *model;
-  const char *folder;           /* empty, or ending in a slash */
-  const char *names[MAX_FILES]; /* of the model's files */
-} shard_index;
-
-static bool leaves_folder(const char *name) {
-  return name[0] == '/' || strncmp(name, "../", 3) == 0 || strstr(name, "/../");
-}
-
-static bool read_assignment(json *in, const char *tensor_name, void *user) {
-  shard_index *index = user;
-  checkpoint *model = index->model;
-  const char *name = "";
-  if (!json_string(in, &name))
+bool checkpoint_open(checkpoint *model, const char *path, const fp4_checkpoint_desc *options, failure *why) {
+  *model = (checkpoint){.options = *options, .config = absent_node, .quant_config = absent_node};
+  if (!gather_files(model, path, why))
     return false;
-  if (leaves_folder(name))
-    return FAIL(in->why, "the shard '%.200s' lies outside the model's folder", name);
-  size_t shard = 0;
-  while (shard < model->file_count && strcmp(index->names[shard], name) != 0)
-    shard++;
-  char path[PATH_MAX];
-  if (shard == model->file_count && !(path_in(path, index->folder, name, in->why) && open_file(model, path, in->why)))
-    return false;
-  index->names[shard] = name;
-  return tensor_find(model->files[shard].tensors, model->files[shard].count, tensor_name) ||
-         FAIL(in->why, "it puts tensor '%.200s' in %.200s, which has none of that name", tensor_name, name);
-}
-
-static bool read_index_member(json *in, const char *key, void *index) {
-  return strcmp(key, "weight_map") == 0 ? json_object(in, read_assignment, index) : json_skip(in);
-}
-
-static bool parse_index(shard_index *index, const uint8_t *text, size_t size, failure *why) {
-  if (!check_content(text, size, why))
-    return false;
-  if (size > MAX_INDEX_SIZE)
-    return FAIL(why, "an index takes at most %d bytes", MAX_INDEX_SIZE);
-  char *strings = malloc(size + 1);
-  if (!strings)
-    return FAIL(why, "out of memory");
-  json in = {text, text, text + size, strings, why};
-  bool parsed = json_object(&in, read_index_member, index) && json_finish(&in);
-  free(strings);
-  return parsed && (index->model->file_count || FAIL(why, "it has no weight_map that names shards"));
-}
-
-static bool open_index(checkpoint *model, const char *path, failure *why) {
-  const char *slash = strrchr(path, '/');
-  char folder[PATH_MAX];
-  snprintf(folder, sizeof folder, "%.*s", slash ? (int)(slash + 1 - path) : 0, path);
-  shard_index index = {.model = model, .folder = folder};
-  void *text;
-  size_t size;
-  bool opened = map_file(path, &text, &size, why) && parse_index(&index, text, size, why);
-  unmap_file(text, size);
-  if (!opened)
-    failure_locate(why, path);
-  return opened;
-}
-
-static int is_model_file(const struct dirent *entry) {
-  return entry->d_name[0] != '.' && (ends_with(entry->d_name, ".safetensors") || ends_with(entry->d_name, ".gguf"));
-}
-
-static bool open_all_files(checkpoint *model, const char *folder, failure *why) {
-  struct dirent **entries = NULL;
-  int count = scandir(folder, &entries, is_model_file, alphasort);
-  bool opened =
-      count > 0 || FAIL(why, "%.400s: %s", folder, count ? strerror(errno) : "it holds no .safetensors or .gguf file");
-  for (int i = 0; i < count; i++) {
-    char path[PATH_MAX];
-    opened = opened && path_in(path, folder, entries[i]->d_name, why) && open_file(model, path, why);
-    free(entries[i]);
-  }
-  free(entries);
-  return opened;
-}
-
-static bool open_folder(checkpoint *model, const char *path, failure *why) {
-  char folder[PATH_MAX];
-  char index[PATH_MAX];
-  struct stat status;
-  if (!path_in(folder, path, ends_with(path, "/") ? "" : "/", why) || !path_in(index, folder, INDEX_NAME, why))
-    return false;
-  return lstat(index, &status) == 0 ? open_index(model, index, why) : open_all_files(model, folder, why);
-}
-
-static bool join_files(checkpoint *model, failure *why) {
-  size_t count = 0;
-  for (size_t i = 0; i < model->file_count; i++)
-    count += model->files[i].count;
-  model->tensors = calloc(count + 1, sizeof *model->tensors);
-  if (!model->tensors)
-    return FAIL(why, "out of memory");
-  for (size_t i = 0; i < model->file_count; i++)
-    for (size_t j = 0; j < model->files[i].count; j++)
-      model->tensors[model->tensor_count++] = model->files[i].tensors[j];
-  if (tensors_sort(model->tensors, count, why))
-    return find_layers(model, why);
-  failure_locate(why, NOT_SHARDS);
+  if (find_layers(model, why))
+    return sort_layers(model, why);
+  failure_locate(why, path);
   return false;
 }
 
-static bool open_files(checkpoint *model, const char *path, failure *why) {
-  struct stat status;
-  if (stat(path, &status) == 0 && S_ISDIR(status.st_mode))
-    return open_folder(model, path, why);
-  return ends_with(path, ".json") ? open_index(model, path, why) : open_file(model, path, why);
-}
-
-bool checkpoint_open(checkpoint *model, const char *path, failure *why) {
-  *model = (checkpoint){0};
-  return open_files(model, path, why) && join_files(model, why);
-}
-
-bool checkpoint_parse(checkpoint *model, const uint8_t *bytes, size_t size, failure *why) {
-  *model = (checkpoint){0};
-  tensor_file *file = add_file(model, why);
-  return file && tensor_file_parse(file, bytes, size, why) && join_files(model, why);
+bool checkpoint_parse(checkpoint *model, const uint8_t *bytes, size_t size, const char *config, failure *why) {
+  *model = (checkpoint){.config = absent_node, .quant_config = absent_node};
+  return (!config || document_parse(&model->config, &model->pool, config, strlen(config), why)) &&
+         gather_bytes(model, bytes, size, why) && find_layers(model, why) && sort_layers(model, why);
 }
 
 void checkpoint_close(checkpoint *model) {
-  for (size_t i = 0; i < model->layer_count; i++) {
-    free(model->layers[i].name);
-    free(model->layers[i].malformed);
-  }
   for (size_t i = 0; i < model->file_count; i++)
     tensor_file_close(&model->files[i]);
   free(model->layers);
   free(model->tensors);
   free(model->files);
+  arena_free(&model->pool);
   *model = (checkpoint){0};
 }
 
 const layer *checkpoint_layer(const checkpoint *model, const char *name) {
-  for (size_t i = 0; i < model->layer_count; i++)
-    if (strcmp(model->layers[i].name, name) == 0)
-      return &model->layers[i];
-  return NULL;
+  layer key = {.name = name};
+  return model->layer_count ? bsearch(&key, model->layers, model->layer_count, sizeof key, in_natural_order) : NULL;
+}
+
+bool checkpoint_has_file(const checkpoint *model, const char *path) {
+  struct stat status;
+  if (stat(path, &status) != 0)
+    return false;
+  for (size_t i = 0; i < model->file_count + LENGTH_OF(model->json_files); i++) {
+    const mapping *own = i < model->file_count ? &model->files[i].mapped : &model->json_files[i - model->file_count];
+    if (own->device == status.st_dev && own->inode == status.st_ino)
+      return true;
+  }
+  return false;
 }

@@ -11,7 +11,7 @@
 #define MAX_ARRAY_DEPTH 16
 #define LEAST_DESCRIPTION_SIZE 24
 
-enum { VALUE_U32 = 4, VALUE_STRING = 8, VALUE_ARRAY = 9, VALUE_TYPE_COUNT = 13 };
+enum { VALUE_U32 = 4, VALUE_I32 = 5, VALUE_STRING = 8, VALUE_U64 = 10, VALUE_I64 = 11, VALUE_TYPE_COUNT = 13 };
 static const uint8_t value_sizes[VALUE_TYPE_COUNT] = {1, 1, 2, 2, 4, 4, 4, 1, 0, 0, 8, 8, 8};
 
 /* By ggml's type number. */
@@ -78,22 +78,38 @@ static bool skip_values(cursor *in, uint64_t type, uint64_t count, int depth) {
   return skipped;
 }
 
-static bool read_metadata_entry(cursor *in) {
-  static const char alignment_key[] = "general.alignment";
-  uint64_t length = 0;
-  uint64_t type = 0;
-  if (!read_string(in, &length))
-    return false;
-  bool is_alignment = length == strlen(alignment_key) && memcmp(in->at - length, alignment_key, length) == 0;
-  if (!read_number(in, 4, &type))
-    return false;
-  if (!is_alignment)
-    return skip_values(in, type, 1, 0);
+static bool read_alignment(cursor *in, uint64_t type) {
   if (!read_number(in, 4, &in->alignment))
     return false;
   if (type != VALUE_U32 || in->alignment == 0 || (in->alignment & (in->alignment - 1)))
     return FAIL(in->why, "general.alignment must be a 32-bit power of two");
   return true;
+}
+
+/* llama.cpp writes two of the three as 16 bits, and other tools do not. */
+static bool read_split_number(cursor *in, uint64_t type, uint64_t *value) {
+  if (type > VALUE_I32 && type != VALUE_U64 && type != VALUE_I64)
+    return FAIL(in->why, "split.no, split.count and split.tensors.count must be integers");
+  return read_number(in, value_sizes[type], value);
+}
+
+static bool read_metadata_entry(cursor *in, tensor_file *file) {
+  uint64_t length = 0;
+  uint64_t type = 0;
+  if (!read_string(in, &length))
+    return false;
+  span key = {(const char *)in->at - length, length};
+  if (!read_number(in, 4, &type))
+    return false;
+  if (span_is(key, "general.alignment"))
+    return read_alignment(in, type);
+  if (span_is(key, "split.no"))
+    return read_split_number(in, type, &file->split.number);
+  if (span_is(key, "split.count"))
+    return read_split_number(in, type, &file->split.count);
+  if (span_is(key, "split.tensors.count"))
+    return read_split_number(in, type, &file->split.tensors);
+  return skip_values(in, type, 1, 0);
 }
 
 static bool read_name(cursor *in, tensor *subject) {
@@ -142,7 +158,7 @@ static bool read_storage(cursor *in, tensor *subject) {
 static bool read_tensor(cursor *in, tensor_file *file) {
   tensor *subject = add_tensor(file);
   if (!subject)
-    return FAIL(in->why, "out of memory");
+    return FAIL(in->why, OUT_OF_MEMORY);
   if (!read_name(in, subject))
     return false;
   if (read_shape(in, subject) && read_storage(in, subject))
@@ -169,13 +185,13 @@ bool gguf_parse(tensor_file *file, const uint8_t *bytes, size_t size, failure *w
   if (tensors > MAX_TENSORS)
     return FAIL(why, "the header counts %" PRIu64 " tensors, and the limit is %d", tensors, MAX_TENSORS);
   for (; entries; entries--)
-    if (!read_metadata_entry(&in))
+    if (!read_metadata_entry(&in, file))
       return false;
   if (tensors > remaining(&in) / LEAST_DESCRIPTION_SIZE)
     return FAIL(why, "the file is truncated: it is too short to describe %" PRIu64 " tensors", tensors);
   in.strings = file->strings = malloc(tensors * (MAX_NAME_LENGTH + 1) + 1);
   if (!file->strings)
-    return FAIL(why, "out of memory");
+    return FAIL(why, OUT_OF_MEMORY);
   for (; tensors; tensors--)
     if (!read_tensor(&in, file))
       return false;

@@ -124,7 +124,7 @@ bool json_unsigned(json *in, uint64_t *value) {
   return true;
 }
 
-static bool skip_number(json *in) {
+bool json_skip_number(json *in) {
   take_any(in, "-");
   if (!skip_integer(in))
     return expected(in, "a value");
@@ -179,7 +179,7 @@ static bool skip_value(json *in, void *outer_depth) {
   case '{': return json_object(in, skip_member, &depth);
   case '[': return json_array(in, skip_value, &depth);
   case '"': return json_string(in, &text);
-  default: return skip_number(in);
+  default: return json_skip_number(in);
   }
 }
 

@@ -19,6 +19,8 @@ bool json_array(json *in, bool (*visit)(json *in, void *user), void *user);
 bool json_string(json *in, const char **text);
 bool json_unsigned(json *in, uint64_t *value);
 bool json_skip(json *in);
+/* Passes a number, whose text then ends at in->at. */
+bool json_skip_number(json *in);
 /* Consumes `token` if it comes next. */
 bool json_accept(json *in, const char *token);
 /* Fails unless only white space remains. */

@@ -90,7 +90,7 @@ static bool finish_entry(const entry *fields, failure *why) {
 static bool read_tensor(json *in, const char *name, tensor_file *file) {
   entry fields = {.subject = add_tensor(file)};
   if (!fields.subject)
-    return FAIL(in->why, "out of memory");
+    return FAIL(in->why, OUT_OF_MEMORY);
   fields.subject->name = name;
   if (json_object(in, read_field, &fields) && finish_entry(&fields, in->why))
     return true;
@@ -104,7 +104,7 @@ static bool read_metadata_entry(json *in, const char *key, void *user) {
     return FAIL(in->why, "the metadata has over %d entries", MAX_METADATA_ENTRIES);
   metadata_entry *entries = make_room(file->metadata, file->metadata_count, sizeof *entries);
   if (!entries)
-    return FAIL(in->why, "out of memory");
+    return FAIL(in->why, OUT_OF_MEMORY);
   file->metadata = entries;
   metadata_entry *added = &entries[file->metadata_count++];
   *added = (metadata_entry){key, ""};
@@ -144,15 +144,13 @@ bool safetensors_parse(tensor_file *file, const uint8_t *bytes, size_t size, fai
     return FAIL(why, "the file is truncated: %zu bytes cannot hold a header", size);
   uint64_t length = little_endian(bytes, 8);
   if (length > MAX_HEADER_SIZE)
-    return FAIL(why,
-                "this is neither GGUF nor safetensors: its header would take %" PRIu64 " bytes, and the limit is %d",
-                length, MAX_HEADER_SIZE);
+    return FAIL(why, "its header is too large: the limit is %d bytes", MAX_HEADER_SIZE);
   if (length > size - 8)
     return FAIL(why, "the file is truncated: its header takes %" PRIu64 " bytes, and only %zu follow", length,
                 size - 8);
   file->strings = malloc(length + 1);
   if (!file->strings)
-    return FAIL(why, "out of memory");
+    return FAIL(why, OUT_OF_MEMORY);
   const uint8_t *data = bytes + 8 + length;
   json in = {bytes + 8, bytes + 8, data, file->strings, why};
   header top = {.file = file};

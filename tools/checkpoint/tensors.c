@@ -1,17 +1,13 @@
 /* Opening a file of tensors, and the checks that hold whatever its container. */
-#define _POSIX_C_SOURCE 200809L
 #include "reader.h"
 
-#include <errno.h>
-#include <fcntl.h>
+#include "api/numbers.h"
+
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 /* Keeps a count of elements, times 64 bits each, within 63 bits. */
 #define MAX_ELEMENTS (INT64_C(1) << 56)
@@ -33,22 +29,6 @@ uint64_t little_endian(const uint8_t *bytes, int count) {
   while (count--)
     value = value << 8 | bytes[count];
   return value;
-}
-
-bool ends_with(const char *text, const char *suffix) {
-  return strlen(text) >= strlen(suffix) && strcmp(text + strlen(text) - strlen(suffix), suffix) == 0;
-}
-
-char *joined(const char *head, size_t length, const char *tail) {
-  char *text = malloc(length + strlen(tail) + 1);
-  if (text)
-    memcpy((char *)memcpy(text, head, length) + length, tail, strlen(tail) + 1);
-  return text;
-}
-
-void *make_room(void *items, size_t count, size_t item_size) {
-  bool full = (count & (count - 1)) == 0; /* the capacity is the next power of two */
-  return full ? realloc(items, (count ? 2 * count : 1) * item_size) : items;
 }
 
 tensor *add_tensor(tensor_file *file) {
@@ -91,9 +71,25 @@ bool tensors_sort(tensor *tensors, size_t count, failure *why) {
   return true;
 }
 
+size_t tensor_place(const tensor *tensors, size_t count, span head, const char *tail) {
+  size_t first = 0;
+  while (first < count) {
+    size_t middle = first + (count - first) / 2;
+    if (compare_joined(tensors[middle].name, head, tail) < 0)
+      first = middle + 1;
+    else
+      count = middle;
+  }
+  return first;
+}
+
+const tensor *tensor_named(const tensor *tensors, size_t count, span head, const char *tail) {
+  size_t at = tensor_place(tensors, count, head, tail);
+  return at < count && compare_joined(tensors[at].name, head, tail) == 0 ? &tensors[at] : NULL;
+}
+
 const tensor *tensor_find(const tensor *tensors, size_t count, const char *name) {
-  tensor key = {.name = name};
-  return count ? bsearch(&key, tensors, count, sizeof key, by_name) : NULL;
+  return tensor_named(tensors, count, whole(name), "");
 }
 
 bool place_tensors(tensor_file *file, const uint8_t *data, uint64_t size, bool dense, failure *why) {
@@ -123,6 +119,19 @@ bool tensor_is(const tensor *subject, const char *dtype) {
   return strcmp(subject->dtype, dtype) == 0;
 }
 
+fp4_type tensor_float_type(const tensor *subject) {
+  if (tensor_is(subject, "F32"))
+    return FP4_F32;
+  if (tensor_is(subject, "BF16"))
+    return FP4_BF16;
+  return tensor_is(subject, "F16") ? FP4_F16 : FP4_TYPE_DEFAULT;
+}
+
+float tensor_float(const tensor *subject, int64_t index) {
+  fp4_type type = tensor_float_type(subject);
+  return fp4_load_float(type, subject->data + index * (type == FP4_F32 ? 4 : 2));
+}
+
 bool tensor_has_shape(const tensor *subject, int rank, const int64_t *shape) {
   return subject->rank == rank && rank <= TENSOR_KEPT_RANK &&
          memcmp(subject->shape, shape, (size_t)rank * sizeof *shape) == 0;
@@ -138,65 +147,19 @@ shape_text shape_to_text(int rank, const int64_t *shape) {
   return result;
 }
 
-static bool map_descriptor(int descriptor, void **mapping, size_t *size, failure *why) {
-  struct stat status;
-  if (fstat(descriptor, &status) != 0)
-    return FAIL(why, "%s", strerror(errno));
-  if (!S_ISREG(status.st_mode))
-    return FAIL(why, S_ISDIR(status.st_mode) ? "it is a folder, not a file" : "it is not a regular file");
-  if (status.st_size == 0)
-    return true;
-  void *bytes = mmap(NULL, (size_t)status.st_size, PROT_READ, MAP_PRIVATE, descriptor, 0);
-  if (bytes == MAP_FAILED)
-    return FAIL(why, "it cannot be mapped: %s", strerror(errno));
-  *mapping = bytes;
-  *size = (size_t)status.st_size;
-  return true;
-}
-
-bool map_file(const char *path, void **mapping, size_t *size, failure *why) {
-  *mapping = NULL;
-  *size = 0;
-  int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* a pipe with no writer must not hang us */
-  if (descriptor < 0)
-    return FAIL(why, "%s", strerror(errno));
-  bool mapped = map_descriptor(descriptor, mapping, size, why);
-  close(descriptor);
-  return mapped;
-}
-
-void unmap_file(void *mapping, size_t size) {
-  if (mapping)
-    munmap(mapping, size);
-}
-
-static bool starts_with(const uint8_t *bytes, size_t size, const char *prefix) {
-  return size >= strlen(prefix) && memcmp(bytes, prefix, strlen(prefix)) == 0;
-}
-
-bool check_content(const uint8_t *bytes, size_t size, failure *why) {
-  if (size == 0)
-    return FAIL(why, "the file is empty");
-  if (starts_with(bytes, size, "version https://git-lfs"))
-    return FAIL(why, "this is a Git LFS pointer, not the file itself; fetch that with `git lfs pull`");
-  return true;
-}
-
 bool tensor_file_parse(tensor_file *file, const uint8_t *bytes, size_t size, failure *why) {
-  *file = (tensor_file){.is_gguf = starts_with(bytes, size, "GGUF")};
-  if (!check_content(bytes, size, why))
+  *file = (tensor_file){.is_gguf = size >= 4 && memcmp(bytes, "GGUF", 4) == 0};
+  if (!file->is_gguf && !check_safetensors_content(bytes, size, why))
     return false;
   bool parsed = file->is_gguf ? gguf_parse(file, bytes, size, why) : safetensors_parse(file, bytes, size, why);
   return parsed && tensors_sort(file->tensors, file->count, why);
 }
 
 bool tensor_file_open(tensor_file *file, const char *path, failure *why) {
-  void *mapping;
-  size_t size;
+  mapping mapped;
   *file = (tensor_file){0};
-  bool opened = map_file(path, &mapping, &size, why) && tensor_file_parse(file, mapping, size, why);
-  file->mapping = mapping;
-  file->mapping_size = size;
+  bool opened = map_file(path, &mapped, why) && tensor_file_parse(file, mapped.bytes, mapped.size, why);
+  file->mapped = mapped;
   if (!opened)
     failure_locate(why, path);
   return opened;
@@ -206,6 +169,6 @@ void tensor_file_close(tensor_file *file) {
   free(file->tensors);
   free(file->metadata);
   free(file->strings);
-  unmap_file(file->mapping, file->mapping_size);
+  unmap_file(&file->mapped);
   *file = (tensor_file){0};
 }

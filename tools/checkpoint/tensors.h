@@ -15,6 +15,7 @@ void failure_set(failure *why, const char *format, ...) __attribute__((format(pr
 /* Puts "`place`: " before the text. */
 void failure_locate(failure *why, const char *place);
 #define FAIL(why, ...) (failure_set(why, __VA_ARGS__), false)
+#define OUT_OF_MEMORY "out of memory"
 
 #define TENSOR_KEPT_RANK 8
 
@@ -26,21 +27,32 @@ typedef struct tensor {
   int64_t elements;
   uint64_t offset, bytes;
   const uint8_t *data; /* not aligned */
+  size_t file;         /* in a model: the number of its file, */
+  const char *owner;   /* and the name of the layer that it belongs to, or NULL */
 } tensor;
 
 typedef struct metadata_entry {
   const char *key, *value;
 } metadata_entry;
 
+/* A file's bytes, and which file it is, under any name. */
+typedef struct mapping {
+  void *bytes; /* NULL for an empty file */
+  size_t size;
+  uint64_t device, inode;
+} mapping;
+
 typedef struct tensor_file {
   bool is_gguf;
+  struct {
+    uint64_t number, count, tensors; /* GGUF's split.no, split.count and split.tensors.count; 0 where absent */
+  } split;
   tensor *tensors; /* sorted by name */
   size_t count;
   metadata_entry *metadata; /* safetensors only */
   size_t metadata_count;
   char *strings;
-  void *mapping;
-  size_t mapping_size;
+  mapping mapped;
 } tensor_file;
 
 /* Close the file whether or not these succeed. Parsing borrows `bytes`. */
@@ -61,7 +73,13 @@ typedef struct shape_text {
 
 shape_text shape_to_text(int rank, const int64_t *shape);
 
-/* Replaces `path` in one step, or leaves it as it was. Names need no JSON escapes. */
+/* Replaces `path` in one step, or leaves it as it was. */
 bool safetensors_write(const char *path, const tensor *tensors, size_t count, failure *why);
+
+/* Gives the bytes of tensor `index` from `offset` on, as many as suits it. They last until its next call. */
+typedef bool tensor_source(void *user, size_t index, uint64_t offset, const void **bytes, size_t *size, failure *why);
+/* The same, for tensors that do not fit in memory. */
+bool safetensors_stream(const char *path, const tensor *tensors, size_t count, tensor_source *source, void *user,
+                        failure *why);
 
 #endif

@@ -3,16 +3,15 @@
  *
  *   build/tools/examples/gated_mlp MODEL model.layers.0.mlp
  */
-#include "tools/checkpoint/checkpoint.h"
-
 #include <dlfcn.h>
-#include <fp4.h>
+#include <fp4_checkpoint.h>
 #include <math.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { TOKENS = 4, REPLAYS = 3, MOST_BUFFERS = 10 };
+enum { TOKENS = 4, REPLAYS = 3, MOST_BUFFERS = 4 };
 static fp4_error error;
 
 static void require(bool condition, const char *what, const char *message) {
@@ -33,33 +32,29 @@ typedef struct mlp {
   fp4_device *device;
   void *stream;
   fp4_gemm_desc gate_up, down;
+  fp4_weights *weights[3];
   void *buffers[MOST_BUFFERS];
   int buffer_count;
 } mlp;
 
-static void *add_buffer(mlp *net, const void *contents, size_t bytes) {
+static void *add_buffer(mlp *net, size_t bytes) {
   void **memory = &net->buffers[net->buffer_count++];
   check(fp4_alloc(net->device, bytes, memory, &error));
-  if (contents)
-    check(fp4_upload(net->device, *memory, contents, bytes, net->stream, &error));
   return *memory;
 }
 
-/* The file's bytes go to the device as they are. */
-static fp4_matrix add_weights(mlp *net, const layer *stored) {
-  layer_weights host;
-  failure why;
-  require(layer_load(stored, 0, &host, &why), "loading weights", why.text);
-  fp4_matrix weights = {stored->format, .global = layer_multiplier(stored, stored->global, 0)};
-  weights.data = add_buffer(net, host.matrix.data, fp4_data_size(stored->format, stored->n, stored->k));
-  weights.scales =
-      add_buffer(net, host.matrix.scales, fp4_scale_size(stored->format, FP4_LINEAR, stored->n, stored->k));
-  free(host.converted);
+static fp4_weights *load_weights(const mlp *net, const fp4_checkpoint *model, const char *stem, const char *role) {
+  char name[512];
+  snprintf(name, sizeof name, "%s.%s", stem, role);
+  fp4_load_desc load = {FP4_INIT(load), {name}, net->device, net->stream};
+  fp4_weights *weights;
+  check(fp4_checkpoint_load(model, &load, &weights, &error));
+  require(weights->experts == 0, name, "it is a stack of experts");
   return weights;
 }
 
 static fp4_matrix add_activations(mlp *net, fp4_type type, int64_t width) {
-  return (fp4_matrix){type, .data = add_buffer(net, NULL, fp4_data_size(type, TOKENS, width))};
+  return (fp4_matrix){type, .data = add_buffer(net, fp4_data_size(type, TOKENS, width))};
 }
 
 static size_t workspace_size(const mlp *net, const fp4_gemm_desc *gemm) {
@@ -68,22 +63,29 @@ static size_t workspace_size(const mlp *net, const fp4_gemm_desc *gemm) {
   return plan.workspace_size;
 }
 
-static void mlp_open(mlp *net, const fp4_device_desc *where, const layer *gate, const layer *up, const layer *down) {
+static void mlp_open(mlp *net, const fp4_device_desc *where, const fp4_checkpoint *model, const char *stem) {
   net->device = (fp4_device *)net->storage;
   check(fp4_open(net->device, sizeof net->storage, where, &error));
+  const fp4_weights *gate = net->weights[0] = load_weights(net, model, stem, "gate_proj");
+  const fp4_weights *up = net->weights[1] = load_weights(net, model, stem, "up_proj");
+  const fp4_weights *down = net->weights[2] = load_weights(net, model, stem, "down_proj");
+  require(up->n == gate->n && up->k == gate->k && down->k == gate->n, stem, "the layers' shapes do not fit");
   net->gate_up = (fp4_gemm_desc){FP4_INIT(fp4_gemm_desc), .m = TOKENS, .n = gate->n, .k = gate->k};
   net->gate_up.a = add_activations(net, FP4_BF16, gate->k);
-  net->gate_up.b = add_weights(net, gate);
-  net->gate_up.b2 = add_weights(net, up);
+  net->gate_up.b = gate->matrix;
+  net->gate_up.bias = gate->bias;
+  net->gate_up.b2 = up->matrix;
+  net->gate_up.bias2 = up->bias;
   net->gate_up.c = add_activations(net, FP4_BF16, gate->n);
   net->down = (fp4_gemm_desc){FP4_INIT(fp4_gemm_desc), .m = TOKENS, .n = down->n, .k = down->k, .a = net->gate_up.c};
-  net->down.b = add_weights(net, down);
+  net->down.b = down->matrix;
+  net->down.bias = down->bias;
   net->down.c = add_activations(net, FP4_F32, down->n);
   /* Calls on one stream can share a workspace. */
   size_t first = workspace_size(net, &net->gate_up);
   size_t second = workspace_size(net, &net->down);
   net->gate_up.workspace_size = net->down.workspace_size = first > second ? first : second;
-  net->gate_up.workspace = net->down.workspace = add_buffer(net, NULL, net->down.workspace_size);
+  net->gate_up.workspace = net->down.workspace = add_buffer(net, net->down.workspace_size);
 }
 
 static void mlp_enqueue(const mlp *net) {
@@ -92,6 +94,8 @@ static void mlp_enqueue(const mlp *net) {
 }
 
 static void mlp_close(mlp *net) {
+  for (int i = 0; i < 3; i++)
+    fp4_weights_free(net->weights[i]);
   while (net->buffer_count)
     check(fp4_free(net->device, net->buffers[--net->buffer_count], &error));
   fp4_close(net->device);
@@ -137,15 +141,6 @@ static void *capture(const mlp *net) {
 
 /* ---- Trying it ---- */
 
-static const layer *find_layer(const checkpoint *model, const char *stem, const char *projection) {
-  char name[512];
-  snprintf(name, sizeof name, "%s.%s", stem, projection);
-  const layer *found = checkpoint_layer(model, name);
-  require(found && !found->stacked && !found->pre_quant_scale, name, "no plain FP4 layer has this name");
-  require(layer_examine(found).count == 0, name, "it has a fault, which `fp4run inspect` describes");
-  return found;
-}
-
 /* Returns how far the GPU's output lies from the CPU's, relative to the latter's length. */
 static double replay_and_compare(const mlp *gpu, void *replay, const mlp *cpu, uint32_t seed) {
   uint16_t *x = (uint16_t *)cpu->gate_up.a.data;
@@ -174,13 +169,8 @@ static double replay_and_compare(const mlp *gpu, void *replay, const mlp *cpu, u
 
 int main(int argc, char **argv) {
   require(argc == 3, "usage", "gated_mlp MODEL STEM, where STEM.gate_proj, .up_proj and .down_proj are FP4 layers");
-  checkpoint model;
-  failure why;
-  require(checkpoint_open(&model, argv[1], &why), "opening the model", why.text);
-  const layer *gate = find_layer(&model, argv[2], "gate_proj");
-  const layer *up = find_layer(&model, argv[2], "up_proj");
-  const layer *down = find_layer(&model, argv[2], "down_proj");
-  require(up->n == gate->n && up->k == gate->k && down->k == gate->n, argv[2], "the layers' shapes do not fit");
+  fp4_checkpoint *model;
+  check(fp4_checkpoint_open(&model, argv[1], NULL, &error));
 
   static mlp gpu;
   static mlp cpu;
@@ -190,9 +180,9 @@ int main(int argc, char **argv) {
   CUDA(cuDeviceGet, &first_gpu, 0);
   CUDA(cuCtxCreate_v2, &context, 0, first_gpu);
   CUDA(cuStreamCreate, &gpu.stream, 1);
-  mlp_open(&gpu, &(fp4_device_desc){FP4_INIT(fp4_device_desc), FP4_CUDA, .cuda_context = context}, gate, up, down);
-  mlp_open(&cpu, &(fp4_device_desc){FP4_INIT(fp4_device_desc), FP4_CPU}, gate, up, down);
-  checkpoint_close(&model);
+  mlp_open(&gpu, &(fp4_device_desc){FP4_INIT(fp4_device_desc), FP4_CUDA, .cuda_context = context}, model, argv[2]);
+  mlp_open(&cpu, &(fp4_device_desc){FP4_INIT(fp4_device_desc), FP4_CPU}, model, argv[2]);
+  fp4_checkpoint_close(model);
 
   void *replay = capture(&gpu);
   for (uint32_t i = 1; i <= REPLAYS; i++) {

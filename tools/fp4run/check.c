@@ -14,54 +14,40 @@ typedef struct outcome {
   verdict result;
 } outcome;
 
-/* Returns the experts' multipliers, on the device. */
-static float *upload_layer(device *on, const layer *subject, const fp4_matrix *to) {
-  int64_t code_bytes = (int64_t)fp4_data_size(subject->format, subject->n, subject->k);
-  int64_t scale_bytes = (int64_t)fp4_scale_size(subject->format, FP4_LINEAR, subject->n, subject->k);
-  float multipliers[FP4_MAX_EXPERTS];
-  for (int64_t expert = 0; expert < subject->experts; expert++) {
-    layer_weights weights;
-    failure why;
-    if (!layer_load(subject, expert, &weights, &why))
-      die("%s: %s", subject->name, why.text);
-    device_write(on, offset_by(to->data, expert * code_bytes), weights.matrix.data, (size_t)code_bytes);
-    device_write(on, offset_by(to->scales, expert * scale_bytes), weights.matrix.scales, (size_t)scale_bytes);
-    multipliers[expert] = layer_multiplier(subject, subject->global, expert);
-    free(weights.converted);
-  }
-  return device_copy_of(on, multipliers, (size_t)subject->experts * sizeof *multipliers);
-}
-
 /* Puts the layer in place of every turn's random weights, so that the timed calls read it from cold memory. */
-static float *install_layer(const workload *work, const layer *subject) {
+static void install_layer(const workload *work, const fp4_weights *weights) {
   device *on = work->on;
-  for (int64_t i = 0; i < work->turn_count; i++)
-    work->gemms[i].b.global = 0;
-  fp4_convert_desc copy = {FP4_INIT(copy), .rows = subject->n, .columns = subject->k, .batch = subject->experts,
-                           .from = work->gemms->b};
-  float *multipliers = upload_layer(on, subject, &copy.from);
-  float input_scale = layer_multiplier(subject, subject->input_global, 0);
+  fp4_convert_desc copy = {FP4_INIT(copy), .rows = weights->n, .columns = weights->k, .batch = weights->experts};
+  copy.from = (fp4_matrix){weights->matrix.type, .data = weights->matrix.data, .scales = weights->matrix.scales};
   for (int64_t i = 0; i < work->turn_count; i++) {
     fp4_gemm_desc *gemm = &work->gemms[i];
-    copy.to = gemm->b;
-    if (i > 0)
-      require(on, fp4_relayout(on->handle, &copy, on->stream, &on->error));
-    gemm->b.global_ptr = multipliers;
-    if (gemm->quantize == FP4_QUANTIZE_NVFP4 && isnormal(input_scale) && input_scale > 0)
-      gemm->a.global = input_scale;
+    copy.to = (fp4_matrix){copy.from.type, .data = gemm->b.data, .scales = gemm->b.scales};
+    require(on, fp4_relayout(on->handle, &copy, on->stream, &on->error));
+    gemm->b = weights->matrix;
+    gemm->b.data = copy.to.data;
+    gemm->b.scales = copy.to.scales;
+    if (gemm->quantize == FP4_QUANTIZE_NVFP4 && weights->input_global > 0)
+      gemm->a.global = weights->input_global;
   }
-  return multipliers;
 }
 
-static void run_layer(testbed *bed, const options *given, const layer *subject, outcome *out) {
+static void run_layer(testbed *bed, const listing *list, const layer *subject, outcome *out) {
   if (subject->experts > FP4_MAX_EXPERTS) {
     count_wrong(&out->result, "it has over %d experts", FP4_MAX_EXPERTS);
     return;
   }
-  spec of = layer_spec(given, subject);
+  fp4_load_desc load = {.names = {subject->name}, bed->on->handle, bed->on->stream, .flags = FP4_LOAD_PRE_QUANT_SCALE};
+  fp4_weights *weights;
+  fp4_status status;
+  failure why;
+  if (!checkpoint_load(&list->model, &load, &weights, &status, &why)) {
+    count_wrong(&out->result, "%s", why.text);
+    return;
+  }
+  spec of = layer_spec(list->given, subject);
   bed->on->activity = subject->name;
   workload work = testbed_workload(bed, &of);
-  float *multipliers = install_layer(&work, subject);
+  install_layer(&work, weights);
   if (workload_choose(&work, NULL, 0) == FP4_OK) {
     snprintf(out->kernel, sizeof out->kernel, "%s", work.kernel);
     out->seconds = measure(bed, &work, &out->result).seconds;
@@ -69,7 +55,7 @@ static void run_layer(testbed *bed, const options *given, const layer *subject, 
   } else {
     count_wrong(&out->result, "%s", bed->on->error.message);
   }
-  device_free(bed->on, multipliers);
+  fp4_weights_free(weights);
   workload_free(&work);
   bed->on->activity = NULL;
 }
@@ -89,8 +75,10 @@ static void print_outcome(const outcome *out, bool as_json) {
   else
     printf("%-7s %10.2f %6.0f  %s", result->wrong ? "WRONG" : "ok", out->seconds * 1e6, out->bytes / out->seconds / 1e9,
            out->kernel);
-  if (result->wrong)
-    printf("\n  FAILED: %s", result->first);
+  if (result->wrong) {
+    printf("\n  FAILED: ");
+    print_escaped(stdout, result->first);
+  }
 }
 
 static bool has_fatal(const layer_faults *faults) {
@@ -102,6 +90,7 @@ static bool has_fatal(const layer_faults *faults) {
 
 int check_command(const options *given) {
   listing list = listing_open(given);
+  list.model.options.flags |= FP4_CHECKPOINT_ALLOW_FAULTS; /* NaN scales have a defined result */
   if (list.count == 0)
     die("%s has no FP4 layer to check", given->arguments[0]);
   testbed bed = testbed_open(&given->device, given->quick ? EFFORT_QUICK : EFFORT_FULL);
@@ -112,10 +101,10 @@ int check_command(const options *given) {
   for (size_t i = 0; i < list.count; i++) {
     const layer *subject = list.layers[i];
     listing_progress(&list);
-    layer_faults faults = layer_examine(subject);
+    layer_faults faults = layer_examine(subject, 0, subject->experts);
     outcome out = {.seconds = NAN};
-    if (!has_fatal(&faults))
-      run_layer(&bed, given, subject, &out);
+    if (layer_is_fp4(subject) && !has_fatal(&faults))
+      run_layer(&bed, &list, subject, &out);
     listing_begin_row(&list, subject);
     print_outcome(&out, given->json);
     listing_end_row(&list, subject, &faults);

@@ -3,6 +3,7 @@
 #define FP4RUN_COMMANDS_H
 
 #include "support.h"
+#include "tools/checkpoint/fp4_checkpoint.h"
 
 #define MOST_ROUNDS 99
 
@@ -10,9 +11,10 @@ typedef struct options {
   char **arguments; /* those after the command that are no options */
   int argument_count;
   fp4_device_desc device;
+  fp4_checkpoint_desc model;
   const char *output, *layout, *kernel;
   int64_t tokens, rounds;
-  bool fp4_activations, json, all_kernels, once, quick, no_overlap;
+  bool fp4_activations, json, all_kernels, all_layers, once, quick, no_overlap;
 } options;
 
 int smoke_command(const options *given);
@@ -21,5 +23,6 @@ int run_command(const options *given);
 int bench_command(const options *given);
 int inspect_command(const options *given);
 int check_command(const options *given);
+int dequantize_command(const options *given);
 
 #endif

@@ -21,16 +21,18 @@ int inspect_command(const options *given) {
   for (size_t i = 0; i < list.count; i++) {
     const layer *subject = list.layers[i];
     listing_progress(&list);
-    layer_faults faults = layer_examine(subject);
+    layer_faults faults = layer_examine(subject, 0, subject->experts);
     spec of = layer_spec(given, subject);
-    const char *kernel = subject->malformed ? NULL : kernel_for(on, &of);
+    bool is_product = layer_is_fp4(subject) && !subject->malformed;
+    const char *kernel = is_product ? kernel_for(on, &of) : NULL;
+    const char *reason = is_product ? on->error.message : subject->foreign;
     listing_begin_row(&list, subject);
     if (given->json)
       print_json_text("kernel", kernel, ", ");
-    else if (kernel || subject->malformed)
+    else if (kernel || !reason)
       fputs(kernel ? kernel : "none", stdout);
     else
-      printf("none: %s", on->error.message);
+      printf("none: %s", reason);
     listing_end_row(&list, subject, &faults);
     faulty += faults.count > 0;
   }

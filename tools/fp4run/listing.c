@@ -15,23 +15,37 @@ static bool is_wanted(const layer *subject, const char *wanted) {
   return leads || strcmp(subject->codes->name, wanted) == 0;
 }
 
+static bool is_listed(const options *given, const layer *subject, const char *wanted) {
+  if (wanted && !is_wanted(subject, wanted))
+    return false;
+  if (layer_is_fp4(subject) || given->all_layers)
+    return true;
+  return layer_examine(subject, 0, subject->experts).count > 0;
+}
+
 listing listing_open(const options *given) {
   listing list = {.given = given, .name_width = (int)strlen("layer")};
   failure why;
-  if (!checkpoint_open(&list.model, given->arguments[0], &why))
+  if (!checkpoint_open(&list.model, given->arguments[0], &given->model, &why))
     die("%s", why.text);
   const char *wanted = given->argument_count > 1 ? given->arguments[1] : NULL;
   list.layers = allocate(list.model.layer_count, sizeof(const layer *));
   for (size_t i = 0; i < list.model.layer_count; i++) {
     const layer *next = &list.model.layers[i];
-    if (wanted && !is_wanted(next, wanted))
+    if (!is_listed(given, next, wanted))
       continue;
     list.layers[list.count++] = next;
     list.name_width = (int)larger(list.name_width, smaller(print_escaped(NULL, next->name), WIDEST_NAME));
   }
   if (wanted && list.count == 0)
-    die("%s has no FP4 layer '%.200s'; `fp4run inspect` lists them", given->arguments[0], wanted);
+    die("%s has no %slayer '%.200s'; `fp4run inspect` lists them", given->arguments[0], given->all_layers ? "" : "FP4 ",
+        wanted);
   return list;
+}
+
+void listing_free(listing *list) {
+  free(list->layers);
+  checkpoint_close(&list->model);
 }
 
 void listing_begin(const listing *list, const device *on, const char *columns) {
@@ -61,7 +75,7 @@ void listing_progress(const listing *list) {
     fprintf(stderr, "layer %zu of %zu\r", list->printed + 1, list->count);
 }
 
-static void clear_progress(const listing *list) {
+void listing_clear_progress(const listing *list) {
   if (shows_progress(list))
     fprintf(stderr, "%*s\r", 40, "");
 }
@@ -71,7 +85,7 @@ static void begin_json_row(const layer *subject) {
   printf("\n {");
   print_json_text("name", subject->name, ", ");
   print_json_text("writer", subject->writer, ", ");
-  print_json_text("format", word_text(format_words, (int)subject->format), ", ");
+  print_json_text("format", subject->format, ", ");
   print_json_count("experts", sound && subject->stacked ? subject->experts : -1, ", ");
   print_json_count("n", sound ? subject->n : -1, ", ");
   print_json_count("k", sound ? subject->k : -1, ", ");
@@ -79,7 +93,7 @@ static void begin_json_row(const layer *subject) {
 }
 
 void listing_begin_row(listing *list, const layer *subject) {
-  clear_progress(list);
+  listing_clear_progress(list);
   if (list->printed++ && list->given->json)
     putchar(',');
   if (list->given->json) {
@@ -92,8 +106,8 @@ void listing_begin_row(listing *list, const layer *subject) {
   if (!subject->malformed)
     snprintf(shape + used, sizeof shape - (size_t)used, "%" PRId64 " x %" PRId64, subject->n, subject->k);
   int padding = (int)larger(list->name_width - print_escaped(stdout, subject->name), 0);
-  printf("%*s  %-18s  %-6s  %-18s  ", padding, "", subject->writer,
-         subject->format ? word_text(format_words, (int)subject->format) : "?", shape);
+  printf("%*s  %-18s  %-6s  %-18s  ", padding, "", subject->writer ? subject->writer : "-",
+         subject->format ? subject->format : "?", shape);
 }
 
 static void end_json_row(const layer_faults *faults) {
@@ -126,18 +140,52 @@ void listing_end_row(const listing *list, const layer *subject, const layer_faul
   }
 }
 
+/* Counts the layers that are not FP4 by their format, in the order of first appearance. */
+static void print_other_layers(const listing *list) {
+  const checkpoint *model = &list->model;
+  bool as_json = list->given->json;
+  bool *counted = allocate(model->layer_count, sizeof *counted);
+  int formats = 0;
+  for (size_t i = 0; i < model->layer_count; i++) {
+    const layer *first = &model->layers[i];
+    if (counted[i] || layer_is_fp4(first) || first->malformed)
+      continue;
+    size_t count = 0;
+    for (size_t j = i; j < model->layer_count; j++) {
+      const layer *next = &model->layers[j];
+      bool is_alike = !next->malformed && !next->foreign == !first->foreign && strcmp(next->format, first->format) == 0;
+      counted[j] |= is_alike;
+      count += is_alike;
+    }
+    fputs(formats++ ? ", " : as_json ? "" : "Other layers: ", stdout);
+    if (as_json)
+      printf("{\"format\": \"%s\", \"count\": %zu, \"loads\": %s}", first->format, count,
+             first->foreign ? "false" : "true");
+    else
+      printf("%zu %s%s", count, first->format, first->foreign ? " (cannot be loaded)" : "");
+  }
+  if (formats && !as_json)
+    puts(".");
+  free(counted);
+}
+
 int listing_close(listing *list, size_t bad, const char *adjective) {
   const checkpoint *model = &list->model;
+  size_t fp4_count = 0;
+  for (size_t i = 0; i < list->count; i++)
+    fp4_count += layer_is_fp4(list->layers[i]);
+  if (list->given->json)
+    printf("],\n \"other_layers\": [");
+  else
+    printf("\nFP4 layers: %zu, %s: %zu. Tensors: %zu, files: %zu.\n", fp4_count, adjective, bad, model->tensor_count,
+           model->file_count);
+  print_other_layers(list);
   if (list->given->json)
     printf("],\n \"files\": %zu, \"tensors\": %zu, \"%s\": %zu}\n", model->file_count, model->tensor_count, adjective,
            bad);
-  else
-    printf("\nFP4 layers: %zu, %s: %zu. Tensors: %zu, files: %zu.\n", list->count, adjective, bad, model->tensor_count,
-           model->file_count);
   if (bad)
     fprintf(stderr, "fp4run: %s layers: %zu of %zu\n", adjective, bad, list->count);
-  free(list->layers);
-  checkpoint_close(&list->model);
+  listing_free(list);
   return bad > 0;
 }
 
@@ -146,9 +194,9 @@ spec layer_spec(const options *given, const layer *subject) {
       .groups = 1, .m = {given->tokens * subject->experts}, .n = subject->n, .k = subject->k, .batch = 1, .top = 1};
   of.experts = subject->stacked ? subject->experts : 0;
   of.even_routing = true;
-  of.format = subject->format;
+  of.format = subject->type;
   of.a = of.out = FP4_BF16;
   if (given->fp4_activations)
-    of.quantize = subject->format == FP4_NVFP4 ? FP4_QUANTIZE_NVFP4 : FP4_QUANTIZE_MX_EVEN;
+    of.quantize = subject->type == FP4_NVFP4 ? FP4_QUANTIZE_NVFP4 : FP4_QUANTIZE_MX_EVEN;
   return of;
 }

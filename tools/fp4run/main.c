@@ -18,12 +18,18 @@ static const char help[] =
     "  bench [CASE...]       time suites or shapes, and check what was timed\n"
     "  inspect PATH          list the FP4 layers of a safetensors file, model folder or GGUF file\n"
     "  check PATH [LAYER]    run those layers against the C back end, and time them\n"
+    "  dequantize PATH [LAYER] -o OUT\n"
+    "                        write those layers to a safetensors file as float32\n"
     "  --help, --version\n"
     "\n"
     "  --json                info, bench, inspect, check: print JSON\n"
     "  --tokens M            inspect, check: rows of activations (default 1)\n"
     "  --activations TYPE    inspect, check: bf16 (the default), or fp4 to quantise them in the call\n"
     "  --quick               bench, check: time two calls once, for simulators\n"
+    "  --scales ORDER        inspect, check, dequantize: linear or tiled, where the files leave it open\n"
+    "  --nibbles FIRST       the same for the nibble that holds a byte's first value: low or high\n"
+    "  --all                 inspect, dequantize: take the wider layers too\n"
+    "  --allow-faults        dequantize: write layers that have bad scales or unexplained tensors\n"
     "\n"
     "A bench CASE is a suite (dual, gemm, grouped, mxq, decode, moe, sweep) or M,N,K; M1+M2,N,K is grouped.\n"
     "Words may follow either, after commas:\n"
@@ -43,6 +49,8 @@ static const char help[] =
     "Exit status: 0 on success; 1 on a failure, a mismatch or a faulty layer; 2 on a wrong command line.\n";
 
 static const word activation_words[] = {{"bf16", false}, {"fp4", true}, {NULL, 0}};
+static const word scale_words[] = {{"linear", FP4_SCALES_LINEAR}, {"tiled", FP4_SCALES_TILED}, {NULL, 0}};
+static const word nibble_words[] = {{"low", FP4_LOW_NIBBLE_FIRST}, {"high", FP4_HIGH_NIBBLE_FIRST}, {NULL, 0}};
 
 typedef struct command {
   const char *name;
@@ -58,8 +66,12 @@ static const command commands[] = {
     {"run", run_command, 1, 1, "a case file", " -o --output "},
     {"bench", bench_command, 0, INT_MAX, "",
      " --json --layout --kernel --all-kernels --rounds --no-overlap --once --quick "},
-    {"inspect", inspect_command, 1, 1, "a file or a model folder", " --json --tokens --activations "},
-    {"check", check_command, 1, 2, "a file or a model folder", " --json --tokens --activations --quick "},
+    {"inspect", inspect_command, 1, 1, "a file or a model folder",
+     " --json --tokens --activations --scales --nibbles --all "},
+    {"check", check_command, 1, 2, "a file or a model folder",
+     " --json --tokens --activations --quick --scales --nibbles "},
+    {"dequantize", dequantize_command, 1, 2, "a file or a model folder",
+     " -o --output --scales --nibbles --all --allow-faults "},
 };
 
 typedef struct option {
@@ -111,7 +123,7 @@ static const command *take_command(options *given) {
   for (size_t i = 1; i < COUNT(commands); i++)
     if (strcmp(commands[i].name, name) == 0)
       return &commands[i];
-  die_of_usage("unknown command '%.100s'; the commands are info, run, bench, inspect and check", name);
+  die_of_usage("unknown command '%.100s'; the commands are info, run, bench, inspect, check and dequantize", name);
 }
 
 static void check_usage(const command *chosen, const option *known, const options *given) {
@@ -136,6 +148,9 @@ static int dispatch(char **words) {
   const char *tokens = "1";
   const char *rounds = "1";
   const char *activations = "bf16";
+  const char *scales = NULL;
+  const char *nibbles = NULL;
+  bool allow_faults = false;
   option known[] = {{"--help", .flag = &wants_help},
                     {"-h", .flag = &wants_help},
                     {"--version", .flag = &wants_version},
@@ -152,6 +167,10 @@ static int dispatch(char **words) {
                     {"--no-overlap", .flag = &given.no_overlap},
                     {"--once", .flag = &given.once},
                     {"--quick", .flag = &given.quick},
+                    {"--scales", .value = &scales},
+                    {"--nibbles", .value = &nibbles},
+                    {"--all", .flag = &given.all_layers},
+                    {"--allow-faults", .flag = &allow_faults},
                     {0}};
   read_words(known, words, &given);
   if (wants_help)
@@ -164,6 +183,9 @@ static int dispatch(char **words) {
   given.tokens = whole_number(tokens, 1, 1 << 20, "--tokens");
   given.rounds = whole_number(rounds, 1, MOST_ROUNDS, "--rounds");
   given.fp4_activations = word_value(activation_words, activations, "type of activations", die_of_usage);
+  given.model.scales = scales ? word_value(scale_words, scales, "order of scales", die_of_usage) : 0;
+  given.model.nibbles = nibbles ? word_value(nibble_words, nibbles, "first nibble", die_of_usage) : 0;
+  given.model.flags = allow_faults ? FP4_CHECKPOINT_ALLOW_FAULTS : 0;
   return chosen->run(&given);
 }
 

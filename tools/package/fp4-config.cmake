@@ -1,4 +1,4 @@
-# find_package(fp4) gives fp4::fp4, the static library, and fp4::shared.
+# find_package(fp4) gives fp4::fp4, the static library, fp4::shared, and fp4::checkpoint, the reader.
 if(TARGET fp4::fp4)
   return()
 endif()
@@ -11,4 +11,7 @@ add_library(fp4::shared SHARED IMPORTED)
 set_target_properties(fp4::shared PROPERTIES IMPORTED_LOCATION "${_fp4_prefix}/lib/libfp4.so.0"
                                              IMPORTED_SONAME libfp4.so.0)
 set_target_properties(fp4::fp4 fp4::shared PROPERTIES INTERFACE_INCLUDE_DIRECTORIES "${_fp4_prefix}/include")
+add_library(fp4::checkpoint STATIC IMPORTED)
+set_target_properties(fp4::checkpoint PROPERTIES IMPORTED_LOCATION "${_fp4_prefix}/lib/libfp4_checkpoint.a"
+                                                 INTERFACE_LINK_LIBRARIES fp4::fp4)
 unset(_fp4_prefix)

@@ -37,7 +37,7 @@ def assert_read_alike(path, writer, fp4_format, theirs, originals, tolerance=0.0
     found = {layer["name"]: (layer["writer"], layer["format"]) for layer in fp4run("inspect", path)}
     assert found == dict.fromkeys(theirs, (writer, fp4_format))
     assert all(layer["checked"] and not layer["mismatch"] for layer in fp4run("check", path))
-    subprocess.run([BUILD / "tests/tools/dequantize", path, path.parent / "ours"], check=True)
+    subprocess.run([BUILD / "fp4run", "dequantize", path, "-o", path.parent / "ours"], check=True)
     for name, ours in load_file(path.parent / "ours").items():
         ours = ours.reshape(theirs[name].shape)
         torch.testing.assert_close(ours, theirs[name].float(), rtol=tolerance, atol=0)
