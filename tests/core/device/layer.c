@@ -6,7 +6,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-/* The layer rounds to bf16 three times, so a device may differ from the CPU by a last place at each. */
+/* The layer rounds to bf16 a few times, so a device may differ from the CPU by a last place at each. */
 #define TOLERANCE 0x1p-6
 
 static void *take(allocations *memory, int64_t bytes) {
@@ -71,12 +71,28 @@ static fp4_matrix make_matrices(layer *weights, int64_t rows) {
   return stack;
 }
 
+/* A real expert's logit is one of the token's first values. The others' are zero. */
+static void make_norm_and_router(layer *weights) {
+  int64_t width = weights->shape.width;
+  int64_t count = (1 + expert_count(weights)) * width;
+  uint16_t *values = allocate(2 * (size_t)count);
+  for (int64_t i = 0; i < width; i++)
+    values[i] = fp4_float_to_bf16(i % 3 || i < REAL_EXPERTS ? 1 : 0.5F);
+  for (int64_t expert = 0; expert < REAL_EXPERTS; expert++)
+    values[(1 + expert_number(weights, expert)) * width + expert] = fp4_float_to_bf16(1);
+  weights->norm = take(&weights->memory, 2 * count);
+  weights->router = weights->norm + width;
+  MUST(fp4_upload(weights->memory.device, (void *)weights->norm, values, 2 * (size_t)count, NULL, &error));
+  free(values);
+}
+
 layer make_layer(fp4_device *device, layer_shape shape) {
   layer weights = {.shape = shape, .memory = {.device = device}};
   weights.gate_up = make_matrices(&weights, 2 * shape.width);
   weights.down = make_matrices(&weights, shape.width);
   weights.gate_up_bias = make_stack(&weights, fp4_data_size(FP4_BF16, 2, shape.width), four_biases);
   weights.down_bias = make_stack(&weights, fp4_data_size(FP4_BF16, 1, shape.width), four_biases);
+  make_norm_and_router(&weights);
   return weights;
 }
 
@@ -128,6 +144,42 @@ static void take_workspace(pass *work) {
   work->first.workspace_size = work->second.workspace_size = (size_t)size;
 }
 
+static void describe_whole(pass *work) {
+  const layer *weights = work->weights;
+  const fp4_gemm_desc *first = &work->first;
+  fp4_layer_desc *whole = &work->whole;
+  *whole = (fp4_layer_desc){FP4_INIT(*whole),
+                            .m = work->sum.tokens,
+                            .n = first->n,
+                            .k = first->k,
+                            .a = first->a,
+                            .b = first->b,
+                            .b2 = first->b2,
+                            .down = work->second.b,
+                            .bias = first->bias,
+                            .bias2 = first->bias2,
+                            .down_bias = work->second.bias,
+                            .gate = first->gate,
+                            .flags = FP4_CONSTANT_WEIGHTS};
+  whole->a.global_ptr = NULL;
+  work->router = (fp4_router){FP4_INIT(work->router), .experts = work->route.experts, .top_k = TOP_K};
+  if (weights->shape.style == ONE_CALL) {
+    work->router.choices = work->route.choices;
+    work->router.weights = work->sum.weights;
+  } else {
+    work->router.matrix.data = weights->router;
+    whole->norm = (fp4_norm){.weight = weights->norm, .epsilon = 1e-5F};
+    whole->addend = whole->a;
+  }
+  if (weights->shape.style == IN_PLACE)
+    work->sum.out = whole->a;
+  whole->c = work->sum.out;
+  fp4_plan plan = {FP4_INIT(plan)};
+  MUST(fp4_layer_plan(work->memory.device, whole, &work->router, &plan, &error));
+  whole->workspace = take(&work->memory, (int64_t)plan.workspace_size);
+  whole->workspace_size = plan.workspace_size;
+}
+
 pass make_pass(const layer *weights, int64_t tokens) {
   pass work = {.weights = weights, .memory = {.device = weights->memory.device}};
   int64_t rows = tokens * TOP_K;
@@ -154,7 +206,10 @@ pass make_pass(const layer *weights, int64_t tokens) {
                                 .n = width,         .slots = work.route.slots, .in = work.second.c};
   work.sum.weights = take(&work.memory, 4 * rows);
   work.sum.out = take_rows(&work, tokens);
-  take_workspace(&work);
+  if (weights->shape.style == IN_STEPS)
+    take_workspace(&work);
+  else
+    describe_whole(&work);
   return work;
 }
 
@@ -183,13 +238,14 @@ void load_inputs(const pass *work, uint64_t seed, void *stream) {
   for (int64_t token = 0; token < tokens; token++) {
     generator random = {seed * 1000 + (uint64_t)(token % TOKEN_PERIOD)};
     for (int64_t i = 0; i < width; i++)
-      values[token * width + i] = fp4_float_to_bf16(random_bell(&random));
+      values[token * width + i] = fp4_float_to_bf16(i < REAL_EXPERTS ? -1 : random_bell(&random));
     /* One choice from each quarter of the experts, the last quarter first. */
     for (int64_t j = 0; j < TOP_K; j++) {
       int64_t expert =
           REAL_EXPERTS - 1 - j * (REAL_EXPERTS / TOP_K) - random_between(&random, 0, REAL_EXPERTS / TOP_K - 1);
       choices[token * TOP_K + j] = (int32_t)expert_number(work->weights, expert);
       shares[token * TOP_K + j] = 0.1F + 0.3F * random_fraction(&random);
+      values[token * width + expert] = fp4_float_to_bf16(1 + random_fraction(&random));
     }
   }
   put(work, work->first.a.data, values, 2 * tokens * width, stream);
@@ -200,6 +256,10 @@ void load_inputs(const pass *work, uint64_t seed, void *stream) {
 
 void enqueue_pass(const pass *work, void *stream) {
   fp4_device *device = work->memory.device;
+  if (work->weights->shape.style != IN_STEPS) {
+    MUST(fp4_layer(device, &work->whole, &work->router, stream, &error));
+    return;
+  }
   fp4_routing gathering = routing_of(work, true);
   fp4_routing plain = routing_of(work, false);
   MUST(fp4_moe_route(device, &work->route, stream, &error));

@@ -1,6 +1,7 @@
 /* usage: scenarios DEVICE [small]
  * The library as a runtime uses it: a whole MoE layer, in a graph, from two threads, and with experts past 4 GiB.
  * `small` has sizes for a simulator or the CPU. Graphs and streams of the caller's own are CUDA's and HIP's. */
+#include "api/backend.h"
 #include "layer.h"
 
 #include <dlfcn.h>
@@ -197,7 +198,9 @@ static void make_references(bench *state, layer_shape shape) {
 }
 
 static void test_shape(bench *state, layer_shape shape) {
-  printf("%s, width %lld:\n", shape.quantize ? "NVFP4, quantising the tokens" : "MXFP4", (long long)shape.width);
+  static const char *const styles[] = {"in steps", "in one call", "with a norm, router and residual", "in place"};
+  printf("%s%s, %s, width %lld:\n", shape.type == FP4_NVFP4 ? "NVFP4" : "MXFP4",
+         shape.quantize ? ", quantising the tokens" : "", styles[shape.style], (long long)shape.width);
   make_references(state, shape);
   state->weights = make_layer(state->device, shape);
   for (int i = 0; i < SIZE_COUNT && state->token_counts[i]; i++) {
@@ -206,7 +209,8 @@ static void test_shape(bench *state, layer_shape shape) {
     else
       test_layer(state, &state->weights, state->token_counts[i], "a layer");
   }
-  test_threads(state);
+  if (shape.style != IN_PLACE)
+    test_threads(state);
   test_far_experts(state);
   release(&state->weights.memory);
   for (int seed = 0; seed < SEED_COUNT; seed++)
@@ -231,8 +235,13 @@ int main(int count, char **arguments) {
     DRIVER(push_context(state.info.cuda_context));
   }
   int64_t width = small ? 96 : 2880;
-  test_shape(&state, (layer_shape){FP4_MXFP4, FP4_QUANTIZE_NONE, width, 1});
-  test_shape(&state, (layer_shape){FP4_NVFP4, FP4_QUANTIZE_NVFP4, width, 1});
+  test_shape(&state, (layer_shape){IN_STEPS, FP4_MXFP4, FP4_QUANTIZE_NONE, width, 1});
+  test_shape(&state, (layer_shape){IN_STEPS, FP4_NVFP4, FP4_QUANTIZE_NVFP4, width, 1});
+  test_shape(&state, (layer_shape){ONE_CALL, FP4_MXFP4, FP4_QUANTIZE_NONE, width, 1});
+  if (!(~state.device->ops->features & (FP4_FEATURE_LAYER | FP4_FEATURE_NORM))) {
+    test_shape(&state, (layer_shape){RESIDUAL, FP4_NVFP4, FP4_QUANTIZE_NONE, small ? width : 2048, 1});
+    test_shape(&state, (layer_shape){IN_PLACE, FP4_MXFP4, FP4_QUANTIZE_NONE, width, 1});
+  }
   if (state.info.backend == FP4_CUDA) {
     void *context;
     DRIVER(pop_context(&context));

@@ -90,7 +90,7 @@ static void place_router(trial *test, layer_case *made) {
 static void place_rows(trial *test, layer_case *made) {
   generator *random = &test->random;
   fp4_layer_desc *layer = &made->layer;
-  bool may_share = !(layer->flags & FP4_BATCH_INVARIANT);
+  bool may_share = may_work_in_place(test, layer->flags);
   place_view(test, &layer->c, &(view_shape){"c", NULL, ROLE_OUTPUT, layer->m, layer->k, 1});
   if (may_share && layer->a.type == layer->c.type && one_in(random, 3))
     layer->a = layer->c;

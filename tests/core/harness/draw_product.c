@@ -176,17 +176,16 @@ static void place_weight_multipliers(trial *test, const product_case *product, f
   }
 }
 
-static void place_addend(trial *test, product_case *product, fp4_gemm_desc *gemm) {
+static void place_addend(trial *test, fp4_gemm_desc *gemm) {
   gemm->addend.type = gemm->c.type;
-  if (!(gemm->flags & FP4_BATCH_INVARIANT) && one_in(&test->random, 2)) {
+  if (may_work_in_place(test, gemm->flags) && one_in(&test->random, 2)) {
     gemm->addend = gemm->c;
-    product->in_place = true;
     return;
   }
   place_view(test, &gemm->addend, &(view_shape){"addend", NULL, ROLE_INPUT, gemm->m, gemm->n, most_of(gemm->batch, 1)});
 }
 
-static void place_operands(trial *test, product_case *product, fp4_gemm_desc *gemm) {
+static void place_operands(trial *test, const product_case *product, fp4_gemm_desc *gemm) {
   int64_t batch = most_of(gemm->batch, 1);
   int64_t stack = stack_size(test, product);
   if (gemm->m == 0 && one_in(&test->random, 2)) {
@@ -199,7 +198,7 @@ static void place_operands(trial *test, product_case *product, fp4_gemm_desc *ge
   place_weights(test, &gemm->b, &gemm->b2, gemm->n, gemm->k, stack);
   place_view(test, &gemm->c, &(view_shape){"c", NULL, ROLE_OUTPUT, gemm->m, gemm->n, batch});
   if (draws(test, FP4_FEATURE_ADDEND, 5))
-    place_addend(test, product, gemm);
+    place_addend(test, gemm);
   if (one_in(&test->random, 2))
     place_bias(test, "bias", &gemm->bias, gemm->n, stack);
   if (gemm->b2.type && one_in(&test->random, 2))
@@ -215,7 +214,7 @@ void draw_product(trial *test, product_case *product) {
   draw_input(test, first->a.type, first->quantize, &first->norm, &product->input);
   draw_ranges(test, first, product);
   product->routing = (fp4_routing){0};
-  product->falling_offsets = product->in_place = false;
+  product->falling_offsets = false;
   product->count = 1;
   if (test->op == OP_GROUPED) {
     bool many = !test->limits->shape[1] && one_in(random, 16);

@@ -152,7 +152,6 @@ typedef struct product_case {
   fp4_routing routing;
   value_range a_range, b_range;
   input_style input;
-  bool in_place;        /* some addend is c */
   bool falling_offsets; /* which leave the values of c unspecified */
 } product_case;
 
@@ -189,6 +188,17 @@ typedef fp4_status case_call(const trial *test, const void *details, memory_side
 void run_on_device(const trial *test, case_call *call, const void *details);
 /* Whether further runs give the bits of the first. */
 bool repeats_agree(trial *test, case_call *call, const void *details);
+
+/* crowd.c */
+fp4_device *open_on_few_sms(int sm_count);
+void start_neighbour(fp4_device *device);
+void stir_neighbour(void);
+void stop_neighbour(void);
+
+/* A case that works in place cannot be run twice. */
+static inline bool may_work_in_place(const trial *test, uint32_t flags) {
+  return test->limits->repeat == 1 && !(flags & FP4_BATCH_INVARIANT);
+}
 
 /* invariance.c. While slices_agree runs, `call` takes only slice_of(its rows, test->slice_turn). */
 enum { WHOLE_CASE = -1, SLICE_COUNT = 3 };

@@ -99,9 +99,8 @@ outcome run_layer_case(trial *test) {
   fill_layer(test, &run.made);
   announce(test, print_layer, &run);
   run_on_device(test, call_layer, &run);
-  bool in_place = layer->a.data == layer->c.data || layer->addend.data == layer->c.data;
   bool passed = verify_layer(test, &run.made) && arena_matches(&test->memory, test->fault) &&
-                (in_place || repeats_agree(test, call_layer, &run)) &&
+                repeats_agree(test, call_layer, &run) &&
                 (!(layer->flags & FP4_BATCH_INVARIANT) || slices_agree(test, call_layer, &run));
   free(run.made.routes);
   return passed ? OUTCOME_PASSED : OUTCOME_FAILED;

@@ -60,11 +60,13 @@ void announce(const trial *test, case_printer *print, const void *details) {
   if (limits->experts)
     snprintf(shape + strlen(shape), sizeof shape / 2, " --experts %" PRId64 ",%" PRId64, limits->experts,
              limits->top_k);
+  if (chosen.sm_count)
+    snprintf(shape + strlen(shape), sizeof shape / 8, " --sms %d", chosen.sm_count);
   snprintf(current.repeat_line, sizeof current.repeat_line,
            "  repeat: %s --device %s --kernel %s --op %s --max-work %" PRId64
-           "%s --align %s --repeat %d --case 0x%" PRIx64 "\n",
+           "%s%s --align %s --repeat %d --case 0x%" PRIx64 "\n",
            program, chosen.device, test->kernel ? test->kernel : CHOOSER, operation_names[test->op], limits->max_work,
-           shape, alignment_names[limits->align], limits->repeat, current.seed);
+           shape, chosen.busy ? " --busy" : "", alignment_names[limits->align], limits->repeat, current.seed);
   current.test = test;
   current.print = print;
   current.details = details;
@@ -85,6 +87,7 @@ bool repeats_agree(trial *test, case_call *call, const void *details) {
   for (int run = 2; run <= test->limits->repeat; run++) {
     char difference[FAULT_SIZE];
     arena_reset_outputs(&test->memory);
+    stir_neighbour();
     MUST(call(test, details, SIDE_DEVICE, &error));
     if (!arena_outputs_repeat(&test->memory, difference)) {
       snprintf(test->fault, FAULT_SIZE, "run %d differs from the first: %.300s", run, difference);
@@ -220,8 +223,11 @@ int main(int count, char **arguments) {
 
   test.limits = &chosen.limits;
   test.cpu = open_device("cpu");
-  test.memory.device = open_device(chosen.device);
+  test.memory.device = chosen.sm_count ? open_on_few_sms(chosen.sm_count) : open_device(chosen.device);
+  if (chosen.busy)
+    start_neighbour(test.memory.device);
   int status = chosen.list ? list_kernels(test.memory.device) : run_kernels(&test);
+  stop_neighbour();
   close_device(test.memory.device);
   close_device(test.cpu);
   return status;

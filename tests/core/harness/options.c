@@ -22,6 +22,8 @@ static const char usage[] =
     "  --experts E,T   a layer's experts, and how many each token takes\n"
     "  --align A       any (the default) of dense, padded and odd; or far, with strides past 4 GiB\n"
     "  --repeat R      run each case R times, and require identical bits\n"
+    "  --busy          beside products on another stream (CUDA)\n"
+    "  --sms N         in a green context of N SMs (CUDA)\n"
     "  --shard I/N     take every Nth kernel, from the Ith (counting from 0)\n"
     "  --case X        only the case that a failure's report names\n"
     "  --verbose       print each case before it runs\n"
@@ -92,6 +94,8 @@ static void parse_value(options *chosen, const char *option, const char *value) 
     chosen->ops = parse_operations(value);
   } else if (strcmp(option, "--cases") == 0) {
     chosen->cases = (int)take_number(option, &value, '\0', 1, 1e9);
+  } else if (strcmp(option, "--sms") == 0) {
+    chosen->sm_count = (int)take_number(option, &value, '\0', 1, 1e3);
   } else if (strcmp(option, "--seed") == 0) {
     chosen->seed = parse_seed(option, value);
   } else if (strcmp(option, "--case") == 0) {
@@ -116,6 +120,8 @@ options parse_options(int count, char **arguments) {
     }
     if (strcmp(option, "--verbose") == 0)
       chosen.verbose = true;
+    else if (strcmp(option, "--busy") == 0)
+      chosen.busy = true;
     else if (strcmp(option, "--list") == 0)
       chosen.list = true;
     else

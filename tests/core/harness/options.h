@@ -13,7 +13,8 @@ typedef struct options {
   uint64_t case_seed;
   int cases;
   int shard, shard_count;
-  bool verbose, list;
+  int sm_count; /* 0 for all */
+  bool busy, verbose, list;
   case_limits limits;
 } options;
 

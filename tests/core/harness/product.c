@@ -187,7 +187,7 @@ outcome run_product_case(trial *test) {
     MUST(plan_product(test, &run.product, &run.plan, &error));
   run_on_device(test, call_product, &run);
   bool passed = verify_product(test, &run.product) && arena_matches(&test->memory, test->fault);
-  if (passed && !run.product.falling_offsets && !run.product.in_place)
+  if (passed && !run.product.falling_offsets)
     passed = repeats_agree(test, call_product, &run) && (!is_invariant || slices_agree(test, call_product, &run));
   return passed ? OUTCOME_PASSED : OUTCOME_FAILED;
 }

@@ -146,7 +146,7 @@ static void make_sum(trial *test, fp4_moe_sum_desc *sum) {
   place_view(test, &sum->out, &(view_shape){"out", NULL, ROLE_OUTPUT, sum->tokens, sum->n, 1});
   if (draws(test, FP4_FEATURE_LAYER, 2)) {
     sum->addend.type = sum->out.type;
-    if (test->limits->repeat == 1 && one_in(random, 2))
+    if (may_work_in_place(test, 0) && one_in(random, 2))
       sum->addend = sum->out;
     else
       place_view(test, &sum->addend, &(view_shape){"addend", NULL, ROLE_INPUT, sum->tokens, sum->n, 1});

@@ -1,47 +1,13 @@
 /* usage: partition [small]
  * Products that a whole GPU gives to clusters, on a few of its SMs: in a green context, and in such a context's stream
  * from a device that was opened on the whole GPU. It runs on a real GPU too; `small` has sizes for the simulator. */
-#include "loader/cuda/driver.h"
+#include "tests/core/support/green.h"
 #include "tests/core/support/support.h"
 
-#include <dlfcn.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { IGNORE_COSCHEDULING = 1, WITH_DEFAULT_STREAM = 1, NON_BLOCKING = 1 };
 enum { TWO_ONES = 0x22, UNIT_SCALE = 0x38, BF16_ONE = 0x3F80 };
-
-static void *library;
-
-#define DRIVER(name, parameters, ...) check_driver(((int(*) parameters)dlsym(library, #name))(__VA_ARGS__), #name)
-
-static void check_driver(int result, const char *name) {
-  if (result)
-    die("%s failed with CUresult %d", name, result);
-}
-
-typedef struct partition {
-  void *green, *context, *stream;
-  unsigned sm_count;
-} partition;
-
-static partition make_partition(unsigned sm_count, unsigned flags) {
-  cu_resource whole = {0};
-  cu_resource part = {0};
-  partition made = {0};
-  unsigned parts = 1;
-  void *description = NULL;
-  DRIVER(cuDeviceGetDevResource, (int, void *, int), 0, &whole, CU_RESOURCE_SM);
-  DRIVER(cuDevSmResourceSplitByCount, (void *, unsigned *, void *, void *, unsigned, unsigned), &part, &parts, &whole,
-         NULL, flags, sm_count);
-  DRIVER(cuDevResourceGenerateDesc, (void **, void *, unsigned), &description, &part, 1);
-  DRIVER(cuGreenCtxCreate, (void **, void *, int, unsigned), &made.green, description, 0, WITH_DEFAULT_STREAM);
-  DRIVER(cuCtxFromGreenCtx, (void **, void *), &made.context, made.green);
-  DRIVER(cuGreenCtxStreamCreate, (void **, void *, unsigned, int), &made.stream, made.green, NON_BLOCKING, 0);
-  made.sm_count = part.sm_count;
-  return made;
-}
 
 static void *filled(fp4_device *device, int64_t bytes, uint16_t pair) {
   uint16_t *host = allocate((size_t)bytes);
@@ -115,18 +81,13 @@ static void try_partition(fp4_device *whole, unsigned sm_count, unsigned flags, 
   multiply_all(device, NULL, small);
   close_device(device);
   multiply_all(whole, part.stream, small);
-  DRIVER(cuStreamDestroy_v2, (void *), part.stream);
-  DRIVER(cuGreenCtxDestroy, (void *), part.green);
+  CUDA(cuStreamDestroy_v2, (void *), part.stream);
+  CUDA(cuGreenCtxDestroy, (void *), part.green);
 }
 
 int main(int count, char **words) {
   const bool small = count > 1 && strcmp(words[1], "small") == 0;
   fp4_device *whole = open_device("cuda");
-  library = dlopen("libcuda.so.1", RTLD_NOW);
-  if (!dlsym(library, "cuGreenCtxStreamCreate")) {
-    puts("skipped: this driver has no green streams");
-    exit(EXIT_SKIPPED);
-  }
   try_partition(whole, 4, IGNORE_COSCHEDULING, small);
   if (!small) {
     try_partition(whole, 2, IGNORE_COSCHEDULING, small);
