@@ -8,6 +8,7 @@
 #define FRAGMENT_ROWS 16 /* of one MFMA operand */
 #define STEP_K 128       /* the columns of one fragment */
 #define FRAGMENT_BYTES 1024
+#define UNIT_VALUES 16 /* every row is a whole number of these */
 #define DIES 8
 
 /* Beside the TYPE_ values: 16-bit activations that the kernel turns into MXFP4. */
@@ -64,6 +65,34 @@ typedef struct CONVERSION {
   fp4_view_args to;
 } fp4_gfx_conversion;
 
+/* With no rows, the kernel sets the global scales to the least. */
+typedef struct PEAK {
+  fp4_view_args from;
+  fp4_global_args global;
+  uint32_t rows, units, waves, first_entry;
+} fp4_gfx_peak;
+
+#define LOGITS_WAVES 16
+typedef struct LOGITS {
+  fp4_view_args a, matrix;
+  fp4_reals_args bias, out;
+  const void *norm; /* its weights, or NULL */
+  float epsilon;
+  uint32_t norm_type, bias_type, tokens, experts, k, first_tile;
+} fp4_gfx_logits;
+
+#define MOST_EXPERTS 1024
+#define MOST_EXPERT_GROUPS 32
+#define SCORING_SOFTMAX 0
+#define SCORING_SIGMOID 1
+typedef struct CHOOSE {
+  const float *logits, *choice_bias;
+  int32_t *choices;
+  float *weights;
+  float scale;
+  uint32_t experts, top_k, scoring, normalizes, groups, group_size, top_groups, first_token;
+} fp4_gfx_choose_args;
+
 #define ROUTE_MAX_WAVES 16
 #define ROUTE_THREADS (ROUTE_MAX_WAVES * WAVE_LANES)
 typedef struct ROUTE {
@@ -76,8 +105,8 @@ typedef struct ROUTE {
 
 #define SUM_THREADS 256
 typedef struct SUM {
-  const void *in, *out;
-  int64_t in_stride, out_stride;
+  const void *in, *out, *addend; /* the addend is NULL, or of out's type */
+  int64_t in_stride, out_stride, addend_stride;
   const int32_t *slots;
   const float *weights;
   uint32_t in_type, out_type, top_k, rows, columns, first_token;

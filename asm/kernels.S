@@ -23,6 +23,9 @@
 
 #include "asm/utility/add_slices.s"
 #include "asm/utility/convert.s"
+#include "asm/utility/find_global.s"
+#include "asm/utility/moe_choose.s"
+#include "asm/utility/moe_logits.s"
 #include "asm/utility/moe_route.s"
 #include "asm/utility/moe_sum.s"
 

@@ -1,6 +1,8 @@
 // Arithmetic that takes more than one instruction.
 
 #define F32_INFINITY 0x7F800000
+#define F32_LEAST_NORMAL 0x00800000
+#define LOG2_E 1.442695041
 
 // Scalar. `divisor` is a DIVISOR, whose reciprocal gives a quotient that is at most 1 short.
 .macro divide quotient, remainder, dividend, divisor
@@ -50,6 +52,14 @@
   \operation\()_dpp v[\value], v[\value], v[\value] row_bcast:15 row_mask:0xA
   s_nop 1
   \operation\()_dpp v[\value], v[\value], v[\value] row_bcast:31 row_mask:0xC
+.endm
+
+// s[total] becomes that operation over all lanes. Spoils v[value].
+.macro wave_total total, operation, value
+  scan \operation, \value
+  s_nop 0
+  v_readlane_b32 s[\total], v[\value], WAVE_LANES - 1
+  s_nop 1
 .endm
 
 // IEEE float32 division: two Newton steps between the hardware's own range scaling and fix-up.

@@ -33,7 +33,7 @@
   end_scope load_bytes
 .endm
 
-// Loads words from addresses that are multiples of s[alignment], and waits for them.
+// Loads words from addresses that are multiples of s[alignment]. They may not have landed yet.
 .macro read_words first, count, address, alignment
   s_cmp_lt_u32 s[\alignment], 4
   s_cbranch_scc0 .Laligned\@
@@ -41,7 +41,6 @@
   s_branch .Lread\@
 .Laligned\@:
   load_words \first, \count, \address, 0
-  s_waitcnt vmcnt(0)
 .Lread\@:
 .endm
 

@@ -164,3 +164,18 @@
   s_and_b32 vcc_lo, s[\options], \bits
   s_cbranch_scc0 \target
 .endm
+
+// A loop: calls `body` with v[item] = first + lane, and then `stride` further on, in the lanes where that is below
+// s[end]. `first` and `stride` are operands.
+.macro for_each_item item, first, end, stride, body, arguments:vararg
+  v_add_u32 v[\item], \first, v[lane]
+.Lnext_items\@:
+  v_cmp_gt_u32 vcc, s[\end], v[\item]
+  s_cbranch_vccz .Lno_items\@
+  s_mov_b64 exec, vcc
+  \body \arguments
+  s_mov_b64 exec, -1
+  v_add_u32 v[\item], \stride, v[\item]
+  s_branch .Lnext_items\@
+.Lno_items\@:
+.endm

@@ -81,7 +81,23 @@
   v_mul_f32 v[\ratio], v[\value], v[\factor]
 .endm
 
-// Sets s[usable] to the lanes whose blocks are finite and have a step above 0.
+// Sets s[mask] to the lanes in which an NVFP4 global scale is a positive normal number.
+.macro is_usable_global mask, global
+  s_movk_i32 s[\mask], 1 << 8
+  v_cmp_class_f32 S2(\mask), v[\global], s[\mask]
+.endm
+
+// fp4_derived_global, in place.
+.macro derive_global peak
+  scope derive_global
+  vgpr largest_value
+  v_mov_b32 v[largest_value], 2688.0
+  divide_f32 \peak, \peak, largest_value
+  v_max_u32 v[\peak], F32_LEAST_NORMAL, v[\peak]
+  end_scope derive_global
+.endm
+
+// Sets s[usable] to the lanes whose blocks are finite and have a step above 0. An unusable global gives the NaN byte.
 .macro quantize_nv codes, scale, usable, values, global, one
   scope quantize
   vgprs peak, wanted, step_size
@@ -90,7 +106,7 @@
   v_mul_f32 v[wanted], 6.0, v[\global]
   divide_f32 wanted, peak, wanted
   v_cmp_gt_u32 vcc, F32_INFINITY, v[peak]
-  v_cmp_o_f32 S2(\usable), v[wanted], v[wanted]
+  is_usable_global \usable, \global
   s_and_b64 S2(\usable), S2(\usable), vcc
   round_to_e4m3 \scale, wanted
   s_not_b64 exec, S2(\usable)

@@ -67,7 +67,7 @@
 // Lanes in the padding quantise zeros.
 .macro read_and_quantize type
   sgpr usable, 2
-  sgprs source_type, block_bytes
+  sgpr source_type
   vgprs one, to_global
   vgpr block_values, 8*CODE_WORDS
   v_mov_b32 v[one], 1.0
@@ -76,11 +76,10 @@
     load_global FIELD(input,INPUT_GLOBAL), entry
   .endif
   byte_field source_type, source, VIEW_TYPE
-  value_size block_bytes, source_type
-  s_mul_i32 s[block_bytes], s[block_bytes], 8 * CODE_WORDS
+  index_pointer place, FIELD(source,VIEW_DATA), row, FIELD(source,VIEW_PITCH)
   s_mov_b64 exec, S2(in_matrix)
-  data_address place, source, row, block, s[block_bytes]
-  read_reals block_values, 8*CODE_WORDS, place, source_type, alignment
+  ask_for_reals block_values, 8*CODE_WORDS, V2(place), block, source_type, alignment
+  receive_reals block_values, 8*CODE_WORDS, source_type
   s_mov_b64 exec, -1
   .if \type == TYPE_NVFP4
     s_waitcnt lgkmcnt(0)

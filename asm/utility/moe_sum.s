@@ -1,4 +1,4 @@
-// fp4_moe_sum: each product and each sum is rounded to float32, in the order of the choices.
+// fp4_moe_sum: each product and each sum is rounded to float32, in the order of the choices; the addend comes last.
 //
 // Tiling   A thread owns one value of the output: x counts SUM_THREADS columns, and y tokens. A wave loads the rows
 //          of SUM_BATCH choices before it adds any.
@@ -100,12 +100,24 @@
   end_scope add_term
 .endm
 
+.macro point_at_value matrix, stride
+  move_pointer \matrix, sum_token, \stride
+  v_mov_b64 V2(place), S2(\matrix)
+  v_mad_u64_u32 V2(place), vcc, v[column], s[value_bytes], V2(place)
+.endm
+
 .macro store_total
   s_mov_b64 exec, S2(wanted_columns)
-  move_pointer SUM(SUM_OUT), sum_token, SUM(SUM_OUT_STRIDE)
   value_size value_bytes, SUM(SUM_OUT_TYPE)
-  v_mov_b64 V2(place), S2(SUM(SUM_OUT))
-  v_mad_u64_u32 V2(place), vcc, v[column], s[value_bytes], V2(place)
+  s_cmp_eq_u64 S2(SUM(SUM_ADDEND)), 0
+  s_cbranch_scc1 .Lno_addend\@
+  point_at_value SUM(SUM_ADDEND), SUM(SUM_ADDEND_STRIDE)
+  load_value terms, place, SUM(SUM_OUT_TYPE)
+  s_waitcnt vmcnt(0)
+  widen_values terms, 1, SUM(SUM_OUT_TYPE)
+  v_add_f32 v[total], v[total], v[terms]
+.Lno_addend\@:
+  point_at_value SUM(SUM_OUT), SUM(SUM_OUT_STRIDE)
   s_cmp_eq_u32 s[value_bytes], 4
   s_cbranch_scc0 .Lnarrow\@
   global_store_dword V2(place), v[total], off

@@ -70,6 +70,7 @@ fp4_status fp4_hsa_plan(const fp4_hsa_gpu *gpu, const fp4_job *job, fp4_plan *pl
 fp4_status fp4_hsa_multiply(const fp4_hsa_call *call, const fp4_job *job);
 fp4_status fp4_hsa_quantize(const fp4_hsa_call *call, const fp4_convert_desc *convert);
 fp4_status fp4_hsa_relayout(const fp4_hsa_call *call, const fp4_convert_desc *convert);
+fp4_status fp4_hsa_moe_choose(const fp4_hsa_call *call, const fp4_choice_job *job);
 fp4_status fp4_hsa_moe_route(const fp4_hsa_call *call, const fp4_moe_route_desc *route);
 fp4_status fp4_hsa_moe_sum(const fp4_hsa_call *call, const fp4_moe_sum_desc *sum);
 

@@ -200,7 +200,7 @@ static void test_long_grids(void) {
   gemm.kernel = "stream_mx_16x16";
   MUST(fp4_prepare_gemm(&gemm, false, &job, &error));
   record(&job);
-  EXPECT(seen.launches == 32 && seen.workgroups == 1 << 27 && seen.last_first_workgroup == 31 << 22);
+  EXPECT(seen.launches == 64 && seen.workgroups == 1 << 27 && seen.last_first_workgroup == 63 << 21);
 }
 
 int main(void) {

@@ -16,9 +16,11 @@ from pathlib import Path
 
 SKIPPED = 77
 TARGET = ["-mcpu=gfx950", "-mattr=+xnack"]  # replayed loads ask for the most nops
-NO_RESULT = re.compile(r"S_(CMP|BITCMP|C?BRANCH|NOP|WAITCNT|BARRIER|ENDPGM)|.*_(STORE|WRITE|LOAD_LDS)_|V_CMP_.*_e32")
+NO_RESULT = re.compile(
+    r"S_(CMP|BITCMP|C?BRANCH|NOP|WAITCNT|BARRIER|ENDPGM)|.*_(STORE|WRITE|LOAD_LDS|ATOMIC)_|V_CMP_.*_e32"
+)
 TWO_RESULTS = re.compile(r"V_(MAD_U64|DIV_SCALE|PERMLANE)")
-NAMED_ENCODING = re.compile(r"V_(PK_|READ|.*_(e32|e64|dpp|sdwa)$)")
+NAMED_ENCODING = re.compile(r"V_(PK_|READ|FMAAK|.*_(e32|e64|dpp|sdwa)$)")
 LABEL = re.compile(r"([.\w]+):")
 
 
@@ -48,7 +50,7 @@ def implicit_operands(opcode: str) -> list[str]:
     operands = ["implicit $exec", "implicit $mode"]
     if re.match(r"V_CMP_.*_e32|V_ADDC", opcode):
         operands.append("implicit-def $vcc")
-    if re.match(r"V_ADDC|V_DIV_FMAS", opcode):
+    if re.match(r"V_ADDC|V_DIV_FMAS|V_CNDMASK_.*_e32", opcode):
         operands.append("implicit $vcc")
     if "_LOAD_LDS_" in opcode:
         operands.append("implicit $m0")

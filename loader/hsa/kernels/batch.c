@@ -3,13 +3,27 @@
 
 enum {
   PANEL_ROW_TILES = 8,  /* a die's 32 workgroups then cover 8 by 4 tiles */
-  MAX_GRID_X = 1 << 22, /* workgroups, so that a packet's count of threads fits 32 bits */
+  MAX_GRID_X = 1 << 21, /* workgroups, so that a packet's count of threads fits 32 bits */
+  MAX_GRID_Y = 65535,
 };
 
 _Static_assert(sizeof((fp4_gfx_batch *)0)->arguments <= FP4_HSA_MAX_ARGUMENTS, "a batch is one argument block");
 _Static_assert(offsetof(fp4_gfx_batch, arguments.products) - offsetof(fp4_gfx_batch, arguments) ==
                    sizeof(fp4_gfx_launch),
                "records follow the header");
+
+fp4_status fp4_gfx_dispatch_along(const fp4_hsa_call *call, fp4_hsa_launch *launch, int axis, int64_t count,
+                                  uint32_t *first) {
+  int64_t most = axis == 0 ? MAX_GRID_X : MAX_GRID_Y;
+  fp4_status status = FP4_OK;
+  for (int64_t done = 0; done < count && status == FP4_OK; done += most) {
+    *first = (uint32_t)done;
+    launch->grid[axis] = (uint32_t)fp4_gfx_min(count - done, most);
+    status = fp4_hsa_dispatch(call, launch);
+    launch->continues = true;
+  }
+  return status;
+}
 
 void fp4_gfx_begin(fp4_gfx_batch *batch, int kernel, int64_t entries) {
   batch->launch = (fp4_hsa_launch){.kernel = kernel, .arguments = &batch->arguments};
@@ -42,15 +56,12 @@ fp4_status fp4_gfx_flush(const fp4_hsa_call *call, fp4_gfx_batch *batch) {
   launch.argument_size = sizeof *header + header->problem_count * record_size;
   launch.kernel += header->problem_count > 1 ? FP4_GFX_MANY : 0;
   fp4_status status = FP4_OK;
-  for (int64_t entry = 0; entry < batch->entries && status == FP4_OK; entry += FP4_GFX_MAX_GRID_Y)
-    for (int64_t tile = 0; tile < batch->tiles && status == FP4_OK; tile += MAX_GRID_X) {
-      header->first_workgroup = (uint32_t)tile;
-      header->first_entry = (uint32_t)entry;
-      launch.grid[0] = (uint32_t)fp4_gfx_min(batch->tiles - tile, MAX_GRID_X);
-      launch.grid[1] = (uint32_t)fp4_gfx_min(batch->entries - entry, FP4_GFX_MAX_GRID_Y);
-      status = fp4_hsa_dispatch(call, &launch);
-      launch.continues = batch->launch.continues = true;
-    }
+  for (int64_t tile = 0; tile < batch->tiles && status == FP4_OK; tile += MAX_GRID_X) {
+    header->first_workgroup = (uint32_t)tile;
+    launch.grid[0] = (uint32_t)fp4_gfx_min(batch->tiles - tile, MAX_GRID_X);
+    status = fp4_gfx_dispatch_along(call, &launch, 1, batch->entries, &header->first_entry);
+  }
+  batch->launch.continues = launch.continues;
   batch->tiles = header->problem_count = 0;
   return status;
 }

@@ -4,8 +4,6 @@
 
 #include "kernels.h"
 
-#define FP4_GFX_RESIDENT_WAVES 8 /* in a compute unit, with 256 registers each */
-
 /* A job as `count` like problems, with what its addresses allow. */
 typedef struct fp4_gfx_survey {
   int64_t count, m, n, steps;

@@ -7,7 +7,7 @@
 #include "asm/arguments.h"
 #include "loader/hsa/dispatch.h"
 
-#define FP4_GFX_MAX_GRID_Y 65535
+#define FP4_GFX_RESIDENT_WAVES 8 /* in a compute unit, with 256 registers each */
 
 /* Indices into fp4_hsa_kernels. A kernel that takes records has its _many twin FP4_GFX_MANY further on. */
 enum {
@@ -51,6 +51,15 @@ typedef struct fp4_gfx_choice {
 
 fp4_status fp4_gfx_choose(const fp4_hsa_gpu *gpu, const fp4_job *job, size_t workspace_size, fp4_gfx_choice *choice,
                           fp4_error *error);
+
+/* A kernel of asm/helpers.def with one block of arguments, on a grid. */
+#define FP4_GFX_LAUNCH(name, block, ...)                                                                               \
+  { .kernel = FP4_GFX_##name, .grid = {__VA_ARGS__}, .arguments = &(block), .argument_size = sizeof(block) }
+
+/* Launches `count` workgroups along x (0) or y (1), in as many grids as that takes. `first` lies in the arguments, and
+ * tells each grid where it starts. */
+fp4_status fp4_gfx_dispatch_along(const fp4_hsa_call *call, fp4_hsa_launch *launch, int axis, int64_t count,
+                                  uint32_t *first);
 
 /* Problems that wait to go out in one launch. */
 typedef struct fp4_gfx_batch {

@@ -56,6 +56,15 @@ static void access_global(wave *self, const instruction *in) {
     access_lane(self, in, time, first_lane(lanes), base + lane_address(self, in, first_lane(lanes)), in->op->bytes);
 }
 
+static void raise_atomically(wave *self, const instruction *in) {
+  issue(self, VECTOR_MEMORY);
+  const uint64_t base = read_scalar(self, &in->src[BASE]);
+  for (uint64_t lanes = exec_of(self); lanes; lanes &= lanes - 1) {
+    const int lane = first_lane(lanes);
+    raise_word(self->index, base + lane_address(self, in, lane), lanes_of(self, in->src[DATA].reg)[lane]);
+  }
+}
+
 /* The range check goes word by word. */
 static size_t bytes_in_range(uint64_t offset, uint64_t size, uint64_t records) {
   if (offset >= records || offset + size <= records)
@@ -116,4 +125,5 @@ const opcode memory_opcodes[] = {SCALAR_LOAD(0, s_load_dword, 4),
                                  LOAD_TO_LDS(42, global_load_lds_dword, 4),
                                  LOAD_TO_LDS(125, global_load_lds_dwordx4, 16),
                                  LOAD_TO_LDS(126, global_load_lds_dwordx3, 12),
+                                 {GLOBAL, 71, "global_atomic_umax", "-", STORES, raise_atomically, .bytes = 4},
                                  {0}};

@@ -142,6 +142,7 @@ static void decode_global(uint64_t word, instruction *in) {
     return;
   const uint32_t base = field(word, 48, 7);
   refuse_if(in, field(word, 13, 1), "sets a reserved bit");
+  refuse_if(in, strstr(in->op->name, "atomic") && field(word, 16, 1), "returns the old value, which is not modelled");
   in->immediate = signed_field(word, 0, 13);
   in->src[ADDRESS] = registers(V0 + field(word, 32, 8), base == NO_BASE ? 2 : 1);
   if (base != NO_BASE)

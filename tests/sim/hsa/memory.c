@@ -16,7 +16,7 @@ typedef struct allocation {
   size_t size;
   bool gpu_may_access;
   uint8_t *bytes;
-  uint8_t *written;  /* device memory only: 1 for each byte that holds a value */
+  uint8_t *written;  /* device memory only: not 0 for each byte that holds a value */
   uint32_t *writers; /* the epoch and wave of each byte's last store by a kernel */
   uint32_t last_store_epoch;
   size_t copied_from, copied_to; /* the span of the copies into it since acquire number `copied_after` */
@@ -238,7 +238,7 @@ const uint8_t *load_bytes(int wave_index, uint64_t address, size_t size) {
   if (it->written && memchr(it->written + offset, 0, size))
     fault("reads %zu bytes at offset %zu of an allocation of %zu, not all of which were ever written", size, offset,
           it->size);
-  if (it->last_store_epoch >= unordered_epoch)
+  if (it->writers && it->last_store_epoch >= unordered_epoch)
     for (size_t at = offset; at < offset + size; at++)
       require_order(it->writers[at], wave_index, at, "reads");
   return it->bytes + offset;
@@ -263,4 +263,20 @@ void store_bytes(int wave_index, uint64_t address, const uint8_t *bytes, size_t 
   memcpy(it->bytes + offset, bytes, size);
   if (it->written)
     memset(it->written + offset, 1, size);
+}
+
+/* Atomics race with plain accesses, but not with each other. */
+void raise_word(int wave_index, uint64_t address, uint32_t value) {
+  enum { BY_ATOMIC = 2 };
+  allocation *it = reach(address, sizeof value, "raises");
+  const size_t offset = offset_in(it, address, sizeof value, "raises");
+  if (!it->written)
+    fault("uses an atomic on host memory, which is not modelled");
+  if (it->writers && it->written[offset] == BY_ATOMIC)
+    memset(&it->writers[offset], 0, sizeof value * sizeof *it->writers);
+  uint32_t word = 0;
+  memcpy(&word, load_bytes(wave_index, address, sizeof word), sizeof word);
+  word = value > word ? value : word;
+  store_bytes(wave_index, address, (const uint8_t *)&word, sizeof word);
+  it->written[offset] = BY_ATOMIC;
 }

@@ -45,5 +45,6 @@ void begin_workgroup(void);
 enum { SCALAR_CACHE = -1 }; /* in place of a wave: it sees no store of the running dispatch */
 const uint8_t *load_bytes(int wave_index, uint64_t address, size_t size);
 void store_bytes(int wave_index, uint64_t address, const uint8_t *bytes, size_t size);
+void raise_word(int wave_index, uint64_t address, uint32_t value); /* an atomic maximum */
 
 #endif
