@@ -1,6 +1,7 @@
 """The parts of the peer benchmark that need no GPU. Those that need PyTorch are skipped without it."""
 
 import collections
+import functools
 import importlib.util
 import os
 import subprocess
@@ -84,7 +85,12 @@ class Routing(unittest.TestCase):
 class Method(unittest.TestCase):
     def test_every_timing_follows_the_same_rest(self):
         events = []
-        entrants = [Entrant(name, lambda name=name: events.append(name) or 1.0) for name in "abc"]
+
+        def replay(name):
+            events.append(name)
+            return 1.0
+
+        entrants = [Entrant(name, functools.partial(replay, name)) for name in "abc"]
         take_turns(entrants, 3, events.append)
         self.assertEqual(events[0::2], [REST_SECONDS] * 9)
         self.assertEqual("".join(events[1::2]), "abcbcacab")
@@ -136,7 +142,7 @@ class OnTheCpu(unittest.TestCase):
         from operands import Problem, find_fault
         from ours import Build, our_candidate
 
-        build = Build(Path(os.environ["FP4_BUILD"], "libfp4.so"), "cpu")
+        build = Build(Path(os.environ.get("FP4_BUILD", "build"), "libfp4.so"), "cpu")
         shapes = ["9,64,128", "2+5,64,128,gated", "9,64,128,quantize=even", "9,64,128,a=bf16,mxfp4,gated"]
         for case in cases_of([*shapes, "2,32,64,layer,experts=16,top=2", "30,32,64,mxfp4,layer,experts=8,top=3"]):
             with self.subTest(case.text):
