@@ -63,8 +63,8 @@ static void close_weak_groups(const fp4_router *router, const double *ranks, boo
       strengths[group] += ranks[group * size + take_best(ranks + group * size, closed + group * size, size)];
   for (int i = 0; i < router->top_groups; i++)
     take_best(strengths, kept, router->groups);
-  for (int64_t expert = 0; expert < router->experts; expert++)
-    closed[expert] = !kept[expert / size];
+  for (int64_t group = 0; group < router->groups; group++)
+    memset(closed + group * size, !kept[group], (size_t)size);
 }
 
 static void choose(const fp4_router *router, const float *logits, int32_t *choices, float *weights) {

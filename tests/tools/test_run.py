@@ -182,8 +182,8 @@ class Run(ToolTest):
         self.assertTrue(math.isclose(limited[0], 0, abs_tol=1e-30) and limited[1] == -96, limited)
 
     def test_files_of_version_1_keep_their_meaning(self):
-        notes = {name: ONE for name in ("c", "c_scale", "c_expected", "expected", "reference", "seed", "x", "w")}
-        self.assertEqual(self.result(case({**CASE, **notes}, author="", note="", format_version="1", groups="")), PRODUCT)
+        notes = dict.fromkeys(("c", "c_scale", "c_expected", "expected", "reference", "seed", "x", "w"), ONE)
+        self.assertEqual(self.result(case({**CASE, **notes}, note="", format_version="1", groups="")), PRODUCT)
         self.assertEqual(self.result(case(act_limit="7", act_offset="1")), PRODUCT)
         self.result(safetensors({**CASE, "a": ("BF16", [1, 32], b"\x80\x3f" * 32)}, format="nvfp4"))
         self.assertIn(b'"F16"', (self.folder / "out").read_bytes())

@@ -19,7 +19,7 @@ int test_idle_targets(void (*test)(void));
 
 /* Nothing reads these addresses. */
 static inline void *idle_address(uintptr_t index) {
-  return (void *)(index << 42);
+  return (void *)(index << 47);
 }
 
 static inline fp4_matrix idle_matrix(fp4_type type, uintptr_t index) {

@@ -41,6 +41,22 @@ static fp4_status call_grouped(fp4_error *error) {
   return fp4_grouped(idle.device, &grouped, NULL, error);
 }
 
+static fp4_status call_layer(fp4_error *error) {
+  fp4_layer_desc layer = {FP4_INIT(layer),
+                          .m = 8,
+                          .n = 768,
+                          .k = 2048,
+                          .a = gemm.a,
+                          .b = gemm.b,
+                          .b2 = gemm.b2,
+                          .down = idle_matrix(gemm.b.type, 5),
+                          .c = gemm.c,
+                          .workspace = gemm.workspace,
+                          .workspace_size = gemm.workspace_size};
+  fp4_router router = {FP4_INIT(router), .experts = 128, .top_k = 8, .choices = idle_address(6)};
+  return fp4_layer(idle.device, &layer, &router, NULL, error);
+}
+
 static fp4_status call_quantize(fp4_error *error) {
   fp4_convert_desc convert = {FP4_INIT(convert), .rows = 256, .columns = 4096, .from = idle_matrix(FP4_BF16, 1),
                               .to = idle_matrix(FP4_NVFP4, 2)};
@@ -59,8 +75,8 @@ static void time_call(const char *name, fp4_status (*call)(fp4_error *)) {
   gemm.workspace_size = (size_t)1 << 30;
   idle.launches = 0;
   MUST(call(&error));
-  EXPECT_THAT(idle.launches >= 1 && idle.launches <= 3, "sm_%d, %s: %ld launches", idle.capability, name,
-              idle.launches);
+  EXPECT_THAT(idle.launches >= 1 && idle.launches <= (call == call_layer ? 6 : 3), "sm_%d, %s: %ld launches",
+              idle.capability, name, idle.launches);
   if (!is_timed)
     return;
   double best = 1e9;
@@ -94,6 +110,7 @@ static void time_calls(void) {
   gemm.bias.data = idle_address(7);
   gemm.bias2.data = idle_address(8);
   time_call("gated MoE", call_moe);
+  time_call("MoE layer", call_layer);
   time_call("quantise", call_quantize);
   for (int i = 0; i < GROUPS; i++) {
     groups[i] = product(40 + 24 * i, FP4_NVFP4, FP4_NVFP4);

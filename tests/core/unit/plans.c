@@ -1,4 +1,5 @@
 /* A plan made with no pointers gives enough workspace for the call at any addresses, and with any smaller m. */
+#include "api/backend.h"
 #include "tests/core/support/idle_driver.h"
 #include "tests/core/support/random.h"
 
@@ -12,6 +13,10 @@ static int64_t draw_count(int most_bits) {
   return random_between(&source, 1, (int64_t)1 << random_between(&source, 0, most_bits));
 }
 
+static bool draws(unsigned feature, int odds) {
+  return one_in(&source, odds) && idle.device->ops->features & feature;
+}
+
 static fp4_gemm_desc draw_gemm(void) {
   fp4_type type = one_in(&source, 2) ? FP4_NVFP4 : FP4_MXFP4;
   fp4_gemm_desc gemm = {FP4_INIT(gemm), .m = draw_count(14), .n = draw_count(12), .k = draw_count(9)};
@@ -20,7 +25,15 @@ static fp4_gemm_desc draw_gemm(void) {
   gemm.a.type = (fp4_type)RANDOM_CHOICE(&source, type, FP4_F16, FP4_BF16);
   gemm.b = (fp4_matrix){.type = type, .scale_layout = one_in(&source, 2) ? FP4_LINEAR : FP4_TILED};
   gemm.c.type = FP4_BF16;
-  gemm.a.global = 1;
+  gemm.a.global = draws(FP4_FEATURE_DERIVED_SCALE, 2) ? 0 : 1;
+  if (gemm.a.type != type && draws(FP4_FEATURE_F32_INPUT, 6))
+    gemm.a.type = FP4_F32;
+  if (gemm.a.type != type && draws(FP4_FEATURE_NORM, 4))
+    gemm.norm.epsilon = 1e-5F;
+  if (draws(FP4_FEATURE_ADDEND, 4))
+    gemm.addend.type = FP4_BF16;
+  if (draws(FP4_FEATURE_INVARIANCE, 6))
+    gemm.flags = FP4_BATCH_INVARIANT;
   if (one_in(&source, 3))
     gemm.b2 = gemm.b;
   if (gemm.a.type != type && one_in(&source, 2))
@@ -31,7 +44,8 @@ static fp4_gemm_desc draw_gemm(void) {
 static void place(fp4_matrix *matrix, uintptr_t index, bool oddly) {
   fp4_matrix aligned = idle_matrix(matrix->type, index);
   if (matrix->type)
-    matrix->data = (const char *)aligned.data + (oddly && one_in(&source, 2) ? 2 * draw_count(3) : 0);
+    matrix->data = (const char *)aligned.data +
+                   (oddly && one_in(&source, 2) ? (matrix->type == FP4_F32 ? 4 : 2) * draw_count(3) : 0);
   if (aligned.scales)
     matrix->scales = (const char *)aligned.scales + (oddly && one_in(&source, 2) ? draw_count(3) : 0);
 }
@@ -41,6 +55,13 @@ static void realise(fp4_gemm_desc *gemm, bool oddly) {
   place(&gemm->b, 2, oddly);
   place(&gemm->b2, 3, oddly);
   place(&gemm->c, 4, oddly);
+  place(&gemm->addend, 5, oddly);
+  if (gemm->norm.epsilon != 0)
+    gemm->norm.weight = idle_address(8);
+  else if (draws(FP4_FEATURE_ROW_GLOBALS, 4))
+    gemm->a.row_globals = idle_address(8);
+  if (gemm->quantize == FP4_QUANTIZE_NVFP4 && one_in(&source, 2))
+    gemm->a.global_ptr = idle_address(8);
   if (one_in(&source, 2))
     gemm->m = one_in(&source, 2) ? random_between(&source, 0, gemm->m) : least_of(gemm->m, draw_count(8));
 }
@@ -93,8 +114,44 @@ static fp4_status try_grouped(fp4_gemm_desc gemm, fp4_plan *plan, fp4_error *fai
   return fp4_grouped(idle.device, &grouped, NULL, failure);
 }
 
+static fp4_status try_layer(fp4_gemm_desc up, fp4_plan *plan, fp4_error *failure) {
+  fp4_layer_desc layer = {FP4_INIT(layer),
+                          .m = up.m,
+                          .n = fp4_round_up(least_of(up.n, 1 << 14), 32),
+                          .k = up.k,
+                          .a = {.type = FP4_BF16, .global = up.a.global},
+                          .b = up.b,
+                          .b2 = up.b,
+                          .down = up.b,
+                          .c = up.c,
+                          .addend = up.addend,
+                          .norm = up.norm,
+                          .quantize = up.quantize,
+                          .flags = up.flags};
+  layer.down_input_global = up.quantize == FP4_QUANTIZE_NVFP4 ? up.a.global : 0;
+  fp4_router router = {FP4_INIT(router), .experts = draw_count(10)};
+  router.top_k = least_of(draw_count(4), router.experts);
+  if (draws(FP4_FEATURE_LAYER, 3))
+    router.matrix.type = FP4_BF16;
+  const fp4_router *routed = one_in(&source, 4) || (up.addend.type && !draws(FP4_FEATURE_LAYER, 1)) ? NULL : &router;
+  MUST(fp4_layer_plan(idle.device, &layer, routed, plan, &error));
+  bool oddly = one_in(&source, 3);
+  fp4_matrix *views[] = {&layer.a, &layer.b, &layer.b2, &layer.c, &layer.addend, &layer.down, &router.matrix};
+  for (int i = 0; i < COUNT_OF(views); i++)
+    place(views[i], (uintptr_t)i + 1, oddly);
+  layer.norm.weight = layer.norm.epsilon != 0 ? idle_address(8) : NULL;
+  if (!router.matrix.type && draws(FP4_FEATURE_LAYER, 2))
+    router.logits = idle_address(7);
+  else if (!router.matrix.type)
+    router.choices = idle_address(7);
+  layer.m = least_of(layer.m, draw_count(14));
+  layer.workspace = any_workspace();
+  layer.workspace_size = plan->workspace_size;
+  return fp4_layer(idle.device, &layer, routed, NULL, failure);
+}
+
 static void test_target(void) {
-  fp4_status (*const kinds[])(fp4_gemm_desc, fp4_plan *, fp4_error *) = {try_gemm, try_moe, try_grouped};
+  fp4_status (*const kinds[])(fp4_gemm_desc, fp4_plan *, fp4_error *) = {try_gemm, try_moe, try_grouped, try_layer};
   source = (generator){1};
   for (int i = 0; i < CASES * COUNT_OF(kinds); i++) {
     fp4_plan plan = {FP4_INIT(plan)};
