@@ -3,6 +3,7 @@
 import collections
 import functools
 import importlib.util
+import itertools
 import os
 import subprocess
 import sys
@@ -142,10 +143,12 @@ class OnTheCpu(unittest.TestCase):
         from operands import Problem, find_fault
         from ours import Build, our_candidate
 
-        build = Build(Path(os.environ.get("FP4_BUILD", "build"), "libfp4.so"), "cpu")
+        library = Path(os.environ.get("FP4_BUILD", "build"), "libfp4.so")
+        builds = [Build(library, "cpu", in_steps) for in_steps in (False, True)]
         shapes = ["9,64,128", "2+5,64,128,gated", "9,64,128,quantize=even", "9,64,128,a=bf16,mxfp4,gated"]
-        for case in cases_of([*shapes, "2,32,64,layer,experts=16,top=2", "30,32,64,mxfp4,layer,experts=8,top=3"]):
-            with self.subTest(case.text):
+        layers = ["2,32,64,layer,experts=16,top=2", "30,32,64,mxfp4,layer,experts=8,top=3"]
+        for case, build in itertools.product(cases_of(shapes + layers), builds):
+            with self.subTest(case.text, in_steps=build.in_steps):
                 problem = Problem(case, uneven=case.top_k == 3, device="cpu", rotate=False)
                 candidate = our_candidate(problem, build)
                 candidate.call(0, problem.routes[-1])

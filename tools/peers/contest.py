@@ -59,7 +59,7 @@ class Contest:
             raise RuntimeError("PyTorch finds no NVIDIA GPU")
         torch.cuda.set_stream(torch.cuda.Stream())
         paths = {OURS: arguments.library, BASELINE: arguments.baseline}
-        self.builds = {name: Build(path, "cuda") for name, path in paths.items() if path}
+        self.builds = {name: Build(path, "cuda", arguments.steps) for name, path in paths.items() if path}
         self.about = {"card": torch.cuda.get_device_name(), "torch": torch.__version__}
         self.about |= {name: build.version for name, build in self.builds.items()}
         for peer in self.peers:

@@ -1,4 +1,4 @@
-"""libfp4 as a contender. The descriptors are those of release 0.1.0, which every later build accepts too."""
+"""libfp4 as a contender. Any build from release 0.1.0 on will do: fp4_layer is used only where it exists."""
 
 import ctypes
 from ctypes import addressof, byref, c_char, c_char_p, c_float, c_int32, c_int64, c_size_t, c_uint32, c_void_p, sizeof
@@ -35,6 +35,11 @@ Sorting = structure(size=c_size_t, tokens=c_int64, top_k=c_int64, experts=c_int6
                     row_index=c_void_p, slots=c_void_p)
 Sum = structure(size=c_size_t, tokens=c_int64, top_k=c_int64, rows=c_int64, n=c_int64, slots=c_void_p, weights=c_void_p,
                 source=Matrix, out=Matrix)
+Layer = structure(size=c_size_t, m=c_int64, n=c_int64, k=c_int64, a=Matrix, b=Matrix, b2=Matrix, down=Matrix, c=Matrix,
+                  addend=Matrix, biases_norm_and_gate=c_int64 * 19, quantize=c_uint32, flags=c_uint32,
+                  unused=c_int64 * 2, workspace=c_void_p, workspace_size=c_size_t, kernel=c_char_p)
+Router = structure(size=c_size_t, experts=c_int64, top_k=c_int64, choices=c_void_p, weights=c_void_p, logits=c_void_p,
+                   matrix=Matrix, unused=c_int64 * 8)
 Plan = structure(size=c_size_t, workspace_size=c_size_t, kernel=c_char_p)
 # fmt: on
 
@@ -60,8 +65,9 @@ def packed(weights: Weights, matrix: int | None, first_row: int) -> Any:
 class Build:
     """One libfp4.so, open on PyTorch's context. Several can be loaded at once."""
 
-    def __init__(self, path: Path, device: str) -> None:
+    def __init__(self, path: Path, device: str, in_steps: bool) -> None:
         self.library = ctypes.CDLL(str(path.resolve()))
+        self.in_steps = in_steps or not hasattr(self.library, "fp4_layer")
         self.library.fp4_version.restype = c_char_p
         self.version = self.library.fp4_version().decode()
         self.storage = (ctypes.c_longdouble * (DEVICE_MAX_SIZE // sizeof(ctypes.c_longdouble)))()
@@ -116,6 +122,12 @@ class Ours:
         return gemm
 
     def moe_layer(self, up: Weights, down: Weights, route: Route) -> None:
+        problem, case = self.problem, self.case
+        inputs = floats(problem.activations), packed(up, None, 0), packed(up, None, case.n), packed(down, None, 0)
+        layer = descriptor(Layer, case.rows[0], case.n, case.k, *inputs, floats(self.output), flags=self.flags)
+        self.multiply("fp4_layer", layer, descriptor(Router, case.experts, case.top_k, route.choices, problem.mix))
+
+    def moe_steps(self, up: Weights, down: Weights, route: Route) -> None:
         case, tokens, rows = self.case, self.case.rows[0], self.case.product_rows
         tables = self.offsets, self.row_index, self.slots
         self.enqueue("fp4_moe_route", descriptor(Sorting, tokens, case.top_k, case.experts, route.choices, *tables))
@@ -131,7 +143,7 @@ class Ours:
     def call(self, copy: int, route: Route) -> None:
         stages = [copies[copy] for copies in self.problem.rotation]
         if self.case.experts:
-            self.moe_layer(stages[0], stages[1], route)
+            (self.moe_steps if self.build.in_steps else self.moe_layer)(stages[0], stages[1], route)
             return
         products = [self.first_product(stages[0], matrix, rows) for matrix, rows in route.ranges.items()]
         if len(products) == 1:

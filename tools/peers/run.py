@@ -29,6 +29,7 @@ def parse_arguments() -> tuple[argparse.Namespace, list[Case]]:
     add("--library", type=Path, default=Path("build/libfp4.so"), help="default: %(default)s")
     add("--baseline", type=existing, metavar="LIBRARY", help="another build's libfp4.so, to time as well")
     add("--uneven", action="store_true", help="half of an MoE layer's choices fall on a tenth of its experts")
+    add("--steps", action="store_true", help="run an MoE layer as route, two products and sum, not by fp4_layer")
     add("--rounds", type=int, default=5, help="timings to take the median of; default: %(default)s")
     add("--no-overlap", action="store_true", help="leave out libfp4 with FP4_CONSTANT_WEIGHTS")
     add("--marlin", nargs="+", type=existing, metavar="LIBRARY", help="default: the installed vLLM's")
