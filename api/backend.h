@@ -37,10 +37,16 @@ typedef struct fp4_job {
   const fp4_gemm_desc *groups; /* as the caller wrote them: read them with fp4_job_group */
   int64_t group_count;
   const fp4_gemm_desc *first_groups; /* fp4_job_group's own: the first few, as the checks completed them */
+  struct fp4_staging *staging;       /* where this is the product that follows a first kernel: see frame/stage.h */
 } fp4_job;
 
 /* Group `index` of a grouped job, with its defaults filled in. */
 void fp4_job_group(const fp4_job *job, int64_t index, fp4_gemm_desc *group);
+
+/* The same as the caller wrote it, which will do for its sizes. */
+static inline const fp4_gemm_desc *fp4_group_sizes(const fp4_job *job, int64_t index) {
+  return (const fp4_gemm_desc *)((const char *)job->groups + (size_t)index * job->groups->size);
+}
 
 /* From logits, or from a and the router's matrix, to each token's experts and their weights. A token with a NaN score
  * gets NaN weights, and any experts that exist. */
@@ -179,6 +185,14 @@ static inline bool fp4_is_usable_global(float global) {
 /* The global scale for values whose largest finite magnitude is `peak`, which then gets the largest code and scale. */
 static inline float fp4_derived_global(float peak) {
   return fp4_larger(peak / (6 * 448), 0x1p-126F);
+}
+
+static inline int64_t fp4_min(int64_t a, int64_t b) {
+  return a < b ? a : b;
+}
+
+static inline int64_t fp4_max(int64_t a, int64_t b) {
+  return a > b ? a : b;
 }
 
 static inline int64_t fp4_ceil_div(int64_t value, int64_t divisor) {

@@ -1,4 +1,5 @@
 /* From a caller's product descriptors to a checked job with its defaults filled in. */
+#include "frame/stage.h"
 #include "overlap.h"
 
 void fp4_align_workspace(void **workspace, size_t *size) {
@@ -14,6 +15,7 @@ static void start_job(fp4_job *job, fp4_job_kind kind) {
   job->features = 0;
   job->routing = (fp4_routing){0};
   job->groups = job->first_groups = NULL;
+  job->staging = NULL;
   job->group_count = 0;
 }
 
@@ -121,11 +123,7 @@ fp4_status fp4_prepare_step(fp4_job *job, int64_t experts, int64_t gathered_rows
 /* ---- Groups ---- */
 
 /* The caller's array may be of another release's descriptors. */
-static const fp4_gemm_desc *group_at(const fp4_gemm_desc *groups, int64_t index) {
-  return (const void *)((const char *)groups + (size_t)index * groups->size);
-}
 
-/* A group with no bias still has the type of the others'. */
 static void share_bias_types(const fp4_job *job, fp4_gemm_desc *group) {
   group->bias.type = job->gemm.bias.type;
   group->bias2.type = job->gemm.bias2.type;
@@ -134,11 +132,13 @@ static void share_bias_types(const fp4_job *job, fp4_gemm_desc *group) {
 void fp4_job_group(const fp4_job *job, int64_t index, fp4_gemm_desc *group) {
   if (index < FP4_KEPT_GROUPS) {
     fp4_copy_descriptor(&job->first_groups[index], group, sizeof *group);
-    return;
+  } else {
+    fp4_copy_descriptor(fp4_group_sizes(job, index), group, sizeof *group);
+    fp4_complete_product(group);
+    share_bias_types(job, group);
   }
-  fp4_copy_descriptor(group_at(job->groups, index), group, sizeof *group);
-  fp4_complete_product(group);
-  share_bias_types(job, group);
+  if (job->staging)
+    fp4_stage_group(job->staging, index, group);
 }
 
 static bool same_gate(const fp4_gate *one, const fp4_gate *other) {
@@ -195,7 +195,7 @@ static fp4_status merge_group(fp4_gemm_desc *all, const fp4_gemm_desc *group, fp
 }
 
 static fp4_status add_group(fp4_job *job, int64_t index, bool planning, fp4_gemm_desc *group, fp4_error *error) {
-  const fp4_gemm_desc *given = group_at(job->groups, index);
+  const fp4_gemm_desc *given = fp4_group_sizes(job, index);
   FP4_REQUIRE(given->size == job->groups->size, "size is %zu, but the first group's is %zu", given->size,
               job->groups->size);
   FP4_CHECK(fp4_read_descriptor("gemm", given, group, sizeof *group, error));

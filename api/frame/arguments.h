@@ -59,30 +59,62 @@ typedef struct REALS {
 /* What belongs to b, or to b2. */
 typedef struct SIDE {
   fp4_global_args global;
-  fp4_reals_args bias;
+  fp4_reals_args bias, multipliers;
 } fp4_side_args;
+
+/* An expansion to 16 bits leaves NVFP4 values this many times too small. */
+#define NVFP4_UNSCALE 128
 
 /* fp4_finish_args.options. With none, c is the sums times multipliers[0]. */
 #define FINISH_F16 1 /* c's type; with neither, bf16 */
 #define FINISH_F32 2
 #define FINISH_GATED 4
-#define FINISH_LOADS_GLOBALS 8 /* `multipliers` is not the whole of them, or they leave float32's normal range */
+#define FINISH_LOADS_GLOBALS 8 /* `multipliers` lacks those on the device */
 #define FINISH_BIASED 16
-#define FINISH_SHAPED 32 /* the gate has more to it than x * sigmoid(alpha * x) * u */
+#define FINISH_MULTIPLIES_ROWS 32 /* of a, b or b2 */
+#define FINISH_ADDS 64
+#define FINISH_SHAPED 128 /* there is an activation, other than the gate x * sigmoid(alpha * x) * u */
+#define FINISH_RELU2 256
+#define FINISH_SITU 512
 
-/* From float32 sums to c. Without a gate, the second side repeats the first. */
+/* From float32 sums to c = f(x) * (clamp(u, -up_limit, up_limit) + offset) + addend. With g = min(x, limit), f is
+ *   min(g / (1 + 2^(linear * g + cubic * g^3)), ceiling), or under
+ *   FINISH_RELU2, max(g, 0)^2, or under
+ *   FINISH_SITU, limit * tanh(x / limit) / (1 + 2^(linear * x)), and u is first up_limit * tanh(u / up_limit).
+ * Without a gate there is no u, and the second side repeats the first. */
 typedef struct FINISH {
   _Alignas(16) fp4_reals_args c;
   uint32_t options;
-  float unscale; /* a power of two, by which the kernel's sums are too small */
-  /* The gate is g / (1 + 2^(linear * g + cubic * g^3)) * (clamp(u, -limit, limit) + offset), where g = min(x, limit).
-   */
-  float linear, cubic;
-  float multipliers[2]; /* for each side: unscale, and the globals' values */
-  float limit, offset;
-  uint8_t bias_types[2];
+  float unscale;        /* a power of two, by which the kernel's sums are too small */
+  float multipliers[2]; /* for each side, unscale times the globals; NaN where that leaves float32's normal range */
+  float up_limit, offset, linear, cubic, limit, ceiling;
   fp4_global_args a_global;
   fp4_side_args sides[2];
+  fp4_reals_args addend;
+  fp4_reals_args a_multipliers;
+  const int32_t *row_index; /* and a_rows: as in the input, for a's multipliers */
+  uint32_t a_rows;
+  uint8_t bias_types[2];
 } fp4_finish_args;
+
+/* A first kernel, which makes of a's rows what a main loop reads: gathered, normed, quantised, and then FP4 or 16 bits.
+ */
+typedef struct STAGING {
+  fp4_input_args input;
+  uint32_t rows, units;               /* to write; a unit is 16 values */
+  uint32_t padded_rows, padded_units; /* of the scales, whose padding is set to zero */
+  fp4_view_args to;
+  uint32_t entries;
+  float epsilon;
+  const void *norm; /* its weights, or NULL */
+  /* Unless NULL: for each row and entry, its multiplier in a_multipliers times the NVFP4 scale that it is given. That
+   * is the input's global scale if it is a positive normal number, and else derived from the row. */
+  float *multipliers;
+  fp4_reals_args a_multipliers;
+  const int32_t *offsets; /* unless NULL, the entry of the input's global scale is the row's expert */
+  uint32_t experts;
+  uint8_t norm_type;
+  uint8_t releases; /* the next kernel may start at once */
+} fp4_stage_args;
 
 #endif

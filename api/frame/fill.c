@@ -29,8 +29,8 @@ void fp4_fill_view(fp4_view_args *view, const fp4_matrix *matrix, int64_t column
                               : common_alignment(view->scales, view->scale_pitch, view->scale_entry_stride);
 }
 
-static fp4_global_args global_of(const fp4_matrix *matrix, bool for_each_entry) {
-  return (fp4_global_args){matrix->global_ptr, matrix->global, for_each_entry ? sizeof(float) : 0};
+static fp4_global_args global_of(const fp4_matrix *matrix) {
+  return (fp4_global_args){matrix->global_ptr, matrix->global, (uint32_t)matrix->global_stride};
 }
 
 void fp4_fill_input(fp4_input_args *input, const fp4_job *job, const fp4_gemm_desc *gemm) {
@@ -41,41 +41,72 @@ void fp4_fill_input(fp4_input_args *input, const fp4_job *job, const fp4_gemm_de
   input->rule = gemm->quantize;
   input->carry = fp4_mx_carry(gemm->quantize);
   input->pair_carry = (input->carry >> 16) * 0x10001;
-  input->global = global_of(&gemm->a, false);
+  input->global = global_of(&gemm->a);
 }
 
-static void set_gate(fp4_finish_args *finish, const fp4_gate *gate) {
+static void set_activation(fp4_finish_args *finish, const fp4_gate *gate, bool gated) {
   const double log2_e = 1.4426950408889634;
   const double gelu_slope = 1.5957691216057308; /* 2 * sqrt(2 / pi) */
-  const bool gelu = gate->activation == FP4_GELU_TANH;
-  finish->linear = (float)(-log2_e * (gelu ? gelu_slope : gate->alpha));
-  finish->cubic = gelu ? (float)(-log2_e * gelu_slope * 0.044715) : 0.0F;
-  finish->limit = gate->limit;
+  finish->up_limit = finish->limit = gate->limit;
   finish->offset = gate->offset;
-  finish->options |= FINISH_GATED | (gelu || gate->offset != 0 || gate->limit <= FLT_MAX ? FINISH_SHAPED : 0);
+  finish->linear = (float)(-log2_e * gate->alpha);
+  finish->cubic = 0;
+  finish->ceiling = __builtin_inff();
+  switch (gate->activation) {
+  case FP4_NO_ACTIVATION: return;
+  case FP4_SILU:
+    if (gated && gate->offset == 0 && gate->limit > FLT_MAX)
+      return;
+    break;
+  case FP4_GELU_TANH:
+    finish->linear = (float)(-log2_e * gelu_slope);
+    finish->cubic = (float)(-log2_e * gelu_slope * 0.044715);
+    break;
+  case FP4_RELU2: finish->options |= FINISH_RELU2; break;
+  case FP4_SILU_THEN_LIMIT:
+    finish->limit = __builtin_inff();
+    finish->ceiling = gate->limit;
+    break;
+  case FP4_SITU:
+    finish->options |= FINISH_SITU;
+    finish->linear = (float)-log2_e;
+    finish->up_limit = gate->up_limit;
+    finish->offset = 0;
+    break;
+  }
+  finish->options |= FINISH_SHAPED;
 }
 
-static void set_side(fp4_finish_args *finish, int side, const fp4_global_args global, const fp4_bias *bias) {
-  const float globals = finish->a_global.value * global.value;
-  finish->multipliers[side] = globals * finish->unscale;
+static void set_side(fp4_finish_args *finish, int side, const fp4_matrix *b, const fp4_bias *bias, int64_t entries) {
+  const float globals = finish->a_global.value * b->global;
+  const float multiplier = globals * finish->unscale;
+  const bool normal = __builtin_fabsf(globals) >= FLT_MIN && __builtin_fabsf(multiplier) <= FLT_MAX;
+  finish->multipliers[side] = normal ? multiplier : __builtin_nanf("");
   finish->bias_types[side] = (uint8_t)bias->type;
-  finish->sides[side] = (fp4_side_args){global, {bias->data, bias->stride, bias->batch_stride}};
-  if (finish->a_global.at || global.at || __builtin_fabsf(globals) < FLT_MIN ||
-      __builtin_fabsf(finish->multipliers[side]) > FLT_MAX)
-    finish->options |= FINISH_LOADS_GLOBALS;
-  if (bias->data)
-    finish->options |= FINISH_BIASED;
+  finish->sides[side] =
+      (fp4_side_args){global_of(b), {bias->data, bias->stride, bias->batch_stride}, fp4_row_multipliers(b, entries)};
+  finish->options |= (b->global_ptr ? FINISH_LOADS_GLOBALS : 0) | (bias->data ? FINISH_BIASED : 0) |
+                     (b->row_globals ? FINISH_MULTIPLIES_ROWS : 0);
+}
+
+static fp4_reals_args rows_of(const fp4_matrix *matrix, int64_t entries) {
+  return (fp4_reals_args){matrix->data, matrix->row_stride, entries > 1 ? matrix->batch_stride : 0};
 }
 
 void fp4_fill_finish(fp4_finish_args *finish, const fp4_job *job, const fp4_gemm_desc *gemm, float unscale) {
   const bool routed = job->kind == FP4_JOB_MOE;
-  const fp4_matrix *c = &gemm->c;
-  finish->c = (fp4_reals_args){c->data, c->row_stride, gemm->batch > 1 ? c->batch_stride : 0};
-  finish->options = (c->type == FP4_F16 ? FINISH_F16 : 0) | (c->type == FP4_F32 ? FINISH_F32 : 0);
+  const int64_t entries = fp4_weight_entries(job, gemm);
+  finish->c = rows_of(&gemm->c, gemm->batch);
+  finish->options = (gemm->c.type == FP4_F16 ? FINISH_F16 : 0) | (gemm->c.type == FP4_F32 ? FINISH_F32 : 0) |
+                    (job->gated ? FINISH_GATED : 0) | (gemm->a.global_ptr ? FINISH_LOADS_GLOBALS : 0) |
+                    (gemm->a.row_globals ? FINISH_MULTIPLIES_ROWS : 0) | (gemm->addend.data ? FINISH_ADDS : 0);
   finish->unscale = unscale;
-  finish->a_global = global_of(&gemm->a, false);
-  set_side(finish, 0, global_of(&gemm->b, routed), &gemm->bias);
-  set_side(finish, 1, global_of(job->gated ? &gemm->b2 : &gemm->b, routed), job->gated ? &gemm->bias2 : &gemm->bias);
-  if (job->gated)
-    set_gate(finish, &gemm->gate);
+  finish->a_global = global_of(&gemm->a);
+  finish->addend = rows_of(&gemm->addend, gemm->batch);
+  finish->a_multipliers = fp4_row_multipliers(&gemm->a, gemm->batch);
+  finish->row_index = routed ? job->routing.row_index : NULL;
+  finish->a_rows = (uint32_t)(routed ? job->routing.a_rows : gemm->m);
+  set_side(finish, 0, &gemm->b, &gemm->bias, entries);
+  set_side(finish, 1, job->gated ? &gemm->b2 : &gemm->b, job->gated ? &gemm->bias2 : &gemm->bias, entries);
+  set_activation(finish, &gemm->gate, job->gated);
 }

@@ -20,6 +20,11 @@ static inline int64_t fp4_weight_entries(const fp4_job *job, const fp4_gemm_desc
   return job->kind == FP4_JOB_MOE ? job->routing.experts : gemm->batch;
 }
 
+static inline fp4_reals_args fp4_row_multipliers(const fp4_matrix *matrix, int64_t entries) {
+  return (fp4_reals_args){matrix->row_globals, matrix->row_global_stride,
+                          entries > 1 ? matrix->row_global_batch_stride : 0};
+}
+
 void fp4_fill_view(fp4_view_args *view, const fp4_matrix *matrix, int64_t columns, int64_t entries);
 void fp4_fill_input(fp4_input_args *input, const fp4_job *job, const fp4_gemm_desc *gemm);
 void fp4_fill_finish(fp4_finish_args *finish, const fp4_job *job, const fp4_gemm_desc *gemm, float unscale);

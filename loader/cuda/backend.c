@@ -1,4 +1,5 @@
 /* The CUDA back end's compute calls: find the family that takes a job, and let it launch. */
+#include "frame/frame.h"
 #include "state.h"
 
 #include <string.h>
@@ -33,6 +34,22 @@ static int find_kernel(const fp4_cuda_family *family, const char *name) {
   return FP4_CUDA_ANY_KERNEL;
 }
 
+static const fp4_job *as_family_sees(const fp4_cuda_family *family, const fp4_job *job, fp4_staging *staging) {
+  if (family->form)
+    return fp4_stage(staging, job, family->form(job));
+  return fp4_stage(staging, job, fp4_must_stage(job) ? fp4_sixteen_bits(job) : (fp4_stage_form){0});
+}
+
+static bool accepts(const fp4_cuda_family *family, const fp4_job *job, const fp4_cuda_gpu *gpu, int kernel,
+                    fp4_cuda_choice *choice) {
+  fp4_staging staging;
+  if (!family->choose || ((job->gemm.flags & FP4_BATCH_INVARIANT) && !family->can_be_invariant) ||
+      !family->choose(as_family_sees(family, job, &staging), gpu, kernel, choice))
+    return false;
+  choice->workspace += staging.bytes;
+  return true;
+}
+
 static fp4_status select_named(const fp4_cuda_state *state, const fp4_cuda_gpu *gpu, const fp4_job *job,
                                selection *selected, fp4_error *error) {
   const char *name = job->gemm.kernel;
@@ -42,7 +59,7 @@ static fp4_status select_named(const fp4_cuda_state *state, const fp4_cuda_gpu *
     if (kernel == FP4_CUDA_ANY_KERNEL || !fp4_cuda_has_kernel(family, kernel, &state->gpu))
       continue;
     *selected = (selection){.module = module, .family = family};
-    if (family->choose(job, gpu, kernel, &selected->choice))
+    if (accepts(family, job, gpu, kernel, &selected->choice))
       return FP4_OK;
     return fp4_fail(error, FP4_ERROR_KERNEL, "the kernel %s cannot take this problem's types, shape or alignment",
                     name);
@@ -56,7 +73,7 @@ int fp4_cuda_choose(const fp4_cuda_module *modules, const fp4_job *job, const fp
   *choice = FP4_CUDA_NO_CHOICE;
   for (int module = FP4_CUDA_UTILITY_MODULE + 1; modules[module].family && choice->is_open; module++) {
     fp4_cuda_choice offer = {0};
-    if (modules[module].family->choose(job, gpu, FP4_CUDA_ANY_KERNEL, &offer) && fp4_cuda_weigh_offer(choice, &offer))
+    if (accepts(modules[module].family, job, gpu, FP4_CUDA_ANY_KERNEL, &offer) && fp4_cuda_weigh_offer(choice, &offer))
       chosen = module;
   }
   return chosen;
@@ -83,7 +100,12 @@ static fp4_status plan(const fp4_device *device, const fp4_job *job, fp4_plan *r
   result->workspace_size = selected.choice.workspace;
   /* Other addresses, or a smaller m, may lead to any family. */
   for (const fp4_cuda_module *module = state->target->modules; module->family; module++) {
-    const size_t bound = module->family->workspace_bound ? module->family->workspace_bound(job, &state->gpu) : 0;
+    const fp4_cuda_family *family = module->family;
+    if (!family->choose)
+      continue;
+    fp4_staging staging;
+    const fp4_job *seen = as_family_sees(family, job, &staging);
+    const size_t bound = staging.bytes + (family->workspace_bound ? family->workspace_bound(seen, &state->gpu) : 0);
     if (bound > result->workspace_size)
       result->workspace_size = bound;
   }
@@ -102,7 +124,10 @@ static fp4_status choose_and_launch(const fp4_cuda_state *state, const fp4_cuda_
   if (status)
     return status;
   const fp4_cuda_call call = {state, gpu, selected.module, stream, error};
-  return fp4_cuda_leave(state, pushed, selected.family->launch(&call, job, &selected.choice));
+  fp4_staging staging;
+  const fp4_job *seen = as_family_sees(selected.family, job, &staging);
+  status = seen == job ? FP4_OK : fp4_cuda_stage(&call, &staging);
+  return fp4_cuda_leave(state, pushed, status ? status : selected.family->launch(&call, seen, &selected.choice));
 }
 
 /* The stream may be a green context's, and have no room for a cluster that the device's context has. The driver then
@@ -138,6 +163,7 @@ UTILITY_OPERATION(moe_sum, fp4_moe_sum_desc)
 
 const fp4_backend_ops fp4_cuda_ops = {
     .backend = FP4_CUDA,
+    .features = FP4_ALL_FEATURES & ~(FP4_FEATURE_QUANTIZE | FP4_FEATURE_LAYER | FP4_FEATURE_INVARIANCE),
     .open = fp4_cuda_open,
     .close = fp4_cuda_close,
     .kernel_name = kernel_name,

@@ -4,9 +4,9 @@
 #ifndef FP4_CUDA_FAMILY_H
 #define FP4_CUDA_FAMILY_H
 
-#include "api/backend.h"
+#include "api/frame/stage.h"
 #include "costs/costs.h"
-#include "ptx/common/tensor_map.h"
+#include "ptx/frame/tensor_map.h"
 
 #define SM_REGISTERS 65536
 #define SHARED_RESERVED_PER_BLOCK 1024 /* by the driver */
@@ -75,13 +75,22 @@ typedef struct fp4_cuda_family {
   bool starts_beside_helpers;
   /* Whether the device can run a product kernel at all; only those are loaded and listed. NULL means that it can. */
   bool (*fits)(int kernel, const fp4_cuda_gpu *gpu);
+  bool can_be_invariant; /* `choose` heeds FP4_BATCH_INVARIANT; other families are not asked under it */
+  /* The form in which the family wants a job's activations. The hooks below see the job as it is once staged. NULL
+   * means as they are, or 16 bits where they must be staged. */
+  fp4_stage_form (*form)(const fp4_job *job);
   /* Pure and quick. With FP4_CUDA_ANY_KERNEL it may decline a job that a later family does better; with an index it
-   * accepts whatever that kernel computes correctly. NULL pointers count as aligned. */
+   * accepts whatever that kernel computes correctly. NULL pointers count as aligned. NULL if it has no products. */
   bool (*choose)(const fp4_job *job, const fp4_cuda_gpu *gpu, int kernel, fp4_cuda_choice *choice);
   /* At least what any choice for this job needs, at any addresses and with any smaller m. NULL means none. */
   size_t (*workspace_bound)(const fp4_job *job, const fp4_cuda_gpu *gpu);
   fp4_status (*launch)(const fp4_cuda_call *call, const fp4_job *job, const fp4_cuda_choice *choice);
 } fp4_cuda_family;
+
+/* What a kernel that expands its operands to 16 bits leaves to the finish. */
+static inline float fp4_cuda_unscale(const fp4_gemm_desc *gemm) {
+  return (gemm->b.type == FP4_NVFP4 ? NVFP4_UNSCALE : 1.0F) * (gemm->a.type == FP4_NVFP4 ? NVFP4_UNSCALE : 1.0F);
+}
 
 typedef struct fp4_cuda_launch {
   int kernel;

@@ -8,7 +8,7 @@
 #include <string.h>
 
 #define FP4_HSA_MAX_KERNELS 192
-#define FP4_HSA_MAX_ARGUMENTS 11264 /* bytes in one argument block */
+#define FP4_HSA_MAX_ARGUMENTS 16384 /* bytes in one argument block */
 
 /* All that kernel choice may know of the device. */
 typedef struct fp4_hsa_gpu {

@@ -11,48 +11,39 @@ m4_divert(-1)
 // Shared memory starts with the warps' sums, which overlay the tma_ring kernels' ring after its last step.
 // Past both lie the mbarriers, and the inbox for the sums of a cluster.
 
-m4_include(`ptx/common/epilogue.m4')
-m4_include(`ptx/common/quantize.m4')
-m4_include(`ptx/common/round.m4')
-m4_include(`ptx/few_rows/basics.m4')
-m4_include(`ptx/few_rows/expand.m4')
-m4_include(`ptx/few_rows/experts.m4')
+m4_include(`ptx/frame/frame.m4')
 m4_include(`ptx/few_rows/multiply.m4')
-m4_include(`ptx/few_rows/finish.m4')
+m4_include(`ptx/few_rows/store.m4')
 
-// POINT_AT_OWN_WEIGHTS(predicate): sets own_weights to the fields of b2 where it holds, else of b. It uses `wide'.
-m4_define(`POINT_AT_OWN_WEIGHTS', `
-  mov.u64 own_weights, arguments;
-  selp.b64 wide, ARG_WEIGHTS + WEIGHTS_SIZE, ARG_WEIGHTS, $1;
-  add.u64 own_weights, own_weights, wide;')
-
-// DIVIDE(quotient, remainder, value, shift): by a power of two.
-m4_define(`DIVIDE', `
-  shr.u32 $1, $3, $4;
-  shl.b32 $2, $1, $4;
-  sub.u32 $2, $3, $2;')
+// POINT_AT_OWN_WEIGHTS(address, predicate): the fields of b2 where it holds, else of b.
+m4_define(`POINT_AT_OWN_WEIGHTS', `{
+  .reg .b64 own_field;
+  mov.u64 $1, arguments;
+  selp.b64 own_field, ARG_WEIGHTS + WEIGHTS_BYTES, ARG_WEIGHTS, $2;
+  add.u64 $1, $1, own_field;
+  }')
 
 // SET_TYPES(weight type, operand type, tokens)
 m4_define(`SET_TYPES', `
 SET_OPERANDS($1, $2)
 DEF(`ROW_OCTETS', GROUP_ROWS / 8)
 DEF(`TOKENS', $3)
-DEF(`TOKEN_TILES', TOKENS / 8)
-DEF(`BLOCK_SHIFT', IF(IS_NV, 4, 5))')
+DEF(`TOKEN_TILES', TOKENS / 8)')
 
 // LOCATE(warps before the workers): where this block and warp stand in the product. Those warps stand as worker 0.
 m4_define(`LOCATE', `
   .reg .pred is_up;
   .reg .b32 thread, worker, lane, slice, group, slice_shift, slices, groups, column_groups, split_shift, rank;
-  .reg .b32 first_column, last_column, first_k, k_left, step_k, first_row, tokens, entry, weight_entry, ring;
+  .reg .b32 first_column, last_column, first_k, k_left, step_k, first_row, tokens, entry, ring;
   {
-  .reg .b32 warp, number, k_share, tile_tokens;
+  .reg .pred dense;
+  .reg .b32 warp, block, k_share, tile_tokens, tile, end_row, m, experts;
+  .reg .b64 offsets;
   mov.u32 ring, shared_memory;
   mov.u32 thread, %tid.x;
   and.b32 lane, thread, 31;
   shr.u32 warp, thread, 5;
-  // The shuffle tells ptxas that the warp is of one mind, so that it uses uniform registers.
-  shfl.sync.idx.b32 warp, warp, 0, 31, ALL_LANES;
+  UNIFORM(warp)
   IF($1, `
   sub.s32 worker, warp, $1;
   max.s32 warp, worker, 0;
@@ -64,9 +55,9 @@ m4_define(`LOCATE', `
   ARGUMENT(last_column, ARG_LAST_COLUMN)
   shl.b32 slices, 1, slice_shift;
   shl.b32 step_k, SLICE_K, slice_shift;
-  DIVIDE(group, slice, warp, slice_shift)
-  mov.u32 number, %ctaid.x;
-  DIVIDE(first_column, rank, number, split_shift)
+  SPLIT_BITS(group, slice, warp, slice_shift)
+  mov.u32 block, %ctaid.x;
+  SPLIT_BITS(first_column, rank, block, split_shift)
   mad.lo.u32 first_column, first_column, column_groups, group;
   setp.ge.u32 is_up, group, column_groups;
   @is_up sub.u32 first_column, first_column, column_groups;
@@ -77,13 +68,20 @@ m4_define(`LOCATE', `
   sub.u32 k_left, k_left, first_k;
   min.u32 k_left, k_left, k_share;
   mov.u32 entry, %ctaid.z;
-  mov.u32 weight_entry, entry;
-  mov.u32 first_row, %ctaid.y;
+  mov.u32 tile, %ctaid.y;
+  mov.b32 first_row, 0;
+  ARGUMENT(m, ARG_M)
+  mov.b32 end_row, m;
+  WIDE_ARGUMENT(offsets, ARG_OFFSETS)
+  setp.eq.u64 dense, offsets, 0;
+  @dense bra.uni FOUND;
+  AWAIT_PREDECESSOR
+  ARGUMENT(experts, ARG_EXPERTS)
+  FIND_EXPERT(entry, first_row, end_row, tile, offsets, experts, m, TOKENS)
+FOUND:
   ld.param.u16 tile_tokens, [arguments + ARG_TILE_TOKENS];
-  mul.lo.u32 first_row, first_row, tile_tokens;
-  ARGUMENT(tokens, ARG_M)
-  FIND_EXPERT
-  sub.u32 tokens, tokens, first_row;
+  mad.lo.u32 first_row, tile, tile_tokens, first_row;
+  sub.u32 tokens, end_row, first_row;
   min.u32 tokens, tokens, tile_tokens;
   }')
 m4_divert(0)m4_dnl

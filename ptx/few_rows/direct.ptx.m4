@@ -14,7 +14,6 @@
 // Who waits on what. All wait for the preceding kernel. Barrier 0 publishes the tokens, and then
 // the sums. Warp p adds up the slices' parcels number p, in order.
 
-m4_include(`ptx/common/round.m4')
 m4_include(`ptx/few_rows/paired.m4')
 m4_include(`ptx/few_rows/multiply.m4')
 
@@ -25,30 +24,30 @@ m4_define(`POINT_AT_WEIGHTS', `
   mad.lo.u32 block, slice, 4, t;
   min.u32 block, block, last_block;
   min.u32 row, position, last_position;
-  ARGUMENT(number, PAIRED_CODE_STRIDE)
   shl.b32 offset, block, 4;
-  mad.lo.u32 offset, row, number, offset;
+  ADD_ROWS(offset, row, PAIRED_CODE_STRIDE, offset)
   FOR(`SIDE', 2, `POINT(REG(code_at, SIDE), PAIRED_CODES + 8 * SIDE, offset)')
-  ARGUMENT(number, PAIRED_SCALE_STRIDE)
   shl.b32 offset, block, IS_NV;
-  mad.lo.u32 offset, row, number, offset;
+  ADD_ROWS(offset, row, PAIRED_SCALE_STRIDE, offset)
   FOR(`SIDE', 2, `POINT(REG(scale_at, SIDE), PAIRED_SCALES + 8 * SIDE, offset)')
   }')
 
 // Loads return in order, and the tokens, which are nearer and need work, go first. Meanwhile L2 fetches the weights: a
 // request for each 128 bytes, since every line that a warp names costs the SM some cycles.
 m4_define(`PREFETCH_WEIGHTS', `{
-  .reg .pred second;
+  .reg .pred second, asks;
+  .reg .b32 bits;
+  .reg .b64 line;
   bar.warp.sync ALL_LANES;  // keeps these behind the loads of tokens
-  and.b32 number, thread, 1;
-  setp.ne.u32 second, number, 0;
-  and.b32 number, thread, 64 + 2;
-  setp.eq.u32 is, number, 0;
-  selp.b64 wide, code_at1, code_at0, second;
-  @is prefetch.global.L2 [wide];
-  setp.lt.u32 is, thread, 64;
-  selp.b64 wide, scale_at1, scale_at0, second;
-  @is prefetch.global.L2 [wide];
+  and.b32 bits, thread, 1;
+  setp.ne.u32 second, bits, 0;
+  and.b32 bits, thread, 64 + 2;
+  setp.eq.u32 asks, bits, 0;
+  selp.b64 line, code_at1, code_at0, second;
+  @asks prefetch.global.L2 [line];
+  setp.lt.u32 asks, thread, 64;
+  selp.b64 line, scale_at1, scale_at0, second;
+  @asks prefetch.global.L2 [line];
   }')
 
 m4_define(`READ_WEIGHTS', `
@@ -61,21 +60,20 @@ m4_define(`READ_WEIGHTS', `
 m4_define(`READ_TOKENS', `
   .reg .pred within_k;
   {
-  .reg .b32 token, offset;
+  .reg .b32 token, offset, last_piece;
   .reg .b64 from;
   and.b32 offset, thread, 15;
   mad.lo.u32 offset, slice, 16, offset;
-  mad.lo.u32 number, last_block, 4, 3;
-  setp.le.u32 within_k, offset, number;
-  min.u32 offset, offset, number;
+  mad.lo.u32 last_piece, last_block, 4, 3;
+  setp.le.u32 within_k, offset, last_piece;
+  min.u32 offset, offset, last_piece;
   shl.b32 offset, offset, 4;
   FOR(`READ', READS, `
   bfe.u32 token, thread, 4, 2;
   add.u32 token, token, first_token;
   add.u32 token, token, EVAL(4 * READ);
   min.u32 token, token, last_token;
-  ARGUMENT(number, PAIRED_A_STRIDE)
-  mad.lo.u32 token, token, number, offset;
+  ADD_ROWS(token, token, PAIRED_A_STRIDE, offset)
   POINT(from, PAIRED_A, token)
   ld.global.v4.b32 REGS(loaded, 4 * READ, 4), [from];')
   }')
@@ -83,17 +81,17 @@ m4_define(`READ_TOKENS', `
 // The weights are read only now, since ptxas would have the tokens wait for any load that is under way.
 m4_define(`PLACE_TOKENS', `{
   .reg .pred quantizes;
-  .reg .b32 to, carry, value<EVAL(4 * READS)>;
-  HAS(quantizes, PAIRED_QUANTIZE)
-  ARGUMENT(carry, PAIRED_CARRY)
+  .reg .b32 to, token, carry, value<EVAL(4 * READS)>;
+  HAS_BITS(quantizes, .param, arguments + PAIRED_INPUT + INPUT_RULE, -1)
+  ARGUMENT(carry, PAIRED_INPUT + INPUT_PAIR_CARRY)
   bfe.u32 to, thread, 2, 2;
   lop3.b32 to, to, thread, 2, 0x78;  // a ^ (b & c)
   mad.lo.u32 to, t, 4, to;
   mad.lo.u32 to, to, 16, own_slice;
-  bfe.u32 number, thread, 4, 2;
-  mad.lo.u32 to, number, DIRECT_TOKEN_PITCH, to;
-  mad.lo.u32 number, g, DIRECT_TOKEN_PITCH, own_slice;
-  mad.lo.u32 token_at0, t, 16, number;
+  bfe.u32 token, thread, 4, 2;
+  mad.lo.u32 to, token, DIRECT_TOKEN_PITCH, to;
+  mad.lo.u32 token_at0, g, DIRECT_TOKEN_PITCH, own_slice;
+  mad.lo.u32 token_at0, t, 16, token_at0;
   xor.b32 token_at1, token_at0, 32;
   FOR(`READ', READS, `REORDER(value, 4 * READ, loaded, 4 * READ)')
   IF(IS_NV, `', `
@@ -102,8 +100,7 @@ m4_define(`PLACE_TOKENS', `{
 AS_THEY_ARE:')
   READ_WEIGHTS
   @within_k bra CLEARED;
-  FOR(`AT', 4 * READS, `
-  mov.b32 REG(value, AT), 0;')
+  CLEAR(value, 0, 4 * READS)
 CLEARED:
   FOR(`READ', READS, `
   st.shared.v4.b32 [to + EVAL(4 * READ * DIRECT_TOKEN_PITCH)], REGS(value, 4 * READ, 4);')
@@ -111,76 +108,60 @@ CLEARED:
   }')
 
 m4_define(`FETCH_OPERAND', `
-  ld.shared.v4.b32 REGS(operand, 0, 4), [REG(token_at, WORD / 2) + EVAL(8 * TILE * DIRECT_TOKEN_PITCH + 64 * WORD)];')
+  ld.shared.v4.b32 REGS($1, 0, 4), [REG(token_at, $3 / 2) + EVAL(8 * $2 * DIRECT_TOKEN_PITCH + 64 * $3)];')
 
-m4_define(`TURN_OPERANDS', `
-  setp.eq.u32 is, turn, 1;
-  @is xor.b32 token_at0, token_at0, 32;
-  add.u32 token_at0, token_at0, 64;')
+m4_define(`TURN_OPERANDS', `{
+  .reg .pred flips;
+  setp.eq.u32 flips, $1, 1;
+  @flips xor.b32 token_at0, token_at0, 32;
+  add.u32 token_at0, token_at0, 64;
+  }')
 
-// The global scales, and the biases of the lane's position.
-m4_define(`LOAD_FACTORS', `
-  LOAD_MULTIPLIERS
-  FOR(`SIDE', 2, `POINT_AT_BIAS(position, kept0)
-  LOAD_REAL(REG(bias, SIDE), wide, number, is)')')
+// A lane of the first warps finishes two tokens of its position.
+m4_define(`OWN_COLUMN', `
+  COLUMN_OF($1, position)
+  selp.b32 $2, 2, 0, kept0;')
+
+m4_define(`OWN_TOKENS', `
+  mov.b32 $1, own_token;
+  mov.b32 $2, own_token;
+  add.u32 $3, last_token, 1;')
 
 // All that a warp needs besides the sums to store its parcel. It comes while the operands are on their way.
 m4_define(`POINT_AT_RESULTS', `
-  .reg .pred kept<2>, unusual, is_f16;
-  .reg .b32 token, multiplier<2>, bias<2>;
+  .reg .pred idles, kept<2>;
+  .reg .b32 own_token, own_column;
   .reg .b64 result_at<2>;
-  setp.ge.u32 is, slice, TOKEN_TILES;
-  @is bra.uni FACTORS_KNOWN;
-  mad.lo.u32 token, slice, 4, t;
-  mad.lo.u32 token, token, 2, first_token;
-  setp.le.u32 is, position, last_position;
-  setp.le.and.u32 kept0, token, last_token, is;
-  setp.lt.and.u32 kept1, token, last_token, is;
-  ARGUMENT(number, PAIRED_C_POSITION_BYTES)
-  mul.lo.u32 bias0, position, number;
-  ARGUMENT(number, PAIRED_C_STRIDE)
-  mad.lo.u32 bias0, token, number, bias0;
-  add.u32 bias1, bias0, number;
-  FOR(`E', 2, `POINT(REG(result_at, E), PAIRED_C, REG(bias, E))
-  mov.b32 REG(bias, E), 0;')
-  ld.param.v2.f32 {multiplier0, multiplier1}, [arguments + PAIRED_MULTIPLIERS];
-  HAS(unusual, PAIRED_GATED | PAIRED_F32)
-  HAS(is_f16, PAIRED_F16)
-  HAS(is, PAIRED_LOAD_FACTORS)
-  @!is bra.uni FACTORS_KNOWN;
-  LOAD_FACTORS
-FACTORS_KNOWN:')
+  OPEN_FINISH(.param, arguments + PAIRED_FINISH, 0, 2, `ROW', 1, PAIRED_SIDES, `OWN_COLUMN', `OWN_TOKENS')
+  setp.ge.u32 idles, slice, TOKEN_TILES;
+  @idles bra.uni POINTED;
+  mad.lo.u32 own_token, slice, 4, t;
+  mad.lo.u32 own_token, own_token, 2, first_token;
+  setp.le.u32 kept0, position, last_position;
+  setp.lt.and.u32 kept1, own_token, last_token, kept0;
+  setp.le.and.u32 kept0, own_token, last_token, kept0;
+  COLUMN_OF(own_column, position)
+  POINT_AT_REAL(result_at0, FINISH_C, own_token, own_column)
+  WIDE_ARGUMENT(result_at1, PAIRED_FINISH + FINISH_C + REALS_STRIDE)
+  add.u64 result_at1, result_at1, result_at0;
+  LOAD_FACTORS(`', 1)
+POINTED:')
 
 // The slices are an even number; one past K adds zeros.
 m4_define(`ADD_SLICES', `{
-  .reg .b32 at, left, part<16>;
-  and.b32 number, thread, 63;
-  mad.lo.u32 at, number, 16, own_slice;
+  .reg .b32 at, slices;
+  and.b32 at, thread, 63;
+  mad.lo.u32 at, at, 16, own_slice;
   FOR(`TILE', TOKEN_TILES, `
   st.shared.v4.f32 [at + EVAL(SUMS_AT + 2 * TILE * PARCEL_BYTES)], REGS(sum, 4 * TILE, 4);')
   mov.u32 at, shared_memory;
   mad.lo.u32 at, thread, 16, at;
-  ARGUMENT(left, PAIRED_SLICES)
-  setp.ge.u32 is, slice, TOKEN_TILES;
-  FOR(`AT', 4, `
-  mov.b32 REG(total, AT), 0;')
+  add.u32 at, at, SUMS_AT;
+  mov.u32 slices, %ntid.x;
+  shr.u32 slices, slices, 6;
   bar.sync 0;
-  @is ret;
-NEXT_SLICES:
-  .pragma "nounroll";
-  setp.gt.s32 is, left, 2;
-  FOR(`PART', 4, `IF(PART >= 2, `FOR(`AT', 4, `
-  mov.b32 REG(part, 4 * PART + AT), 0;')')
-  IF(PART >= 2, `@is ')ld.shared.v4.f32 REGS(part, 4 * PART, 4), [at + EVAL(SUMS_AT + PART * SLICE_BYTES)];')
-  add.u32 at, at, 4 * SLICE_BYTES;
-  sub.s32 left, left, 4;
-  setp.gt.s32 is, left, 0;
-  FOR(`AT', 4, `
-  add.rn.f32 REG(part, AT), REG(part, AT), REG(part, AT + 4);
-  add.rn.f32 REG(part, AT + 8), REG(part, AT + 8), REG(part, AT + 12);
-  add.rn.f32 REG(part, AT), REG(part, AT), REG(part, AT + 8);
-  add.rn.f32 REG(total, AT), REG(total, AT), REG(part, AT);')
-  @is bra.uni NEXT_SLICES;
+  @idles ret;
+  SUM_AT_ONCE(total, 0, 4, at, SLICE_BYTES, slices, 2, DIRECT_MOST_SLICES)
   }')
 
 .extern .shared .align 1024 .b8 shared_memory[];
@@ -193,40 +174,38 @@ DEF(`TOKEN_TILES', $3 / 8)
 DEF(`READS', $3 / 4)
 DEF(`SUMS_AT', $3 * DIRECT_TOKEN_PITCH)
 DEF(`SLICE_BYTES', SUMS_AT + 2 * TOKEN_TILES * PARCEL_BYTES)
-.visible .entry $1(.param .align 16 .b8 arguments[PAIRED_SIZE])
+.visible .entry $1(.param .align 16 .b8 arguments[PAIRED_BYTES])
 .maxnreg DIRECT_REGISTERS
 {
-  .reg .pred is;
-  .reg .b32 thread, slice, g, t, position, last_position, last_block, first_token, last_token, own_slice, number;
+  .reg .b32 thread, slice, g, t, position, last_position, last_block, first_token, last_token, own_slice, tile;
   .reg .b32 codes<8>, bytes<2>, token_at<2>, loaded<EVAL(4 * READS)>;
   .reg .f32 sum<EVAL(4 * TOKEN_TILES)>, total<4>;
-  .reg .b64 wide;
   mov.u32 thread, %tid.x;
   shr.u32 slice, thread, 6;
   bfe.u32 g, thread, 2, 3;
   and.b32 t, thread, 3;
   bfe.u32 position, thread, 2, 4;
-  mov.u32 number, %ctaid.x;
-  mad.lo.u32 position, number, DIRECT_POSITIONS, position;
+  mov.u32 tile, %ctaid.x;
+  mad.lo.u32 position, tile, DIRECT_POSITIONS, position;
   mov.u32 first_token, %ctaid.y;
   mul.lo.u32 first_token, first_token, $3;
   mov.u32 own_slice, shared_memory;
   mad.lo.u32 own_slice, slice, SLICE_BYTES, own_slice;
   ARGUMENT(last_position, PAIRED_LAST_POSITION)
   ARGUMENT(last_block, PAIRED_LAST_BLOCK)
-  ARGUMENT(last_token, PAIRED_LAST_TOKEN)
+  ARGUMENT(last_token, PAIRED_INPUT + INPUT_ROWS)
+  sub.u32 last_token, last_token, 1;
   POINT_AT_WEIGHTS
-  IF(SM >= 90, `griddepcontrol.wait;')
+  AWAIT_PREDECESSOR
   READ_TOKENS
   PREFETCH_WEIGHTS
-  IF(SM >= 90, `griddepcontrol.launch_dependents;')
+  RELEASE_SUCCESSOR
   POINT_AT_RESULTS
   PLACE_TOKENS
-  FOR(`AT', 4 * TOKEN_TILES, `
-  mov.b32 REG(sum, AT), 0;')
+  CLEAR(sum, 0, 4 * TOKEN_TILES)
   MULTIPLY
   ADD_SLICES
-  STORE_TOKENS(2, `ret;')
+  STORE_TOKENS(total, 2, result_at, kept, `ret;')
 }')
 
 DIRECT_KERNELS(`KERNEL')

@@ -41,11 +41,11 @@ m4_define(`PREFETCH_MAPS', `{
 m4_define(`PREFETCH_WEIGHTS', `{
   .reg .pred wanted, up, first;
   .reg .b32 number, shift, row, slab, tile, rank, side_rows, k, stride, to;
-  .reg .b64 own_weights, wide, address, read_once;
+  .reg .b64 own_weights, address, read_once;
   mov.u32 number, %tid.x;
   sub.u32 number, number, 32 * TMA_RING_LOADERS;
   ARGUMENT(shift, ARG_SLICE_SHIFT)
-  DIVIDE(row, slab, number, shift)
+  SPLIT_BITS(row, slab, number, shift)
   setp.ge.s32 wanted, number, 0;
   ld.param.u16 number, [arguments + ARG_EARLY_SLABS];
   setp.lt.and.u32 wanted, slab, number, wanted;
@@ -53,10 +53,10 @@ m4_define(`PREFETCH_WEIGHTS', `{
   mul.lo.u32 side_rows, side_rows, GROUP_ROWS;
   setp.ge.u32 up, row, side_rows;
   @up sub.u32 row, row, side_rows;
-  POINT_AT_OWN_WEIGHTS(up)
+  POINT_AT_OWN_WEIGHTS(own_weights, up)
   mov.u32 number, %ctaid.x;
   ARGUMENT(shift, ARG_SPLIT_SHIFT)
-  DIVIDE(tile, rank, number, shift)
+  SPLIT_BITS(tile, rank, number, shift)
   mad.lo.u32 row, tile, side_rows, row;
   ARGUMENT(number, ARG_LAST_COLUMN)
   min.u32 row, row, number;
@@ -118,8 +118,8 @@ m4_define(`LOAD_CODES', `{
   bar.warp.sync ALL_LANES;
   PASS_BARRIER_0
   elect.sync _|elected, ALL_LANES;
-  MAP_ENTRY(b_entry, weight_entry, OPTION_ONE_B)
-  MAP_ENTRY(b2_entry, weight_entry, OPTION_ONE_B2)
+  MAP_ENTRY(b_entry, entry, OPTION_ONE_B)
+  MAP_ENTRY(b2_entry, entry, OPTION_ONE_B2)
   shr.u32 byte, first_k, 1;
   mov.b32 box_group, 0;
 NEXT_CODES:
@@ -185,26 +185,20 @@ DEF(GATHERED_AT_ONCE, 4)
 
 // Any rows. Lane i finds the rows of tokens i and 32 + i, and the warp copies four panels of a token at once.
 m4_define(`GATHER_TOKENS', `{
-  .reg .pred gathers, early, absent, again, present<GATHERED_AT_ONCE>, no_row<GATHERED_AT_ONCE>;
+  .reg .pred has_row, early, absent, again, present<GATHERED_AT_ONCE>, no_row<GATHERED_AT_ONCE>;
   .reg .b32 run_to, run_k, row_to<GATHERED_AT_ONCE>;
   .reg .b32 own_row<2>, row, a_rows, stride, token_rows, first_panel_row, tokens_at, token, k, to, number;
-  .reg .b64 start, from, wide_entry, row_from<GATHERED_AT_ONCE>;
+  .reg .b64 start, from, row_from<GATHERED_AT_ONCE>;
   FOR(`AT', CEIL_DIV(TOKENS, 32), `
   add.u32 token, lane, EVAL(32 * AT);
   add.u32 REG(own_row, AT), first_row, token;
-  WIDE_ARGUMENT(from, ARG_ROW_INDEX)
-  setp.ne.u64 gathers, from, 0;
-  setp.lt.and.u32 gathers, token, tokens, gathers;
-  mad.wide.u32 from, REG(own_row, AT), 4, from;
-  @gathers ld.global.u32 REG(own_row, AT), [from];')
-  ARGUMENT(a_rows, ARG_A_ROWS)
-  ARGUMENT(stride, ARG_A_STRIDE)
+  setp.lt.u32 has_row, token, tokens;
+  GATHER(REG(own_row, AT), has_row, .param, arguments + ARG_INPUT)')
+  ARGUMENT(a_rows, ARG_INPUT + INPUT_ROWS)
+  ARGUMENT(stride, ARG_INPUT + INPUT_A + VIEW_PITCH)
   ARGUMENT(token_rows, ARG_TOKEN_ROWS)
   ARGUMENT(tokens_at, ARG_TOKENS_AT)
-  WIDE_ARGUMENT(start, ARG_A)
-  WIDE_ARGUMENT(from, ARG_A_BATCH_STRIDE)
-  cvt.u64.u32 wide_entry, entry;
-  mad.lo.u64 start, wide_entry, from, start;
+  INPUT_ROW(start, .param, arguments + ARG_INPUT, entry, 0)
   mad.lo.u32 number, lane, 8, first_k;
   mad.wide.u32 start, number, 2, start;
   shr.u32 first_panel_row, lane, 3;
@@ -254,7 +248,7 @@ m4_define(`LOAD_SCALES', `{
   .reg .pred later_half, up, unaligned, copies, present, again;
   .reg .b32 half_rows, shift, first, granule, row, last_row, rows_at_once, stride, pitch, scale_at, count;
   .reg .b32 number, first_to, to, size;
-  .reg .b64 own_weights, wide, wide_entry, row_start, jump, next, from;
+  .reg .b64 own_weights, row_start, jump, next, from;
   setp.ge.s32 later_half, worker, -1;
   setp.ne.and.u32 up, groups, column_groups, later_half;
   mul.lo.u32 half_rows, groups, GROUP_ROWS / 2;
@@ -262,7 +256,7 @@ m4_define(`LOAD_SCALES', `{
   sub.u32 shift, slice_shift, 1;
   setp.ne.u32 unaligned, number, 0;
   @unaligned add.u32 shift, shift, 1;
-  DIVIDE(first, granule, lane, shift)
+  SPLIT_BITS(first, granule, lane, shift)
   shr.u32 rows_at_once, 32, shift;
   shr.u32 number, slices, 1;
   setp.le.u32 copies, granule, number;
@@ -280,11 +274,9 @@ m4_define(`LOAD_SCALES', `{
   sub.s32 last_row, last_column, row;
   add.s32 last_row, last_row, first;
 
-  POINT_AT_OWN_WEIGHTS(up)
+  POINT_AT_OWN_WEIGHTS(own_weights, up)
   ld.param.u64 row_start, [own_weights + WEIGHTS_SCALES];
-  ld.param.u64 wide, [own_weights + WEIGHTS_SCALE_BATCH_STRIDE];
-  cvt.u64.u32 wide_entry, weight_entry;
-  mad.lo.u64 row_start, wide_entry, wide, row_start;
+  ADD_STRIDES(row_start, entry, .param, own_weights + WEIGHTS_SCALE_BATCH_STRIDE)
   ld.param.u32 stride, [own_weights + WEIGHTS_SCALE_STRIDE_1];
   mad.wide.u32 row_start, row, stride, row_start;
   shr.u32 number, first_k, BLOCK_SHIFT;
@@ -347,10 +339,10 @@ NOT_CODES:
   griddepcontrol.wait;
   and.b32 gather, options, OPTION_GATHER;
   setp.ne.u32 chosen, gather, 0;
-  @chosen bra.uni GATHER;
+  @chosen bra.uni ANY_ROWS;
   LOAD_TOKENS
   ret;
-GATHER:
+ANY_ROWS:
   GATHER_TOKENS
   ret;
 NOT_TOKENS:

@@ -4,9 +4,8 @@
 //
 // There is no ring: each lane reads its operands from global memory into registers, one step ahead of their use. Lane
 // 4g + t reads chunk t (32 values) of its warp's slice, of the weight rows g + 8i and of token g of each tile. No
-// warp waits for another until finish.m4 adds their sums.
+// warp waits for another until store.m4 adds their sums.
 
-m4_include(`ptx/common/layout.m4')
 m4_include(`ptx/few_rows/block.m4')
 m4_include(`ptx/few_rows/weights.m4')
 m4_include(`ptx/few_rows/activations.m4')
@@ -14,22 +13,21 @@ m4_include(`ptx/few_rows/activations.m4')
 m4_define(`HAS_RING', 0)
 m4_define(`OWN_ROW', `mov.b32 $1, $2;')
 
-m4_define(`FETCH_OPERAND', `FOR(`AT', 4, `
-  mov.b32 REG(operand, AT), REG(ready, 16 * TILE + 4 * WORD + AT);')')
+m4_define(`FETCH_OPERAND', `COPY($1, 0, ready, 16 * $2 + 4 * $3, 4)')
 
 m4_define(`TURN_OPERANDS', `MOVE_WORDS_DOWN(ready, TOKEN_TILES, 4)')
 
 // KERNEL(name, weight type, operand type, tokens, registers)
 m4_define(`KERNEL', `
 SET_TYPES($2, $3, $4)
-.visible .entry $1(.param .align 16 .b8 arguments[ARG_SIZE])
+.visible .entry $1(.param .align 16 .b8 arguments[ARG_BYTES])
 .maxnreg $5
 {
   .reg .pred within_k, more;
   .reg .b32 g, chunk, first_chunk, own_k, slice_k, codes<16>, bytes<4>, ready<EVAL(16 * TOKEN_TILES)>;
   .reg .f32 sum<EVAL(8 * TOKEN_TILES)>;
   LOCATE(0)
-  DIVIDE(g, chunk, lane, 2)
+  SPLIT_BITS(g, chunk, lane, 2)
   mad.lo.u32 chunk, slice, 4, chunk;
   shl.b32 own_k, chunk, 5;
   setp.gt.s32 within_k, k_left, own_k;
@@ -37,25 +35,22 @@ SET_TYPES($2, $3, $4)
   add.u32 chunk, chunk, first_chunk;
   POINT_AT_WEIGHTS
   READ_WEIGHTS
-  IF(SM >= 90, `griddepcontrol.wait;')
+  AWAIT_PREDECESSOR
   POINT_AT_ACTIVATIONS
   READ_ACTIVATIONS
-  IF(SM >= 90, `griddepcontrol.launch_dependents;
-  OPEN_INBOX')
-  LOAD_FACTORS
+  RELEASE_SUCCESSOR
+  IF(SM >= 90, `OPEN_CLUSTER')
+  START_FINISH
   POINT_AT_RESULTS
-  FOR(`AT', 8 * TOKEN_TILES, `
-  mov.b32 REG(sum, AT), 0;')
+  CLEAR(sum, 0, 8 * TOKEN_TILES)
   mul.lo.u32 slice_k, slice, SLICE_K;
   setp.gt.s32 more, k_left, slice_k;
   @!more bra.uni WORKED;
 STEP:
   .pragma "nounroll";
   PREPARE_ACTIVATIONS
-  FOR(`AT', 16, `
-  mov.b32 REG(codes, AT), REG(next_codes, AT);')
-  FOR(`AT', 4, `
-  mov.b32 REG(bytes, AT), REG(next_bytes, AT);')
+  COPY(codes, 0, next_codes, 0, 16)
+  COPY(bytes, 0, next_bytes, 0, 4)
   sub.s32 k_left, k_left, step_k;
   setp.gt.s32 more, k_left, slice_k;
   @!more bra.uni REQUESTED;
@@ -72,7 +67,7 @@ REQUESTED:
   MULTIPLY
   @more bra.uni STEP;
 WORKED:
-  FINISH
+  STORE_SUMS
 }')
 
 LOOKAHEAD_KERNELS(`KERNEL')

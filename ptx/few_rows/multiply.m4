@@ -2,8 +2,8 @@ m4_divert(-1)
 // One warp's product of a group and a slice. Lane 4g + t holds 32 codes of each of the rows OWN_ROW + 8i in
 // codes<4i>... and their scales in bytes<i>. It supplies the same 32 values of token g: any order of K will do that
 // both sides share.
-// The kernel defines OWN_ROW(row, g); FETCH_OPERAND, which fills operand<4> with the values of tile TILE that meet word
-// WORD of the codes; and TURN_OPERANDS, after which FETCH_OPERAND gives for word 0 those of word `turn' + 1, modulo 4.
+// The kernel defines OWN_ROW(row, g); FETCH_OPERAND(four registers, tile, word), which gives the values that meet that word
+// of the codes; and TURN_OPERANDS(turn), after which FETCH_OPERAND gives for word 0 those of word `turn' + 1, modulo 4.
 // sum<2 * (ROW_OCTETS * tile + i) + j> belongs to row OWN_ROW + 8i and token 8 * tile + 2t + j.
 
 // MOVE_WORDS_DOWN(registers, rows of four words, registers in a word)
@@ -14,9 +14,9 @@ m4_define(`MOVE_WORDS_DOWN', `FOR(`ROW', $2, `FOR(`AT', 3 * $3, `
 m4_define(`MULTIPLY_WORDS', `
   FOR(`WORD', $2, `
   FOR(`ROW', ROW_OCTETS, `
-  EXPAND(weight, 4 * ROW, REG(codes, 4 * ROW + WORD), REG(factor, IF(IS_NV, 2 * ROW + WORD / 2, ROW)), $1)')
+  EXPAND(weight, 4 * ROW, 1, REG(codes, 4 * ROW + WORD), REG(factor, IF(IS_NV, 2 * ROW + WORD / 2, ROW)), $1, ROW % 2)')
   FOR(`TILE', TOKEN_TILES, `
-  FETCH_OPERAND
+  FETCH_OPERAND(operand, TILE, WORD)
   FOR(`PART', ROW_OCTETS, `DEF(`PAIR', PART % (ROW_OCTETS / 2)) DEF(`HALF_WORD', PART / (ROW_OCTETS / 2))
   DEF(`FIRST', 8 * PAIR + 2 * HALF_WORD) DEF(`SUMS', 2 * ROW_OCTETS * TILE + 4 * PAIR)
   mma.sync.aligned.m16n8k16.row.col.f32.HALF.HALF.f32 REGS(sum, SUMS, 4),
@@ -36,13 +36,14 @@ m4_define(`MULTIPLY', `{
   setp.gt.u32 large, peak, MX_SMALL;
   vote.sync.any.pred large, large, ALL_LANES;
   @!large bra.uni SMALL_SCALES;
-  FOR(`ROW', ROW_OCTETS, `MX_SCALE(REG(factor, ROW), REG(bytes, ROW))')
+  FOR(`ROW', ROW_OCTETS / 2, `
+  MX_SCALES(REG(factor, 2 * ROW), REG(factor, 2 * ROW + 1), REG(bytes, 2 * ROW), REG(bytes, 2 * ROW + 1))')
   mov.b32 turn, 0;
 NEXT_WORD:
   .pragma "nounroll";
   MULTIPLY_WORDS(1, 1)
   MOVE_WORDS_DOWN(codes, ROW_OCTETS, 1)
-  TURN_OPERANDS
+  TURN_OPERANDS(turn)
   add.u32 turn, turn, 1;
   setp.lt.u32 large, turn, 4;
   @large bra.uni NEXT_WORD;

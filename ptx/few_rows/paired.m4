@@ -4,73 +4,56 @@ m4_divert(-1)
 //
 // Contract. K is a multiple of 32; layouts are linear; codes and activations are aligned to 16 bytes. No operand spans
 // 4 GiB. A plain product has an even N, and rows of c that are aligned to two values.
-//
-// The macros use the registers `is', `number' and `wide'.
 
-m4_include(`ptx/common/epilogue.m4')
-m4_include(`ptx/few_rows/basics.m4')
-m4_include(`ptx/few_rows/expand.m4')
-
-// HAS(predicate, options): any of them.
-m4_define(`HAS', `
-  ARGUMENT(number, PAIRED_OPTIONS)
-  and.b32 number, number, $2;
-  setp.ne.u32 $1, number, 0;')
+m4_include(`ptx/frame/frame.m4')
+m4_divert(-1)
+DEF(`PAIRED_A', PAIRED_INPUT + INPUT_A + VIEW_DATA)
+DEF(`PAIRED_A_STRIDE', PAIRED_INPUT + INPUT_A + VIEW_PITCH)
 
 // POINT(address, field of a pointer, offset)
-m4_define(`POINT', `
+m4_define(`POINT', `{
+  .reg .b64 point_offset;
   WIDE_ARGUMENT($1, $2)
-  cvt.u64.u32 wide, $3;
-  add.u64 $1, $1, wide;')
-
-// Sets multiplier<2> to the products of the global scales.
-m4_define(`LOAD_MULTIPLIERS', `{
-  .reg .b32 a_global;
-  ARGUMENT(a_global, PAIRED_A_GLOBAL)
-  WIDE_ARGUMENT(wide, PAIRED_A_GLOBAL_PTR)
-  TIMES_POINTED(a_global, wide, 0)
-  FOR(`SIDE', 2, `DEF(`FIELDS', PAIRED_FACTORS + SIDE * FACTORS_BYTES)
-  ARGUMENT(REG(multiplier, SIDE), FIELDS + FACTORS_GLOBAL)
-  WIDE_ARGUMENT(wide, FIELDS + FACTORS_GLOBAL_PTR)
-  TIMES_POINTED(REG(multiplier, SIDE), wide, 0)
-  mul.rn.f32 REG(multiplier, SIDE), REG(multiplier, SIDE), a_global;')
+  cvt.u64.u32 point_offset, $3;
+  add.u64 $1, $1, point_offset;
   }')
 
-m4_define(`BIAS_TYPE', `ARGUMENT(number, EVAL(PAIRED_FACTORS + SIDE * FACTORS_BYTES + FACTORS_BIAS_TYPE))')
+// ADD_ROWS(result, rows, field of their 32-bit stride, offset)
+m4_define(`ADD_ROWS', `{
+  .reg .b32 rows_stride;
+  ARGUMENT(rows_stride, $3)
+  mad.lo.u32 $1, $2, rows_stride, $4;
+  }')
 
-// POINT_AT_BIAS(position, whether it is wanted): for SIDE, sets its address `wide', its type `number', and `is' if there
-// is one to read.
-m4_define(`POINT_AT_BIAS', `DEF(`FIELDS', PAIRED_FACTORS + SIDE * FACTORS_BYTES)
-  WIDE_ARGUMENT(wide, FIELDS + FACTORS_BIAS)
-  setp.ne.and.u64 is, wide, 0, $2;
-  ARGUMENT(number, FIELDS + FACTORS_BIAS_STRIDE)
-  mad.wide.s32 wide, $1, number, wide;
-  BIAS_TYPE')
+// COLUMN_OF(column, position)
+m4_define(`COLUMN_OF', `{
+  .reg .pred column_gated;
+  FINISH_HAS(column_gated, FINISH_GATED)
+  mov.b32 $1, $2;
+  @!column_gated shl.b32 $1, $1, 1;
+  }')
 
-// STORE_TOKENS(count, `how to go on'): total<count * side + e> goes to result_at<e>, where kept<e> holds.
-m4_define(`STORE_TOKENS', `
-  FOR(`AT', 2 * $1, `
-  IF(IS_NV, `mul.rn.f32 REG(total, AT), REG(total, AT), 0f43000000;  // what expansion leaves: see expand.m4
-  ')fma.rn.f32 REG(total, AT), REG(total, AT), REG(multiplier, AT / $1), REG(bias, AT / $1);')
-  @unusual bra.uni UNUSUAL;
-  FOR(`E', $1, `
-  @is_f16 cvt.rn.f16x2.f32 number, REG(total, E + $1), REG(total, E);
-  @!is_f16 cvt.rn.bf16x2.f32 number, REG(total, E + $1), REG(total, E);
-  @REG(kept, E) st.global.b32 [REG(result_at, E)], number;')
-  $2
-UNUSUAL:
-  HAS(is, PAIRED_GATED)
-  @is bra.uni GATED;
-  FOR(`E', $1, `
-  @REG(kept, E) st.global.v2.f32 [REG(result_at, E)], {REG(total, E), REG(total, E + $1)};')
-  $2
-GATED:
-  LOAD_GATE(arguments + PAIRED_GATE)
-  HAS(is, PAIRED_F32)
-  selp.b32 number, TYPE_F16, TYPE_BF16, is_f16;
-  selp.b32 number, TYPE_F32, number, is;
-  FOR(`E', $1, `
-  GATE(REG(total, E), REG(total, E), REG(total, E + $1))
-  STORE_REAL(REG(result_at, E), REG(total, E), number, REG(kept, E))')
-  $2')
+// STORE_TOKENS(totals, count, addresses, predicates, `how to go on'): totals<count * side + e> go to address e, if
+// predicate e holds.
+m4_define(`STORE_TOKENS', `{
+  .reg .pred plain, gated, is_f16, is_f32;
+  .reg .b32 pair;
+  FINISH_KIND(plain, gated, is_f16, is_f32)
+  @!plain bra.uni NOT_PLAIN;
+  SCALE($1)
+STORE_PAIRS:
+  @is_f32 bra.uni STORE_F32;
+  FOR(`E', $2, `ROUND_PAIR(pair, REG($1, E), REG($1, E + $2), is_f16)
+  @REG($4, E) st.global.b32 [REG($3, E)], pair;')
+  $5
+STORE_F32:
+  FOR(`E', $2, `
+  @REG($4, E) st.global.v2.f32 [REG($3, E)], {REG($1, E), REG($1, E + $2)};')
+  $5
+STORE_GATED:
+  FOR(`E', $2, `STORE_REAL(REG($3, E), REG($1, E), is_f16, is_f32, REG($4, E))')
+  $5
+NOT_PLAIN:
+  FINISH_FULLY($1, STORE_PAIRS, STORE_GATED)
+  }')
 m4_divert(0)m4_dnl

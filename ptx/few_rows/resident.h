@@ -21,15 +21,7 @@
 #define RESIDENT_SUMS_BYTES 1024
 #define RESIDENT_BARRIER_BYTES 8
 
-#define RESIDENT_TOKEN_SHIFT 192
-#define RESIDENT_USED_SLOTS 196
-#define RESIDENT_ROUNDS 200
-#define RESIDENT_INBOX_BYTES 204
-#define RESIDENT_MAIL_BYTES 208
-#define RESIDENT_SIZE 224
-
-#ifndef __ASSEMBLER__
-typedef struct fp4_resident_arguments {
+typedef struct RESIDENT {
   fp4_paired_arguments common;
   uint32_t token_shift; /* log2 of the slots of one chunk */
   uint32_t used_slots;
@@ -37,13 +29,5 @@ typedef struct fp4_resident_arguments {
   uint32_t inbox_bytes; /* 0 without a cluster */
   uint32_t mail_bytes;  /* that come to each inbox */
 } fp4_resident_arguments;
-
-ASSERT_OFFSET(fp4_resident_arguments, token_shift, RESIDENT_TOKEN_SHIFT);
-ASSERT_OFFSET(fp4_resident_arguments, used_slots, RESIDENT_USED_SLOTS);
-ASSERT_OFFSET(fp4_resident_arguments, rounds, RESIDENT_ROUNDS);
-ASSERT_OFFSET(fp4_resident_arguments, inbox_bytes, RESIDENT_INBOX_BYTES);
-ASSERT_OFFSET(fp4_resident_arguments, mail_bytes, RESIDENT_MAIL_BYTES);
-_Static_assert(sizeof(fp4_resident_arguments) == RESIDENT_SIZE, "fp4_resident_arguments");
-#endif
 
 #endif

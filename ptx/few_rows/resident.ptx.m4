@@ -27,12 +27,13 @@ ASSERT(SUMS_AT + 2 * RESIDENT_SUMS_BYTES == RESIDENT_SLICE_BYTES, `a slice has r
 
 // Slots without a token, and values past K, are zero.
 m4_define(`READ_TOKENS', `
-  ARGUMENT(last_token, PAIRED_LAST_TOKEN)
+  ARGUMENT(tokens, PAIRED_INPUT + INPUT_ROWS)
   ARGUMENT(token_shift, RESIDENT_TOKEN_SHIFT)
   shl.b32 token_mask, 1, token_shift;
   sub.u32 token_mask, token_mask, 1;
   FOR(`TILE', 2, `{
-  .reg .b32 slot, chunk, token, own_k;
+  .reg .pred present;
+  .reg .b32 slot, chunk, token, own_k, offset;
   .reg .b64 from;
   add.u32 slot, g, 8 * TILE;
   shr.u32 chunk, slot, token_shift;
@@ -40,36 +41,35 @@ m4_define(`READ_TOKENS', `
   mad.lo.u32 own_k, k_slice, RESIDENT_SLICE_K / 16, t;
   shl.b32 own_k, own_k, 4;
   mad.lo.u32 own_k, chunk, chunk_k, own_k;
-  ARGUMENT(number, PAIRED_A_STRIDE)
-  mul.lo.u32 number, token, number;
-  mad.lo.u32 number, own_k, 2, number;
-  POINT(from, PAIRED_A, number)
-  setp.le.u32 is, token, last_token;
+  shl.b32 offset, own_k, 1;
+  ADD_ROWS(offset, token, PAIRED_A_STRIDE, offset)
+  POINT(from, PAIRED_A, offset)
+  setp.lt.u32 present, token, tokens;
   sub.s32 own_k, k, own_k;
-  selp.b32 own_k, own_k, 0, is;
+  selp.b32 own_k, own_k, 0, present;
   FOR(`UNIT', 4, `
-  setp.gt.s32 is, own_k, 64 * UNIT;
+  setp.gt.s32 present, own_k, 64 * UNIT;
   FOR(`WORD', 2, `DEF(`FIRST', 32 * TILE + 8 * UNIT + 4 * WORD)
-  FOR(`AT', 4, `
-  mov.b32 REG(loaded, FIRST + AT), 0;')
-  @is ld.global.v4.b32 REGS(loaded, FIRST, 4), [from + EVAL(128 * UNIT + 16 * WORD)];')')
+  CLEAR(loaded, FIRST, 4)
+  @present ld.global.v4.b32 REGS(loaded, FIRST, 4), [from + EVAL(128 * UNIT + 16 * WORD)];')')
   }')')
 
 // FIND_FACTOR(whether it is an MX_SCALE): for UNIT of 64 values and SIDE. NVFP4 makes those of two units at once.
 m4_define(`FIND_FACTOR', `IF(IS_NV, `IF(UNIT % 2 == 0, `
-  ld.shared.v2.b32 {bytes0, bytes1}, [row_at + EVAL(SCALES_AT + SIDE * SIDE_BYTES + 4 * UNIT)];
+  ld.shared.v2.b32 {bytes0, bytes1}, [row_at + EVAL(SCALES_AT + SIDE * SIDE_PITCH + 4 * UNIT)];
   prmt.b32 bytes0, bytes0, bytes1, own_bytes;
   NV_FACTORS(REG(factor, SIDE), REG(factor, 2 + SIDE), bytes0)')', `
-  IF($1, `MX_SCALE(REG(factor, UNIT % 2 * 2 + SIDE), REG(bytes, 2 * UNIT + SIDE))',
+  IF($1, `IF(SIDE, `MX_SCALES(REG(factor, UNIT % 2 * 2), REG(factor, UNIT % 2 * 2 + 1), REG(bytes, 2 * UNIT),
+    REG(bytes, 2 * UNIT + 1))')',
   `MX_SMALL_FACTOR(REG(factor, UNIT % 2 * 2 + SIDE), REG(bytes, 2 * UNIT + SIDE))')')')
 
 // MULTIPLY_UNITS(whether the factors are MX_SCALEs, tiles of slots)
 m4_define(`MULTIPLY_UNITS', `FOR(`UNIT', 4, `
   FOR(`SIDE', 2, `
-  ld.shared.v2.b32 REGS(codes, 2 * SIDE, 2), [codes_at + EVAL(SIDE * SIDE_BYTES + 32 * UNIT)];
+  ld.shared.v2.b32 REGS(codes, 2 * SIDE, 2), [codes_at + EVAL(SIDE * SIDE_PITCH + 32 * UNIT)];
   FIND_FACTOR($1)')
   FOR(`WORD', 2, `
-  FOR(`SIDE', 2, `EXPAND(weight, 4 * SIDE, REG(codes, 2 * SIDE + WORD), REG(factor, UNIT % 2 * 2 + SIDE), $1)')
+  FOR(`SIDE', 2, `EXPAND(weight, 4 * SIDE, 1, REG(codes, 2 * SIDE + WORD), REG(factor, UNIT % 2 * 2 + SIDE), $1, SIDE)')
   FOR(`PAIR', 2, `FOR(`TILE', $2, `
   mma.sync.aligned.m16n8k16.row.col.f32.HALF.HALF.f32 REGS(sum, 4 * TILE, 4),
     {REG(weight, 2 * PAIR), REG(weight, 2 * PAIR + 4), REG(weight, 2 * PAIR + 1), REG(weight, 2 * PAIR + 5)},
@@ -79,8 +79,7 @@ m4_define(`MULTIPLY_UNITS', `FOR(`UNIT', 4, `
 m4_define(`READ_MX_SCALES', `{
   .reg .b32 offset, at;
   min.u32 offset, position, last_whole;
-  ARGUMENT(number, PAIRED_SCALE_STRIDE)
-  mad.lo.u32 offset, offset, number, scale_offset;
+  ADD_ROWS(offset, offset, PAIRED_SCALE_STRIDE, scale_offset)
   FOR(`SIDE', 2, `
   ARGUMENT(at, PAIRED_SCALES + 8 * SIDE)
   add.u32 at, at, offset;
@@ -88,22 +87,22 @@ m4_define(`READ_MX_SCALES', `{
   add.u32 at, at, row_at;
   add.u32 at, at, own_bytes;
   FOR(`UNIT', 4, `
-  ld.shared.u8 REG(bytes, 2 * UNIT + SIDE), [at + EVAL(SCALES_AT + SIDE * SIDE_BYTES + 2 * UNIT)];')')
+  ld.shared.u8 REG(bytes, 2 * UNIT + SIDE), [at + EVAL(SCALES_AT + SIDE * SIDE_PITCH + 2 * UNIT)];')')
   }')
 
 m4_define(`MULTIPLY', `{
-  .reg .b32 codes<4>, bytes<8>, factor<4>, weight<8>, row_at, codes_at;
+  .reg .pred large;
+  .reg .b32 peak, codes<4>, bytes<8>, factor<4>, weight<8>, row_at, codes_at;
   mad.lo.u32 row_at, stage, STAGE_BYTES, own_row;
   mad.lo.u32 codes_at, t, 8, row_at;
-  FOR(`AT', 8, `
-  mov.b32 REG(sum, AT), 0;')
+  CLEAR(sum, 0, 8)
   IF(IS_NV, `', `READ_MX_SCALES
-  mov.b32 number, bytes0;
+  mov.b32 peak, bytes0;
   FOR(`AT', 7, `
-  max.u32 number, number, REG(bytes, AT + 1);')
-  setp.gt.u32 is, number, MX_SMALL;
-  vote.sync.any.pred is, is, ALL_LANES;
-  @!is bra.uni SMALL_SCALES;
+  max.u32 peak, peak, REG(bytes, AT + 1);')
+  setp.gt.u32 large, peak, MX_SMALL;
+  vote.sync.any.pred large, large, ALL_LANES;
+  @!large bra.uni SMALL_SCALES;
   MULTIPLY_UNITS(1, 2)
   bra.uni MULTIPLIED;
 SMALL_SCALES:')
@@ -115,48 +114,56 @@ TWO_TILES:
 MULTIPLIED:
   }')
 
-// OWN_POSITION(result, the tile's position): the one that the thread adds up.
+// OWN_POSITION(result, whether the tile before has it not, the tile's position): the one that the thread adds up.
 m4_define(`OWN_POSITION', `
-  min.u32 number, $2, last_whole;
-  add.u32 $1, g_of_sums, number;')
+  min.u32 $1, $3, last_whole;
+  add.u32 $1, $1, g_of_sums;
+  setp.ge.u32 $2, $1, $3;')
 
-// FETCH_BIASES(the tile's position): they are on their way during its steps.
-m4_define(`FETCH_BIASES', `{
-  .reg .b32 own;
-  @!has_bias bra.uni BIASED;
-  OWN_POSITION(own, $1)
-  FOR(`SIDE', 2, `POINT_AT_BIAS(own, adds)
-  FETCH_REAL(REG(narrow_bias, SIDE), REG(wide_bias, SIDE), wide, number, is)')
-BIASED:
+// The thread's patch of the tile at `next_position', if its block is the one that stores.
+m4_define(`OWN_COLUMN', `{
+  .reg .pred own;
+  .reg .b32 rank;
+  OWN_POSITION($1, own, next_position)
+  COLUMN_OF($1, $1)
+  mov.u32 rank, %ctaid.x;
+  setp.eq.and.u32 own, rank, 0, own;
+  and.pred own, own, adds;
+  selp.b32 $2, 2, 0, own;
+  }')
+
+m4_define(`OWN_TOKEN', `
+  mov.b32 $1, own_slot;
+  mov.b32 $2, own_slot;
+  mov.b32 $3, tokens;')
+
+// START_TILE(its position): what finishes it is on its way during its steps.
+m4_define(`START_TILE', `{
+  .reg .b32 next_position;
+  mov.b32 next_position, $1;
+  CLEAR(total, 0, 2)
+  FETCH_AHEAD
   }')
 
 m4_define(`STORE_TILE', `{
-  .reg .pred kept0, unusual, is_f16;
-  .reg .b32 own, offset, bias<2>;
+  .reg .pred kept0;
+  .reg .b32 column, following;
   .reg .b64 result_at0;
   and.b32 own_slot, own_slot, token_mask;
   IF(SM >= 90, `GATHER_TOTALS(STORED)')
-  OWN_POSITION(own, position)
-  setp.ge.u32 kept0, own, position;
-  ARGUMENT(number, PAIRED_C_POSITION_BYTES)
-  mul.lo.u32 offset, own, number;
-  ARGUMENT(number, PAIRED_C_STRIDE)
-  mad.lo.u32 offset, own_slot, number, offset;
-  POINT(result_at0, PAIRED_C, offset)
-  HAS(unusual, PAIRED_GATED | PAIRED_F32)
-  HAS(is_f16, PAIRED_F16)
-  FOR(`SIDE', 2, `BIAS_TYPE
-  WIDEN_REAL(REG(bias, SIDE), REG(narrow_bias, SIDE), REG(wide_bias, SIDE), number)')
-  STORE_TOKENS(1, `bra.uni STORED;')
+  OWN_POSITION(column, kept0, position)
+  COLUMN_OF(column, column)
+  POINT_AT_REAL(result_at0, FINISH_C, own_slot, column)
+  WIDEN_BIASES
+  STORE_TOKENS(total, 1, result_at, kept, `bra.uni STORED;')
 STORED:
-  mov.b32 total0, 0;
-  mov.b32 total1, 0;
-  add.u32 offset, position, position_step;
-  FETCH_BIASES(offset)
+  add.u32 following, position, position_step;
+  START_TILE(following)
   }')
 
 m4_define(`ADD_SLICES', `{
-  .reg .b32 at, part<EVAL(2 * RESIDENT_MOST_SLICES)>;
+  .reg .pred goes_on;
+  .reg .b32 at, first, next_k, part<2>;
   mad.lo.u32 at, lane, 16, own_slice;
   mad.lo.u32 at, stage, RESIDENT_SUMS_BYTES, at;
   st.shared.v4.f32 [at + SUMS_AT], {sum0, sum2, sum1, sum3};
@@ -166,22 +173,18 @@ m4_define(`ADD_SLICES', `{
   and.b32 at, own_slot, 8;
   mad.lo.u32 at, at, 7, own_slot;
   mad.lo.u32 at, g_of_sums, 8, at;
-  mov.u32 number, shared_memory;
-  mad.lo.u32 at, at, 8, number;
+  mov.u32 first, shared_memory;
+  mad.lo.u32 at, at, 8, first;
   mad.lo.u32 at, stage, RESIDENT_SUMS_BYTES, at;
-  FOR(`PART', RESIDENT_MOST_SLICES, `IF(PART >= RESIDENT_LEAST_SLICES, `
-  mov.b32 REG(part, 2 * PART), 0;
-  mov.b32 REG(part, 2 * PART + 1), 0;
-  setp.gt.u32 is, slices, PART;
-  @is') ld.shared.v2.f32 REGS(part, 2 * PART, 2), [at + EVAL(SUMS_AT + PART * RESIDENT_SLICE_BYTES)];')
-  FOR(`SIDE', 2, `FOR(`PART', RESIDENT_MOST_SLICES / 2, `
-  add.rn.f32 REG(part, 4 * PART + SIDE), REG(part, 4 * PART + SIDE), REG(part, 4 * PART + 2 + SIDE);
-  add.rn.f32 REG(total, SIDE), REG(total, SIDE), REG(part, 4 * PART + SIDE);')')
+  add.u32 at, at, SUMS_AT;
+  SUM_AT_ONCE(part, 0, 2, at, RESIDENT_SLICE_BYTES, slices, RESIDENT_LEAST_SLICES, RESIDENT_MOST_SLICES)
+  FOR(`SIDE', 2, `
+  add.rn.f32 REG(total, SIDE), REG(total, SIDE), REG(part, SIDE);')
   add.u32 own_slot, own_slot, token_mask;
   add.u32 own_slot, own_slot, 1;
-  add.u32 number, step_k, chunk_k;
-  setp.lt.u32 is, number, k;
-  @is bra.uni ADDED;
+  add.u32 next_k, step_k, chunk_k;
+  setp.lt.u32 goes_on, next_k, k;
+  @goes_on bra.uni ADDED;
   STORE_TILE
 ADDED:
   }')
@@ -204,53 +207,44 @@ m4_define(`LOCATE', `
   ARGUMENT(k, PAIRED_LAST_BLOCK)
   mad.lo.u32 k, k, 32, 32;
   shr.u32 slices, threads, 5;
-  mov.u32 number, %ctaid.x;
-  mad.lo.u32 k_slice, number, slices, slice;
-  mov.u32 number, %nctaid.x;
-  mul.lo.u32 chunk_k, number, slices;
+  mov.u32 k_slice, %ctaid.x;
+  mad.lo.u32 k_slice, k_slice, slices, slice;
+  mov.u32 chunk_k, %nctaid.x;
+  mul.lo.u32 chunk_k, chunk_k, slices;
   mul.lo.u32 chunk_k, chunk_k, RESIDENT_SLICE_K;')
 
 m4_define(`START_STEPS', `
-  ld.param.v2.f32 {multiplier0, multiplier1}, [arguments + PAIRED_MULTIPLIERS];
-  HAS(is, PAIRED_LOAD_FACTORS)
-  @!is bra.uni MULTIPLIERS_KNOWN;
+  .reg .b32 used_slots;
+  OPEN_FINISH(.param, arguments + PAIRED_FINISH, 0, 1, 0, 1, PAIRED_SIDES, `OWN_COLUMN', `OWN_TOKEN')
   LOAD_MULTIPLIERS
-MULTIPLIERS_KNOWN:
-  HAS(has_bias, PAIRED_BIAS)
   FOR(`WORD', 16, `REORDER(operand, 4 * WORD, loaded, 4 * WORD)')
   // Picks the scales of this lane from a row: a selection of two, or the offset of the first.
   IF(IS_NV, `mad.lo.u32 own_bytes, t, 0x11, 0x40;', `shr.u32 own_bytes, t, 1;')
   bfe.u32 g_of_sums, thread, 3, 3;
   shr.u32 own_slot, thread, 6;
-  and.b32 number, thread, 7;
-  mad.lo.u32 own_slot, own_slot, 8, number;
-  setp.le.u32 adds, own_slot, last_token;
-  ARGUMENT(number, RESIDENT_USED_SLOTS)
-  setp.gt.u32 two_tiles, number, 8;
+  bfi.b32 own_slot, own_slot, thread, 3, 29;
+  setp.lt.u32 adds, own_slot, tokens;
+  ARGUMENT(used_slots, RESIDENT_USED_SLOTS)
+  setp.gt.u32 two_tiles, used_slots, 8;
   mov.b32 step_k, 0;
   mov.b32 stage, 0;
-  FOR(`SIDE', 2, `
-  mov.b32 REG(total, SIDE), 0;
-  mov.b32 REG(narrow_bias, SIDE), 0;
-  mov.b32 REG(wide_bias, SIDE), 0;')
-  FETCH_BIASES(position)')
+  START_TILE(position)')
 
 .extern .shared .align 1024 .b8 shared_memory[];
 
 // KERNEL(name, weight type, operand type)
 m4_define(`KERNEL', `
 SET_OPERANDS($2, $3)
-DEF(`BLOCK_SHIFT', IF(IS_NV, 4, 5))
-.visible .entry $1(.param .align 16 .b8 arguments[RESIDENT_SIZE])
+.visible .entry $1(.param .align 16 .b8 arguments[RESIDENT_BYTES])
 .maxnreg RESIDENT_REGISTERS
 {
-  .reg .pred is, two_tiles, adds, has_bias, clustered;
-  .reg .b32 thread, threads, lane, slice, k_slice, slices, g, t, number;
+  .reg .pred more, two_tiles, adds, clustered;
+  .reg .b32 thread, threads, lane, slice, k_slice, slices, g, t;
   .reg .b32 own_slice, own_row, own_bytes, own_slot, g_of_sums, inbox;
-  .reg .b32 k, chunk_k, token_shift, token_mask, last_token, position, position_step, last_position, last_whole;
-  .reg .b32 step_k, stage, multiplier<2>, narrow_bias<2>, wide_bias<2>, loaded<64>, operand<64>;
+  .reg .b32 k, chunk_k, token_shift, token_mask, tokens, position, position_step, last_position, last_whole;
+  .reg .b32 step_k, stage, loaded<64>, operand<64>;
   .reg .f32 sum<8>, total<2>;
-  .reg .b64 wide, read_once;
+  .reg .b64 read_once;
   mov.u32 thread, %tid.x;
   mov.u32 threads, %ntid.x;
   AWAIT_TURN
@@ -259,10 +253,10 @@ DEF(`BLOCK_SHIFT', IF(IS_NV, 4, 5))
   START_FETCHING
   FETCH
   PASS_TURN
-  IF(SM >= 90, `griddepcontrol.wait;')
+  AWAIT_PREDECESSOR
   READ_TOKENS
-  IF(SM >= 90, `griddepcontrol.launch_dependents;
-  OPEN_INBOXES')
+  RELEASE_SUCCESSOR
+  IF(SM >= 90, `OPEN_INBOXES')
   bar.sync 0;  // keeps the second step behind the first
   FETCH
   IF(SM >= 90, `@clustered barrier.cluster.wait;')
@@ -277,8 +271,8 @@ NEXT_STEP:
   ADD_SLICES
   ADVANCE(position, step_k)
   xor.b32 stage, stage, 1;
-  setp.le.u32 is, position, last_position;
-  @is bra.uni NEXT_STEP;
+  setp.le.u32 more, position, last_position;
+  @more bra.uni NEXT_STEP;
   ret;
 }')
 

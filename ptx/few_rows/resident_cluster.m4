@@ -5,20 +5,18 @@ m4_divert(-1)
 // Each thread opens at most one. The cluster's barrier must be waited for before the first tile ends.
 m4_define(`OPEN_INBOXES', `{
   .reg .pred opens;
-  .reg .b32 at, bytes;
+  .reg .b32 at, bytes, blocks, rounds;
   mov.u32 inbox, shared_memory;
   mad.lo.u32 inbox, slices, RESIDENT_SLICE_BYTES, inbox;
-  mov.u32 number, %nctaid.x;
-  setp.gt.u32 clustered, number, 1;
+  mov.u32 blocks, %nctaid.x;
+  setp.gt.u32 clustered, blocks, 1;
   @!clustered bra.uni OPENED;
-  ARGUMENT(number, RESIDENT_ROUNDS)
+  ARGUMENT(rounds, RESIDENT_ROUNDS)
   mad.lo.u32 at, lane, slices, slice;
-  setp.lt.u32 opens, at, number;
-  ARGUMENT(number, RESIDENT_INBOX_BYTES)
-  mad.lo.u32 at, at, number, inbox;
+  setp.lt.u32 opens, at, rounds;
+  ADD_ROWS(at, at, RESIDENT_INBOX_BYTES, inbox)
   ARGUMENT(bytes, RESIDENT_MAIL_BYTES)
-  @opens mbarrier.init.shared.b64 [at], 1;
-  @opens mbarrier.arrive.expect_tx.relaxed.cta.shared.b64 _, [at], bytes;
+  OPEN_INBOX(at, bytes, opens)
   fence.mbarrier_init.release.cluster;
   barrier.cluster.arrive.relaxed;
 OPENED:
@@ -26,35 +24,26 @@ OPENED:
 
 // GATHER_TOTALS(label): where the other blocks go on, having sent theirs.
 m4_define(`GATHER_TOTALS', `{
-  .reg .pred done;
-  .reg .b32 barrier, at, rank, part<2>;
+  .reg .pred receives;
+  .reg .b32 barrier, at, rank, others;
   @!clustered bra.uni GATHERED;
   mov.b32 barrier, inbox;
-  ARGUMENT(number, RESIDENT_INBOX_BYTES)
-  add.u32 inbox, inbox, number;
+  ADD_ROWS(inbox, 1, RESIDENT_INBOX_BYTES, inbox)
   mov.u32 at, %tid.x;
   mad.lo.u32 at, at, 8, barrier;
   add.u32 at, at, RESIDENT_BARRIER_BYTES;
   mov.u32 rank, %ctaid.x;
-  setp.eq.u32 is, rank, 0;
-  @is bra.uni RECEIVE;
+  setp.eq.u32 receives, rank, 0;
+  @receives bra.uni RECEIVE;
   sub.u32 rank, rank, 1;
   mad.lo.u32 at, rank, RESIDENT_SUMS_BYTES, at;
-  mapa.shared::cluster.u32 at, at, 0;
-  mapa.shared::cluster.u32 barrier, barrier, 0;
-  st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v2.f32 [at], {total0, total1}, [barrier];
+  SEND(total, 0, 2, at, 0, barrier, 0)
   bra.uni $1;
 RECEIVE:
-  mbarrier.try_wait.parity.shared.b64 done, [barrier], 0;
-  @!done bra RECEIVE;
-NEXT_BLOCK:
-  .pragma "nounroll";
-  ld.shared.v2.f32 {part0, part1}, [at];
-  FOR(`SIDE', 2, `
-  add.rn.f32 REG(total, SIDE), REG(total, SIDE), REG(part, SIDE);')
-  add.u32 at, at, RESIDENT_SUMS_BYTES;
-  setp.lt.u32 is, at, inbox;
-  @is bra NEXT_BLOCK;
+  WAIT(barrier, 0)
+  mov.u32 others, %nctaid.x;
+  sub.u32 others, others, 1;
+  ADD_IN_TURN(total, 0, 2, .shared, at, 0, RESIDENT_SUMS_BYTES, others)
 GATHERED:
   }')
 m4_divert(0)m4_dnl

@@ -3,49 +3,49 @@ m4_divert(-1)
 
 DEF(`ROW_PITCH', 160) // of codes, with the scales in the padding that spreads the banks
 DEF(`SCALES_AT', RESIDENT_SLICE_K / 2)
-DEF(`SIDE_BYTES', RESIDENT_POSITIONS * ROW_PITCH)
-DEF(`STAGE_BYTES', 2 * SIDE_BYTES)
+DEF(`SIDE_PITCH', RESIDENT_POSITIONS * ROW_PITCH)
+DEF(`STAGE_BYTES', 2 * SIDE_PITCH)
 
 // Eight lanes copy a row of codes. Lane 4g + t copies word t of position g's scales, counted from the aligned word in
 // which they start.
 m4_define(`START_FETCHING', `
   .reg .b32 code_offset, code_to, code_k_left, scale_offset, scale_to, scales_left, fetch_position, fetch_k, fetch_stage;
   {
+  .reg .pred spare;
   .reg .b32 row, piece;
   shr.u32 row, lane, 3;
   and.b32 piece, lane, 7;
   mad.lo.u32 code_to, row, ROW_PITCH, own_slice;
   mad.lo.u32 code_to, piece, 16, code_to;
   mad.lo.u32 piece, k_slice, 8, piece;
-  ARGUMENT(number, PAIRED_CODE_STRIDE)
-  mul.lo.u32 code_offset, row, number;
-  mad.lo.u32 code_offset, piece, 16, code_offset;
+  shl.b32 code_offset, piece, 4;
+  ADD_ROWS(code_offset, row, PAIRED_CODE_STRIDE, code_offset)
   mad.lo.s32 code_k_left, piece, -32, k;
   mad.lo.u32 scale_to, t, 4, own_row;
   shl.b32 piece, t, 2;
   mad.lo.u32 piece, k_slice, EVAL(RESIDENT_SLICE_K >> BLOCK_SHIFT), piece;
-  ARGUMENT(number, PAIRED_SCALE_STRIDE)
-  mad.lo.u32 scale_offset, g, number, piece;
+  ADD_ROWS(scale_offset, g, PAIRED_SCALE_STRIDE, piece)
   shr.u32 scales_left, k, BLOCK_SHIFT;
   sub.s32 scales_left, scales_left, piece;
-  IF(IS_NV, `', `setp.eq.u32 is, t, 3;
-  selp.b32 scales_left, -4, scales_left, is;')
+  IF(IS_NV, `', `setp.eq.u32 spare, t, 3;
+  selp.b32 scales_left, -4, scales_left, spare;')
   }
   mov.b32 fetch_position, position;
   mov.b32 fetch_k, 0;
   mov.b32 fetch_stage, 0;')
 
 // ADVANCE(position, k): to the next step.
-m4_define(`ADVANCE', `
+m4_define(`ADVANCE', `{
+  .reg .pred wraps;
   add.u32 $2, $2, chunk_k;
-  setp.ge.u32 is, $2, k;
-  @is mov.b32 $2, 0;
-  @is add.u32 $1, $1, position_step;')
+  setp.ge.u32 wraps, $2, k;
+  @wraps mov.b32 $2, 0;
+  @wraps add.u32 $1, $1, position_step;
+  }')
 
 m4_define(`FETCH_SCALES', `
-  ARGUMENT(number, PAIRED_SCALE_STRIDE)
   shr.u32 left, fetch_k, BLOCK_SHIFT;
-  mad.lo.u32 offset, first, number, left;
+  ADD_ROWS(offset, first, PAIRED_SCALE_STRIDE, left)
   add.u32 offset, offset, scale_offset;
   sub.s32 left, scales_left, left;
   add.u32 to, scale_to, fetch_stage;
@@ -58,29 +58,28 @@ m4_define(`FETCH_SCALES', `
   add.s32 size, size, left;
   max.s32 size, size, 0;
   min.s32 size, size, 4;')
-  cp.async.ca.shared.global.L2::cache_hint.L2::128B [to + EVAL(SCALES_AT + SIDE * SIDE_BYTES)], [from], 4,
+  cp.async.ca.shared.global.L2::cache_hint.L2::128B [to + EVAL(SCALES_AT + SIDE * SIDE_PITCH)], [from], 4,
     IF(IS_NV, absent, size), read_once;')')
 
 m4_define(`FETCH_CODES', `
-  ARGUMENT(number, PAIRED_CODE_STRIDE)
   shr.u32 offset, fetch_k, 1;
-  mad.lo.u32 offset, first, number, offset;
+  ADD_ROWS(offset, first, PAIRED_CODE_STRIDE, offset)
   add.u32 offset, offset, code_offset;
   setp.le.s32 absent, code_k_left, fetch_k;
   add.u32 to, code_to, fetch_stage;
   KEEP_WHOLE(to)
   FOR(`ROWS', 2, `FOR(`SIDE', 2, `POINT(from, PAIRED_CODES + 8 * SIDE, offset)
-  cp.async.cg.shared.global.L2::cache_hint.L2::128B [to + EVAL(SIDE * SIDE_BYTES + 4 * ROWS * ROW_PITCH)], [from], 16,
+  cp.async.cg.shared.global.L2::cache_hint.L2::128B [to + EVAL(SIDE * SIDE_PITCH + 4 * ROWS * ROW_PITCH)], [from], 16,
     absent, read_once;')
-  mad.lo.u32 offset, number, 4, offset;')')
+  ADD_ROWS(offset, 4, PAIRED_CODE_STRIDE, offset)')')
 
 // Asks for the next step, if there is one.
 m4_define(`FETCH', `{
   .reg .pred absent;
   .reg .b32 first, offset, to, left, size;
   .reg .b64 from;
-  setp.gt.u32 is, fetch_position, last_position;
-  @is bra.uni FETCHED;
+  setp.gt.u32 absent, fetch_position, last_position;
+  @absent bra.uni FETCHED;
   min.u32 first, fetch_position, last_whole;
   FETCH_SCALES
   FETCH_CODES
@@ -110,10 +109,12 @@ m4_define(`MEET', `{
   }')
 
 // No thread returns here, but the branch keeps ptxas from moving later work ahead of the wait.
-m4_define(`AWAIT_TURN', `IF(RELAYS, `MEET(sync, 0)
-  ARGUMENT(number, PAIRED_LAST_POSITION)
-  setp.eq.u32 is, number, 0;
-  @is ret;')')
+m4_define(`AWAIT_TURN', `IF(RELAYS, `{
+  .reg .pred has_positions;
+  MEET(sync, 0)
+  HAS_BITS(has_positions, .param, arguments + PAIRED_LAST_POSITION, -1)
+  @!has_positions ret;
+  }')')
 
 m4_define(`PASS_TURN', `IF(RELAYS, `nanosleep.u32 RELAY_PAUSE;
   MEET(arrive, 1)')')

@@ -14,7 +14,7 @@
 // order, and so the last to come leaves little to do. Barrier 2 keeps the loaders in step, since memory answers roughly
 // in the order of the requests.
 // Barrier 0 publishes the mbarriers. The weights' first requests do not wait for it: their loaders learn of it at
-// barrier 2. finish.m4 orders the sums.
+// barrier 2. store.m4 orders the sums.
 
 m4_include(`ptx/few_rows/block.m4')
 m4_include(`ptx/few_rows/loaders.m4')
@@ -67,12 +67,9 @@ OPENED:
 
 // AWAIT(barrier's address): its phase of this `lap' round the ring.
 m4_define(`AWAIT', `{
-  .reg .pred passed;
   .reg .b32 phase;
   and.b32 phase, lap, 1;
-AGAIN:
-  mbarrier.try_wait.parity.shared.b64 passed, [$1], phase;
-  @!passed bra AGAIN;
+  WAIT($1, phase)
   }')
 
 // NEXT_STEP(label): moves `stage', `barrier' and `lap' on, and repeats while any of K is left.
@@ -99,8 +96,8 @@ m4_define(`POINT_AT_OPERANDS', `
   .reg .b32 slice_k, box, code_at, scale_at, eight_rows, token_at<TOKEN_TILES>;
   {
   .reg .b32 g, t, own_row, row, chunk, number, pitch, start, stride, last_token;
-  .reg .b64 own_weights, wide;
-  DIVIDE(g, t, lane, 2)
+  .reg .b64 own_weights;
+  SPLIT_BITS(g, t, lane, 2)
   OWN_ROW(own_row, g)
   mul.lo.u32 slice_k, slice, SLICE_K;
   mad.lo.u32 chunk, slice, 4, t;
@@ -110,10 +107,10 @@ m4_define(`POINT_AT_OPERANDS', `
   mad.lo.u32 row, box, GROUP_ROWS, own_row;
   SWIZZLE(code_at, row, chunk)
 
-  POINT_AT_OWN_WEIGHTS(is_up)
+  POINT_AT_OWN_WEIGHTS(own_weights, is_up)
   ld.param.u32 start, [own_weights + WEIGHTS_SCALES];
   ld.param.u32 stride, [own_weights + WEIGHTS_SCALE_BATCH_STRIDE];
-  mad.lo.u32 start, weight_entry, stride, start;
+  mad.lo.u32 start, entry, stride, start;
   ld.param.u32 stride, [own_weights + WEIGHTS_SCALE_STRIDE_1];
   add.u32 row, first_column, own_row;
   mad.lo.u32 start, row, stride, start;
@@ -142,37 +139,35 @@ m4_define(`POINT_AT_OPERANDS', `
   add.u32 REG(token_at, TILE), number, start;')
   }')
 
-// READ_TOKENS(register, first): the raw values of TILE that meet WORD.
-m4_define(`READ_TOKENS', `
-  xor.b32 at, REG(token_at, TILE), EVAL(16 * WORD);
+// READ_TOKENS(pairs, first, tile, word): those that meet that word of the codes.
+m4_define(`READ_TOKENS', `{
+  .reg .b32 at, loaded<4>;
+  xor.b32 at, REG(token_at, $3), EVAL(16 * $4);
   add.u32 at, at, stage;
-  ld.shared.v4.b32 REGS($1, $2, 4), [at];')
+  ld.shared.v4.b32 REGS(loaded, 0, 4), [at];
+  REORDER($1, $2, loaded, 0)
+  }')
 
-m4_define(`FETCH_OPERAND', `IF(QUANTIZES, `
-  FOR(`AT', 4, `
-  mov.b32 REG(operand, AT), REG(raw, 16 * TILE + 4 * WORD + AT);')', `
-  READ_TOKENS(loaded, 0)
-  REORDER(operand, 0, loaded, 0)')')
+m4_define(`FETCH_OPERAND', `IF(QUANTIZES, `COPY($1, 0, raw, 16 * $2 + 4 * $3, 4)', `READ_TOKENS($1, 0, $2, $3)')')
 
-m4_define(`TURN_OPERANDS', `IF(QUANTIZES, `MOVE_WORDS_DOWN(raw, TOKEN_TILES, 4)', `
-  and.b32 at, turn, 1;
-  mad.lo.u32 at, at, 32, 16;
+m4_define(`TURN_OPERANDS', `IF(QUANTIZES, `MOVE_WORDS_DOWN(raw, TOKEN_TILES, 4)', `{
+  .reg .b32 flip;
+  and.b32 flip, $1, 1;
+  mad.lo.u32 flip, flip, 32, 16;
   FOR(`TILE', TOKEN_TILES, `
-  xor.b32 REG(token_at, TILE), REG(token_at, TILE), at;')')')
+  xor.b32 REG(token_at, TILE), REG(token_at, TILE), flip;')
+  }')')
 
 // A lane holds whole blocks, and rounds them while the weights are still on their way.
 m4_define(`QUANTIZE_TOKENS', `
   AWAIT(barrier + TOKENS_BARRIER)
-  FOR(`TILE', TOKEN_TILES, `FOR(`WORD', 4, `
-  READ_TOKENS(loaded, 0)
-  REORDER(raw, 16 * TILE + 4 * WORD, loaded, 0)')')
+  FOR(`TILE', TOKEN_TILES, `FOR(`WORD', 4, `READ_TOKENS(raw, 16 * TILE + 4 * WORD, TILE, WORD)')')
   ROUND_TO_MXFP4(raw, TOKEN_TILES, 16, carry)')
 
 m4_define(`WORK', `{
   .reg .pred idle;
-  .reg .b32 at, carry, bytes<4>, codes<16>, loaded<4>, raw<EVAL(16 * TOKEN_TILES)>;
-  IF(QUANTIZES, `ARGUMENT(at, ARG_RULE)
-  ROUND_CARRY(carry, at)')
+  .reg .b32 at, carry, bytes<4>, codes<16>, raw<EVAL(16 * TOKEN_TILES)>;
+  IF(QUANTIZES, `ARGUMENT(carry, ARG_INPUT + INPUT_PAIR_CARRY)')
 STEP:
   .pragma "nounroll";
   setp.le.s32 idle, k_left, slice_k;
@@ -215,7 +210,7 @@ TILES_DONE:
 m4_define(`KERNEL', `
 SET_TYPES($2, $3, $4)
 DEF(`QUANTIZES', $6)
-.visible .entry $1(.param .align 64 .b8 arguments[TMA_RING_SIZE])
+.visible .entry $1(.param .align 64 .b8 arguments[TMA_RING_BYTES])
 .maxnreg $5
 {
   .reg .pred leader, loads;
@@ -242,18 +237,17 @@ DEF(`QUANTIZES', $6)
   ret;
 WORKER:
   OPEN_LATER_BARRIERS
-  OPEN_INBOX
+  OPEN_CLUSTER
   POINT_AT_OPERANDS
   griddepcontrol.wait;
   griddepcontrol.launch_dependents;
-  LOAD_FACTORS
-  FOR(`AT', 8 * TOKEN_TILES, `
-  mov.b32 REG(sum, AT), 0;')
+  START_FINISH
+  CLEAR(sum, 0, 8 * TOKEN_TILES)
   mov.b32 lap, 0;
   WORK_ON_TILES($7)
   cp.async.wait_all;
   POINT_AT_RESULTS
-  FINISH
+  STORE_SUMS
 }')
 
 IF(SM == 90, `TMA_RING_KERNELS(`KERNEL')')

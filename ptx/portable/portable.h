@@ -2,7 +2,7 @@
 #ifndef FP4_PTX_PORTABLE_H
 #define FP4_PTX_PORTABLE_H
 
-#include "ptx/common/tile/args.h"
+#include "ptx/tiled/arguments.h"
 
 #define PORTABLE_SLICE_K 64
 
@@ -10,15 +10,15 @@
  * The arithmetic is f16, bf16, or split: f16 activations as two bf16 terms. */
 // clang-format off
 #define PORTABLE_KERNELS(X)                                                                                            \
-  X(f16, 64, 128, 1, 4, 1, 4, 62336, 3)                                                                                \
-  X(bf16, 64, 128, 1, 4, 1, 4, 62336, 3)                                                                               \
-  X(split, 32, 128, 1, 4, 1, 4, 45440, 3)                                                                              \
-  X(f16, 128, 128, 1, 4, 2, 3, 137088, 1)                                                                              \
-  X(f16, 64, 192, 1, 4, 2, 3, 104576, 1)                                                                               \
-  X(f16, 32, 64, 1, 4, 1, 6, 44160, 4)                                                                                 \
-  X(bf16, 128, 128, 1, 4, 2, 3, 137088, 1)                                                                             \
-  X(bf16, 64, 192, 1, 4, 2, 3, 104576, 1)                                                                              \
-  X(bf16, 32, 64, 1, 4, 1, 6, 44160, 4)
+  X(f16, 64, 128, 1, 4, 1, 4, 62464, 3)                                                                                \
+  X(bf16, 64, 128, 1, 4, 1, 4, 62464, 3)                                                                               \
+  X(split, 32, 128, 1, 4, 1, 4, 45568, 3)                                                                              \
+  X(f16, 128, 128, 1, 4, 2, 3, 137216, 1)                                                                              \
+  X(f16, 64, 192, 1, 4, 2, 3, 104704, 1)                                                                               \
+  X(f16, 32, 64, 1, 4, 1, 6, 44288, 4)                                                                                 \
+  X(bf16, 128, 128, 1, 4, 2, 3, 137216, 1)                                                                             \
+  X(bf16, 64, 192, 1, 4, 2, 3, 104704, 1)                                                                              \
+  X(bf16, 32, 64, 1, 4, 1, 6, 44288, 4)
 // clang-format on
 
 #endif

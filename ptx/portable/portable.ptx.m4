@@ -1,6 +1,6 @@
 // The portable family: every product on every NVIDIA GPU from sm_80, on mma.sync m16n8k16.
 //
-// ptx/common/tile/kernel.m4 gives the tiling, the memory map and who waits on what. Tokens reach shared memory as
+// ptx/tiled/kernel.m4 gives the tiling, the memory map and who waits on what. Tokens reach shared memory as
 // 16-bit values, and weights as codes, which each warp expands in its registers.
 //
 // A sum allows any order of k that both sides share. Of a slice's 64 values, lane 4g + t takes the 16 from 16t: 8 bytes
@@ -8,9 +8,7 @@
 // one half is multiplied, the next one's weights are expanded.
 //
 // The extra shared memory is a table from a scale byte to its multiplier, so the loop is the same for both formats.
-m4_include(`ptx/common/tile/kernel.m4')
-m4_include(`ptx/common/tile/widen.m4')
-m4_include(`ptx/common/tile/prepare.m4')
+m4_include(`ptx/tiled/kernel.m4')
 m4_divert(-1)
 DEF(`EXTRA_BYTES', 256 * 4)
 DEF(`A_SWIZZLE_SHIFT', 0)
@@ -20,14 +18,15 @@ DEF(`B_SWIZZLE_SHIFT', 0)
 DEF(`B_SCALED', 1)
 
 m4_define(`FILL_MULTIPLIERS', `{
-  .reg .b32 byte, pair, to;
-  .reg .f32 scale;
+  .reg .b32 byte, pair, other, to;
   .reg .pred unfinished;
   mov.b32 byte, thread;
 next_byte:
   .pragma "nounroll";
-  SCALE_VALUE(scale, byte, is_mx)
-  MULTIPLIER_PAIR(MMA_TYPE, pair, scale)
+  NV_FACTORS(pair, other, byte)
+  IF(IS_BF16, `TIMES(pair, pair, 0x00800080)  // 2^-126, since bf16 takes two steps for both formats
+  MX_SCALES(other, other, byte, byte)
+  selp.b32 pair, other, pair, is_mx;')
   mad.lo.u32 to, byte, 4, base;
   st.shared.b32 [to + EXTRA_AT], pair;
   add.u32 byte, byte, THREADS;
@@ -80,9 +79,8 @@ m4_define(`WEIGHTS', `EVAL(4 * ((($1) * ROW_TILES + ($2)) * 2 + ($3)))')
 
 // WIDEN_ROW(half, own row)
 m4_define(`WIDEN_ROW', `
-  DEF(`FIRST_WEIGHT', WEIGHTS($1, ($2) / 2, 0) + ($2) % 2)
-  m4_indir(`WIDEN_'MMA_TYPE, REG(weights, FIRST_WEIGHT), REG(weights, FIRST_WEIGHT + 2), REG(weights, FIRST_WEIGHT + 4),
-      REG(weights, FIRST_WEIGHT + 6), REG(codes, 2 * ($2) + ($1)), REG(multiplier, $2))')
+  EXPAND_IN_ORDER(weights, WEIGHTS($1, ($2) / 2, 0) + ($2) % 2, 2, REG(codes, 2 * ($2) + ($1)), REG(multiplier, $2), IS_BF16,
+      0)')
 
 // TOKEN_REGISTER(turn, tile of the batch): turns count the batches of both halves, and alternate between two sets.
 m4_define(`TOKEN_REGISTER', `EVAL(4 * (($1) % 2 * BATCH_TILES + ($2)))')
@@ -98,7 +96,7 @@ m4_define(`READ_TOKENS', `{
 
 // MULTIPLY_ROWS(half, step, token tile, two B registers)
 m4_define(`MULTIPLY_ROWS', `FOR(`ROW_TILE', ROW_TILES, `
-  mma.sync.aligned.m16n8k16.row.col.f32.MMA_TYPE.MMA_TYPE.f32 SUMS(ROW_TILE, $3),
+  mma.sync.aligned.m16n8k16.row.col.f32.HALF.HALF.f32 SUMS(ROW_TILE, $3),
       REGS(weights, WEIGHTS($1, ROW_TILE, $2), 4), {$4, $5}, SUMS(ROW_TILE, $3);')')
 
 // SPLIT_PAIR(high, low, f16 pair): two bf16 pairs whose sum is exactly that. Infinity has no low part.
@@ -144,17 +142,13 @@ m4_define(`MULTIPLY_STAGE', `FOR(`TURN', 2 * BATCHES, `
   MULTIPLY_BATCH(TURN)')')
 
 m4_define(`PRODUCT_KERNEL', `
-  m4_define(`MMA_TYPE', m4_ifelse($1, f16, f16, bf16))
+  SET_OPERANDS(TYPE_NVFP4, m4_ifelse($1, f16, TYPE_F16, TYPE_BF16))
   DEF(`SPLITS', m4_ifelse($1, split, 1, 0))
-  m4_define(`SUM_FACTOR', m4_indir(`SHORTFALL_'MMA_TYPE))
   DEF(`STAGE_K', PORTABLE_SLICE_K * $6)
   DEF(`A_ROW_BYTES', 2 * STAGE_K)
   DEF(`B_ROW_BYTES', STAGE_K / 2)
   DEF(`B_SWIZZLE_MASK', IF($6 == 2, 2, 0))
   TILE_SHAPE($2, $3, $4, $5, $6, $7, $8)
   TILE_KERNEL(portable_$1_$2x$3, $9)')
-
-m4_define(`FIRST_KERNEL', `PREPARE_KERNEL(portable_prepare_$1, $1, `STAGE_WIDENED')')
 m4_divert(0)m4_dnl
 PORTABLE_KERNELS(`PRODUCT_KERNEL')
-PREPARE_KERNELS(`FIRST_KERNEL')

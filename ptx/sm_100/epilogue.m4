@@ -30,20 +30,24 @@ m4_define(`STORE_CHUNK', `FOR(`I', CHUNK, `
   m4_ifelse($1, f32, `@test st.global.f32 [address], REG(sum, I);', `cvt.rn.$1.f32 narrow, REG(sum, I);
   @test st.global.b16 [address], narrow;')
   add.u64 address, address, row_stride;')')
-{
-  .reg .pred routed, in_range, needed, has_bias, is_f32, is_bf16;
-  .reg .b16 narrow;
-  .reg .b64 result, row_stride, stride, wide, wide_entry, address;
-  .reg .b32 buffer, parity, barriers, lanes, sums, tile_column, half, position, chunk, column_end, rows_left;
-  .reg .b32 result_type, bias_type, expert, other, split, partials, peer, remote;
-  .reg .f32 token_global, global<PRODUCTS>, bias<PRODUCTS>, sum<EVAL(PRODUCTS * CHUNK)>, part<4>;
-  IF(PRODUCTS == 2, `LOAD_GATE(job + JOB_GATE)')
 
-  ld.param.u32 result_type, [job + JOB_RESULT_TYPE];
-  setp.eq.u32 is_f32, result_type, TYPE_F32;
-  setp.eq.u32 is_bf16, result_type, TYPE_BF16;
-  ld.param.u64 address, [job + JOB_OFFSETS];
-  setp.ne.u64 routed, address, 0;
+m4_define(`OWN_COLUMN', `
+  mov.b32 $1, column;
+  mov.b32 $2, columns_left;')
+
+m4_define(`OWN_TOKENS', `
+  mul.lo.u32 $2, chunk, CHUNK;
+  add.u32 $1, token, $2;
+  mov.b32 $3, tokens;')
+{
+  .reg .pred in_range, needed, plain, gated, is_f16, is_f32;
+  .reg .b16 narrow;
+  .reg .b64 problem, result, row_stride, chunk_rows, address;
+  .reg .b32 buffer, parity, barriers, lanes, sums, tile_column, half, position, chunk, columns_left, rows_left;
+  .reg .b32 other, split, partials, peer, remote;
+  .reg .f32 sum<EVAL(PRODUCTS * CHUNK)>;
+  OPEN_FINISH(`', problem + PROBLEM_FINISH, entry, CHUNK, `ROW', 1, IF(PRODUCTS == 2, TWO_SIDES, ONE_SIDE), `OWN_COLUMN', `OWN_TOKENS')
+
   shr.u32 half, warp, 2;
   and.b32 other, warp, 3;
   mad.lo.u32 tile_column, other, 32, lane;
@@ -57,34 +61,15 @@ m4_define(`STORE_CHUNK', `FOR(`I', CHUNK, `
 next_tile:
   TAKE_RECORD(all_stored)
   add.u32 column, column, tile_column;
-  ld.shared.u32 column_end, [record + RECORD_COLUMN_END];
-  setp.lt.u32 in_range, column, column_end;
-  cvt.u64.u32 wide_entry, entry;
-  ld.shared.v2.u64 {result, row_stride}, [record + FACTS_RESULT];
-  ld.shared.u64 stride, [record + FACTS_RESULT_ENTRY_STRIDE];
-  mad.lo.u64 result, wide_entry, stride, result;
-  cvt.u64.u32 wide, token;
-  mad.lo.u64 result, wide, row_stride, result;
-  selp.u32 other, 4, 2, is_f32;
-  mad.wide.u32 result, column, other, result;
-
-  ld.shared.f32 token_global, [record + OPERAND(0, GLOBAL)];
-  ld.shared.u64 address, [record + OPERAND(0, GLOBAL_PTR)];
-  APPLY_GLOBAL(token_global, address, 0)
-  selp.u32 expert, entry, 0, routed;
-  FOR(`P', PRODUCTS, `
-  ld.shared.f32 REG(global, P), [record + OPERAND(1 + P, GLOBAL)];
-  ld.shared.u64 address, [record + OPERAND(1 + P, GLOBAL_PTR)];
-  APPLY_GLOBAL(REG(global, P), address, expert)
-  mul.rn.f32 REG(global, P), REG(global, P), token_global;
-  ld.shared.v2.u64 {address, stride}, [record + OPERAND(1 + P, BIAS)];
-  setp.ne.and.u64 has_bias, address, 0, in_range;
-  mad.lo.u64 address, wide_entry, stride, address;
-  ld.shared.s32 other, [record + OPERAND(1 + P, BIAS_STRIDE)];
-  mad.wide.s32 address, column, other, address;
-  ld.shared.u16 bias_type, [record + OPERAND(1 + P, BIAS_TYPE)];
-  LOAD_REAL(REG(bias, P), address, bias_type, has_bias)')
+  ld.shared.u32 columns_left, [record + RECORD_COLUMN_END];
+  sub.s32 columns_left, columns_left, column;
+  setp.gt.s32 in_range, columns_left, 0;
+  ld.shared.u64 problem, [record + RECORD_PROBLEM];
   WARP_ARRIVE(record_barriers + RECORD_FREE)
+  POINT_AT_REAL(result, FINISH_C, token, column)
+  ld.u64 row_stride, [problem + PROBLEM_FINISH + FINISH_C + REALS_STRIDE];
+  LOAD_FACTORS(`', 0)
+  FINISH_KIND(plain, gated, is_f16, is_f32)
 
   mad.lo.u32 sums, buffer, SHIFT, lanes;
   mad.lo.u32 barriers, buffer, 8, control;
@@ -125,17 +110,14 @@ next_chunk:
   setp.gt.s32 needed, rows_left, 0;
   @!needed bra.uni sums_loaded;
   IF(TEAM == TEAM_SPLIT, `
-  FOR(`I', PRODUCTS * CHUNK, `
-  mov.f32 REG(sum, I), 0f00000000;')
+  CLEAR(sum, 0, PRODUCTS * CHUNK)
   mad.lo.u32 other, chunk, EVAL(CHUNK / 4 * QUAD_BYTES), partials;
   mov.u32 peer, 0;
 next_peer:
   .pragma "nounroll";
   mapa.shared::cluster.u32 remote, other, peer;
-  EACH_QUAD(`
-  ld.shared::cluster.v4.f32 {part0, part1, part2, part3}, [remote + PARTIAL_AT];
-  FOR(`I', 4, `
-  add.rn.f32 REG(sum, SUM_AT + I), REG(sum, SUM_AT + I), REG(part, I);')')
+  FOR(`P', PRODUCTS, `
+  ADD_PART(sum, P * CHUNK, CHUNK, .shared::cluster, remote + EVAL(P * WIDTH / 4 * QUAD_BYTES), QUAD_BYTES)')
   add.u32 peer, peer, 1;
   setp.lt.u32 test, peer, split;
   @test bra.uni next_peer;', `
@@ -145,15 +127,16 @@ sums_loaded:
   IF(TEAM != TEAM_SPLIT, `RELEASE_AFTER(CHUNKS, barriers + SUMS_FREE)')
   @!needed bra.uni chunk_done;
 
-  FOR(`I', CHUNK, `FOR(`P', PRODUCTS, `
-  fma.rn.f32 REG(sum, P * CHUNK + I), REG(sum, P * CHUNK + I), REG(global, P), REG(bias, P);')
-  IF(PRODUCTS == 2, `GATE(REG(sum, I), REG(sum, I), REG(sum, CHUNK + I))')')
-
+  @plain bra.uni plainly;
+  FINISH_FULLY(sum, finished, finished)
+plainly:
+  SCALE(sum)
+finished:
   selp.s32 rows_left, rows_left, 0, in_range;
-  mul.wide.u32 wide, chunk, CHUNK;
-  mad.lo.u64 address, wide, row_stride, result;
+  mul.wide.u32 chunk_rows, chunk, CHUNK;
+  mad.lo.u64 address, chunk_rows, row_stride, result;
   @is_f32 bra.uni store_f32;
-  @is_bf16 bra.uni store_bf16;
+  @!is_f16 bra.uni store_bf16;
   STORE_CHUNK(f16)
   bra.uni chunk_done;
 store_bf16:
@@ -166,7 +149,7 @@ chunk_done:
   setp.lt.u32 test, position, CHUNKS;
   @test bra.uni next_chunk;
 
-  ADVANCE(buffer, parity, 2)
+  NEXT_STAGE(buffer, parity, 2)
   bra.uni next_tile;
 all_stored:
 }

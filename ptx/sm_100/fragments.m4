@@ -32,26 +32,9 @@ ASSERT(RECORD_RING + RECORDS * RECORD_BYTES <= SM100_SHARED_BYTES - STAGE_AREA_B
 // OPERAND(0 for tokens or 1 + product, FIELD): the field's offset in the facts.
 m4_define(`OPERAND', `EVAL(FACTS_OPERANDS + ($1) * OPERAND_BYTES + OPERAND_$2)')
 
-// WAIT(barrier, parity): until the phase of that parity is over. On a new barrier, parity 1 passes at once.
-m4_define(`WAIT', `{
-    .reg .pred phase_over;
-  try_again:
-    mbarrier.try_wait.parity.shared::cta.b64 phase_over, [$1], $2;
-    @!phase_over bra try_again;
-  }')
-
 // WARP_ARRIVE(barrier): one arrival, after all that the warp has done.
 m4_define(`WARP_ARRIVE', `bar.warp.sync -1;
   @first_lane mbarrier.arrive.shared::cta.b64 _, [$1];')
-
-// ADVANCE(index, parity, length): to the next place in a ring.
-m4_define(`ADVANCE', `{
-    .reg .pred wraps;
-    add.u32 $1, $1, 1;
-    setp.eq.u32 wraps, $1, $3;
-    @wraps mov.u32 $1, 0;
-    @wraps xor.b32 $2, $2, 1;
-  }')
 
 // TAKE_RECORD(label to go to when no tile is left): sets record, token, tokens, column and entry. Once the role has read
 // the rest, it arrives on [record_barriers + RECORD_FREE].
@@ -59,38 +42,24 @@ m4_define(`TAKE_RECORD', `mad.lo.u32 record_barriers, record_index, 8, control;
   mad.lo.u32 record, record_index, RECORD_BYTES, control;
   add.u32 record, record, RECORD_RING;
   WAIT(record_barriers + RECORD_FULL, record_parity)
-  ADVANCE(record_index, record_parity, RECORDS)
+  NEXT_STAGE(record_index, record_parity, RECORDS)
   ld.shared.v4.u32 {token, tokens, column, entry}, [record + RECORD_TOKEN];
   setp.eq.u32 test, tokens, 0;
   @test bra $1;')
 
-// DIVIDE(result, value, constant) and DIVIDE_UP, for values below 2^31 and a constant of 2^i or 3 * 2^i. ptxas would
-// divide by way of a reciprocal even here.
-m4_define(`DIVIDE', `IF(($3) % 3, `shr.u32 $1, $2, LOG2($3);', `mul.hi.u32 $1, $2, 0xAAAAAAAB;
-  shr.u32 $1, $1, LOG2(($3) / 3 * 2);')')
-m4_define(`DIVIDE_UP', `add.u32 $1, $2, EVAL(($3) - 1);
-  DIVIDE($1, $1, $3)')
+// CLEAR_SIGNS(words of scales, count): the ISA leaves an NVFP4 scale with its top bit set undefined.
+m4_define(`CLEAR_SIGNS', `FOR(`SIGNS_AT', $2, `
+  @nvfp4 and.b32 REG($1, SIGNS_AT), REG($1, SIGNS_AT), 0x7F7F7F7F;')')
 
 // FIND_PROBLEMS(address, in_table): the generic address of the first problem, and whether it is in the workspace.
 m4_define(`FIND_PROBLEMS', `{
     .reg .b64 block;
-    mov.u64 block, job;
+    mov.u64 block, arguments;
     cvta.param.u64 block, block;
-    ld.param.u64 $1, [job + JOB_TABLE];
+    ld.param.u64 $1, [arguments + JOB_TABLE];
     setp.ne.u64 $2, $1, 0;
     @$2 cvta.global.u64 $1, $1;
     @!$2 add.u64 $1, block, JOB_PROBLEMS;
-  }')
-
-// APPLY_GLOBAL(value, pointer, index): multiplies the value by pointer[index], unless the pointer is null.
-m4_define(`APPLY_GLOBAL', `{
-    .reg .pred has_factor;
-    .reg .f32 factor;
-    setp.ne.u64 has_factor, $2, 0;
-    mad.wide.u32 $2, $3, 4, $2;
-    mov.f32 factor, 0f3F800000;
-    @has_factor ld.global.f32 factor, [$2];
-    mul.rn.f32 $1, $1, factor;
   }')
 
 // Shared-memory descriptors, less the address. Bits 16-29 hold the step along K and bits 32-45 the step between groups

@@ -20,7 +20,7 @@ m4_define(`FIND_CHUNK', `shr.u32 chunk, byte, 4;
   .reg .b32 step_bytes, panel_bytes, bytes, byte, chunk, box_token, box_column, zero, other;
 
   FIND_PROBLEMS(problem, in_table)
-  ld.param.u32 other, [job + JOB_WEIGHT_LAYOUT];
+  ld.param.u32 other, [arguments + JOB_WEIGHT_LAYOUT];
   setp.eq.u32 shuffled, other, LAYOUT_AITER;
   setp.eq.u32 copy_tokens, staged_token_panels, 0;
   setp.eq.u32 copy_weights, staged_panels, staged_token_panels;
@@ -32,7 +32,7 @@ m4_define(`FIND_CHUNK', `shr.u32 chunk, byte, 4;
   mov.u64 last_problem, 0;
   mov.u32 stage, 0;
   mov.u32 parity, 1;
-  ld.param.u32 other, [job + JOB_STARTS_EARLY];
+  ld.param.u32 other, [arguments + JOB_STARTS_EARLY];
   setp.ne.u32 early, other, 0;
   @in_table griddepcontrol.wait;
   FOR(`I', 1 + PRODUCTS, `
@@ -137,7 +137,7 @@ weights_requested:
   @test cp.async.bulk.shared::cluster.global.BYTES_LANDED(SHARED_TOKENS) [base + EVAL(STAGE_TOKEN_SCALES + I * PANEL_BYTES)], [address], panel_bytes, [barriers + STAGE_FULL]TO_BOTH(SHARED_TOKENS);
   mad.lo.u64 address, token_pitch, PANEL_ROWS, address;')
 
-  ADVANCE(stage, parity, STAGES)
+  NEXT_STAGE(stage, parity, STAGES)
   add.u32 step, step, 1;
   setp.lt.u32 test, step, end_step;
   @test bra next_step;
@@ -149,7 +149,7 @@ drain:
 next_to_drain:
   mad.lo.u32 barriers, stage, 8, control;
   WAIT(barriers + STAGE_FREE, parity)
-  ADVANCE(stage, parity, STAGES)
+  NEXT_STAGE(stage, parity, STAGES)
   add.u32 step, step, 1;
   setp.lt.u32 test, step, STAGES;
   @test bra next_to_drain;

@@ -28,7 +28,7 @@ m4_define(`ISSUE_STEP', `FOR(`J', STEP_MMAS, `
   .reg .b32 buffer, buffer_parity, buffer_barriers, sums, scales, token_scales, skew, instruction<2>;
   .reg .b32 step, end_step, k, k_left, other;
 
-  ld.param.u32 other, [job + JOB_WEIGHT_LAYOUT];
+  ld.param.u32 other, [arguments + JOB_WEIGHT_LAYOUT];
   setp.eq.u32 shuffled, other, LAYOUT_AITER;
   selp.b64 weight_form, SHUFFLED_CODES, SWIZZLED_CODES, shuffled;
   selp.b64 weight_advance, EVAL(WEIGHT_BYTES / STEP_MMAS / 16), EVAL(MMA_K / 2 / 16), shuffled;
@@ -103,15 +103,15 @@ step_issued:
   }', `
   tcgen05.commit.cta_group::1.mbarrier::arrive::one.shared::cluster.b64 [barriers + STAGE_FREE];')
 
-  ADVANCE(stage, parity, STAGES)
-  ADVANCE(trailing_stage, trailing_parity, STAGES)
-  ADVANCE(slot, slot_parity, SLOTS)
+  NEXT_STAGE(stage, parity, STAGES)
+  NEXT_STAGE(trailing_stage, trailing_parity, STAGES)
+  NEXT_STAGE(slot, slot_parity, SLOTS)
   add.u32 step, step, 1;
   setp.lt.u32 test, step, end_step;
   @test bra next_step;
 
   tcgen05.commit.cta_group::1.mbarrier::arrive::one.shared::cluster.b64 [buffer_barriers + SUMS_FULL];
-  ADVANCE(buffer, buffer_parity, 2)
+  NEXT_STAGE(buffer, buffer_parity, 2)
   bra next_tile;
 all_issued:
 }

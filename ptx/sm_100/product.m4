@@ -14,7 +14,7 @@
 //   10    multiplier   waits for STAGE_FULL and a free buffer; commits to STAGE_FREE, in both CTAs of a pair, and SUMS_FULL
 //   11-   scale warps  only where scales cannot be copied as they are: wait for STAGE_FREE; arrive on STAGE_FULL
 // Each role waits for the preceding kernel just before it first touches global memory.
-.visible .entry NAME`'(.param .align 128 .b8 job[EVAL(JOB_PROBLEMS + IF(TEAM == TEAM_SPLIT, 1, INLINE_PROBLEMS) * PROBLEM_BYTES)])
+.visible .entry NAME`'(.param .align 128 .b8 arguments[EVAL(JOB_PROBLEMS + IF(TEAM == TEAM_SPLIT, 1, INLINE_PROBLEMS) * PROBLEM_BYTES)])
 .maxntid EVAL(32 * (FIXED_WARPS + MAX_SCALE_WARPS))
 .minnctapersm 1
 {
@@ -31,9 +31,9 @@
   mov.u32 rank, IF(TEAM == TEAM_SOLO, 0, %cluster_ctarank);
   mov.u32 stages, shared_memory;
   add.u32 control, stages, STAGE_AREA_BYTES;
-  ld.param.u32 staged_token_panels, [job + JOB_STAGED_TOKEN_PANELS];
-  ld.param.u32 staged_panels, [job + JOB_STAGED_PANELS];
-  ld.param.u32 block_shift, [job + JOB_BLOCK_SHIFT];
+  ld.param.u32 staged_token_panels, [arguments + JOB_STAGED_TOKEN_PANELS];
+  ld.param.u32 staged_panels, [arguments + JOB_STAGED_PANELS];
+  ld.param.u32 block_shift, [arguments + JOB_BLOCK_SHIFT];
   setp.eq.u32 nvfp4, block_shift, 4;
   mov.u32 record_index, 0;
   mov.u32 record_parity, 0;

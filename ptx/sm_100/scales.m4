@@ -16,7 +16,7 @@ m4_define(`EACH_WORD', `FOR(`W', STEP_WORDS, `FOR(`Q', 4, `$1')')')
   sub.u32 other, warp, FIXED_WARPS;
   div.u32 turn, other, staged_panels;
   rem.u32 panel, other, staged_panels;
-  ld.param.u32 turns, [job + JOB_SCALE_TURNS];
+  ld.param.u32 turns, [arguments + JOB_SCALE_TURNS];
   setp.lt.u32 of_tokens, panel, staged_token_panels;
   sub.u32 other, panel, staged_token_panels;
   add.u32 operand, other, 1;
@@ -25,8 +25,8 @@ m4_define(`EACH_WORD', `FOR(`W', STEP_WORDS, `FOR(`Q', 4, `$1')')')
   selp.u32 place, panel, place, of_tokens;
   mad.lo.u32 place, place, PANEL_BYTES, stages;
   mad.lo.u32 place, lane, 16, place;
-  ld.param.u32 layout, [job + JOB_WEIGHT_SCALE_LAYOUT];
-  @of_tokens ld.param.u32 layout, [job + JOB_TOKEN_SCALE_LAYOUT];
+  ld.param.u32 layout, [arguments + JOB_WEIGHT_SCALE_LAYOUT];
+  @of_tokens ld.param.u32 layout, [arguments + JOB_TOKEN_SCALE_LAYOUT];
   shr.u32 step_blocks, STEP_K, block_shift;
   mov.u32 stage, 0;
   mov.u32 parity, 1;
@@ -95,6 +95,7 @@ by_pairs:
   IF_PRESENT prmt.b32 REG(word, 4 * W + Q), REG(word, 4 * W + Q), part, 0x5410;')
 loaded:
   WAIT(barriers + STAGE_FREE, parity)
+  CLEAR_SIGNS(word, 4 * STEP_WORDS)
   FOR(`W', STEP_WORDS, `
   IF_PRESENT st.shared.v4.u32 [to + EVAL(STAGE_TOKEN_SCALES + W * SCALE_TILE_BYTES)], REGS(word, 4 * W, 4);')
   bra.uni stored;
@@ -116,6 +117,7 @@ next_word:
   @exists ld.global.u8 part, [address];
   mad.lo.u32 REG(word, Q), part, EVAL(1 << 8 * B), REG(word, Q);')
   add.u32 block, block, 1;')
+  CLEAR_SIGNS(word, 4)
   st.shared.v4.u32 [to + STAGE_TOKEN_SCALES], REGS(word, 0, 4);
   add.u32 to, to, SCALE_TILE_BYTES;
   sub.u32 other, step_blocks, 1;
@@ -129,7 +131,7 @@ stored:
   WARP_ARRIVE(barriers + STAGE_FULL)
 step_passed:
   sub.u32 turn, turn, 1;
-  ADVANCE(stage, parity, STAGES)
+  NEXT_STAGE(stage, parity, STAGES)
   add.u32 step, step, 1;
   setp.lt.u32 test, step, end_step;
   @test bra.uni next_step;

@@ -2,19 +2,21 @@
 //
 // A segment is a problem or an expert. Each lane holds one segment of a window of 32 and the tile number at which it ends.
 // A unit is what one cluster covers. Within a matrix, units run down a band of tokens and then across the weights, so
-// that the clusters at work share both in L2.
+// that the clusters at work share both in L2. Tile numbers only rise, so this walks forward where FIND_EXPERT searches.
 DEF(`BAND', 16)
+ASSERT(FACTS_BYTES == 32 * 4, `a lane copies a word of the facts')
 {
   .reg .pred in_table, routed, present;
-  .reg .b64 problems, problem, offsets, address, facts;
+  .reg .b64 problems, problem, offsets, address;
+  .reg .b32 facts;
   .reg .b32 tile, clusters, segments, window, segment, tiles_before, tile_end, segment_tiles, other, owner;
   .reg .b32 m, n, k, batch, rows_before, first_row, end_row, token_units, column_units;
-  .reg .b32 place, units, tile_token_units, tile_column_units, band_start, band_units, steps;
+  .reg .b32 place, units, tile_token_units, tile_column_units, steps;
   .reg .b32 tile_first_row, tile_end_row, column_end, first_step, end_step;
 
   FIND_PROBLEMS(problems, in_table)
-  ld.param.u64 offsets, [job + JOB_OFFSETS];
-  ld.param.u32 segments, [job + JOB_SEGMENTS];
+  ld.param.u64 offsets, [arguments + JOB_OFFSETS];
+  ld.param.u32 segments, [arguments + JOB_SEGMENTS];
   setp.ne.u64 routed, offsets, 0;
   mov.u32 tile, IF(TEAM == TEAM_SOLO, %ctaid.x, %clusterid.x);
   mov.u32 clusters, IF(TEAM == TEAM_SOLO, %nctaid.x, %nclusterid.x);
@@ -51,9 +53,7 @@ next_window:
   min.s32 rows_before, rows_before, m;
   min.s32 end_row, end_row, m;
   max.s32 end_row, end_row, rows_before;
-  FOR(`I', 5, `
-  shfl.sync.up.b32 other, end_row, EVAL(1 << I), 0, -1;
-  max.s32 end_row, end_row, other;')
+  WARP_SCAN(max.s32, end_row)
   shfl.sync.up.b32 first_row, end_row, 1, 0, -1;
   @first_lane mov.u32 first_row, rows_before;
   shfl.sync.idx.b32 rows_before, end_row, 31, 31, -1;
@@ -65,15 +65,11 @@ rows_known:
   mul.lo.u32 segment_tiles, token_units, column_units;
   mul.lo.u32 segment_tiles, segment_tiles, batch;
   mov.u32 tile_end, segment_tiles;
-  FOR(`I', 5, `
-  shfl.sync.up.b32 other|test, tile_end, EVAL(1 << I), 0, -1;
-  @test add.u32 tile_end, tile_end, other;')
+  WARP_SCAN(add.u32, tile_end)
   add.u32 tile_end, tile_end, tiles_before;
 
 next_tile:
-  setp.ge.u32 test, tile, tile_end;
-  vote.sync.ballot.b32 owner, test, -1;
-  popc.b32 owner, owner;
+  LANES_UP_TO(owner, tile_end, tile)
   setp.lt.u32 test, owner, 32;
   @test bra.uni found;
   shfl.sync.idx.b32 tiles_before, tile_end, 31, 31, -1;
@@ -94,27 +90,14 @@ found:
   selp.u32 other, 0, segment, routed;
   mad.wide.u32 problem, other, PROBLEM_BYTES, problems;
   mad.wide.u32 address, lane, EVAL(FACTS_BYTES / 32), problem;
-  ld.u64 facts, [address + PROBLEM_FACTS];
+  ld.u32 facts, [address + PROBLEM_FACTS];
   ld.u32 k, [problem + EVAL(PROBLEM_FACTS + FACTS_K)];
 
   sub.u32 place, tile, place;
   mul.lo.u32 units, tile_token_units, tile_column_units;
-  div.u32 entry, place, units;
-  mul.lo.u32 other, entry, units;
-  sub.u32 place, place, other;
+  TAKE_MULTIPLES(entry, place, units)
   selp.u32 entry, segment, entry, routed;
-
-  mul.lo.u32 units, tile_column_units, BAND;
-  div.u32 band_start, place, units;
-  mul.lo.u32 other, band_start, units;
-  sub.u32 place, place, other;
-  mul.lo.u32 band_start, band_start, BAND;
-  sub.u32 band_units, tile_token_units, band_start;
-  min.u32 band_units, band_units, BAND;
-  div.u32 column, place, band_units;
-  mul.lo.u32 other, column, band_units;
-  sub.u32 token, place, other;
-  add.u32 token, token, band_start;
+  PLACE_IN_BANDS(token, column, place, tile_token_units, tile_column_units, BAND)
   mad.lo.u32 token, token, EVAL(WIDTH * TOKEN_CTAS), tile_first_row;
   mul.lo.u32 column, column, EVAL(TILE_COLUMNS * COLUMN_CTAS);
 
@@ -146,12 +129,12 @@ found:
   mad.lo.u32 record, record_index, RECORD_BYTES, control;
   WAIT(record_barriers + RECORD_FREE, record_parity)
   mad.lo.u32 other, lane, EVAL(FACTS_BYTES / 32), record;
-  st.shared.u64 [other + RECORD_RING], facts;
+  st.shared.u32 [other + RECORD_RING], facts;
   @first_lane st.shared.v4.u32 [record + EVAL(RECORD_RING + RECORD_TOKEN)], {token, tokens, column, entry};
   @first_lane st.shared.v4.u32 [record + EVAL(RECORD_RING + RECORD_FIRST_STEP)], {first_step, end_step, column_end, tile_token_units};
   @first_lane st.shared.u64 [record + EVAL(RECORD_RING + RECORD_PROBLEM)], problem;
   WARP_ARRIVE(record_barriers + RECORD_FULL)
-  ADVANCE(record_index, record_parity, RECORDS)
+  NEXT_STAGE(record_index, record_parity, RECORDS)
   add.u32 tile, tile, clusters;
   bra.uni next_tile;
 

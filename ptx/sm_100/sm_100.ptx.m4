@@ -1,7 +1,5 @@
 // Block-scaled products on the tcgen05 tensor cores of sm_100, sm_103 and sm_110. product.m4 is the place to start.
-m4_include(`ptx/common/epilogue.m4')
-m4_include(`ptx/common/layout.m4')
-m4_include(`ptx/common/quantize.m4')
+m4_include(`ptx/frame/frame.m4')
 m4_include(`ptx/sm_100/fragments.m4')
 
 .extern .shared .align 1024 .b8 shared_memory[];
@@ -10,10 +8,3 @@ m4_define(`PRODUCT_KERNEL', `m4_define(`NAME', sm100_$1)DEF(`PRODUCTS', $2)DEF(`
 m4_include(`ptx/sm_100/geometry.m4')
 m4_include(`ptx/sm_100/product.m4')')
 SM100_SHAPES(`PRODUCT_KERNEL')
-
-m4_define(`PREPARE_KERNEL', `m4_define(`NAME', sm100_prepare_$1)DEF(`BLOCK', $2)
-m4_include(`ptx/sm_100/prepare.m4')')
-PREPARE_KERNEL(nvfp4, 16)
-PREPARE_KERNEL(mxfp4, 32)
-
-m4_include(`ptx/sm_100/upload.m4')

@@ -3,16 +3,27 @@ m4_divert(-1)
 // the end of K of several tiles, as if it were one more rank, and leaves the sums in the workspace as
 // [tile][8 tokens][thread] of 16 bytes. Before those lies a count of the assistants' warps that have finished, which the
 // first kernel clears. Assistants wait for no other block and are started first, so the others can wait for them.
+// The frame's reductions do not serve here: an assistant is in no cluster with the blocks that it helps.
 
 m4_define(`ASSISTED_PITCH', `EVAL(GROUPS * 128 * 16)')
 
-// Makes assistants of the first share of blocks, for which `is' holds, if the call has any. Both shares get all tiles.
+// CLEAR_COUNT(wanted), in the first kernel.
+m4_define(`CLEAR_COUNT', `{
+  .reg .pred clears;
+  .reg .b64 count;
+  WIDE_ARGUMENT(count, PREPARE_COUNT)
+  setp.ne.and.u64 clears, count, 0, $1;
+  @clears st.global.u32 [count], 0;
+  }')
+
+// START_ASSISTANTS(is of the first share of blocks): makes assistants of those, if the call has any. Both shares get
+// all tiles.
 m4_define(`START_ASSISTANTS', `
   .reg .pred assists, is_assisted;
   .reg .b64 assistance;
   ld.param.u64 assistance, [arguments + PRODUCT_ASSISTANCE];
-  setp.ne.and.u64 assists, assistance, 0, is;
-  setp.ne.and.u64 is_assisted, assistance, 0, !is;
+  setp.ne.and.u64 assists, assistance, 0, $1;
+  setp.ne.and.u64 is_assisted, assistance, 0, !$1;
   @is_assisted mov.b32 dealt_from, 0;
   @assists mad.lo.u32 dealt, dealt, split, rank;
   @assists mul.lo.u32 clusters, clusters, split;
@@ -45,6 +56,7 @@ m4_define(`REPORT_ASSISTANCE', `
 
 // Adds the assistants' sums to the passes that this block owns.
 m4_define(`TAKE_ASSISTANCE', `{
+  .reg .b64 address;
   .reg .b32 offset, expected, finished, octets, part<EVAL(MOST_TOKENS / 2)>;
   POINT_AT_ASSISTANCE
   ld.param.u32 expected, [arguments + PRODUCT_SHORT_BLOCKS];
@@ -60,8 +72,7 @@ poll:
   and.b32 octets, own_passes, EVAL(1 << J / 4);
   setp.ne.u32 is, octets, 0;
   setp.ge.and.u32 is, width_index, J, is;
-  FOR(`I', 4, `
-  mov.b32 REG(part, 4 * J + I), 0;')
+  CLEAR(part, 4 * J, 4)
   @is ld.global.v4.f32 REGS(part, 4 * J, 4), [address + ASSISTED_SUMS_AT + J * ASSISTED_PITCH];')
   FOR(`I', MOST_TOKENS / 2, `
   add.rn.f32 REG(sum, I), REG(sum, I), REG(part, I);')

@@ -29,7 +29,7 @@ m4_define(`MULTIPLY_AT', `
   IF(TAKES_TURNS, `bar.sync own_turn, 256;')
   wgmma.fence.sync.aligned;
   FOR(`J', 4 * BATCH, `IF(J >= 4, `DESCRIBE')
-  wgmma.mma_async.sync.aligned.m64n`'EVAL($1)k16.f32.IF(MODE == MODE_NV_F16, f16.f16, bf16.bf16)
+  wgmma.mma_async.sync.aligned.m64n`'EVAL($1)k16.f32.HALF.HALF
     REGS(sum, 0, ($1) / 2), REGS(fragment, 16 * BATCH * $2 + 4 * J, 4), REG(descriptor, J), IF(J + $2, 1, accumulating),
     1, 1, 0;')
   wgmma.commit_group.sync.aligned;')
@@ -78,20 +78,22 @@ m4_define(`EXPAND_BATCH', `{
   DEF(`HOPEFUL', MODE == MODE_MX_BF16 && BATCH == 2)
   FOR(`I', BATCH, `
   DEF(`STEP', BATCH * $1 + I)
-  IF(HOPEFUL, `FOR(`S', 2, `EXPAND_SMALL_SCALE(REG(factor, S), REG(scale, 2 * STEP + S))')',
-  `EXPAND_SCALES(MODE, factor0, factor1, REG(scale, 2 * STEP), REG(scale, 2 * STEP + 1))')
+  IF(HOPEFUL, `FOR(`S', 2, `
+  min.u32 REG(factor, S), REG(scale, 2 * STEP + S), MX_SMALL;
+  MX_SMALL_FACTOR(REG(factor, S), REG(factor, S))')',
+  `ANY_FACTORS(factor0, factor1, REG(scale, 2 * STEP), REG(scale, 2 * STEP + 1))')
   FOR(`WORD', 2, `FOR(`S', 2, `
-  EXPAND_WORD(IF(HOPEFUL, MODE_NV_BF16, MODE), fragment, 16 * STEP + 8 * WORD + S, 2, REG(code, 4 * STEP + 2 * S + WORD),
-    REG(factor, S))')')')
+  EXPAND(fragment, 16 * STEP + 8 * WORD + S, 2, REG(code, 4 * STEP + 2 * S + WORD), REG(factor, S), !IS_NV && !HOPEFUL, 0)')')')
   IF(HOPEFUL, `
-  mov.b32 factor0, 0;
+  .reg .b32 peak;
+  mov.b32 peak, 0;
   FOR(`I', 4, `
-  max.u32 factor0, factor0, REG(scale, 4 * $1 + I);')
-  setp.gt.u32 is, factor0, MX_SMALL;
+  max.u32 peak, peak, REG(scale, 4 * $1 + I);')
+  setp.gt.u32 is, peak, MX_SMALL;
   vote.sync.any.pred is, is, 0xFFFFFFFF;
   @!is bra.uni expanded;
   FOR(`I', 4, `
-  EXPAND_SCALE_EXCESS(factor0, REG(scale, 4 * $1 + I))
+  MX_EXCESS(factor0, REG(scale, 4 * $1 + I))
   FOR(`J', 8, `DEF(`AT', 32 * $1 + I / 2 * 16 + 2 * J + I % 2)
   mul.rn.bf16x2 REG(fragment, AT), REG(fragment, AT), factor0;')')
 expanded:')
@@ -198,8 +200,8 @@ m4_define(`FIND_SCALES', `{
   SIDE_ROW(row, position, S)
   mul.lo.u32 skew, row, pitch;
   @is bfe.u32 skew, row, 4, 1;
-  ld.param.u32 origin, [problem + PROBLEM_SIDES + S * SIDE_BYTES + SIDE_SCALES];
-  ld.param.u32 batch, [problem + PROBLEM_SIDES + S * SIDE_BYTES + SIDE_SCALE_BATCH];
+  ld.param.u32 origin, [SIDE_AT(S) + WEIGHTS_SCALES];
+  ld.param.u32 batch, [SIDE_AT(S) + WEIGHTS_SCALE_BATCH];
   mad.lo.u32 origin, stack, batch, origin;
   add.u32 skew, skew, origin;
   and.b32 skew, skew, 3;
@@ -216,8 +218,9 @@ m4_define(`CONSUMER', `{
   shl.b32 thread_codes, thread_codes, 4;
   bfi.b32 thread_codes, thread, thread_codes, 0, 4;
   shl.b32 thread_codes, thread_codes, 3;
-  IF(TWINS, `mul.lo.u32 half_scales, group, 64;
-  xor.b32 thread_codes, thread_codes, half_scales;')
+  IF(TWINS, `.reg .b32 own_half;
+  mul.lo.u32 own_half, group, 64;
+  xor.b32 thread_codes, thread_codes, own_half;')
   add.u32 first_descriptor, base, TOKENS_AT;
   bfe.u32 first_descriptor, first_descriptor, 4, 14;
   shr.u32 descriptor_stride, token_step_bytes, 4;

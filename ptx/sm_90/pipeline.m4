@@ -1,26 +1,6 @@
 m4_divert(-1)
 // The rings of stages, and the warp that fills the ring of tokens.
 
-// PROBE(arrived, barrier address, parity): its answer takes a while, so the main loop asks early.
-m4_define(`PROBE', `mbarrier.try_wait.parity.shared::cta.b64 $1, [$2], $3;')
-
-// WAIT(barrier address, parity)
-m4_define(`WAIT', `{
-  .reg .pred arrived;
-retry:
-  PROBE(arrived, $1, $2)
-  @!arrived bra retry;
-  }')
-
-// NEXT_STAGE(stage, parity, count)
-m4_define(`NEXT_STAGE', `{
-  .reg .pred wrapped;
-  add.u32 $1, $1, 1;
-  setp.eq.u32 wrapped, $1, $3;
-  selp.b32 $1, 0, $1, wrapped;
-  @wrapped xor.b32 $2, $2, 1;
-  }')
-
 // WEIGHT_STAGE(address, barrier, stage): of warpgroup `group', or of both twins. The barrier wants SHARED_WEIGHTS_FULL or _EMPTY added.
 m4_define(`WEIGHT_STAGE', `
   mad.lo.u32 $1, $3, ROW_GROUPS, IF(TWINS, 0, group);
@@ -35,8 +15,9 @@ m4_define(`MEET_ONCE', `
 
 // Both twins get as many stages, so the last may be empty.
 m4_define(`EVEN_OUT_STAGES', `
-  and.b32 to, stage, 1;
-  setp.eq.u32 is, to, 0;
+  .reg .b32 twin;
+  and.b32 twin, stage, 1;
+  setp.eq.u32 is, twin, 0;
   @is bra.uni next_tile;
   mad.lo.u32 barrier, stage, 8, base;
   WAIT(barrier + SHARED_TOKENS_EMPTY, parity)

@@ -6,12 +6,12 @@ m4_divert(-1)
 // until it has come, which only one that quantises can afford. An SM's loads also return in order, so such copies are
 // spread over all warps, which make them first. Otherwise the helpers alone take part.
 
-// ASK_FOR(size, offset in the thread's 8 bytes at `dump'): `address', where `wanted' holds.
+// ASK_FOR(size, offset in the thread's 8 bytes of the dump, address, wanted)
 m4_define(`ASK_FOR', `
-  and.pred is, wanted, !copies;
-  @is prefetch.global.L2 [address];
-  and.pred is, wanted, copies;
-  @is cp.async.ca.shared.global.L2::cache_hint.$1 [dump + EVAL(PREPARE_THREADS / 32 * 1024 * STEPS + $2)], [address], 4,
+  and.pred is, $4, !copies;
+  @is prefetch.global.L2 [$3];
+  and.pred is, $4, copies;
+  @is cp.async.ca.shared.global.L2::cache_hint.$1 [dump + EVAL(PREPARE_THREADS / 32 * 1024 * STEPS + $2)], [$3], 4,
     read_once;')
 
 // The thread must later wait for its copies.
@@ -56,13 +56,13 @@ m4_define(`PREFETCH_WEIGHTS', `{
   ld.param.u64 address, [pointers + SOURCE_WEIGHTS];
   mad.wide.u32 address, row, code_pitch, address;
   mad.wide.u32 address, steps, STEP_COLUMNS / 2, address;
-  ASK_FOR(L2::128B, 0)
+  ASK_FOR(L2::128B, 0, address, wanted)
   ld.param.u64 address, [pointers + SOURCE_WEIGHT_SCALES];
   setp.ne.and.u64 wanted, address, 0, wanted;
   ld.param.u32 offset, [arguments + PREPARE_STEP_BLOCKS];
   mad.wide.u32 address, row, scale_pitch, address;
   mad.wide.u32 address, steps, offset, address;
   and.b64 address, address, -4;
-  ASK_FOR(L2::64B, 4)
+  ASK_FOR(L2::64B, 4, address, wanted)
   }')
 m4_divert(0)m4_dnl

@@ -47,6 +47,7 @@ m4_define(`SET_UP_BARRIERS', `{
 
 m4_define(`PRODUCT_KERNEL', `
 DEF(`MODE', $2)
+SET_MODE(MODE)
 DEF(`GROUPS', $6)
 DEF(`ROW_GROUPS', $3 / GROUP_ROWS)
 DEF(`TWINS', GROUPS > ROW_GROUPS)
@@ -58,11 +59,11 @@ m4_define(`SUMS', IF(TWINS, folded, sum))
 DEF(`CORNER_BYTES', LEAST_CORNER_BYTES << 2 * TWINS)
 DEF(`TOKENS_AT', SHARED_CORNERS + 4 * GROUPS * CORNER_BYTES)
 ASSERT(GROUPS <= 3, `a weight warp for each warpgroup, and the token warp, make one warpgroup')
-.visible .entry sm90_$1_$3x$4(.param .align 16 .b8 arguments[EVAL(PRODUCT_PROBLEMS + MOST_PROBLEMS * PROBLEM_BYTES)])
+.visible .entry sm90_$1_$3x$4(.param .align 16 .b8 arguments[PRODUCT_BYTES])
 .maxnreg $7
 {
   .reg .pred is, leader, gated, routed, is_split;
-  .reg .b32 thread, lane, warp, group, rank, split, base, scale_layout, columns_per_thread, out_type, out_bytes;
+  .reg .b32 thread, lane, warp, group, rank, split, base, scale_layout, columns_per_thread;
   .reg .b32 token_stages, token_step_bytes, weight_stages, weights_at;
   .reg .b64 segments;
 
@@ -76,8 +77,7 @@ ASSERT(GROUPS <= 3, `a weight warp for each warpgroup, and the token warp, make 
   mov.u32 base, shared;
   ld.param.u32 split, [arguments + PRODUCT_SPLIT];
   setp.ne.u32 is_split, split, 1;
-  ld.param.u32 columns_per_thread, [arguments + PRODUCT_GATED];
-  setp.ne.u32 gated, columns_per_thread, 0;
+  HAS_BITS(gated, .param, arguments + PRODUCT_GATED, -1)
   selp.b32 columns_per_thread, 1, 2, gated;
   ld.param.u64 segments, [arguments + PRODUCT_SEGMENTS];
   setp.ne.u64 routed, segments, 0;
@@ -108,9 +108,6 @@ consume:
   bar.sync WEIGHTS_START;
   setmaxnreg.inc.sync.aligned.u32 EVAL($7 + ($7 - PRODUCER_REGISTERS) / GROUPS / 8 * 8);
   shr.u32 group, warp, 2;
-  ld.param.u32 out_type, [arguments + PRODUCT_OUT_TYPE];
-  setp.eq.u32 is, out_type, TYPE_F32;
-  selp.b32 out_bytes, 4, 2, is;
   CONSUMER
   ret;
 }

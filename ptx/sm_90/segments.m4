@@ -1,5 +1,6 @@
 m4_divert(-1)
-// LIST_SEGMENTS: one block of the first kernel cuts each expert's rows into token tiles of about equal length.
+// LIST_SEGMENTS(offsets, m): one block of the first kernel cuts each expert's rows into token tiles of about equal length,
+// which FIND_EXPERT cannot do; and a persistent block would have to search again for every tile.
 // A thread takes OWN_EXPERTS experts. A tile starts at a multiple of 8 rows, where the swizzle of x starts, so it may
 // carry up to 7 rows of the expert before; `keep' says which rows are its own. Falling offsets can ask for more tiles
 // than there is room for, and the rest are dropped.
@@ -16,11 +17,7 @@ m4_define(`LIST_SEGMENTS', `{
   ld.param.u64 segments, [arguments + PREPARE_SEGMENTS];
   FOR(`I', OWN_EXPERTS + 1, `
   mad.lo.u32 expert, thread, OWN_EXPERTS, I;
-  min.u32 expert, expert, experts;
-  mad.wide.u32 address, expert, 4, offsets;
-  ld.global.s32 REG(edge, I), [address];
-  max.s32 REG(edge, I), REG(edge, I), 0;
-  min.s32 REG(edge, I), REG(edge, I), m;')
+  CLAMPED_OFFSET(REG(edge, I), $1, expert, experts, $2)')
   mov.b32 own, 0;
   FOR(`I', OWN_EXPERTS, `
   and.b32 first_row, REG(edge, I), ~7;
@@ -33,9 +30,7 @@ m4_define(`LIST_SEGMENTS', `{
   add.u32 own, own, REG(tiles, I);')
 
   mov.b32 running, own;
-  FOR(`I', 5, `
-  shfl.sync.up.b32 other|wanted, running, EVAL(1 << I), 0, 0xFFFFFFFF;
-  @wanted add.u32 running, running, other;')
+  WARP_SCAN(add.u32, running)
   mov.u32 at, shared;
   mad.lo.u32 at, warp, 4, at;
   setp.eq.u32 wanted, lane, 31;

@@ -8,23 +8,23 @@ m4_divert(-1)
 m4_define(`PARTIAL_PITCH', `EVAL(GROUPS * 128 * 16)')
 
 m4_define(`SEND_PASSES', `{
-  .reg .b32 owner, round, slot, remote, remote_barrier, others;
+  .reg .b32 owner, round, slot, to, barrier, others, bytes;
   sub.u32 others, split, 1;
   barrier.cluster.wait.aligned;
   setp.ne.u32 is, partials_at, TOKENS_AT;
   @is bra.uni has_room;
   and.b32 owner, thread, 31;
   setp.lt.u32 is, owner, split;
-  add.u32 remote, base, SHARED_CLUSTER_IDLE;
-  @is mapa.shared::cluster.u32 remote, remote, owner;
-  @is mbarrier.arrive.shared::cluster.b64 _, [remote];
+  add.u32 barrier, base, SHARED_CLUSTER_IDLE;
+  @is mapa.shared::cluster.u32 barrier, barrier, owner;
+  @is mbarrier.arrive.shared::cluster.b64 _, [barrier];
   WAIT(base + SHARED_CLUSTER_IDLE, 0)
 has_room:
   // A round that this block has no pass in is never waited for.
-  mul.lo.u32 slot, others, 4 * PARTIAL_PITCH;
-  mad.lo.u32 remote, thread, 8, base;
+  mul.lo.u32 bytes, others, 4 * PARTIAL_PITCH;
+  mad.lo.u32 barrier, thread, 8, base;
   setp.lt.u32 is, thread, MAX_ROUNDS;
-  @is mbarrier.arrive.expect_tx.shared::cta.b64 _, [remote + SHARED_PARTIALS_FULL], slot;
+  @is mbarrier.arrive.expect_tx.shared::cta.b64 _, [barrier + SHARED_PARTIALS_FULL], bytes;
   mov.b32 owner, 0;
   mov.b32 round, 0;
   FOR(`P', MOST_PASSES, `{
@@ -36,13 +36,10 @@ has_room:
   setp.gt.u32 is, rank, owner;
   mad.lo.u32 slot, round, others, rank;
   @is sub.u32 slot, slot, 1;
-  mad.lo.u32 remote, slot, 4 * PARTIAL_PITCH, partials;
-  mapa.shared::cluster.u32 remote, remote, owner;
-  mad.lo.u32 remote_barrier, round, 8, base;
-  mapa.shared::cluster.u32 remote_barrier, remote_barrier, owner;
-  FOR(`V', 4, `
-  st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [remote + V * PARTIAL_PITCH],
-    REGS(SUMS, MIN(16 * P + 4 * V, MOST_TOKENS / 2 - 4), 4), [remote_barrier + SHARED_PARTIALS_FULL];')
+  mad.lo.u32 to, slot, 4 * PARTIAL_PITCH, partials;
+  mad.lo.u32 barrier, round, 8, base;
+  add.u32 barrier, barrier, SHARED_PARTIALS_FULL;
+  SEND(SUMS, 16 * P, 16, to, PARTIAL_PITCH, barrier, owner, MOST_TOKENS / 2)
 sent:
   add.u32 owner, owner, 1;
   setp.eq.u32 is, owner, split;
@@ -54,20 +51,10 @@ all_sent:
 
 // ADD_PARTIALS(sums, first): adds what was sent for the next pass that this block owns, in the order of the senders.
 m4_define(`ADD_PARTIALS', `{
-  .reg .b32 sender;
-  .reg .f32 part<4>;
+  .reg .b32 senders;
   WAIT(round_barrier + SHARED_PARTIALS_FULL, 0)
   add.u32 round_barrier, round_barrier, 8;
-  mov.b32 sender, 1;
-next_sender:
-  .pragma "nounroll";
-  FOR(`V', 4, `
-  ld.shared.v4.f32 REGS(part, 0, 4), [partials + V * PARTIAL_PITCH];
-  FOR(`I', 4, `
-  add.rn.f32 REG($1, $2 + 4 * V + I), REG($1, $2 + 4 * V + I), REG(part, I);')')
-  add.u32 partials, partials, 4 * PARTIAL_PITCH;
-  add.u32 sender, sender, 1;
-  setp.lt.u32 is, sender, split;
-  @is bra.uni next_sender;
+  sub.u32 senders, split, 1;
+  ADD_IN_TURN($1, $2, 16, .shared, partials, PARTIAL_PITCH, 4 * PARTIAL_PITCH, senders)
   }')
 m4_divert(0)m4_dnl

@@ -14,7 +14,8 @@ m4_define(`AWAIT_ROWS', `{
 
 // With MoE the count is the first kernel's to give, and a block may turn out to have no tile.
 m4_define(`START_TILES', `
-  .reg .b32 tile_count, wave, dealt, dealt_from, clusters;
+  .reg .pred is_short;
+  .reg .b32 all_clusters, routed_row_tiles, tile_count, wave, dealt, dealt_from, clusters;
   .reg .b32 tile, stack, first_n, first_row, tokens, keep_begin, keep_end, first_step, steps;
   .reg .b64 problem;
   mov.b32 wave, 0;
@@ -24,39 +25,24 @@ m4_define(`START_TILES', `
   ld.param.u32 tile_count, [arguments + PRODUCT_TILE_COUNT];
   ld.param.u32 clusters, [arguments + PRODUCT_SHORT_BLOCKS];
   ld.param.u32 dealt_from, [arguments + PRODUCT_SHORT_TILES];
-  setp.lt.u32 is, dealt, clusters;
-  mov.u32 steps, %nctaid.y;
-  @is mov.b32 tile_count, dealt_from;
-  @is mov.b32 dealt_from, 0;
-  @!is sub.u32 dealt, dealt, clusters;
-  @!is sub.u32 clusters, steps, clusters;
-  IF(ASSISTS, `START_ASSISTANTS')
+  setp.lt.u32 is_short, dealt, clusters;
+  mov.u32 all_clusters, %nctaid.y;
+  @is_short mov.b32 tile_count, dealt_from;
+  @is_short mov.b32 dealt_from, 0;
+  @!is_short sub.u32 dealt, dealt, clusters;
+  @!is_short sub.u32 clusters, all_clusters, clusters;
+  IF(ASSISTS, `START_ASSISTANTS(is_short)')
   @!routed bra.uni counted;
   AWAIT_ROWS(1)
   ld.global.u32 tile_count, [segments];
   UNIFORM(tile_count)
-  ld.param.u32 steps, [problem + PROBLEM_ROW_TILES];
-  mul.lo.u32 tile_count, tile_count, steps;
+  ld.param.u32 routed_row_tiles, [problem + PROBLEM_ROW_TILES];
+  mul.lo.u32 tile_count, tile_count, routed_row_tiles;
   setp.lt.u32 is, dealt, tile_count;
   @is bra.uni counted;
   griddepcontrol.wait;
   ret;
 counted:')
-
-// UNIFORM(value): tells ptxas that every lane has the same value, so that what follows runs on uniform registers.
-m4_define(`UNIFORM', `shfl.sync.idx.b32 $1, $1, 0, 31, 0xFFFFFFFF;')
-
-// DIVIDE(quotient, number and then remainder, divisor, (2^32 - 1) / divisor). The estimate is short by 1 at most.
-m4_define(`DIVIDE', `{
-  .reg .pred short;
-  .reg .b32 whole;
-  mul.hi.u32 $1, $2, $4;
-  mul.lo.u32 whole, $1, $3;
-  sub.u32 $2, $2, whole;
-  setp.ge.u32 short, $2, $3;
-  @short add.u32 $1, $1, 1;
-  @short sub.u32 $2, $2, $3;
-  }')
 
 // NEXT_TILE(label to go to after the last) sets:
 //   tile                   its number
@@ -68,7 +54,7 @@ m4_define(`DIVIDE', `{
 //   first_step, steps      this block's share of K
 m4_define(`NEXT_TILE', `{
   .reg .b32 number, tile_begin, tile_end, row_tiles, token_tiles, tile_tokens, rank_steps, m, k;
-  .reg .b32 count, band, row_tile, per_stack, per_band, per_last_band;
+  .reg .b32 count, token_tile, row_tile, per_stack, per_band, per_last_band;
   .reg .b64 segment;
   add.u32 number, dealt_from, dealt;
   add.u32 dealt_from, dealt_from, clusters;
@@ -91,17 +77,9 @@ try_problem:
   ld.param.v2.u32 {per_stack, per_band}, [problem + PROBLEM_PER_STACK];
   ld.param.u32 per_last_band, [problem + PROBLEM_PER_LAST_BAND];
   mul.lo.u32 count, row_tiles, token_tiles;
-  DIVIDE(stack, number, count, per_stack)
-  mul.lo.u32 count, row_tiles, BAND_TILES;
-  DIVIDE(band, number, count, per_band)
-  mul.lo.u32 band, band, BAND_TILES;
-  sub.u32 count, token_tiles, band;
-  setp.gt.u32 is, count, BAND_TILES;
-  selp.b32 per_last_band, EVAL(0x7FFFFFFF / (BAND_TILES / 2)), per_last_band, is;
-  min.u32 count, count, BAND_TILES;
-  DIVIDE(row_tile, number, count, per_last_band)
-  add.u32 number, number, band;
-  mul.lo.u32 first_row, number, tile_tokens;
+  TAKE_MULTIPLES(stack, number, count, per_stack)
+  PLACE_IN_BANDS(token_tile, row_tile, number, token_tiles, row_tiles, BAND_TILES, per_band, per_last_band)
+  mul.lo.u32 first_row, token_tile, tile_tokens;
   mov.b32 keep_begin, first_row;
   add.u32 keep_end, first_row, tile_tokens;
   min.u32 keep_end, keep_end, m;
@@ -127,12 +105,6 @@ m4_define(`SIDE_ROW', `
   mad.lo.u32 $1, $2, columns_per_thread, first_n;
   IF($3, `@!gated add.u32 $1, $1, 1;')')
 
-// SIDE_ORIGIN(address64, side, field, its batch field): that pointer, moved on to the tile's batch entry or expert.
-m4_define(`SIDE_ORIGIN', `{
-  .reg .b64 batch, wide_stack;
-  ld.param.u64 $1, [problem + PROBLEM_SIDES + $2 * SIDE_BYTES + $3];
-  ld.param.u64 batch, [problem + PROBLEM_SIDES + $2 * SIDE_BYTES + $4];
-  cvt.u64.u32 wide_stack, stack;
-  mad.lo.u64 $1, wide_stack, batch, $1;
-  }')
+m4_define(`SIDE_AT', `problem + EVAL(PROBLEM_SIDES + $1 * WEIGHTS_BYTES)')
+
 m4_divert(0)m4_dnl

@@ -20,8 +20,7 @@ m4_define(`TWIN_LOOP', `{
   mul.lo.u32 first_half, group, BATCH;
   setp.eq.u32 is_usual, tokens, USUAL_WIDTH;
   setp.eq.u32 accumulating, 0, 0;
-  FOR(`I', MOST_TOKENS / 2, `
-  mov.b32 REG(sum, I), 0;')
+  CLEAR(sum, 0, MOST_TOKENS / 2)
   TWIN_FETCH
 next_batch:
   EXPAND_BATCH(0)
@@ -66,12 +65,7 @@ m4_define(`FOLD_TWINS', `{
   FOR(`P', $1, `FOR(`V', 16, `
   selp.f32 REG(folded, 16 * P + V), REG(sum, 32 * P + V), REG(sum, 32 * P + 16 + V), is_twin0;')')
   bar.sync CONSUMERS_BARRIER, 256;
-  FOR(`P', $1, `FOR(`V', 4, `{
-  .reg .f32 part<4>;
-  ld.shared.v4.f32 REGS(part, 0, 4), [from + EVAL(SHARED_CORNERS + 2048 * P + 512 * V)];
-  FOR(`I', 4, `
-  add.rn.f32 REG(folded, 16 * P + 4 * V + I), REG(folded, 16 * P + 4 * V + I), REG(part, I);')
-  }')')
+  ADD_PART(folded, 0, 16 * $1, .shared, from + SHARED_CORNERS, 512)
   bar.warp.sync 0xFFFFFFFF;
   }')
 m4_divert(0)m4_dnl

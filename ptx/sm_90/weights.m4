@@ -32,19 +32,20 @@ m4_define(`AIM', `
   LAYOUT_ADD_SCALE_COLUMN(REG(scales, S), block, $2)')')
 
 m4_define(`START_TILE', `{
-  .reg .b32 n, k, code_column, block;
+  .reg .b32 n, k, code_column, block, row_bytes, layouts, reach;
   .reg .b64 code_pitch, scale_pitch;
   ld.param.v2.u32 {n, k}, [problem + PROBLEM_N];
   ld.param.u32 code_pitch, [problem + PROBLEM_CODE_PITCH];
   ld.param.u32 scale_pitch, [problem + PROBLEM_SCALE_PITCH];
   FOR(`S', 2, `
-  SIDE_ORIGIN(REG(codes, S), S, SIDE_CODES, SIDE_CODE_BATCH)
-  SIDE_ORIGIN(REG(scales, S), S, SIDE_SCALES, SIDE_SCALE_BATCH)')
+  ld.param.v2.u64 {REG(codes, S), REG(scales, S)}, [SIDE_AT(S) + WEIGHTS_CODES];
+  ADD_STRIDES(REG(codes, S), stack, .param, SIDE_AT(S) + WEIGHTS_CODE_BATCH)
+  ADD_STRIDES(REG(scales, S), stack, .param, SIDE_AT(S) + WEIGHTS_SCALE_BATCH)')
   and.b32 code_column, lane, 7;
   mad.lo.u32 code_column, first_step, 2, code_column;
   shl.b32 code_column, code_column, 4;
-  shr.u32 row, k, 1;
-  sub.s32 code_bytes_left, row, code_column;
+  shr.u32 row_bytes, k, 1;
+  sub.s32 code_bytes_left, row_bytes, code_column;
   mul.lo.u32 block, first_step, STAGE_BLOCKS / STEPS_PER_WEIGHT_STAGE;
   shr.u32 blocks_left, k, IF(MODE == MODE_MX_BF16, 5, 4);
   sub.s32 blocks_left, blocks_left, block;
@@ -53,8 +54,8 @@ m4_define(`START_TILE', `{
   sub.s32 code_rows_left, n, row;
   SIDE_ROW(row, scale_position, 0)
   sub.s32 scale_rows_left, n, row;
-  or.b32 row, code_layout, scale_layout;
-  setp.eq.u32 is, row, LAYOUT_LINEAR;
+  or.b32 layouts, code_layout, scale_layout;
+  setp.eq.u32 is, layouts, LAYOUT_LINEAR;
   @is bra.uni linear;
   AIM(code_layout, scale_layout)
   bra.uni aimed;
@@ -67,9 +68,9 @@ aimed:
   and.b64 REG(scales, S), REG(scales, S), ~3;', `
   mov.b32 REG(skew, S), 0;')')
   // A stage is whole for this lane where its last row exists, and its word of scales lies within the row.
-  or.b32 row, skew0, skew1;
-  add.u32 row, row, STAGE_BLOCKS;
-  setp.lt.u32 lane_has_scales, lane_block, row;
+  or.b32 reach, skew0, skew1;
+  add.u32 reach, reach, STAGE_BLOCKS;
+  setp.lt.u32 lane_has_scales, lane_block, reach;
   add.u32 whole_blocks, lane_block, 4;
   max.u32 whole_blocks, whole_blocks, STAGE_BLOCKS;
   selp.b32 whole_blocks, whole_blocks, STAGE_BLOCKS, lane_has_scales;
@@ -78,12 +79,14 @@ aimed:
   selp.b32 whole_blocks, whole_blocks, 0x7FFFFFFF, is;
   }')
 
-// ADD_DISTANCES(origin, distance, number): `address' becomes origin plus the distance of each set bit of the number.
-m4_define(`ADD_DISTANCES', `
-  mov.b32 row, 0;
-  FOR(`B', 3, `IF(($3) >> B & 1, `
-  add.u32 row, row, REG(`$2', B);')')
-  mad.wide.u32 address, row, 1, $1;')
+// ADD_DISTANCES(address, origin, distances, number): adds the distance of each set bit of the number.
+m4_define(`ADD_DISTANCES', `{
+  .reg .b32 distance;
+  mov.b32 distance, 0;
+  FOR(`B', 3, `IF(($4) >> B & 1, `
+  add.u32 distance, distance, REG(`$3', B);')')
+  mad.wide.u32 $1, distance, 1, $2;
+  }')
 
 m4_define(`CODE_COPY', `cp.async.cg.shared.global.L2::cache_hint.L2::128B
     [code_slot + (32 * S + 4 * I) * 128], [address], 16')
@@ -93,11 +96,11 @@ m4_define(`SCALE_COPY', `cp.async.ca.shared.global.L2::cache_hint.L2::64B
 m4_define(`COPY_WHOLE_STAGE', `
   IF(MODE == MODE_MX_BF16, `@!lane_has_scales bra copied;')
   FOR(`S', 2, `FOR(`I', 4, `
-  ADD_DISTANCES(REG(scales, S), scale_distance, I)
+  ADD_DISTANCES(address, REG(scales, S), scale_distance, I)
   SCALE_COPY, policy;')')
 copied:
   FOR(`S', 2, `FOR(`I', 8, `
-  ADD_DISTANCES(REG(codes, S), code_distance, I)
+  ADD_DISTANCES(address, REG(codes, S), code_distance, I)
   CODE_COPY, policy;')')')
 
 // An AITER word holds blocks j and j + 4 of two rows; any other holds four neighbouring bytes.
@@ -108,7 +111,7 @@ m4_define(`COPY_RAGGED_STAGE', `{
   FOR(`S', 2, `
   IF(S, `@!gated sub.s32 rows_left, rows_left, 1;')
   FOR(`I', 8, `
-  ADD_DISTANCES(REG(codes, S), code_distance, I)
+  ADD_DISTANCES(address, REG(codes, S), code_distance, I)
   mul.lo.u32 row, columns_per_thread, 4 * I;
   setp.le.s32 is, rows_left, row;
   CODE_COPY, is, policy;')')
@@ -127,7 +130,7 @@ m4_define(`COPY_RAGGED_STAGE', `{
   IF(S, `@!gated add.s32 margin, margin, 1;')
   sub.s32 rows_left, scale_rows_left, margin;
   FOR(`I', 4, `
-  ADD_DISTANCES(REG(scales, S), scale_distance, I)
+  ADD_DISTANCES(address, REG(scales, S), scale_distance, I)
   mul.lo.u32 row, columns_per_thread, 8 * I;
   setp.gt.s32 is, rows_left, row;
   selp.b32 size, REG(bytes, S), 0, is;
@@ -139,23 +142,23 @@ m4_define(`COPY_RAGGED_STAGE', `{
 // zero; the lane that has it now fetches its bytes one by one, and arrives in person.
 m4_define(`COPY_LAST_BYTES', `{
   .reg .pred has_last, byte_wanted;
-  .reg .b32 last, side, count, byte;
+  .reg .b32 last, side, count, byte, bits;
   sub.s32 last, scale_rows_left, 1;
   // Plain, the last row is side 0 or 1 of one position; gated, it is both.
   selp.b32 side, 0, 1, gated;
   and.b32 margin, last, side;
   shr.s32 last, last, side;
-  and.b32 row, last, ~24;
-  setp.eq.u32 has_last, row, 0;
-  or.b32 row, bytes0, bytes1;
-  and.b32 row, row, 3;
-  setp.ne.and.u32 has_last, row, 0, has_last;
+  and.b32 bits, last, ~24;
+  setp.eq.u32 has_last, bits, 0;
+  or.b32 bits, bytes0, bytes1;
+  and.b32 bits, bits, 3;
+  setp.ne.and.u32 has_last, bits, 0, has_last;
   @!has_last bra issued;
   cp.async.wait_all;
-  bfe.u32 row, last, 3, 1;
-  mul.lo.u32 size, row, scale_distance0;
-  shr.u32 row, last, 4;
-  mad.lo.u32 size, row, scale_distance1, size;
+  bfe.u32 bits, last, 3, 1;
+  mul.lo.u32 size, bits, scale_distance0;
+  shr.u32 bits, last, 4;
+  mad.lo.u32 size, bits, scale_distance1, size;
   mad.lo.u32 scale_slot, last, 16, scale_slot;
   FOR(`S', 2, `
   setp.eq.or.u32 is, margin, S, gated;
@@ -179,16 +182,15 @@ under_way:')
 m4_define(`WEIGHT_WARP', `{
   DEF(`STAGE_BLOCKS', STAGE_BLOCKS_NV / IF(MODE == MODE_MX_BF16, 2, 1))
   .reg .pred aiter_scales, lane_has_scales, started;
-  .reg .b32 stage, parity, barrier, code_slot, scale_slot, lane_code_slot, row;
+  .reg .b32 stage, parity, barrier, code_slot, scale_slot, lane_code_slot, row, others_turn;
   .reg .b32 code_layout, code_position, code_distance<3>, code_advance, code_rows_left, code_bytes_left;
   .reg .b32 scale_position, scale_distance<2>, scale_advance, scale_rows_left, skew<2>;
   .reg .b32 lane_block, blocks_left, whole_blocks;
-  .reg .b64 codes<2>, scales<2>, address, policy;
-  ld.param.u32 row, [arguments + PRODUCT_EVICT_WEIGHTS];
-  setp.ne.u32 is, row, 0;
-  createpolicy.fractional.L2::evict_first.b64 address;
+  .reg .b64 codes<2>, scales<2>, address, policy, read_once;
+  HAS_BITS(is, .param, arguments + PRODUCT_EVICT_WEIGHTS, -1)
+  createpolicy.fractional.L2::evict_first.b64 read_once;
   createpolicy.fractional.L2::evict_normal.b64 policy;
-  selp.b64 policy, address, policy, is;
+  selp.b64 policy, read_once, policy, is;
   mov.b32 stage, 0;
   mov.b32 parity, 1;
   setp.ne.u32 started, 0, 0;
@@ -214,8 +216,8 @@ next_tile:
   START_TILE
   MEET_ONCE(`WEIGHTS_START')
 next_stage:
-  IF(TWINS, `lop3.b32 row, stage, group, 1, 0x28;  // (a ^ b) & c
-  setp.ne.u32 is, row, 0;
+  IF(TWINS, `lop3.b32 others_turn, stage, group, 1, 0x28;  // (a ^ b) & c
+  setp.ne.u32 is, others_turn, 0;
   @is bra.uni reported;')
   WEIGHT_STAGE(code_slot, barrier, stage)
   mad.lo.u32 scale_slot, lane, 4, code_slot;

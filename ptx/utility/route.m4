@@ -22,7 +22,7 @@ m4_define(`ROUTE_REPEAT', `
   setp.lt.u32 more, position, end;
   @more bra.uni $1;')
 
-.visible .entry moe_route(.param .align 8 .b8 arguments[ROUTE_SIZE])
+.visible .entry moe_route(.param .align 8 .b8 arguments[ROUTE_BYTES])
 .maxntid ROUTE_MAX_THREADS
 {
   .shared .align 8 .b8 counts[EVAL(ROUTE_MAX_THREADS / 32 * 8)];
@@ -30,7 +30,7 @@ m4_define(`ROUTE_REPEAT', `
   .reg .b32 thread, lane, warp, warps, expert, experts, top_k, share, first, end, at, position;
   .reg .b32 key<ROUTE_UNROLL>, lower, equal, cell, next_row, matches, before, lanes_before, row, token;
   .reg .b64 choices, row_index, slots, address;
-  RELEASE_DEPENDENTS
+  RELEASE_SUCCESSOR
   ld.param.u64 choices, [arguments + ROUTE_CHOICES];
   ld.param.u32 experts, [arguments + ROUTE_EXPERTS];
   ld.param.u32 share, [arguments + ROUTE_WARP_SHARE];

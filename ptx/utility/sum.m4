@@ -27,7 +27,7 @@ m4_define(`SUM_LOAD', `
 
 m4_define(`SUM_ADD', `
   FOR(`AT', CEIL_DIV(WIDTH, 2), `
-  QUANTIZE_WIDEN(REG(value, 2 * AT), REG(value, 2 * AT + 1), REG(raw, WIDTH * $1 + AT), in_bf16)')
+  WIDEN_PAIR(REG(value, 2 * AT), REG(value, 2 * AT + 1), REG(raw, WIDTH * $1 + AT), in_f16)')
   FOR(`AT', WIDTH, `
   selp.b32 term, REG(raw, WIDTH * $1 + AT), REG(value, AT), in_f32;
   mul.rn.f32 term, term, weight$1;
@@ -35,21 +35,21 @@ m4_define(`SUM_ADD', `
 
 // SUM_KERNEL(name, WIDTH)
 m4_define(`SUM_KERNEL', `DEF(`WIDTH', $2)
-.visible .entry $1(.param .align 8 .b8 arguments[SUM_SIZE])
+.visible .entry $1(.param .align 8 .b8 arguments[SUM_BYTES])
 .maxntid UTILITY_THREADS
 {
-  .reg .pred done, more, wanted, weighted, in_f32, in_bf16, out_f32, out_bf16, present<SUM_UNROLL>;
+  .reg .pred done, more, wanted, weighted, in_f32, in_f16, out_f32, out_bf16, present<SUM_UNROLL>;
   .reg .b32 token, column, columns, choice, top_k, rows, slot, number, element_bytes, term;
   .reg .b32 weight<SUM_UNROLL>, raw<EVAL(WIDTH * SUM_UNROLL)>, value<4>, sum<4>, pair<2>;
   .reg .b64 first_choice, slot_address, weight_address, in, in_stride, address, stride, wide_token;
-  RELEASE_DEPENDENTS
+  RELEASE_SUCCESSOR
   ld.param.u32 columns, [arguments + SUM_COLUMNS];
   ld.param.u32 top_k, [arguments + SUM_TOP_K];
   ld.param.u32 rows, [arguments + SUM_ROWS];
   ld.param.u64 in_stride, [arguments + SUM_IN_STRIDE];
   ld.param.u32 number, [arguments + SUM_IN_TYPE];
   setp.eq.u32 in_f32, number, TYPE_F32;
-  setp.eq.u32 in_bf16, number, TYPE_BF16;
+  setp.eq.u32 in_f16, number, TYPE_F16;
   ld.param.u32 number, [arguments + SUM_OUT_TYPE];
   setp.eq.u32 out_f32, number, TYPE_F32;
   setp.eq.u32 out_bf16, number, TYPE_BF16;

@@ -137,7 +137,6 @@ static problem describe(const fp4_job *job, const fp4_cuda_gpu *gpu, const fp4_f
   const struct fp4_streaming_costs *cost = &gpu->costs->streaming;
   const float per_tile[] = {[INPUT_PLAIN] = tiling->has_ring ? cost->step_per_tile : cost->loaded_tile,
                             [INPUT_QUANTIZE_FAST] = cost->fast_quantized_tile,
-                            [INPUT_QUANTIZE] = cost->quantized_tile,
                             [INPUT_FP4] = cost->loaded_tile};
   return (problem){
       .job = job,

@@ -12,8 +12,7 @@ static const variant variants[] = {[FIRST_DIRECT] = DIRECT_KERNELS(VARIANT)};
 
 static bool takes(const fp4_job *job) {
   const fp4_gemm_desc *gemm = &job->gemm;
-  return gemm->k <= DIRECT_MOST_SLICES * DIRECT_SLICE_K && gemm->a.type == FP4_BF16 &&
-         gemm->quantize != FP4_QUANTIZE_NVFP4 && fp4_paired_takes(job);
+  return gemm->k <= DIRECT_MOST_SLICES * DIRECT_SLICE_K && gemm->a.type == FP4_BF16 && fp4_paired_takes(job);
 }
 
 static uint32_t slices_of(const fp4_job *job) {
@@ -50,12 +49,11 @@ fp4_status fp4_direct_launch(const fp4_cuda_call *call, const fp4_job *job, cons
   const variant *tile = &variants[choice->kernel];
   fp4_paired_arguments arguments;
   fp4_paired_describe(job, &arguments);
-  arguments.slices = slices_of(job);
   const fp4_cuda_launch settings = {
       .kernel = choice->kernel,
-      .grid = {arguments.last_position / DIRECT_POSITIONS + 1, arguments.last_token / tile->tokens + 1},
-      .threads = 64 * arguments.slices,
-      .shared_bytes = DIRECT_SHARED_BYTES(arguments.slices, tile->tokens),
+      .grid = {arguments.last_position / DIRECT_POSITIONS + 1, (unsigned)fp4_ceil_div(gemm->m, tile->tokens)},
+      .threads = 64 * slices_of(job),
+      .shared_bytes = DIRECT_SHARED_BYTES(slices_of(job), tile->tokens),
       .overlap = gemm->flags & FP4_CONSTANT_WEIGHTS,
       .arguments = &arguments,
   };

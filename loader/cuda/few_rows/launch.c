@@ -1,13 +1,11 @@
 /* Fills the arguments of the lookahead and tma_ring kernels. */
 #include "launch.h"
-#include "loader/cuda/pitch.h"
 
 #include <string.h>
 
-#define NVFP4_UNSCALE 128.0F /* see ptx/few_rows/expand.m4 */
 #define BOX_ROW_BYTES 128
 
-static fp4_few_rows_weights describe_weights(const fp4_matrix *matrix, const fp4_bias *bias, int64_t k) {
+static fp4_few_rows_weights describe_weights(const fp4_matrix *matrix, int64_t k) {
   const uint32_t code_pitch = (uint32_t)fp4_data_pitch(matrix, k);
   const uint32_t scale_pitch = (uint32_t)fp4_scale_pitch(matrix, k);
   const uint32_t scale_row_strides[] = {[FP4_LINEAR] = scale_pitch, [FP4_TILED] = 16, [FP4_AITER] = 4};
@@ -22,12 +20,6 @@ static fp4_few_rows_weights describe_weights(const fp4_matrix *matrix, const fp4
       .scale_stride_16 = matrix->scale_layout == FP4_AITER ? 1 : 16 * scale_row_strides[matrix->scale_layout],
       .scale_stride_32 = matrix->scale_layout == FP4_TILED ? 4 : 32 * scale_pitch,
       .scale_stride_128 = 128 * scale_pitch,
-      .global = matrix->global,
-      .global_ptr = matrix->global_ptr,
-      .bias = bias->data,
-      .bias_batch_stride = bias->batch_stride,
-      .bias_stride = bias->stride,
-      .bias_type = bias->type,
   };
 }
 
@@ -41,50 +33,18 @@ static const uint32_t *scale_chunk_strides(const fp4_matrix *matrix) {
 
 static void set_weights(fp4_few_rows_arguments *arguments, const fp4_job *job) {
   const fp4_gemm_desc *gemm = &job->gemm;
-  arguments->weights[0] = describe_weights(&gemm->b, &gemm->bias, gemm->k);
-  if (job->gated) {
-    arguments->weights[1] = describe_weights(&gemm->b2, &gemm->bias2, gemm->k);
-    arguments->gate = fp4_make_gate_args(&gemm->gate);
-  }
+  arguments->weights[0] = describe_weights(&gemm->b, gemm->k);
+  if (job->gated)
+    arguments->weights[1] = describe_weights(&gemm->b2, gemm->k);
   arguments->code_chunk_stride = gemm->b.data_layout == FP4_AITER ? 256 : 16;
   memcpy(arguments->scale_chunk_strides, scale_chunk_strides(&gemm->b), sizeof arguments->scale_chunk_strides);
   arguments->last_column = (uint32_t)gemm->n - 1;
 }
 
-static void set_activations(fp4_few_rows_arguments *arguments, const fp4_job *job) {
-  const fp4_gemm_desc *gemm = &job->gemm;
-  const fp4_matrix *a = &gemm->a;
-  arguments->a = a->data;
-  arguments->a_stride = (uint32_t)a->row_stride;
-  arguments->a_batch_stride = a->batch_stride;
-  arguments->a_type = a->type;
-  arguments->a_rows = (uint32_t)gemm->m;
-  arguments->a_global = a->global;
-  arguments->a_global_ptr = a->global_ptr;
-  arguments->input = fp4_few_rows_input(gemm);
-  arguments->rule = gemm->quantize;
-  arguments->unscale = 1;
-  if (gemm->b.type == FP4_NVFP4)
-    arguments->unscale = arguments->input == INPUT_PLAIN ? NVFP4_UNSCALE : NVFP4_UNSCALE * NVFP4_UNSCALE;
-  if (arguments->input == INPUT_FP4) {
-    arguments->a_scales = a->scales;
-    arguments->a_scale_pitch = fp4_scale_pitch(a, gemm->k);
-    arguments->a_scale_batch_stride = a->scale_batch_stride;
-    arguments->a_scale_step = scale_chunk_strides(a)[3] << (arguments->slice_shift - 1);
-    arguments->a_scale_layout = a->scale_layout;
-  }
-  if (job->kind == FP4_JOB_MOE) {
-    arguments->offsets = job->routing.offsets;
-    arguments->experts = (uint32_t)job->routing.experts;
-    arguments->row_index = job->routing.row_index;
-    arguments->a_rows = (uint32_t)job->routing.a_rows;
-  }
-}
-
 /* Adds the dimension of a matrix's batch entries or experts. */
 static fp4_status map_stack(const fp4_cuda_call *call, const fp4_job *job, const fp4_matrix *matrix,
                             fp4_cuda_tensor tensor, fp4_cuda_tensor_map *map) {
-  const int64_t entries = job->kind == FP4_JOB_MOE ? job->routing.experts : job->gemm.batch;
+  const int64_t entries = fp4_weight_entries(job, &job->gemm);
   tensor.base = matrix->data;
   tensor.size[tensor.rank] = matrix->batch_stride ? entries : 1;
   tensor.stride[tensor.rank - 1] = matrix->batch_stride ? matrix->batch_stride : matrix->row_stride;
@@ -144,13 +104,14 @@ fp4_status fp4_few_rows_launch(const fp4_cuda_call *call, const fp4_job *job, co
       .inbox_at = geometry.inbox_at,
       .dump_at = geometry.dump_at,
       .part_bytes = geometry.part_bytes,
-      .c = gemm->c.data,
-      .c_stride = gemm->c.row_stride,
-      .c_batch_stride = gemm->c.batch_stride,
-      .c_type = gemm->c.type,
+      .offsets = job->kind == FP4_JOB_MOE ? job->routing.offsets : NULL,
+      .experts = (uint32_t)job->routing.experts,
+      .conversion = fp4_few_rows_input(gemm),
+      .a_scale_step = scale_chunk_strides(&gemm->a)[3] << (tiling.slice_shift - 1),
   };
   set_weights(arguments, job);
-  set_activations(arguments, job);
+  fp4_fill_input(&arguments->input, job, gemm);
+  fp4_fill_finish(&arguments->finish, job, gemm, fp4_cuda_unscale(gemm));
   /* With experts, nothing can be requested before the offsets are known. */
   arguments->options = overlap && job->kind != FP4_JOB_MOE ? OPTION_OVERLAP : 0;
   if (job->kind != FP4_JOB_MOE && gemm->batch == 1)

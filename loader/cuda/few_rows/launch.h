@@ -34,9 +34,7 @@ int fp4_few_rows_tile_tokens(const fp4_job *job, int tokens);
 static inline unsigned fp4_few_rows_input(const fp4_gemm_desc *gemm) {
   if (fp4_is_packed(gemm->a.type))
     return INPUT_FP4;
-  if (gemm->quantize == FP4_QUANTIZE_NONE)
-    return INPUT_PLAIN;
-  return gemm->a.type == FP4_BF16 && gemm->b.type == FP4_MXFP4 ? INPUT_QUANTIZE_FAST : INPUT_QUANTIZE;
+  return gemm->quantize ? INPUT_QUANTIZE_FAST : INPUT_PLAIN;
 }
 
 static inline bool fp4_scales_are_aligned(const fp4_matrix *matrix, unsigned bytes) {

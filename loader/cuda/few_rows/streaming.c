@@ -44,7 +44,7 @@ static bool can_be_mapped(const fp4_matrix *matrix) {
 }
 
 static uintptr_t end_of_scales(const fp4_job *job, const fp4_matrix *weights) {
-  const int64_t entries = job->kind == FP4_JOB_MOE ? job->routing.experts : job->gemm.batch;
+  const int64_t entries = fp4_weight_entries(job, &job->gemm);
   return (uintptr_t)weights->scales + (uintptr_t)(entries - 1) * (uintptr_t)weights->scale_batch_stride +
          (uintptr_t)((job->gemm.n - 1) * weights->scale_row_stride + job->gemm.k / fp4_block_length(weights->type));
 }

@@ -1,7 +1,7 @@
 /* Picks the tile with the shortest estimated time. */
 #include "tiles.h"
 
-#include "ptx/common/tile/args.h"
+#include "ptx/tiled/arguments.h"
 
 #define ENOUGH_WARPS 8
 
@@ -71,14 +71,14 @@ static float estimated_time(const fp4_tile_family *family, const fp4_tile_shape 
   return full_rounds * fp4_larger(alone, resident * share) + fp4_larger(alone, cost->start + last_blocks * share);
 }
 
-bool fp4_tiles_choose(const fp4_tile_family *family, const fp4_job *job, const fp4_cuda_gpu *gpu, fp4_tile_need need,
-                      int kernel, fp4_cuda_choice *choice) {
+bool fp4_tiles_choose(const fp4_tile_family *family, const fp4_job *job, const fp4_cuda_gpu *gpu, int kind, int kernel,
+                      fp4_cuda_choice *choice) {
   int fastest = FP4_CUDA_ANY_KERNEL;
   float shortest = 0;
   for (int i = 0; i < family->shape_count; i++) {
     const fp4_tile_shape *shape = &family->shapes[i];
     const bool allowed = kernel == FP4_CUDA_ANY_KERNEL || kernel == i;
-    if (!allowed || shape->kind != need.kind)
+    if (!allowed || shape->kind != kind)
       continue;
     const fp4_tile_fit fit = fp4_tiles_fit(family, shape, gpu);
     if (!fit.resident)
@@ -92,8 +92,7 @@ bool fp4_tiles_choose(const fp4_tile_family *family, const fp4_job *job, const f
   if (fastest == FP4_CUDA_ANY_KERNEL)
     return false;
   /* The time leaves out launches and memory, so it is not offered against another family's. */
-  *choice = (fp4_cuda_choice){.kernel = fastest,
-                              .microseconds = kernel == fastest ? shortest : 0,
-                              .workspace = fp4_tiles_workspace(job, need.staged)};
+  *choice = (fp4_cuda_choice){
+      .kernel = fastest, .microseconds = kernel == fastest ? shortest : 0, .workspace = fp4_tiles_workspace(job, gpu)};
   return true;
 }

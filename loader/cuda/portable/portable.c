@@ -9,23 +9,19 @@ typedef enum arithmetic { ARITHMETIC_f16, ARITHMETIC_bf16, ARITHMETIC_split } ar
 static const fp4_tile_shape shapes[] = {PORTABLE_KERNELS(SHAPE)};
 
 #define PRODUCT_KERNEL(kind, ...) FP4_TILE_KERNEL("portable_" #kind, __VA_ARGS__),
-#define FIRST_KERNEL(problems) {"portable_prepare_" #problems, 32 * PREPARE_WARPS, 0},
-static const fp4_cuda_kernel kernels[] = {PORTABLE_KERNELS(PRODUCT_KERNEL) PREPARE_KERNELS(FIRST_KERNEL)};
+static const fp4_cuda_kernel kernels[] = {PORTABLE_KERNELS(PRODUCT_KERNEL)};
 
 /* f16 holds every NVFP4 value and is the cheaper to expand to; only bf16 has MXFP4's range. */
-static arithmetic best_arithmetic(const fp4_job *job) {
-  const bool nvfp4 = job->gemm.b.type == FP4_NVFP4;
+static fp4_stage_form form(const fp4_job *job) {
   if (fp4_has_fp4_activations(job))
-    return nvfp4 ? ARITHMETIC_f16 : ARITHMETIC_bf16;
-  if (job->gemm.a.type == FP4_BF16)
-    return ARITHMETIC_bf16;
-  return nvfp4 ? ARITHMETIC_f16 : ARITHMETIC_split;
+    return (fp4_stage_form){.type = job->gemm.b.type == FP4_NVFP4 ? FP4_F16 : FP4_BF16};
+  return fp4_must_stage(job) ? fp4_sixteen_bits(job) : (fp4_stage_form){0};
 }
 
-static fp4_type staged_type(const fp4_job *job) {
-  if (!fp4_has_fp4_activations(job))
-    return FP4_TYPE_DEFAULT;
-  return best_arithmetic(job) == ARITHMETIC_f16 ? FP4_F16 : FP4_BF16;
+static arithmetic arithmetic_of(const fp4_job *job) {
+  if (job->gemm.a.type == FP4_BF16)
+    return ARITHMETIC_bf16;
+  return job->gemm.b.type == FP4_NVFP4 ? ARITHMETIC_f16 : ARITHMETIC_split;
 }
 
 /* Not measured: the H100's 1300 multiply-adds a cycle in one SM, over an older or smaller GPU's published rate. */
@@ -59,17 +55,11 @@ static bool choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int kernel, fp4_
   fp4_tile_family offered = tiles;
   if (gpu->capability == 90 && kernel == FP4_CUDA_ANY_KERNEL)
     offered.shape_count = ARITHMETIC_split + 1;
-  return fp4_tiles_choose(&offered, job, gpu, (fp4_tile_need){(int)best_arithmetic(job), staged_type(job)}, kernel,
-                          choice);
-}
-
-static size_t workspace_bound(const fp4_job *job, const fp4_cuda_gpu *gpu) {
-  (void)gpu;
-  return fp4_tiles_workspace(job, staged_type(job));
+  return fp4_tiles_choose(&offered, job, gpu, (int)arithmetic_of(job), kernel, choice);
 }
 
 static fp4_status launch(const fp4_cuda_call *call, const fp4_job *job, const fp4_cuda_choice *choice) {
-  return fp4_tiles_launch(&tiles, call, job, choice->kernel, staged_type(job));
+  return fp4_tiles_launch(&tiles, call, job, choice->kernel);
 }
 
 const fp4_cuda_family fp4_cuda_portable_family = {
@@ -77,7 +67,8 @@ const fp4_cuda_family fp4_cuda_portable_family = {
     .kernel_count = sizeof kernels / sizeof *kernels,
     .product_count = sizeof shapes / sizeof *shapes,
     .fits = fits,
+    .form = form,
     .choose = choose,
-    .workspace_bound = workspace_bound,
+    .workspace_bound = fp4_tiles_workspace,
     .launch = launch,
 };

@@ -1,4 +1,4 @@
-/* The host side of the tiled mma.sync kernels (ptx/common/tile), which the portable and sm_120 families share. */
+/* The host side of the tiled mma.sync kernels (ptx/tiled), which the portable and sm_120 families share. */
 #ifndef FP4_CUDA_TILES_H
 #define FP4_CUDA_TILES_H
 
@@ -24,7 +24,6 @@ typedef struct fp4_tile_costs {
   float serial; /* from barrier to barrier, for a block that has the SM to itself */
 } fp4_tile_costs;
 
-/* Its kernels are one for each shape, then PREPARE_KERNELS or only the small one. */
 typedef struct fp4_tile_family {
   const fp4_tile_shape *shapes;
   int shape_count;
@@ -32,15 +31,6 @@ typedef struct fp4_tile_family {
   int token_bytes; /* of one token in a slice */
   fp4_tile_costs (*stage_costs)(const fp4_tile_shape *shape, const fp4_cuda_gpu *gpu);
 } fp4_tile_family;
-
-typedef struct fp4_tile_need {
-  int kind;
-  fp4_type staged; /* what a first kernel turns the activations into; FP4_TYPE_DEFAULT where they serve as they are */
-} fp4_tile_need;
-
-static inline bool fp4_has_fp4_activations(const fp4_job *job) {
-  return fp4_is_packed(job->gemm.a.type) || job->gemm.quantize;
-}
 
 /* How a shape runs on a device. */
 typedef struct fp4_tile_fit {
@@ -50,19 +40,11 @@ typedef struct fp4_tile_fit {
 
 fp4_tile_fit fp4_tiles_fit(const fp4_tile_family *family, const fp4_tile_shape *shape, const fp4_cuda_gpu *gpu);
 
-/* Sizes only: the descriptor is as the caller wrote it. */
-static inline const fp4_gemm_desc *fp4_group_sizes(const fp4_job *job, int64_t index) {
-  return (const fp4_gemm_desc *)((const char *)job->groups + (size_t)index * job->groups->size);
-}
-
 /* fp4_cuda_family.choose, among the shapes of the needed kind that fit the device. */
-bool fp4_tiles_choose(const fp4_tile_family *family, const fp4_job *job, const fp4_cuda_gpu *gpu, fp4_tile_need need,
-                      int kernel, fp4_cuda_choice *choice);
+bool fp4_tiles_choose(const fp4_tile_family *family, const fp4_job *job, const fp4_cuda_gpu *gpu, int kind, int kernel,
+                      fp4_cuda_choice *choice);
 
-/* It never grows as m shrinks, and depends on neither addresses nor the tile. */
-size_t fp4_tiles_workspace(const fp4_job *job, fp4_type staged);
-
-fp4_status fp4_tiles_launch(const fp4_tile_family *family, const fp4_cuda_call *call, const fp4_job *job, int kernel,
-                            fp4_type staged);
+size_t fp4_tiles_workspace(const fp4_job *job, const fp4_cuda_gpu *gpu);
+fp4_status fp4_tiles_launch(const fp4_tile_family *family, const fp4_cuda_call *call, const fp4_job *job, int kernel);
 
 #endif

@@ -13,7 +13,6 @@
 
 #define MAX_SPLIT 4
 #define MAX_COUNT (INT64_C(1) << 30) /* of tiles, or of the first kernel's items: the kernels count in 32 bits */
-#define SPARE_WORKSPACE ((size_t)16 * 1000 * 1000)
 
 #define THREADS (32 * (FIXED_WARPS + MAX_SCALE_WARPS))
 #define KERNEL(name, products, width, team) {"sm100_" #name, THREADS, SM100_SHARED_BYTES},
@@ -22,9 +21,6 @@
 // clang-format off
 static const fp4_cuda_kernel kernels[] = {
     SM100_SHAPES(KERNEL)
-    [FP4_SM100_PREPARE_NVFP4] = {"sm100_prepare_nvfp4", PREPARE_THREADS, 0},
-    [FP4_SM100_PREPARE_MXFP4] = {"sm100_prepare_mxfp4", PREPARE_THREADS, 0},
-    [FP4_SM100_UPLOAD] = {"sm100_upload", UPLOAD_THREADS, 0},
 };
 // clang-format on
 
@@ -83,7 +79,7 @@ static bool survey_job(const fp4_job *job, survey *found) {
     const fp4_gemm_desc *part = fp4_sm100_part(job, index, &storage);
     if (!part)
       continue;
-    if (!fp4_sm100_can_read(job, part) || (fp4_sm100_prepares(job) && fp4_sm100_prepare_items(part) >= MAX_COUNT))
+    if (!fp4_sm100_can_read(job, part))
       return false;
     found->problems++;
     for (int shape = 0; shape < FP4_SM100_SHAPE_COUNT; shape++)
@@ -152,34 +148,22 @@ static void consider(const fp4_job *job, const fp4_cuda_gpu *gpu, const survey *
   }
 }
 
-/* What the first kernel writes, and the most that it may: the tokens' 16-bit size and a little more. */
-static size_t prepared_bytes(const fp4_job *job, size_t *limit) {
-  size_t bytes = 0;
-  *limit = SPARE_WORKSPACE;
-  for (int64_t index = 0; fp4_sm100_prepares(job) && index < fp4_sm100_part_count(job); index++) {
-    fp4_gemm_desc storage;
-    const fp4_gemm_desc *part = fp4_sm100_part(job, index, &storage);
-    if (part) {
-      bytes += fp4_sm100_prepared_bytes(part);
-      *limit += 2 * (size_t)part->m * (size_t)part->k * (size_t)part->batch;
-    }
-  }
-  return bytes;
-}
-
-static bool multiplies_fp4(const fp4_job *job) {
-  return fp4_is_packed(job->gemm.a.type) || job->gemm.quantize != FP4_QUANTIZE_NONE;
+/* A tensor map cannot gather. Tiles of scales would pad a small matrix to 128 rows, or a grid past its limit. */
+static fp4_stage_form form(const fp4_job *job) {
+  const bool routed = job->kind == FP4_JOB_MOE;
+  if (!job->gemm.quantize && !(routed && job->routing.row_index && fp4_is_packed(job->gemm.a.type)))
+    return (fp4_stage_form){0};
+  const bool tiles =
+      job->kind == FP4_JOB_GEMM && job->gemm.batch == 1 && job->gemm.m >= PANEL_ROWS && job->gemm.m <= INT32_MAX / 2;
+  return (fp4_stage_form){job->gemm.b.type, tiles ? FP4_TILED : FP4_LINEAR, true};
 }
 
 static bool choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int kernel, fp4_cuda_choice *choice) {
   survey found = {0};
-  if (!multiplies_fp4(job) || gpu->shared_per_block < SM100_SHARED_BYTES || !survey_job(job, &found))
+  if (!fp4_is_packed(job->gemm.a.type) || gpu->shared_per_block < SM100_SHARED_BYTES || !survey_job(job, &found))
     return false;
-  size_t limit = 0;
-  choice->workspace = fp4_sm100_table_bytes(found.problems) + prepared_bytes(job, &limit);
+  choice->workspace = fp4_sm100_table_bytes(found.problems);
   choice->detail[FP4_SM100_PROBLEMS] = (int)found.problems;
-  if (choice->workspace > limit)
-    return false;
 
   float best = 0;
   for (int candidate = 0; candidate < FP4_SM100_SHAPE_COUNT; candidate++)
@@ -190,17 +174,14 @@ static bool choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int kernel, fp4_
 
 static size_t workspace_bound(const fp4_job *job, const fp4_cuda_gpu *gpu) {
   (void)gpu;
-  if (!multiplies_fp4(job))
-    return 0;
-  size_t limit = 0;
-  const size_t bytes = fp4_sm100_table_bytes(fp4_sm100_part_count(job)) + prepared_bytes(job, &limit);
-  return bytes < limit ? bytes : limit;
+  return fp4_is_packed(job->gemm.a.type) ? fp4_sm100_table_bytes(fp4_sm100_part_count(job)) : 0;
 }
 
 const fp4_cuda_family fp4_cuda_sm_100_family = {
     .kernels = kernels,
     .kernel_count = sizeof kernels / sizeof *kernels,
     .product_count = FP4_SM100_SHAPE_COUNT,
+    .form = form,
     .choose = choose,
     .workspace_bound = workspace_bound,
     .launch = fp4_sm100_launch,

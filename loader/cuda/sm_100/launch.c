@@ -1,18 +1,16 @@
-/* A call's launches: the table of problems where there are many, the first kernel where tokens need one, the product.
- */
+/* A call's launches: the table of problems where there are many, and the product. */
+#include "loader/cuda/frame/frame.h"
 #include "sm_100.h"
 
 #define MMA_K 64
 #define BULK_COPY_ALIGNMENT 16
-#define PREPARE_CTAS_PER_SM 8
+#define UPLOAD_CAPACITY (UPLOAD_MOST_BYTES / sizeof(fp4_sm100_problem))
 
 typedef struct builder {
   const fp4_cuda_call *call;
   const fp4_job *job;
   const fp4_sm100_shape *shape;
   int64_t next_part;
-  size_t workspace_used;
-  int64_t most_items;             /* of the first kernel, in any one problem */
   bool copy_tokens, copy_weights; /* whether all their scales so far can go to shared memory as they lie */
   bool overlap;                   /* whether the next launch may start early */
 } builder;
@@ -22,34 +20,24 @@ static bool can_copy_scales(const fp4_sm100_operand *operand) {
 }
 
 static void note_scales(builder *build, const fp4_sm100_facts *facts) {
-  /* Where K ends within an MMA, that MMA reads padding, which only the first kernel is known to leave zero. */
+  /* Where K ends within an MMA, that MMA reads padding, which only staging is known to leave zero. */
   const bool whole_mmas = facts->k % MMA_K == 0;
   /* A tile that starts halfway down a panel needs a scale address of 2 modulo 4, known to work only on sm_100. */
   const int width = build->shape->width;
   const bool can_start = width % PANEL_ROWS == 0 || facts->m <= (uint32_t)width || build->call->gpu->capability == 100;
-  build->copy_tokens &=
-      (whole_mmas || fp4_sm100_prepares(build->job)) && can_start && can_copy_scales(&facts->operands[0]);
+  build->copy_tokens &= (whole_mmas || build->job->staging) && can_start && can_copy_scales(&facts->operands[0]);
   for (int product = 0; product < build->shape->products; product++)
     build->copy_weights &= whole_mmas && can_copy_scales(&facts->operands[1 + product]);
 }
 
 /* Describes the next `count` parts that have rows. */
 static fp4_status describe_problems(builder *build, fp4_sm100_problem *problems, uint32_t count) {
-  const bool prepares = fp4_sm100_prepares(build->job);
   for (uint32_t filled = 0; filled < count;) {
     fp4_gemm_desc storage;
     const fp4_gemm_desc *part = fp4_sm100_part(build->job, build->next_part++, &storage);
     if (!part)
       continue;
-    void *prepared = NULL;
-    if (prepares) {
-      const int64_t items = fp4_sm100_prepare_items(part);
-      build->most_items = items > build->most_items ? items : build->most_items;
-      prepared = (unsigned char *)build->job->gemm.workspace + build->workspace_used;
-      build->workspace_used += fp4_sm100_prepared_bytes(part);
-    }
-    const fp4_status status =
-        fp4_sm100_describe(build->call, build->job, part, build->shape, prepared, &problems[filled]);
+    const fp4_status status = fp4_sm100_describe(build->call, build->job, part, build->shape, &problems[filled]);
     if (status)
       return status;
     note_scales(build, &problems[filled++].facts);
@@ -57,56 +45,32 @@ static fp4_status describe_problems(builder *build, fp4_sm100_problem *problems,
   return FP4_OK;
 }
 
-/* Every kernel of the family waits for its predecessor before it touches global memory. */
-static fp4_status run(builder *build, fp4_cuda_launch launch) {
-  launch.overlap = build->overlap;
-  build->overlap = true;
-  return fp4_cuda_run(build->call, &launch);
-}
-
 /* Not inlined, so that only these calls pay for its stack. */
 __attribute__((noinline)) static fp4_status upload_problems(builder *build, uint32_t count) {
-  fp4_sm100_upload upload;
+  struct {
+    fp4_upload_args head;
+    fp4_sm100_problem problems[UPLOAD_CAPACITY + 1]; /* the last only fills the block */
+  } block;
   fp4_status status = FP4_OK;
   for (uint32_t done = 0; done < count && !status; done += UPLOAD_CAPACITY) {
-    upload.to = (fp4_sm100_problem *)build->job->gemm.workspace + done;
-    upload.count = count - done < UPLOAD_CAPACITY ? count - done : UPLOAD_CAPACITY;
-    const unsigned ctas = (unsigned)fp4_ceil_div((int64_t)upload.count * PROBLEM_BYTES / 16, UPLOAD_THREADS);
-    status = describe_problems(build, upload.problems, upload.count);
+    const uint32_t some = (uint32_t)fp4_min(count - done, UPLOAD_CAPACITY);
+    fp4_sm100_problem *to = (fp4_sm100_problem *)build->job->gemm.workspace + done;
+    status = describe_problems(build, block.problems, some);
     if (!status)
-      status = run(build, (fp4_cuda_launch){.kernel = FP4_SM100_UPLOAD, .grid = {ctas}, .arguments = &upload});
+      status = fp4_cuda_upload(build->call, &block.head, to, some * sizeof *to, build->overlap);
+    build->overlap = true;
   }
   return status;
-}
-
-static int64_t smaller(int64_t first, int64_t second) {
-  return first < second ? first : second;
-}
-
-static fp4_status prepare_tokens(builder *build, const fp4_sm100_job *arguments) {
-  const int64_t room = (int64_t)build->call->gpu->sm_count * PREPARE_CTAS_PER_SM;
-  const int64_t height = smaller(arguments->problem_count, room);
-  const int64_t width = smaller(fp4_ceil_div(build->most_items, PREPARE_THREADS / 32), room / height);
-  const int kernel = build->job->gemm.b.type == FP4_NVFP4 ? FP4_SM100_PREPARE_NVFP4 : FP4_SM100_PREPARE_MXFP4;
-  return run(build,
-             (fp4_cuda_launch){.kernel = kernel, .grid = {(unsigned)width, (unsigned)height}, .arguments = arguments});
 }
 
 /* All of the block but its problems and what depends on them. Problems that are not used are left unset. */
 static void describe_job(const fp4_job *job, uint32_t problem_count, fp4_sm100_job *arguments) {
   const fp4_gemm_desc *gemm = &job->gemm;
   const bool routed = job->kind == FP4_JOB_MOE;
-  arguments->gate = fp4_make_gate_args(&gemm->gate);
   arguments->table = problem_count > INLINE_PROBLEMS ? gemm->workspace : NULL;
   arguments->offsets = routed ? job->routing.offsets : NULL;
-  arguments->row_index = routed ? job->routing.row_index : NULL;
-  arguments->source_rows = (uint32_t)job->routing.a_rows;
-  arguments->source_type = gemm->a.type;
-  arguments->rule = gemm->quantize;
-  arguments->problem_count = problem_count;
   arguments->segments = routed ? (uint32_t)job->routing.experts : problem_count;
-  arguments->result_type = gemm->c.type;
-  arguments->token_scale_layout = fp4_sm100_prepares(job) ? FP4_TILED : gemm->a.scale_layout;
+  arguments->token_scale_layout = gemm->a.scale_layout;
   arguments->weight_scale_layout = gemm->b.scale_layout;
   arguments->block_shift = gemm->b.type == FP4_NVFP4 ? 4 : 5;
   arguments->weight_layout = gemm->b.data_layout;
@@ -117,7 +81,7 @@ static void assign_scale_warps(const builder *build, fp4_sm100_job *arguments) {
   const int64_t panels = token_panels + (build->copy_weights ? 0 : build->shape->products);
   arguments->staged_token_panels = (uint32_t)token_panels;
   arguments->staged_panels = (uint32_t)panels;
-  arguments->scale_turns = panels ? (uint32_t)smaller(MAX_SCALE_WARPS / panels, MAX_SCALE_TURNS) : 0;
+  arguments->scale_turns = panels ? (uint32_t)fp4_min(MAX_SCALE_WARPS / panels, MAX_SCALE_TURNS) : 0;
 }
 
 fp4_status fp4_sm100_launch(const fp4_cuda_call *call, const fp4_job *job, const fp4_cuda_choice *choice) {
@@ -130,24 +94,23 @@ fp4_status fp4_sm100_launch(const fp4_cuda_call *call, const fp4_job *job, const
   builder build = {.call = call,
                    .job = job,
                    .shape = fp4_sm100_shape_of(choice->kernel),
-                   .workspace_used = fp4_sm100_table_bytes(count),
                    .copy_tokens = arguments.token_scale_layout == FP4_TILED && job->kind != FP4_JOB_MOE,
                    .copy_weights = arguments.weight_scale_layout == FP4_TILED,
                    .overlap = job->gemm.flags & FP4_CONSTANT_WEIGHTS};
-  fp4_status status =
+  const fp4_status status =
       count > INLINE_PROBLEMS ? upload_problems(&build, count) : describe_problems(&build, arguments.problems, count);
   assign_scale_warps(&build, &arguments);
-  if (!status && fp4_sm100_prepares(job))
-    status = prepare_tokens(&build, &arguments);
   if (status)
     return status;
 
   arguments.starts_early = build.overlap;
   const unsigned cluster_size = (unsigned)choice->detail[FP4_SM100_CLUSTER_SIZE];
-  return run(&build, (fp4_cuda_launch){.kernel = choice->kernel,
-                                       .grid = {(unsigned)choice->detail[FP4_SM100_CLUSTERS] * cluster_size},
-                                       .cluster = {cluster_size > 1 ? cluster_size : 0},
-                                       .threads = 32 * (FIXED_WARPS + arguments.staged_panels * arguments.scale_turns),
-                                       .shared_bytes = SM100_SHARED_BYTES,
-                                       .arguments = &arguments});
+  return fp4_cuda_run(
+      call, &(fp4_cuda_launch){.kernel = choice->kernel,
+                               .grid = {(unsigned)choice->detail[FP4_SM100_CLUSTERS] * cluster_size},
+                               .cluster = {cluster_size > 1 ? cluster_size : 0},
+                               .threads = 32 * (FIXED_WARPS + arguments.staged_panels * arguments.scale_turns),
+                               .shared_bytes = SM100_SHARED_BYTES,
+                               .overlap = build.overlap,
+                               .arguments = &arguments});
 }

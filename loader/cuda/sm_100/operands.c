@@ -1,5 +1,4 @@
 /* One problem as the kernels see it: which operands they can read, their tensor maps and their facts. */
-#include "loader/cuda/pitch.h"
 #include "sm_100.h"
 
 #define MAP_ALIGNMENT 16
@@ -18,15 +17,7 @@ const fp4_gemm_desc *fp4_sm100_part(const fp4_job *job, int64_t index, fp4_gemm_
   return storage->m ? storage : NULL;
 }
 
-bool fp4_sm100_prepares(const fp4_job *job) {
-  return job->gemm.quantize != FP4_QUANTIZE_NONE || (job->kind == FP4_JOB_MOE && job->routing.row_index);
-}
-
-static int64_t weight_entries(const fp4_job *job, const fp4_gemm_desc *part) {
-  return job->kind == FP4_JOB_MOE ? job->routing.experts : part->batch;
-}
-
-/* What TMA asks of a matrix, which also suits the first kernel's 16-byte loads. */
+/* What TMA asks of a matrix. */
 static bool is_aligned(const fp4_matrix *matrix, int64_t entries) {
   const uint64_t strides = (uint64_t)matrix->row_stride | (entries > 1 ? (uint64_t)matrix->batch_stride : 0);
   return ((uintptr_t)matrix->data | strides) % MAP_ALIGNMENT == 0 && strides < MAP_STRIDE_LIMIT &&
@@ -34,57 +25,9 @@ static bool is_aligned(const fp4_matrix *matrix, int64_t entries) {
 }
 
 bool fp4_sm100_can_read(const fp4_job *job, const fp4_gemm_desc *part) {
-  const int64_t entries = weight_entries(job, part);
+  const int64_t entries = fp4_weight_entries(job, part);
   return is_aligned(&part->a, part->batch) && is_aligned(&part->b, entries) &&
          (!job->gated || is_aligned(&part->b2, entries));
-}
-
-static int64_t prepared_entries(const fp4_gemm_desc *part) {
-  return part->a.batch_stride ? part->batch : 1;
-}
-
-/* The tokens as the first kernel leaves them, but for the addresses. */
-static fp4_matrix prepared_tokens(const fp4_gemm_desc *part) {
-  fp4_matrix tokens = {.type = part->b.type,
-                       .global = part->a.global,
-                       .global_ptr = part->a.global_ptr,
-                       .scale_layout = FP4_TILED,
-                       .row_stride = fp4_round_up(part->k / 2, MAP_ALIGNMENT)};
-  tokens.batch_stride = part->m * tokens.row_stride;
-  tokens.scale_batch_stride = fp4_round_up(part->m, PANEL_ROWS) * fp4_scale_pitch(&tokens, part->k);
-  return tokens;
-}
-
-size_t fp4_sm100_prepared_bytes(const fp4_gemm_desc *part) {
-  const fp4_matrix tokens = prepared_tokens(part);
-  const int64_t bytes = prepared_entries(part) * (tokens.batch_stride + tokens.scale_batch_stride);
-  return (size_t)fp4_round_up(bytes, FP4_WORKSPACE_ALIGNMENT);
-}
-
-int64_t fp4_sm100_prepare_items(const fp4_gemm_desc *part) {
-  const int64_t strips = fp4_ceil_div(part->k / fp4_block_length(part->b.type), 32);
-  return prepared_entries(part) * fp4_round_up(part->m, PANEL_ROWS) * strips;
-}
-
-/* Tells the first kernel where the tokens come from and go, and returns them as they will be. */
-static fp4_matrix describe_source(const fp4_gemm_desc *part, unsigned char *prepared, fp4_sm100_source *source) {
-  fp4_matrix tokens = prepared_tokens(part);
-  const int64_t entries = prepared_entries(part);
-  *source = (fp4_sm100_source){.data = part->a.data,
-                               .row_stride = part->a.row_stride,
-                               .entry_stride = part->a.batch_stride,
-                               .scales = part->a.scales,
-                               .scale_pitch = part->a.scale_row_stride,
-                               .code_pitch = (uint32_t)tokens.row_stride,
-                               .entries = (uint32_t)entries};
-  source->codes = prepared + entries * tokens.scale_batch_stride;
-  tokens.scales = prepared;
-  tokens.data = source->codes;
-  if (entries == 1) {
-    tokens.batch_stride = 0;
-    tokens.scale_batch_stride = 0;
-  }
-  return tokens;
 }
 
 static uint16_t scale_access(const fp4_matrix *matrix, int64_t entry_stride) {
@@ -97,18 +40,12 @@ static uint16_t scale_access(const fp4_matrix *matrix, int64_t entry_stride) {
   return matrix->scale_layout == FP4_LINEAR && address_bits % step_bytes == 0 ? ACCESS_STEP : ACCESS_WORD;
 }
 
-static fp4_sm100_operand describe_operand(const fp4_matrix *matrix, const fp4_bias *bias, int64_t k, int64_t entries) {
+static fp4_sm100_operand describe_operand(const fp4_matrix *matrix, int64_t k, int64_t entries) {
   const int64_t entry_stride = entries > 1 ? matrix->scale_batch_stride : 0;
   return (fp4_sm100_operand){.scales = matrix->scales,
                              .scale_pitch = fp4_scale_pitch(matrix, k),
                              .scale_entry_stride = entry_stride,
-                             .global_ptr = matrix->global_ptr,
-                             .bias = bias->data,
-                             .bias_entry_stride = bias->batch_stride,
-                             .global = matrix->global,
-                             .bias_stride = bias->stride,
                              .entry_mask = entries > 1 && matrix->batch_stride ? UINT32_MAX : 0,
-                             .bias_type = (uint16_t)bias->type,
                              .access = scale_access(matrix, entry_stride)};
 }
 
@@ -143,28 +80,20 @@ static fp4_cuda_tensor describe_codes(const fp4_matrix *matrix, int64_t rows, in
 }
 
 fp4_status fp4_sm100_describe(const fp4_cuda_call *call, const fp4_job *job, const fp4_gemm_desc *part,
-                              const fp4_sm100_shape *shape, void *prepared, fp4_sm100_problem *problem) {
-  static const fp4_bias no_bias;
-  problem->source = (fp4_sm100_source){0};
-  problem->facts = (fp4_sm100_facts){.result = part->c.data,
-                                     .result_row_stride = part->c.row_stride,
-                                     .result_entry_stride = part->batch > 1 ? part->c.batch_stride : 0,
-                                     .m = (uint32_t)part->m,
-                                     .n = (uint32_t)part->n,
-                                     .k = (uint32_t)part->k,
-                                     .batch = (uint32_t)part->batch};
-  const fp4_matrix tokens = fp4_sm100_prepares(job) ? describe_source(part, prepared, &problem->source) : part->a;
+                              const fp4_sm100_shape *shape, fp4_sm100_problem *problem) {
+  problem->facts = (fp4_sm100_facts){
+      .m = (uint32_t)part->m, .n = (uint32_t)part->n, .k = (uint32_t)part->k, .batch = (uint32_t)part->batch};
+  fp4_fill_finish(&problem->finish, job, part, 1);
   const box token_box = {shape->width, shape->team == TEAM_TOKENS ? 2 : 1};
-  problem->facts.operands[0] = describe_operand(&tokens, &no_bias, part->k, part->batch);
-  fp4_cuda_tensor tensor = describe_codes(&tokens, part->m, part->k, part->batch, token_box);
+  problem->facts.operands[0] = describe_operand(&part->a, part->k, part->batch);
+  fp4_cuda_tensor tensor = describe_codes(&part->a, part->m, part->k, part->batch, token_box);
   fp4_status status = fp4_cuda_encode(call, &tensor, &problem->maps[0]);
 
-  const int64_t entries = weight_entries(job, part);
+  const int64_t entries = fp4_weight_entries(job, part);
   const box weight_box = {TILE_COLUMNS, shape->team == TEAM_WEIGHTS ? 2 : 1};
   for (int product = 0; product < shape->products && !status; product++) {
     const fp4_matrix *weights = product ? &part->b2 : &part->b;
-    const fp4_bias *bias = product ? &part->bias2 : &part->bias;
-    problem->facts.operands[1 + product] = describe_operand(weights, bias, part->k, entries);
+    problem->facts.operands[1 + product] = describe_operand(weights, part->k, entries);
     tensor = describe_codes(weights, part->n, part->k, entries, weight_box);
     status = fp4_cuda_encode(call, &tensor, &problem->maps[1 + product]);
   }

@@ -9,10 +9,8 @@ typedef struct fp4_sm100_shape {
   int products, width, team;
 } fp4_sm100_shape;
 
-/* The family's kernels are the shapes, and then these helpers. */
 #define FP4_SM100_SHAPE_NUMBER(name, products, width, team) FP4_SM100_SHAPE_##name,
 enum { SM100_SHAPES(FP4_SM100_SHAPE_NUMBER) FP4_SM100_SHAPE_COUNT };
-enum { FP4_SM100_PREPARE_NVFP4 = FP4_SM100_SHAPE_COUNT, FP4_SM100_PREPARE_MXFP4, FP4_SM100_UPLOAD };
 
 /* The places in fp4_cuda_choice.detail. */
 enum { FP4_SM100_CLUSTERS, FP4_SM100_CLUSTER_SIZE, FP4_SM100_PROBLEMS };
@@ -29,19 +27,13 @@ fp4_status fp4_sm100_launch(const fp4_cuda_call *call, const fp4_job *job, const
 int64_t fp4_sm100_part_count(const fp4_job *job);
 /* Part `index`, which may be put in `storage`; NULL where it has no rows. */
 const fp4_gemm_desc *fp4_sm100_part(const fp4_job *job, int64_t index, fp4_gemm_desc *storage);
-/* Whether a first kernel must bring the tokens to the workspace. */
-bool fp4_sm100_prepares(const fp4_job *job);
 bool fp4_sm100_can_read(const fp4_job *job, const fp4_gemm_desc *part);
-size_t fp4_sm100_prepared_bytes(const fp4_gemm_desc *part);
-/* The warps' worth of work that the first kernel has in one part. */
-int64_t fp4_sm100_prepare_items(const fp4_gemm_desc *part);
-/* Fills a problem for a kernel of this shape. `prepared` is its room in the workspace, where there is a first kernel.
- */
+/* Fills a problem for a kernel of this shape. */
 fp4_status fp4_sm100_describe(const fp4_cuda_call *call, const fp4_job *job, const fp4_gemm_desc *part,
-                              const fp4_sm100_shape *shape, void *prepared, fp4_sm100_problem *problem);
+                              const fp4_sm100_shape *shape, fp4_sm100_problem *problem);
 
 static inline size_t fp4_sm100_table_bytes(int64_t problems) {
-  return problems > INLINE_PROBLEMS ? (size_t)problems * PROBLEM_BYTES : 0;
+  return problems > INLINE_PROBLEMS ? (size_t)problems * sizeof(fp4_sm100_problem) : 0;
 }
 
 #endif

@@ -82,7 +82,7 @@ static totals add_up(const fp4_job *job, fp4_sm90_summary *summary) {
 
 /* f16 cannot hold MXFP4's range, and wgmma cannot mix it with bf16. */
 static bool takes_types(const fp4_gemm_desc *gemm) {
-  return gemm->b.type != FP4_MXFP4 || gemm->a.type != FP4_F16 || gemm->quantize != FP4_QUANTIZE_NONE;
+  return gemm->b.type != FP4_MXFP4 || gemm->a.type != FP4_F16;
 }
 
 bool fp4_sm90_summarize(const fp4_job *job, fp4_sm90_summary *summary) {

@@ -32,8 +32,8 @@ static inline uint32_t at_least(uint32_t value, uint32_t limit) {
 
 /* Sets all of `prepare` but its sources. */
 void fp4_sm90_start_preparing(fp4_sm90_builder *build);
-fp4_sm90_source fp4_sm90_source_of(const fp4_sm90_builder *build, const fp4_gemm_desc *gemm,
-                                   const fp4_sm90_problem *problem);
+void fp4_sm90_describe_source(const fp4_sm90_builder *build, const fp4_gemm_desc *gemm, const fp4_sm90_problem *problem,
+                              fp4_sm90_source *source);
 /* Launches what precedes the pending problems' product, and sets prepare_room and the product's early_rows. */
 fp4_status fp4_sm90_launch_preparing(fp4_sm90_builder *build);
 

@@ -1,6 +1,5 @@
 /* Fills the arguments of Hopper's product kernels, and launches them behind those of prepare.c. */
 #include "builder.h"
-#include "loader/cuda/pitch.h"
 
 #include <string.h>
 
@@ -13,27 +12,8 @@
   {"sm90_prepare" #name, PREPARE_THREADS, PREPARE_SHARED_BYTES(steps) + PREPARE_DUMP_BYTES},
 static const fp4_cuda_kernel kernels[] = {PRODUCT_KERNELS(PRODUCT_ENTRY) PREPARE_KERNELS(PREPARE_ENTRY)};
 
-/* Undoes the 2^-7 that the expansion leaves on each NVFP4 operand. */
-static float expansion_factor(const fp4_gemm_desc *gemm) {
-  if (gemm->b.type == FP4_MXFP4)
-    return 1;
-  return gemm->quantize || fp4_is_packed(gemm->a.type) ? 0x1p14F : 0x1p7F;
-}
-
-static fp4_sm90_side side_of(const fp4_matrix *b, const fp4_bias *bias) {
-  return (fp4_sm90_side){.codes = b->data,
-                         .scales = b->scales,
-                         .code_batch = b->batch_stride,
-                         .scale_batch = b->scale_batch_stride,
-                         .bias = bias->data,
-                         .bias_batch = bias->batch_stride,
-                         .global = b->global_ptr,
-                         .multiplier = b->global,
-                         .bias_stride = bias->stride};
-}
-
-static uint8_t bias_type(const fp4_bias *bias) {
-  return bias->data ? (uint8_t)bias->type : 0;
+static fp4_sm90_weights side_of(const fp4_matrix *b) {
+  return (fp4_sm90_weights){b->data, b->scales, b->batch_stride, b->scale_batch_stride};
 }
 
 static bool has_turned_stores(const fp4_gemm_desc *gemm) {
@@ -56,14 +36,8 @@ static void describe_problem(const fp4_sm90_builder *build, const fp4_gemm_desc 
   const uint32_t token_tiles = routed ? 1 : fp4_sm90_ceil_div(m, most_tokens);
   const uint32_t tile_columns = build->tile->rows / (gated ? 2 : 1);
   const uint32_t row_tiles = fp4_sm90_ceil_div((uint32_t)gemm->n, tile_columns);
-  const fp4_bias *second_bias = gated ? &gemm->bias2 : &gemm->bias;
   *problem = (fp4_sm90_problem){
-      .sides = {side_of(&gemm->b, &gemm->bias), side_of(gated ? &gemm->b2 : &gemm->b, second_bias)},
-      .c = gemm->c.data,
-      .c_pitch = gemm->c.row_stride,
-      .c_batch = routed ? 0 : gemm->c.batch_stride,
-      .a_global = gemm->a.global_ptr,
-      .a_multiplier = gemm->a.global,
+      .sides = {side_of(&gemm->b), side_of(gated ? &gemm->b2 : &gemm->b)},
       .x = build->next_x,
       .x_rows = (uint32_t)fp4_sm90_x_rows(gemm),
       .m = m,
@@ -79,11 +53,9 @@ static void describe_problem(const fp4_sm90_builder *build, const fp4_gemm_desc 
       .per_last_band = UINT32_MAX / ((token_tiles - 1) % BAND_TILES + 1),
       .tile_tokens = routed ? most_tokens : fp4_sm90_ceil_div(m, 8 * token_tiles) * 8,
       .rank_steps = rank_steps_of(build->choice, gemm),
-      .bias_types = {bias_type(&gemm->bias), bias_type(second_bias)},
-      .loads_factors =
-          gemm->bias.data || second_bias->data || gemm->a.global_ptr || gemm->b.global_ptr || gemm->b2.global_ptr,
       .turned_stores = has_turned_stores(gemm),
   };
+  fp4_fill_finish(&problem->finish, build->job, gemm, fp4_cuda_unscale(gemm));
 }
 
 /* Problems are kept longest tile first, the order in which tiles are dealt out evenly. */
@@ -97,7 +69,7 @@ static void add_problem(fp4_sm90_builder *build, const fp4_gemm_desc *gemm) {
   const int at = fp4_sm90_add_run(&build->runs, time, problem.tile_end);
   memmove(&problems[at + 1], &problems[at], (size_t)(build->pending - at) * sizeof problem);
   problems[at] = problem;
-  build->prepare.sources[build->pending++] = fp4_sm90_source_of(build, gemm, &problem);
+  fp4_sm90_describe_source(build, gemm, &problem, &build->prepare.sources[build->pending++]);
   build->next_x += fp4_sm90_x_bytes(gemm);
 }
 
@@ -197,15 +169,12 @@ static void start_arguments(fp4_sm90_builder *build) {
   const fp4_gemm_desc *gemm = &job->gemm;
   fp4_sm90_start_preparing(build);
   fp4_sm90_product_args *product = &build->product;
-  product->gate = fp4_make_gate_args(&gemm->gate);
   product->assistance = build->prepare.count;
   product->segments = build->prepare.segments;
   product->split = (uint32_t)build->choice->detail[SM90_SPLIT];
-  product->expansion_factor = expansion_factor(gemm);
   product->gated = job->gated;
   product->code_layout = gemm->b.data_layout;
   product->scale_layout = gemm->b.scale_layout;
-  product->out_type = gemm->c.type;
 }
 
 static fp4_status launch(const fp4_cuda_call *call, const fp4_job *job, const fp4_cuda_choice *choice) {
@@ -224,11 +193,19 @@ static fp4_status launch(const fp4_cuda_call *call, const fp4_job *job, const fp
   return launch_pending(&build);
 }
 
+/* The first kernel reads FP4, which is the less to write. */
+static fp4_stage_form form(const fp4_job *job) {
+  if (!fp4_must_stage(job))
+    return (fp4_stage_form){0};
+  return job->gemm.quantize ? (fp4_stage_form){.type = job->gemm.b.type} : fp4_sixteen_bits(job);
+}
+
 const fp4_cuda_family fp4_cuda_sm_90_family = {
     .kernels = kernels,
     .kernel_count = sizeof kernels / sizeof *kernels,
     .product_count = SM90_PRODUCT_COUNT,
     .starts_beside_helpers = true,
+    .form = form,
     .choose = fp4_sm90_choose,
     .workspace_bound = fp4_sm90_workspace_bound,
     .launch = launch,

@@ -1,6 +1,5 @@
 /* Fills the arguments of the kernels that prepare Hopper's activations, and launches them. */
 #include "builder.h"
-#include "loader/cuda/pitch.h"
 
 #include <string.h>
 
@@ -8,13 +7,10 @@
 #define LEAST_REST_BYTES 60000 /* for each SM, to repay its launch */
 
 static uint32_t read_of(const fp4_gemm_desc *gemm) {
-  const bool mx = gemm->b.type == FP4_MXFP4;
-  if (gemm->quantize && mx)
-    return gemm->a.type == FP4_BF16 ? READ_AND_ROUND_MX : READ_AND_QUANTIZE_MX;
   if (gemm->quantize)
-    return READ_AND_QUANTIZE_NV;
+    return READ_AND_ROUND_MX;
   if (fp4_is_packed(gemm->a.type))
-    return mx ? READ_MXFP4 : READ_NVFP4;
+    return gemm->a.type == FP4_MXFP4 ? READ_MXFP4 : READ_NVFP4;
   return READ_16_BIT;
 }
 
@@ -24,20 +20,15 @@ void fp4_sm90_start_preparing(fp4_sm90_builder *build) {
   fp4_sm90_prepare_args *prepare = &build->prepare;
   memset(prepare, 0, offsetof(fp4_sm90_prepare_args, sources));
   prepare->read = read_of(gemm);
-  prepare->is_bf16 = gemm->a.type == FP4_BF16;
-  prepare->rule = gemm->quantize;
-  prepare->scale_layout = gemm->a.scale_layout;
   prepare->sides = job->gated ? 2 : 1;
   prepare->split = (uint32_t)build->choice->detail[SM90_SPLIT];
   prepare->per_split = fp4_sm90_ceil_div(1U << 31, prepare->split);
   prepare->step_blocks = STEP_COLUMNS / fp4_block_length(gemm->b.type);
   prepare->grouped = job->kind == FP4_JOB_GROUPED;
   if (job->kind == FP4_JOB_MOE) {
-    prepare->row_index = job->routing.row_index;
     prepare->offsets = job->routing.offsets;
     prepare->segments = gemm->workspace;
     prepare->experts = (uint32_t)job->routing.experts;
-    prepare->a_rows = (uint32_t)job->routing.a_rows;
     prepare->tile_tokens = (uint32_t)build->choice->detail[SM90_TOKENS];
     prepare->segment_room = (uint32_t)fp4_sm90_segment_room(job, build->choice->detail[SM90_TOKENS]);
   }
@@ -57,20 +48,11 @@ static uint32_t rows_to_prefetch(const fp4_sm90_builder *build, const fp4_gemm_d
                  wave_rows / (uint32_t)(build->job->kind == FP4_JOB_GROUPED ? build->job->group_count : 1) * 2);
 }
 
-fp4_sm90_source fp4_sm90_source_of(const fp4_sm90_builder *build, const fp4_gemm_desc *gemm,
-                                   const fp4_sm90_problem *problem) {
+void fp4_sm90_describe_source(const fp4_sm90_builder *build, const fp4_gemm_desc *gemm, const fp4_sm90_problem *problem,
+                              fp4_sm90_source *source) {
   const bool linear_scales = gemm->b.scale_layout == FP4_LINEAR;
-  const fp4_matrix *a = &gemm->a;
-  return (fp4_sm90_source){
-      .data = a->data,
-      .scales = a->scales,
-      .pitch = a->row_stride,
-      .scale_pitch = fp4_scale_pitch(a, gemm->k),
-      .batch = a->batch_stride,
-      .scale_batch = a->scale_batch_stride,
-      .global_at = a->global_ptr,
+  *source = (fp4_sm90_source){
       .x = problem->x,
-      .global = a->global,
       .m = (uint32_t)gemm->m,
       .k = problem->k,
       .x_rows = problem->x_rows,
@@ -80,6 +62,7 @@ fp4_sm90_source fp4_sm90_source_of(const fp4_sm90_builder *build, const fp4_gemm
       .weight_scale_pitch = problem->scale_pitch,
       .weight_rows = rows_to_prefetch(build, gemm, problem),
       .rank_steps = problem->rank_steps};
+  fp4_fill_input(&source->input, build->job, gemm);
 }
 
 static uint32_t column_blocks(uint32_t k, uint32_t steps) {

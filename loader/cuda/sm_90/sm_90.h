@@ -48,7 +48,7 @@ enum {
 static inline int fp4_sm90_mode(const fp4_gemm_desc *gemm) {
   if (gemm->b.type == FP4_MXFP4)
     return MODE_MX_BF16;
-  return gemm->a.type == FP4_BF16 && !gemm->quantize ? MODE_NV_BF16 : MODE_NV_F16;
+  return gemm->a.type == FP4_BF16 ? MODE_NV_BF16 : MODE_NV_F16;
 }
 
 /* `copies` products of one size. */

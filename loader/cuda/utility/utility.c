@@ -1,6 +1,5 @@
 /* Launches the kernels that are no products: quantiser, layout conversion, and the routing and sum of an MoE layer. */
 #include "loader/cuda/family.h"
-#include "loader/cuda/pitch.h"
 #include "ptx/utility/arguments.h"
 
 enum {
@@ -25,18 +24,9 @@ static const fp4_cuda_kernel kernels[] = {
     [KERNEL_SUM_SCALAR] = {"moe_sum_scalar", UTILITY_THREADS, 0},
 };
 
-static bool choose_nothing(const fp4_job *job, const fp4_cuda_gpu *gpu, int kernel, fp4_cuda_choice *choice) {
-  (void)job;
-  (void)gpu;
-  (void)kernel;
-  (void)choice;
-  return false;
-}
-
 const fp4_cuda_family fp4_cuda_utility_family = {
     .kernels = kernels,
     .kernel_count = sizeof kernels / sizeof kernels[0],
-    .choose = choose_nothing,
 };
 
 static unsigned at_most(int64_t value, int64_t limit) {
@@ -48,15 +38,6 @@ static fp4_status run(const fp4_cuda_call *call, const fp4_cuda_launch *launch) 
   fp4_cuda_call own = *call;
   own.module = FP4_CUDA_UTILITY_MODULE;
   return fp4_cuda_run(&own, launch);
-}
-
-static fp4_plane data_plane(const fp4_matrix *matrix, int64_t columns) {
-  return (fp4_plane){matrix->data, fp4_data_pitch(matrix, columns), matrix->batch_stride, matrix->data_layout};
-}
-
-static fp4_plane scale_plane(const fp4_matrix *matrix, int64_t columns) {
-  return (fp4_plane){matrix->scales, fp4_scale_pitch(matrix, columns), matrix->scale_batch_stride,
-                     matrix->scale_layout};
 }
 
 static fp4_status run_conversion(const fp4_cuda_call *call, const fp4_convert_desc *convert, int kernel) {
@@ -76,23 +57,19 @@ static fp4_status run_conversion(const fp4_cuda_call *call, const fp4_convert_de
     return FP4_OK;
   if (convert->batch > MAX_GRID_X / tiles)
     return fp4_fail(call->error, FP4_ERROR_ARGUMENT, "one call converts fewer than 2^31 tiles of 8 rows by 512 values");
-  const fp4_convert_arguments arguments = {
-      .from_data = data_plane(&convert->from, convert->columns),
-      .from_scales = scale_plane(&convert->from, convert->columns),
-      .to_data = data_plane(to, convert->columns),
-      .to_scales = scale_plane(to, convert->columns),
-      .global_ptr = to->global_ptr,
+  fp4_convert_arguments arguments = {
+      .global = {.at = to->global_ptr, .value = to->global},
       .column_tiles = (uint32_t)column_tiles,
       .row_tiles = (uint32_t)row_tiles,
       .rows = (uint32_t)convert->rows,
       .units = (uint32_t)units,
       .padded_rows = (uint32_t)padded_rows,
       .padded_units = (uint32_t)padded_units,
-      .global = to->global,
-      .from_type = convert->from.type,
-      .rule = convert->quantize,
+      .carry = fp4_mx_carry(convert->quantize),
       .block_shift = (uint32_t)block_shift,
   };
+  fp4_fill_view(&arguments.from, &convert->from, convert->columns, convert->batch);
+  fp4_fill_view(&arguments.to, to, convert->columns, convert->batch);
   return run(call, &(fp4_cuda_launch){
                        .kernel = kernel, .grid = {(unsigned)(convert->batch * tiles)}, .arguments = &arguments});
 }

@@ -66,6 +66,16 @@ static int activation_reach(const fp4_gemm_desc *gemm) {
 
 /* Scales are usual ones, or spread widely, or in a narrow band anywhere in the format, where a fault in small scales
  * cannot hide behind large ones. The activations then lean the other way, so that sums stay within float32. */
+/* A GPU that prefers tiled scales for FP4 x FP4 gives them to its tensor cores unread, and its ISA leaves a sign bit
+ * undefined there. */
+static bool goes_to_hardware(const trial *test, const fp4_gemm_desc *gemm, const fp4_matrix *matrix) {
+  fp4_layout data_layout;
+  fp4_layout scale_layout;
+  MUST(fp4_best_layout(test->memory.device, gemm->b.type, gemm->b.type, &data_layout, &scale_layout, &error));
+  return (gemm->quantize || gemm->a.type == gemm->b.type) && scale_layout == FP4_TILED &&
+         matrix->scale_layout == FP4_TILED;
+}
+
 static void draw_ranges(trial *test, const fp4_gemm_desc *gemm, product_case *product) {
   generator *random = &test->random;
   fp4_type type = gemm->b.type;
@@ -83,8 +93,9 @@ static void draw_ranges(trial *test, const fp4_gemm_desc *gemm, product_case *pr
   }
   product->a_range.with_nans = one_in(random, 8);
   product->b_range.with_nans = one_in(random, 8);
-  product->a_range.with_signs = product->b_range.with_signs =
-      type == FP4_NVFP4 && draws(test, FP4_FEATURE_UNSIGNED_SCALES, 4);
+  const bool signs = type == FP4_NVFP4 && draws(test, FP4_FEATURE_UNSIGNED_SCALES, 4);
+  product->a_range.with_signs = signs && !goes_to_hardware(test, gemm, &gemm->a);
+  product->b_range.with_signs = signs && !goes_to_hardware(test, gemm, &gemm->b);
 }
 
 /* ---- Sizes ---- */

@@ -46,7 +46,9 @@ static void try_product(fp4_gemm_desc *gemm, const fp4_routing *routing) {
            "sm_%d, %s, m %lld, n %lld, k %lld, batch %lld, experts %lld, types %d x %d, quantize %d", idle.capability,
            plan.kernel, (long long)gemm->m, (long long)gemm->n, (long long)gemm->k, (long long)gemm->batch,
            routing ? (long long)routing->experts : 0, (int)gemm->a.type, (int)gemm->b.type, (int)gemm->quantize);
-  double allowed = 2.0 * (double)gemm->m * (double)gemm->k * (double)gemm->batch + WORKSPACE_MARGIN;
+  /* The activations in 16 bits, a multiplier for each row, and their FP4 where they are quantised. */
+  double row_bytes = (gemm->quantize ? 2.5625 : 2.0) * (double)gemm->k + (gemm->quantize ? 24 : 4);
+  double allowed = row_bytes * (double)gemm->m * (double)gemm->batch + WORKSPACE_MARGIN;
   EXPECT_THAT((double)plan.workspace_size <= allowed, "%s: %zu bytes of workspace", label, plan.workspace_size);
 
   gemm->workspace = idle_address(9);

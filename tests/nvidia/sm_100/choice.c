@@ -18,7 +18,8 @@ static fp4_gemm_desc product(shape size, fp4_type type, fp4_layout scales) {
                          .n = size.n,
                          .k = size.k,
                          .a = {.type = type, .scale_layout = scales},
-                         .b = {.type = type, .scale_layout = scales}};
+                         .b = {.type = type, .scale_layout = scales},
+                         .c = {.type = FP4_BF16}};
 }
 
 static bool is_tcgen05(const fp4_plan *plan) {

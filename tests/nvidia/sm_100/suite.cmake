@@ -38,9 +38,9 @@ set(experts --kernel sm100_64 --op moe --cases 40 --max-work 3e5)
 set(groups --kernel sm100_64 --op grouped --cases 20 --max-work 3e5)
 
 # Dropped waits and fences.
-sm100_fault(no_wait_for_loads [=[s/mbarrier.try_wait.*\[barriers \+ 0\], parity/setp.eq.u32 phase_over, 0, 0/]=]
+sm100_fault(no_wait_for_loads [=[s/mbarrier.try_wait.*\[barriers \+ 0\], parity/setp.eq.u32 wait_over, 0, 0/]=]
             "unwritten|race" ${narrow})
-sm100_fault(no_wait_for_sums [=[s/mbarrier.try_wait.*\[barriers \+ 128\], parity/setp.eq.u32 phase_over, 0, 0/]=]
+sm100_fault(no_wait_for_sums [=[s/mbarrier.try_wait.*\[barriers \+ 128\], parity/setp.eq.u32 wait_over, 0, 0/]=]
             "unwritten|race" ${narrow})
 sm100_fault(no_wait_for_tmem_loads "/tcgen05.wait::ld/d" "waited for" ${narrow})
 sm100_fault(no_wait_for_first_kernel "/^ *griddepcontrol.wait/d" "griddepcontrol" ${ragged})
@@ -55,12 +55,12 @@ sm100_fault(wrong_element_type "s/(instruction0, other,) 134218880/\\1 134219392
 sm100_fault(wrong_scale_id "s/(instruction1, instruction0,) [0-9]+/\\1 32/" "wrong. first" ${ragged})
 
 # Reuse too early.
-sm100_fault(stage_reused [=[s/mbarrier.try_wait.*\[barriers \+ 64\], parity/setp.eq.u32 phase_over, 0, 0/]=]
+sm100_fault(stage_reused [=[s/mbarrier.try_wait.*\[barriers \+ 64\], parity/setp.eq.u32 wait_over, 0, 0/]=]
             "race|arrivals" ${narrow})
 sm100_fault(stage_freed_by_one_cta [=[s/(mbarrier.init.*), 2/\1, 1/
 s/(tcgen05.commit.*).multicast::cluster(.*), both/\1\2/]=] "race" ${wide})
-sm100_fault(scale_slot_reused [=[s/mbarrier.try_wait.*trailing_parity/setp.eq.u32 phase_over, 0, 0/]=] "race" ${wide})
-sm100_fault(sums_reused [=[s/mbarrier.try_wait.*buffer_parity/setp.eq.u32 phase_over, 0, 0/]=] "race" ${narrow})
+sm100_fault(scale_slot_reused [=[s/mbarrier.try_wait.*trailing_parity/setp.eq.u32 wait_over, 0, 0/]=] "race" ${wide})
+sm100_fault(sums_reused [=[s/mbarrier.try_wait.*buffer_parity/setp.eq.u32 wait_over, 0, 0/]=] "race" ${narrow})
 sm100_fault(overlap_read_last "/@test sub.u32 chunk/d" "race" ${wide})
 
 # Missing bounds.
@@ -68,4 +68,5 @@ sm100_fault(no_row_bound "s/setp.gt.s32 test, rows_left, [0-9]+/mov.pred test, i
 sm100_fault(no_column_bound "/selp.s32 rows_left/d" "wrong. first|out of bounds" ${ragged})
 sm100_fault(no_scale_bound "s/@exists //" "got nan|out of bounds" ${ragged})
 sm100_fault(no_offset_bound "/min.s32 end_row, end_row, m/d" "out of bounds" ${experts})
-sm100_fault(no_index_bound "/@!readable bra/d" "out of bounds" ${experts})
+fp4_test(sm_100.fault.no_index_bound env FP4_SIM_SMS=2 "${ROOT}/tests/sim/cuda/plant" sm_100 frame
+         "/setp.lt.and.u32 has_source/d" "out of bounds" ${harness} ${experts})

@@ -31,6 +31,7 @@ static void expect_native(const fp4_plan *plan, const char *operation, const fp4
 }
 
 static void check_operations(fp4_gemm_desc gemm) {
+  gemm.c.type = FP4_BF16;
   fp4_plan plan = {FP4_INIT(plan)};
   MUST(fp4_gemm_plan(device, &gemm, &plan, &error));
   expect_native(&plan, "GEMM", &gemm);

@@ -1,5 +1,5 @@
-m4_include(`ptx/common/tile/widen.m4')m4_dnl
 m4_divert(-1)
+SET_OPERANDS(TYPE_NVFP4, TYPE_BF16)
 // SCALED_MMA of ptx/sm_120/mma.m4 for a GPU without FP4 instructions. It takes each code and scale from the lane and
 // register where the real instruction does, and multiplies in bf16, which holds them exactly. It is a function, since
 // ptxas needs a minute for the same code in line.
@@ -9,9 +9,11 @@ m4_define(`STAND_IN_ROW', `
   add.u32 giver, quad_start, $4;
   shfl.sync.idx.b32 scale_byte, $3, giver, 31, 0xffffffff;
   bfe.u32 scale_byte, scale_byte, scale_bit, 8;
-  SCALE_VALUE(scale, scale_byte, is_mx)
-  MULTIPLIER_PAIR(bf16, scale_pair, scale)
-  WIDEN_bf16($1`'0, $1`'1, $1`'2, $1`'3, $2, scale_pair)')
+  NV_FACTORS(scale_pair, scale, scale_byte)
+  TIMES(scale_pair, scale_pair, 0x04000400)  // 2^-119
+  MX_SCALES(scale, scale, scale_byte, scale_byte)
+  selp.b32 scale_pair, scale, scale_pair, is_mx;
+  EXPAND($1, 0, 1, $2, scale_pair, 1, 0)')
 
 m4_define(`SCALED_MMA', `{
   .param .align 16 .b8 new_sums[16];
@@ -29,7 +31,7 @@ m4_divert(0)m4_dnl
 {
   .reg .b32 weights<4>, tokens<2>, weight_scales, token_scales, block_shift;
   .reg .b32 lane, quad_start, first_k, scale_bit, giver, scale_byte, scale_pair, upper<4>, lower<4>, column<4>;
-  .reg .f32 sum<4>, scale;
+  .reg .b32 sum<4>, scale;
   .reg .pred is_mx;
   ld.param.v4.f32 REGS(sum, 0, 4), [operands];
   ld.param.v4.b32 REGS(weights, 0, 4), [operands + 16];

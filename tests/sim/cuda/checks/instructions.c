@@ -1,5 +1,6 @@
 /* usage: instructions CUBIN PTX [DUMP]
  * Runs each case of instructions.ptx.m4 on seeded inputs, and prints a hash of its results beside it. */
+#include "gpu.h"
 #include "instructions.h"
 
 #include "tests/core/support/random.h"

@@ -9,23 +9,12 @@
 #define MAP_COUNT 4 /* no swizzle, then 32, 64 and 128 bytes */
 #define MAP_BYTES 128
 
-#define ARGUMENT_INPUTS 512
-#define ARGUMENT_RESULTS 520
-#define ARGUMENT_BYTES 576
+#include "ptx/frame/tensor_map.h"
 
-#ifndef __ASSEMBLER__
-#include "gpu.h"
-#include "ptx/common/constants.h"
-
-typedef struct instruction_arguments {
+typedef struct ARGUMENT {
   fp4_cuda_tensor_map maps[MAP_COUNT];
   void *inputs;
   void *results; /* 8 bytes for each case and thread */
 } instruction_arguments;
-
-ASSERT_OFFSET(instruction_arguments, inputs, ARGUMENT_INPUTS);
-ASSERT_OFFSET(instruction_arguments, results, ARGUMENT_RESULTS);
-_Static_assert(sizeof(instruction_arguments) == ARGUMENT_BYTES, "the argument block");
-#endif
 
 #endif

@@ -1,5 +1,6 @@
 /* usage: limits PROBES.cubin OTHER_TARGET.cubin
  * The driver refuses what an H100's refuses. It passes on the real one too, which is how the stand-in is held to it. */
+#include "gpu.h"
 #include "probes.h"
 
 #include <stdio.h>

@@ -1,5 +1,6 @@
 /* usage: probe CUBIN KERNEL sound|faulty
  * Launches a kernel of probes.ptx.m4 twice, as a cluster of two blocks; the second launch may overlap the first. */
+#include "gpu.h"
 #include "probes.h"
 
 #include <string.h>

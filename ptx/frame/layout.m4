@@ -69,4 +69,20 @@ m4_define(`LAYOUT_ADD_CODE_COLUMN', `{
     mad.wide.u32 $1, $2, 1, $1;
     mad.wide.u32 $1, l_runs, 15, $1;
   }')
+
+// VIEW_ROW(address, space, address of an fp4_view_args, entry, row, CODES or SCALES, optionally a byte or a block of it)
+m4_define(`VIEW_ROW', `{
+  .reg .b32 view_layout;
+  .reg .b64 view_pitch, view_offset;
+  m4_pushdef(`OF_VIEW', m4_ifelse($6, CODES, ``VIEW_$'`1'', ``VIEW_$'`2''))
+  ld$2.b64 $1, [$3 + OF_VIEW(DATA, SCALES)];
+  ADD_STRIDES($1, $4, $2, $3 + OF_VIEW(ENTRY_STRIDE, SCALE_ENTRY_STRIDE))
+  ld$2.u8 view_layout, [$3 + OF_VIEW(DATA_LAYOUT, SCALE_LAYOUT)];
+  ld$2.b64 view_pitch, [$3 + OF_VIEW(PITCH, SCALE_PITCH)];
+  m4_ifelse($6, CODES, `LAYOUT_CODE_ROW(view_offset, $5, view_layout, view_pitch)',
+    `LAYOUT_SCALE_ROW(view_offset, $5, view_layout, view_pitch)')
+  m4_ifelse($7, `', `', $6, CODES, `LAYOUT_ADD_CODE_COLUMN(view_offset, $7, view_layout)',
+    `LAYOUT_ADD_SCALE_COLUMN(view_offset, $7, view_layout)')
+  add.u64 $1, $1, view_offset;
+  m4_popdef(`OF_VIEW')}')
 m4_divert(0)m4_dnl

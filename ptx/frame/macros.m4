@@ -5,8 +5,8 @@ m4_changecom(`//')
 // EVAL(expression): its value. Arithmetic is signed and 32 bits wide.
 m4_define(`EVAL', `m4_eval(`$1')')
 
-// DEF(NAME, expression): NAME stands for the value from here on.
-m4_define(`DEF', `m4_define(`$1', m4_eval(`$2'))')
+// DEF(NAME, expression): NAME stands for the value from here on. It may not be one of the header's.
+m4_define(`DEF', `m4_ifdef(`IN_HEADER_$1', `ASSERT(0, ``$1' is in the header')')m4_define(`$1', m4_eval(`$2'))')
 
 // IF(expression, `then', `otherwise')
 m4_define(`IF', `m4_ifelse(m4_eval(`$1'), 0, `$3', `$2')')

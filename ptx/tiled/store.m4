@@ -6,26 +6,15 @@ m4_divert(-1)
 m4_define(`SUM_INDEX', `EVAL(4 * (($1) * TOKEN_TILES + ($2)))')
 m4_define(`SUMS', `REGS(sum, SUM_INDEX($1, $2), 4)')
 
-// LOAD_FACTORS(multiplier, biases, view, bias): what turns the sums of b or b2 into values, for the thread's columns.
-m4_define(`LOAD_FACTORS', `{
-  .reg .b64 bias_at, bias_step, wide;
-  .reg .b32 bias_stride, bias_type;
-  .reg .pred biased, wanted;
-  VIEW_MULTIPLIER($1, shared, problem + $3, expert)
-  mul.rn.f32 $1, a_multiplier, $1;
-  mul.rn.f32 $1, $1, SUM_FACTOR; // last, as one global scale may be huge where the other is tiny
-  ld.shared.u64 bias_at, [problem + $4 + BIAS_DATA];
-  setp.ne.u64 biased, bias_at, 0;
-  ld.shared.u64 bias_step, [problem + $4 + BIAS_BATCH_STRIDE];
-  cvt.u64.u32 wide, entry;
-  mad.lo.u64 bias_at, wide, bias_step, bias_at;
-  ld.shared.v2.b32 {bias_stride, bias_type}, [problem + $4 + BIAS_STRIDE];
-  mad.wide.s32 bias_at, column, bias_stride, bias_at;
-  FOR(`COLUMN', 4, `
-  setp.gt.and.s32 wanted, columns_left, COLUMN, biased;
-  LOAD_REAL($2`'COLUMN, bias_at, bias_type, wanted)
-  mad.wide.s32 bias_at, bias_stride, 1, bias_at;')
-  }')
+// A thread finishes four columns of one token at a time.
+m4_define(`OWN_COLUMNS', `
+  mov.b32 $1, column;
+  mov.b32 $2, columns_left;')
+
+m4_define(`OWN_TOKEN', `
+  add.u32 $1, first_token, token;
+  mov.b32 $2, token;
+  mov.b32 $3, tokens;')
 
 // STASH_SUMS: the sums of the tokens that belong to this pass, as rows of float32, one slice after another.
 m4_define(`STASH_SUMS', `{
@@ -50,15 +39,10 @@ m4_define(`STASH_SUMS', `{
 IF((TOKEN_TILE + 1) % RUN_TILES == 0, `REG(stashed, TOKEN_TILE / RUN_TILES):')')
   }')
 
-// READ_VALUES(values, offset, multiplier, biases): four stashed sums, scaled and biased.
-m4_define(`READ_VALUES', `
-  ld.shared.v4.f32 REGS($1, 0, 4), [from + $2];
-  FOR(`OTHER', SLICES - 1, `
-  ld.shared.v4.f32 REGS(addend, 0, 4), [from + EVAL($2 + (OTHER + 1) * PASS_TOKENS * STASH_PITCH)];
-  FOR(`COLUMN', 4, `
-  add.rn.f32 $1`'COLUMN, $1`'COLUMN, addend`'COLUMN;')')
-  FOR(`COLUMN', 4, `
-  fma.rn.f32 $1`'COLUMN, $1`'COLUMN, $3, $4`'COLUMN;')')
+// READ_SUMS(values, first, address): four stashed sums of each slice.
+m4_define(`READ_SUMS', `
+  ld.shared.v4.f32 REGS($1, $2, 4), [$3];
+  FOR(`OTHER', SLICES - 1, `ADD_PART($1, $2, 4, .shared, $3 + EVAL((OTHER + 1) * PASS_TOKENS * STASH_PITCH), 0)')')
 
 // WRITE_VALUES: value0..3 to `to`, as one vector where they are all there and aligned.
 m4_define(`WRITE_VALUES', `{
@@ -66,10 +50,8 @@ m4_define(`WRITE_VALUES', `{
   .reg .b64 single_at;
   .reg .pred wanted;
   @!whole_quad bra singly;
-  cvt.rn.bf16x2.f32 low, value1, value0;
-  cvt.rn.bf16x2.f32 high, value3, value2;
-  @c_is_f16 cvt.rn.f16x2.f32 low, value1, value0;
-  @c_is_f16 cvt.rn.f16x2.f32 high, value3, value2;
+  ROUND_PAIR(low, value0, value1, c_is_f16)
+  ROUND_PAIR(high, value2, value3, c_is_f16)
   @!c_is_f32 st.global.v2.b32 [to], {low, high};
   @c_is_f32 st.global.v4.f32 [to], REGS(value, 0, 4);
   bra written;
@@ -77,21 +59,20 @@ singly:
   FOR(`COLUMN', 4, `
   setp.gt.s32 wanted, columns_left, COLUMN;
   mad.wide.u32 single_at, c_bytes, COLUMN, to;
-  STORE_REAL(single_at, value`'COLUMN, c_type, wanted)')
+  STORE_REAL(single_at, value`'COLUMN, c_is_f16, c_is_f32, wanted)')
 written:
   }')
 
-// STORE_TILE: a thread keeps four columns and walks down the tokens. SUM_FACTOR undoes a scaling of the sums.
+// STORE_TILE: a thread keeps four columns and walks down the tokens.
 m4_define(`STORE_TILE', `{
   DEF(`STASH_PITCH', 4 * (ROWS + 4))
   DEF(`STASH_ROOM', STAGES_AT + TILE_LEAST_STAGES * STAGE_BYTES - RING_AT)
   DEF(`PASSES', 1 << LOG2(2 * CEIL_DIV(SLICES * TOKENS * STASH_PITCH, STASH_ROOM) - 1))
   DEF(`PASS_TOKENS', TOKENS / PASSES)
-  .reg .b32 own_token, token_step, in_tile, column, columns_left, expert, tokens, pass_token, pass_end, token, from;
-  .reg .b32 c_type, c_bytes, c_quads, stash;
-  .reg .b64 c_at, c_stride, to, wide;
-  .reg .f32 a_multiplier, multiplier, up_multiplier, bias<4>, up_bias<4>, value<4>, up<4>, addend<4>;
-  .reg .pred routed, whole_quad, c_is_f16, c_is_f32, more;
+  .reg .b32 own_token, token_step, in_tile, column, columns_left, tokens, pass_token, pass_end, token, from, c_bytes, stash;
+  .reg .b64 c_at, to;
+  .reg .f32 value<8>;
+  .reg .pred plain, gates, whole_quad, c_is_f16, c_is_f32, more;
   selp.b32 token_step, 1, 0, gated;
   shl.b32 own_token, thread, token_step;
   DIVIDE(own_token, own_token, ROWS / 4)
@@ -104,29 +85,13 @@ m4_define(`STORE_TILE', `{
   sub.u32 tokens, end_token, first_token;
   min.u32 tokens, tokens, TOKENS;
 
-  ld.param.u64 wide, [args + TILE_ARGS_OFFSETS];
-  setp.ne.u64 routed, wide, 0;
-  selp.b32 expert, entry, 0, routed;
-  VIEW_MULTIPLIER(a_multiplier, shared, problem + PROBLEM_A, 0)
-  LOAD_FACTORS(multiplier, bias, PROBLEM_B, PROBLEM_BIAS)
-  LOAD_FACTORS(up_multiplier, up_bias, PROBLEM_B2, PROBLEM_BIAS2)
-  LOAD_GATE(args + TILE_ARGS_GATE)
-
-  ld.shared.u16 c_type, [problem + PROBLEM_C_TYPE];
-  setp.eq.u32 c_is_f16, c_type, TYPE_F16;
-  setp.eq.u32 c_is_f32, c_type, TYPE_F32;
+  OPEN_FINISH(.shared, problem + PROBLEM_FINISH, entry, 1, 0, 4, TWO_SIDES, `OWN_COLUMNS', `OWN_TOKEN')
+  LOAD_FACTORS(`', 0)
+  FINISH_KIND(plain, gates, c_is_f16, c_is_f32)
   selp.b32 c_bytes, 4, 2, c_is_f32;
-  ld.shared.u16 c_quads, [problem + PROBLEM_C_QUADS];
-  setp.ne.u32 whole_quad, c_quads, 0;
+  HAS_BITS(whole_quad, .shared, problem + PROBLEM_C_QUADS, -1)
   setp.ge.and.s32 whole_quad, columns_left, 4, whole_quad;
-  ld.shared.u64 c_at, [problem + PROBLEM_C];
-  ld.shared.u64 c_stride, [problem + PROBLEM_C_BATCH_STRIDE];
-  cvt.u64.u32 wide, entry;
-  mad.lo.u64 c_at, wide, c_stride, c_at;
-  ld.shared.u64 c_stride, [problem + PROBLEM_C_ROW_STRIDE];
-  cvt.u64.u32 wide, first_token;
-  mad.lo.u64 c_at, wide, c_stride, c_at;
-  mad.wide.u32 c_at, column, c_bytes, c_at;
+  POINT_AT_REAL(c_at, FINISH_C, first_token, column)
 
   add.u32 stash, base, RING_AT;
   mov.b32 pass_token, 0;
@@ -145,14 +110,18 @@ next_pass:
   @!more bra pass_done;
 next_token:
   .pragma "nounroll";
-  READ_VALUES(value, 0, multiplier, bias)
-  @!gated bra ungated;
-  READ_VALUES(up, EVAL(ROWS / 2 * 4), up_multiplier, up_bias)
-  FOR(`COLUMN', 4, `
-  GATE(value`'COLUMN, value`'COLUMN, up`'COLUMN)')
-ungated:
-  cvt.u64.u32 wide, token;
-  mad.lo.u64 to, wide, c_stride, c_at;
+  READ_SUMS(value, 0, from)
+  CLEAR(value, 4, 4)
+  @plain bra.uni plainly;
+  @!gated bra.uni summed;
+  READ_SUMS(value, 4, from + EVAL(ROWS / 2 * 4))
+summed:
+  FINISH_FULLY(value, finished, finished)
+plainly:
+  SCALE(value)
+finished:
+  mov.b64 to, c_at;
+  ADD_STRIDES(to, token, .shared, problem + PROBLEM_FINISH + FINISH_C + REALS_STRIDE)
   WRITE_VALUES
   add.u32 token, token, token_step;
   mad.lo.u32 from, token_step, STASH_PITCH, from;

@@ -16,9 +16,9 @@ m4_define(`SIDE', `m4_indir(`$1_$2')')
 // LIST_ROWS: fills the row table with each row's data and scale addresses. Rows past the edge repeat the last row,
 // and their results are dropped. A row that row_index puts out of range gets null addresses and sets `holes`.
 m4_define(`LIST_ROWS', `{
-  .reg .b32 index, view, row, last, to;
-  .reg .b64 data, scales, index_at;
-  .reg .pred weight, up, gathered, hole, more;
+  .reg .b32 index, view, row, last, a_rows, to;
+  .reg .b64 data, scales, row_index;
+  .reg .pred weight, up, present, hole, more;
   setp.ne.u32 holes, thread, thread;
   mov.b32 index, thread;
   IF(THREADS > TOKENS + ROWS, `setp.lt.u32 more, index, EVAL(TOKENS + ROWS);
@@ -39,16 +39,16 @@ next_row:
   sub.u32 last, last, 1;
   min.u32 row, row, last;
 
-  ld.param.u64 index_at, [args + TILE_ARGS_ROW_INDEX];
-  setp.ne.and.u64 gathered, index_at, 0, !weight;
-  mad.wide.u32 index_at, row, 4, index_at;
-  @gathered ld.global.u32 row, [index_at];
-  ld.shared.u32 last, [problem + PROBLEM_A_ROWS];
-  setp.ge.and.u32 hole, row, last, gathered;
+  WIDE_ARGUMENT(row_index, TILE_ARGS_ROW_INDEX)
+  ld.shared.u32 a_rows, [problem + PROBLEM_A_ROWS];
+  not.pred present, weight;
+  GATHER_BY(row, present, row_index, a_rows)
+  or.pred hole, present, weight;
+  not.pred hole, hole;
   or.pred holes, holes, hole;
 
-  ROW_START(data, shared, view, entry, row, DATA)
-  ROW_START(scales, shared, view, entry, row, SCALE)
+  VIEW_ROW(data, .shared, view, entry, row, CODES)
+  VIEW_ROW(scales, .shared, view, entry, row, SCALES)
   selp.b64 data, 0, data, hole;
   selp.b64 scales, 0, scales, hole;
   mad.lo.u32 to, index, 16, base;
@@ -99,28 +99,28 @@ m4_define(`SET_UP_COPIES', `
   .reg .b32 tokens_below;
   .reg .pred A_direct, B_direct;
   {
-  .reg .b32 row, chunk, at, alignment;
-  .reg .b64 distance, wide_entry;
-  .reg .pred aligned;
+  .reg .b32 row, chunk, at, alignment, layout;
+  .reg .b64 distance;
+  .reg .pred aligned, shuffled;
   SET_UP_SIDE(A)
   mov.b32 A_chunk_stride, 16;
   sub.u32 tokens_below, end_token, first_token;
   sub.s32 tokens_below, tokens_below, row;
   ld.shared.u64 A_start, [problem + PROBLEM_A + VIEW_DATA];
-  ld.shared.u64 distance, [problem + PROBLEM_A + VIEW_BATCH_STRIDE];
-  cvt.u64.u32 wide_entry, entry;
-  mad.lo.u64 A_start, wide_entry, distance, A_start;
-  FOR(`COPY', COPIES(A), `
-  ld.shared.u64 distance, [at + ROW_OF_COPY(A, COPY)];
+  ADD_STRIDES(A_start, entry, .shared, problem + PROBLEM_A + VIEW_ENTRY_STRIDE)
+  FOR(`NTH', COPIES(A), `
+  ld.shared.u64 distance, [at + ROW_OF_COPY(A, NTH)];
   sub.u64 distance, distance, A_start;
   shr.u64 distance, distance, 4;
-  cvt.u32.u64 A_chunk`'COPY, distance;
-  add.u32 A_chunk`'COPY, A_chunk`'COPY, chunk;')
+  cvt.u32.u64 A_chunk`'NTH, distance;
+  add.u32 A_chunk`'NTH, A_chunk`'NTH, chunk;')
   SET_UP_SIDE(B)
-  CHUNK_STRIDE(B_chunk_stride, shared, problem + PROBLEM_B)
-  FOR(`COPY', COPIES(B), `
-  ld.shared.u64 B_from`'COPY, [at + ROW_OF_COPY(B, COPY)];
-  mad.wide.u32 B_from`'COPY, chunk, B_chunk_stride, B_from`'COPY;')
+  ld.shared.u8 layout, [problem + PROBLEM_B + VIEW_DATA_LAYOUT];
+  setp.eq.u32 shuffled, layout, LAYOUT_AITER;
+  selp.b32 B_chunk_stride, 256, 16, shuffled;
+  FOR(`NTH', COPIES(B), `
+  ld.shared.u64 B_from`'NTH, [at + ROW_OF_COPY(B, NTH)];
+  mad.wide.u32 B_from`'NTH, chunk, B_chunk_stride, B_from`'NTH;')
   }')
 
 // COPY_CHUNK(index): one of the thread's direct copies for stage `loading`, the weights' first.
@@ -155,7 +155,7 @@ m4_define(`SPREAD_COPIES', `FOR(`SPREAD', COPY_COUNT, `IF(SPREAD * ($2) / COPY_C
 // COPY_PIECES(S): the side's rows of stage `loading`, unless they are copied directly.
 m4_define(`COPY_PIECES', `{
   DEF(`PIECES', SIDE($1, ROW_BYTES) / 8)
-  .reg .b32 row, piece, chunk, half, left, first, at, to, alignment, low, high;
+  .reg .b32 row, piece, chunk, half, left, first, at, to, alignment, word<2>;
   .reg .b64 offset, from;
   .reg .pred within, present, aligned, whole, more;
   @$1_direct bra.uni copied;
@@ -185,9 +185,8 @@ next_piece:
   cp.async.ca.shared.global.L2::128B [to], [from], 8;
   bra piece_done;
 by_bytes:
-  LOAD_BYTES(low, from, 0, present)
-  LOAD_BYTES(high, from, 4, present)
-  st.shared.v2.b32 [to], {low, high};
+  READ_WORDS(word, 2, from, 8, present)
+  st.shared.v2.b32 [to], {word0, word1};
 piece_done:
   add.u32 row, row, EVAL(THREADS / PIECES);
   setp.lt.u32 more, row, SIDE($1, COUNT);
@@ -211,9 +210,9 @@ m4_define(`COPY_PANEL', `IF(SIDE($1, SCALED), `{
   DEF(`PANEL_TRIPS', SIDE($1, COUNT) / PANEL_ROWS)
   DEF(`IN_FLIGHT', IF(PANEL_TRIPS % 4 == 0, 4, IF(PANEL_TRIPS % 2 == 0, 2, 1)))
   ASSERT(PANEL_TRIPS * PANEL_ROWS == SIDE($1, COUNT), `every thread copies as many scales')
-  .reg .b32 row, word, column, count, size, step, at, to, whole, trips, byte<EVAL(4 * IN_FLIGHT)>;
+  .reg .b32 row, word, column, count, size, step, at, to, layout, alignment, trips, byte<EVAL(4 * IN_FLIGHT)>;
   .reg .b64 offset, from;
-  .reg .pred in_words, present, more;
+  .reg .pred in_words, shuffled, present, more;
   shr.u32 row, worker, 3;
   and.b32 word, worker, 7;
   mad.lo.u32 column, word, 4, loading_scale;
@@ -221,13 +220,17 @@ m4_define(`COPY_PANEL', `IF(SIDE($1, SCALED), `{
   sub.s32 count, count, column;
   max.s32 count, count, 0;
   min.s32 count, count, 4;
-  SCALE_COLUMN(offset, step, shared, problem + PROBLEM_$1, column)
+  ld.shared.u8 layout, [problem + PROBLEM_$1 + VIEW_SCALE_LAYOUT];
+  mov.b64 offset, 0;
+  LAYOUT_ADD_SCALE_COLUMN(offset, column, layout)
+  setp.eq.u32 shuffled, layout, LAYOUT_AITER;
+  selp.b32 step, 64, 1, shuffled;
   mad.lo.u32 at, row, 16, base;
   and.b32 to, column, EVAL(RING_BYTES - 1);
   mad.lo.u32 to, row, RING_PITCH, to;
   add.u32 to, to, base;
-  ld.shared.u8 whole, [problem + PROBLEM_$1 + VIEW_SCALE_WORDS];
-  setp.ne.and.u32 in_words, whole, 0, !holes;
+  ld.shared.u8 alignment, [problem + PROBLEM_$1 + VIEW_SCALE_ALIGNMENT];
+  setp.ge.and.u32 in_words, alignment, 4, !holes;
   setp.eq.and.u32 in_words, count, 4, in_words;
   mov.b32 trips, EVAL(PANEL_TRIPS / IN_FLIGHT);
 next_rows:
@@ -246,8 +249,9 @@ by_bytes:
   @present ld.global.u8 REG(byte, 4 * TRIP + BYTE), [from];
   mad.wide.u32 from, step, 1, from;')')
   FOR(`TRIP', IN_FLIGHT, `
-  JOIN_BYTES(whole, REG(byte, 4 * TRIP), REG(byte, 4 * TRIP + 1), REG(byte, 4 * TRIP + 2), REG(byte, 4 * TRIP + 3))
-  st.shared.b32 [to + EVAL(RING_OF($1) + TRIP * PANEL_ROWS * RING_PITCH)], whole;')
+  FOR(`BYTE', 3, `
+  mad.lo.u32 REG(byte, 4 * TRIP), REG(byte, 4 * TRIP + BYTE + 1), EVAL(256 << 8 * BYTE), REG(byte, 4 * TRIP);')
+  st.shared.b32 [to + EVAL(RING_OF($1) + TRIP * PANEL_ROWS * RING_PITCH)], REG(byte, 4 * TRIP);')
 rows_done:
   add.u32 at, at, EVAL(IN_FLIGHT * PANEL_ROWS * 16);
   add.u32 to, to, EVAL(IN_FLIGHT * PANEL_ROWS * RING_PITCH);

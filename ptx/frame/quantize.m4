@@ -1,34 +1,22 @@
 m4_divert(-1)
-// The block quantiser, bit for bit like the C back end. Arguments are registers unless said otherwise.
-// For one block: QUANTIZE_WIDEN its words, QUANTIZE_PEAK over all its values (shuffle with max.NaN.f32 where lanes
-// share it), QUANTIZE_MX_SCALE or QUANTIZE_NV_SCALE, then QUANTIZE_MX_CODES or QUANTIZE_NV_CODES for each eight values.
-// A zero code keeps its value's sign. A block that holds NaN or infinity, or whose step is 0, has codes of 0.
+// The block quantiser, bit for bit like the C back end. A zero code keeps its value's sign. A block that holds NaN or
+// infinity, or whose step is 0, has codes of 0.
 
-// QUANTIZE_WIDEN(low, high, word, is_bf16): two f32 from a pair of f16 or, where the predicate holds, of bf16.
-m4_define(`QUANTIZE_WIDEN', `{
-    .reg .b16 q_half<2>;
-    mov.b32 {q_half0, q_half1}, $3;
-    @!$4 cvt.f32.f16 $1, q_half0;
-    @!$4 cvt.f32.f16 $2, q_half1;
-    @$4 shl.b32 $1, $3, 16;
-    @$4 and.b32 $2, $3, 0xFFFF0000;
-  }')
-
-// QUANTIZE_PEAK(peak, value, first, count): raises `peak' to the magnitudes of value<first>..., or to NaN.
-m4_define(`QUANTIZE_PEAK', `{
-    .reg .f32 q_magnitude;
-    FOR(`Q_AT', `$4', `
-    abs.f32 q_magnitude, REG(`$2', ($3) + Q_AT);
-    max.NaN.f32 $1, $1, q_magnitude;')
-  }')
-
-// QUANTIZE_MX_CARRY(carry, rule): what a QUANTIZE_MX_ rule adds to the peak's bits before taking the exponent.
-m4_define(`QUANTIZE_MX_CARRY', `{
-    .reg .pred q_is;
-    setp.eq.u32 q_is, $2, QUANTIZE_MX_EVEN;
-    selp.b32 $1, 0x200000, 0, q_is;
-    setp.eq.u32 q_is, $2, QUANTIZE_MX_CEIL;
-    selp.b32 $1, 0x3FFFFF, $1, q_is;
+// QUANTIZE_UNIT(NV or MX, two words of codes, scale byte, 16 float32 values, the global scale or the rule's carry).
+// Neighbouring lanes share an MXFP4 block, and the whole warp takes part.
+m4_define(`QUANTIZE_UNIT', `{
+  .reg .pred q_usable;
+  .reg .b32 q_peak, q_other, q_scale, q_divisor<3>;
+  mov.b32 q_peak, 0;
+  FOR(`Q_AT', 16, `
+  abs.f32 q_other, REG($4, Q_AT);
+  max.NaN.f32 q_peak, q_peak, q_other;')
+  m4_ifelse($1, NV, `QUANTIZE_NV_SCALE($3, q_scale, q_divisor, q_usable, q_peak, $5)', `
+  shfl.sync.bfly.b32 q_other, q_peak, 1, 31, ALL_LANES;
+  max.NaN.f32 q_peak, q_peak, q_other;
+  QUANTIZE_MX_SCALE($3, q_scale, q_usable, q_peak, $5)')
+  FOR(`Q_WORD', 2, `
+  QUANTIZE_$1_CODES(REG($2, Q_WORD), $4, 8 * Q_WORD, m4_ifelse($1, NV, q_divisor, q_scale), q_usable)')
   }')
 
 // QUANTIZE_MX_SCALE(byte, inverse, usable, peak, carry): the E8M0 byte, the f32 reciprocal of its value, and a
@@ -49,7 +37,12 @@ m4_define(`QUANTIZE_NV_SCALE', `{
     .reg .b32 q_wanted, q_binade, q_rounded, q_step;
     .reg .pred q_number, q_extreme;
     mul.rn.f32 q_wanted, $6, 0f40C00000;
-    div.rn.f32 q_wanted, $5, q_wanted;
+    // A peak of 0 would send the division down its slow path.
+    setp.eq.u32 q_extreme, $5, 0;
+    setp.ne.and.f32 q_extreme, q_wanted, 0f00000000, q_extreme;
+    selp.b32 q_step, q_wanted, $5, q_extreme;
+    div.rn.f32 q_wanted, q_step, q_wanted;
+    selp.b32 q_wanted, 0, q_wanted, q_extreme;
     setp.lt.u32 q_number, $5, 0x7F800000;
     setp.num.and.f32 q_number, q_wanted, q_wanted, q_number;
     max.f32 q_wanted, q_wanted, 0f00000000;

@@ -1,5 +1,5 @@
 m4_divert(-1)
-// The frame of a tiled mma.sync kernel: one thread block computes TOKENS rows of c from ROWS weight rows. Weights are
+// The outline of a tiled mma.sync kernel: one thread block computes TOKENS rows of c from ROWS weight rows. Weights are
 // the instruction's A operand and tokens its B operand. A gated tile takes half its weight rows from b, half from b2.
 // The warps form SLICES teams. Each covers the whole tile over its own part of every stage's k.
 //
@@ -14,18 +14,16 @@ m4_divert(-1)
 // step s, stage s + 1 has landed and every warp has left stage s - 1. So the step refills that buffer with stage
 // s + stages - 1, multiplies stage s, and reads the first fragments of stage s + 1. The steps before 0 only copy.
 //
-// A family defines STAGE_K, EXTRA_BYTES, SUM_FACTOR, the constants of load.m4 that TILE_SHAPE does not, and
+// A family defines STAGE_K, EXTRA_BYTES, the constants of load.m4 that TILE_SHAPE does not, and
 //   SET_UP_FRAGMENTS   declares its registers; a barrier follows before the next two
 //   FIRST_FRAGMENTS    reads from next_at and next_scale what MULTIPLY_STAGE expects to find in registers
 //   MULTIPLY_STAGE     adds the stage at stage_at and stage_scale to the sums, places every SPREAD_COPIES, and leaves
 //                      in registers what FIRST_FRAGMENTS would
 m4_divert(0)m4_dnl
-m4_include(`ptx/common/epilogue.m4')m4_dnl
-m4_include(`ptx/common/layout.m4')m4_dnl
-m4_include(`ptx/common/tile/view.m4')m4_dnl
-m4_include(`ptx/common/tile/find.m4')m4_dnl
-m4_include(`ptx/common/tile/load.m4')m4_dnl
-m4_include(`ptx/common/tile/store.m4')m4_dnl
+m4_include(`ptx/frame/frame.m4')m4_dnl
+m4_include(`ptx/tiled/find.m4')m4_dnl
+m4_include(`ptx/tiled/load.m4')m4_dnl
+m4_include(`ptx/tiled/store.m4')m4_dnl
 m4_divert(-1)
 
 // TILE_SHAPE(tokens, rows, warps along tokens, warps along rows, warps along k, stages, shared bytes)
@@ -69,7 +67,7 @@ m4_define(`NEXT_BUFFER', `{
 
 // TILE_KERNEL(name, blocks that the registers must allow on an SM), after TILE_SHAPE.
 m4_define(`TILE_KERNEL', `
-.visible .entry $1(.param .align 16 .b8 args[TILE_ARGS_BYTES])
+.visible .entry $1(.param .align 16 .b8 arguments[TILE_ARGS_BYTES])
 .maxntid THREADS
 .minnctapersm $2
 {
@@ -92,28 +90,24 @@ m4_define(`TILE_KERNEL', `
   mul.lo.u32 warp_token, warp_token, EVAL(8 * TOKEN_TILES);
   mov.u32 base, tile_memory;
   add.u32 problem, base, PROBLEM_AT;
-  ld.param.u32 format, [args + TILE_ARGS_GATED];
-  setp.ne.u32 gated, format, 0;
-  ld.param.u32 format, [args + TILE_ARGS_FORMAT];
+  HAS_BITS(gated, .param, arguments + TILE_ARGS_GATED, -1)
+  ld.param.u32 format, [arguments + TILE_ARGS_FORMAT];
   setp.eq.u32 is_mx, format, TYPE_MXFP4;
   selp.b32 block_shift, 5, 4, is_mx;
   selp.b32 stage_scales, EVAL(STAGE_K / 32), EVAL(STAGE_K / 16), is_mx;
   SET_UP_FRAGMENTS
-  IF(SM >= 90, `griddepcontrol.wait;')
+  AWAIT_PREDECESSOR
 
   FIND_TILE
   LIST_ROWS
   ld.shared.u32 k, [problem + PROBLEM_K];
-  add.u32 stage_count, k, EVAL(STAGE_K - 1);
-  DIVIDE(stage_count, stage_count, STAGE_K)
-  ld.param.u32 ahead, [args + TILE_ARGS_SHALLOW];
-  setp.ne.u32 shallow, ahead, 0;
+  DIVIDE_UP(stage_count, k, STAGE_K)
+  HAS_BITS(shallow, .param, arguments + TILE_ARGS_SHALLOW, -1)
   selp.b32 ahead, EVAL(TILE_LEAST_STAGES - 1), EVAL(STAGES - 1), shallow;
   add.u32 last_loading, stage_count, ahead;
   sub.u32 last_loading, last_loading, 1;
   SET_UP_COPIES
-  FOR(`SUM', 4 * ROW_TILES * TOKEN_TILES, `
-  mov.f32 sum`'SUM, 0f00000000;')
+  CLEAR(sum, 0, 4 * ROW_TILES * TOKEN_TILES)
   mov.b32 loading, 0;
   add.u32 first_stage, base, STAGES_AT;
   mov.b32 loading_at, first_stage;

@@ -3,11 +3,6 @@ m4_divert(-1)
 // Taking 64 times a value away from it, and adding that back, leaves it the two significant bits of E2M1. Small values
 // go by way of 1.5 times the scale instead, since the grid gets no finer there. NaN stays, and infinity becomes NaN.
 
-// ROUND_CARRY(carry, rule): what a QUANTIZE_MX_ rule adds to a pair of peaks.
-m4_define(`ROUND_CARRY', `
-  QUANTIZE_MX_CARRY($1, $2)
-  prmt.b32 $1, $1, 0, 0x3232;')
-
 // ROUND_FMA(result, pair, pair or bits, pair or bits)
 m4_define(`ROUND_FMA', `{
   .reg .b32 r_factor, r_addend;
@@ -45,7 +40,7 @@ m4_define(`ROUND_FIND_PEAKS', `
   prmt.b32 r_other, r_size, r_other, 0x7632;
   ROUND_LARGER(R_PEAKS, R_PEAKS, r_other)
   FOR(`R_AT', 8 / R_PAIRS, `
-  shfl.sync.bfly.b32 r_other, R_PEAKS, EVAL(1 << R_AT), 31, 0xFFFFFFFF;
+  shfl.sync.bfly.b32 r_other, R_PEAKS, EVAL(1 << R_AT), 31, ALL_LANES;
   ROUND_LARGER(R_PEAKS, R_PEAKS, r_other)')
   and.b32 R_PEAKS, R_PEAKS, 0x7FFF7FFF;')
 
@@ -68,7 +63,7 @@ m4_define(`ROUND_RESIZE', `ROUND_EACH(`
   $1.u32 r_other, 0x3F803F80, r_other;
   ROUND_TIMES(R_PEAKS, R_PEAKS, r_other)', `ROUND_TIMES(R_VALUE, R_VALUE, r_own)')')
 
-// ROUND_TO_MXFP4(value, blocks, pairs of each, ROUND_CARRY): value<>, in any order within a block, becomes code * scale.
+// ROUND_TO_MXFP4(value, blocks, pairs of each, the input's pair_carry): value<>, in any order within a block, becomes code * scale.
 // There is one block or an even number. Neighbouring lanes share a block of which each has 8 or 4 pairs. The whole
 // warp takes part.
 m4_define(`ROUND_TO_MXFP4', `m4_define(`R_VALUES', $1) DEF(`R_BLOCKS', $2) DEF(`R_PAIRS', $3) {
@@ -83,7 +78,7 @@ m4_define(`ROUND_TO_MXFP4', `m4_define(`R_VALUES', $1) DEF(`R_BLOCKS', $2) DEF(`
   or.b32 r_all, r_all, REG(r_huge, R_TWO);')
   and.b32 r_all, r_all, 0x80008000;
   setp.ne.u32 r_any_huge, r_all, 0;
-  vote.sync.any.pred r_any_huge, r_any_huge, 0xFFFFFFFF;
+  vote.sync.any.pred r_any_huge, r_any_huge, ALL_LANES;
   @!r_any_huge bra.uni SHRUNK;
   ROUND_RESIZE(sub)
 SHRUNK:

@@ -1,0 +1,63 @@
+#include "frame.h"
+
+#include "loader/cuda/state.h"
+
+#define MOST_GRID_SIDE 65535
+
+enum { STAGE_ONE, STAGE_MANY, UPLOAD_FEW, UPLOAD_MANY };
+
+#define STAGE_KERNEL(problems) {"stage_" #problems, STAGE_MOST_THREADS, 0},
+#define UPLOAD_KERNEL(bytes) {"upload_" #bytes, UPLOAD_THREADS, 0},
+static const fp4_cuda_kernel kernels[] = {STAGE_KERNELS(STAGE_KERNEL) UPLOAD_KERNELS(UPLOAD_KERNEL)};
+
+const fp4_cuda_family fp4_cuda_frame_family = {.kernels = kernels, .kernel_count = sizeof kernels / sizeof *kernels};
+
+static fp4_status run(const fp4_cuda_call *call, const fp4_cuda_launch *launch) {
+  fp4_cuda_call own = *call;
+  for (own.module = 0; call->state->target->modules[own.module].family != &fp4_cuda_frame_family;)
+    own.module++;
+  return fp4_cuda_run(&own, launch);
+}
+
+static fp4_status run_stage(const fp4_cuda_call *call, fp4_stage_args *problems, int count, bool overlap) {
+  int64_t rows = 1;
+  int64_t units = 1;
+  for (int i = 0; i < count; i++) {
+    rows = fp4_max(rows, problems[i].padded_rows);
+    units = fp4_max(units, problems[i].padded_units);
+  }
+  /* Blocks that start while many of these hold the SMs crowd onto the first few that fall free. */
+  for (int i = 0; i < count; i++)
+    problems[i].releases = rows * count * problems[0].entries <= call->gpu->sm_count;
+  const fp4_cuda_launch launch = {
+      .kernel = count == 1 ? STAGE_ONE : STAGE_MANY,
+      .grid = {(unsigned)rows, (unsigned)fp4_min(problems[0].entries, MOST_GRID_SIDE), (unsigned)count},
+      .threads = (unsigned)fp4_min(fp4_round_up(units, 32), STAGE_MOST_THREADS),
+      .overlap = overlap,
+      .arguments = problems};
+  return run(call, &launch);
+}
+
+fp4_status fp4_cuda_stage(const fp4_cuda_call *call, fp4_staging *staging) {
+  const fp4_job *job = staging->source;
+  const int64_t total = job->kind == FP4_JOB_GROUPED ? job->group_count : 1;
+  fp4_stage_args problems[STAGE_MOST_PROBLEMS];
+  fp4_status status = FP4_OK;
+  int count = 0;
+  for (int64_t index = 0; index < total && !status; index++) {
+    count += fp4_fill_stage(&problems[count], staging, index);
+    if (count == STAGE_MOST_PROBLEMS || (count && index == total - 1)) {
+      status = run_stage(call, problems, count, job->gemm.flags & FP4_CONSTANT_WEIGHTS);
+      count = 0;
+    }
+  }
+  return status;
+}
+
+fp4_status fp4_cuda_upload(const fp4_cuda_call *call, fp4_upload_args *block, void *to, size_t bytes, bool overlap) {
+  *block = (fp4_upload_args){to, (uint32_t)(bytes / 16)};
+  return run(call, &(fp4_cuda_launch){.kernel = bytes <= UPLOAD_FEW_BYTES ? UPLOAD_FEW : UPLOAD_MANY,
+                                      .grid = {(unsigned)fp4_ceil_div(block->pieces, UPLOAD_THREADS)},
+                                      .overlap = overlap,
+                                      .arguments = block});
+}

@@ -1,0 +1,77 @@
+m4_divert(-1)
+// Values whose type, F16, BF16 or F32, is known only at run time, and global scales.
+
+// REAL_TYPE(is f16, is f32, space, address of a byte that holds an fp4_type)
+m4_define(`REAL_TYPE', `{
+  .reg .b32 real_type;
+  ld$3.u8 real_type, [$4];
+  setp.eq.u32 $1, real_type, TYPE_F16;
+  setp.eq.u32 $2, real_type, TYPE_F32;
+  }')
+
+// FETCH_REALS(bits, first, count, is f32, `sets real_at and real_wanted for number REAL'): zero where not wanted. The
+// warp need not wait before WIDEN_REAL; two loads into one register, one of them predicated off, would make it.
+m4_define(`FETCH_REALS', `{
+  .reg .pred real_wanted;
+  .reg .b64 real_at;
+  CLEAR($1, $2, $3)
+  @$4 bra.uni reals_wide;
+  FOR(`REAL', $3, `$5
+  @real_wanted ld.global.u16 REG($1, ($2) + REAL), [real_at];')
+  bra.uni reals_fetched;
+reals_wide:
+  FOR(`REAL', $3, `$5
+  @real_wanted ld.global.b32 REG($1, ($2) + REAL), [real_at];')
+reals_fetched:
+  }')
+
+// WIDEN_REAL(value, bits, is f16, is f32)
+m4_define(`WIDEN_REAL', `{
+  .reg .b16 real_half;
+  cvt.u16.u32 real_half, $2;
+  mov.b32 $1, $2;
+  @!$4 shl.b32 $1, $1, 16;
+  @$3 cvt.f32.f16 $1, real_half;
+  }')
+
+// WIDEN_PAIR(low value, high value, pair, is f16)
+m4_define(`WIDEN_PAIR', `{
+  .reg .b16 real_half<2>;
+  mov.b32 {real_half0, real_half1}, $3;
+  @$4 cvt.f32.f16 $1, real_half0;
+  @$4 cvt.f32.f16 $2, real_half1;
+  @!$4 shl.b32 $1, $3, 16;
+  @!$4 and.b32 $2, $3, 0xFFFF0000;
+  }')
+
+// ROUND_PAIR(pair, low value, high value, is f16)
+m4_define(`ROUND_PAIR', `
+  @!$4 cvt.rn.bf16x2.f32 $1, $3, $2;
+  @$4 cvt.rn.f16x2.f32 $1, $3, $2;')
+
+// STORE_REAL(address, value, is f16, is f32, wanted)
+m4_define(`STORE_REAL', `{
+  .reg .pred real_wide, real_narrow;
+  .reg .b16 real_half;
+  and.pred real_wide, $5, $4;
+  and.pred real_narrow, $5, !$4;
+  cvt.rn.bf16.f32 real_half, $2;
+  @$3 cvt.rn.f16.f32 real_half, $2;
+  @real_narrow st.global.b16 [$1], real_half;
+  @real_wide st.global.f32 [$1], $2;
+  }')
+
+// LOAD_GLOBAL(value, space, address of an fp4_global_args, entry)
+m4_define(`LOAD_GLOBAL', `{
+  .reg .pred global_pointed;
+  .reg .b32 global_stride, global_more;
+  .reg .b64 global_at;
+  ld$2.b64 global_at, [$3 + GLOBAL_AT];
+  ld$2.v2.b32 {$1, global_stride}, [$3 + GLOBAL_VALUE];
+  setp.ne.u64 global_pointed, global_at, 0;
+  mad.wide.u32 global_at, global_stride, $4, global_at;
+  mov.b32 global_more, ONE;
+  @global_pointed ld.global.f32 global_more, [global_at];
+  mul.rn.f32 $1, $1, global_more;
+  }')
+m4_divert(0)m4_dnl

@@ -1,0 +1,83 @@
+m4_divert(-1)
+// Which tile of which problem a thread block computes. Every warp works it out for itself.
+// Blocks are numbered by group, batch entry or expert, and then in bands.
+DEF(`BAND_TILES', 16)
+
+// FIND_GROUP(address): the problem of the device table that holds block `tile`. Empty groups hold none.
+m4_define(`FIND_GROUP', `{
+  .reg .b32 count, index, end, before;
+  .reg .b64 table, at;
+  .reg .pred listed;
+  ld.param.u64 table, [arguments + TILE_ARGS_GROUPS];
+  ld.param.u32 count, [arguments + TILE_ARGS_COUNT];
+  mov.b64 $1, table;
+  FOR(`PART', CEIL_DIV(TILE_MOST_PROBLEMS, 32), `
+  add.u32 index, lane, EVAL(32 * PART);
+  setp.lt.u32 listed, index, count;
+  mad.wide.u32 at, index, PROBLEM_BYTES, table;
+  mov.b32 end, 0xffffffff;
+  @listed ld.global.u32 end, [at + PROBLEM_END_TILE];
+  LANES_UP_TO(before, end, tile)
+  mad.wide.u32 $1, before, PROBLEM_BYTES, $1;')
+  }')
+
+// FETCH_PROBLEM: copies the block's problem to shared memory at `problem`.
+m4_define(`FETCH_PROBLEM', `{
+  ASSERT(PROBLEM_BYTES <= 16 * THREADS, `a thread copies 16 bytes of the problem')
+  .reg .b64 from, first, second;
+  .reg .b32 to;
+  .reg .pred grouped, copies;
+  setp.lt.u32 copies, thread, EVAL(PROBLEM_BYTES / 16);
+  ld.param.u64 from, [arguments + TILE_ARGS_GROUPS];
+  setp.ne.u64 grouped, from, 0;
+  @grouped bra.uni from_table;
+  mov.u64 from, arguments;
+  mad.wide.u32 from, thread, 16, from;
+  @copies ld.param.v2.u64 {first, second}, [from + TILE_ARGS_PROBLEM];
+  bra.uni fetched;
+from_table:
+  FIND_GROUP(from)
+  mad.wide.u32 from, thread, 16, from;
+  @copies ld.global.v2.u64 {first, second}, [from];
+fetched:
+  mad.lo.u32 to, thread, 16, problem;
+  @copies st.shared.v2.u64 [to], {first, second};
+  bar.sync 0;
+  }')
+
+// FIND_TILE: leaves the problem in shared memory, and sets
+//   entry                    the batch entry or expert
+//   first_token, end_token   the tile's first row of c, and the end of the rows that the problem or expert has
+//   first_column             the tile's first column of c; it has ROWS of them, or half as many where `gated`
+m4_define(`FIND_TILE', `{
+  .reg .b32 tile, first_tile, slot, m, experts, token_tiles, column_tiles, token_tile, columns;
+  .reg .b64 offsets;
+  .reg .pred routed;
+  mov.u32 tile, %ctaid.x;
+  FETCH_PROBLEM
+  ld.shared.u32 first_tile, [problem + PROBLEM_FIRST_TILE];
+  sub.u32 tile, tile, first_tile;
+  ld.shared.u32 m, [problem + PROBLEM_M];
+  ld.shared.u32 column_tiles, [problem + PROBLEM_COLUMN_TILES];
+  TAKE_MULTIPLES(slot, tile, column_tiles)
+  WIDE_ARGUMENT(offsets, TILE_ARGS_OFFSETS)
+  setp.ne.u64 routed, offsets, 0;
+  @routed bra.uni by_expert;
+  ld.shared.u32 token_tiles, [problem + PROBLEM_TOKEN_TILES];
+  TAKE_MULTIPLES(entry, slot, token_tiles)
+  mov.b32 first_token, 0;
+  mov.b32 end_token, m;
+  bra.uni in_bands;
+by_expert:
+  ARGUMENT(experts, TILE_ARGS_COUNT)
+  FIND_EXPERT(entry, first_token, end_token, slot, offsets, experts, m, TOKENS)
+  sub.u32 token_tiles, end_token, first_token;
+  DIVIDE_UP(token_tiles, token_tiles, TOKENS)
+in_bands:
+  mad.lo.u32 tile, slot, column_tiles, tile;
+  PLACE_IN_BANDS(token_tile, first_column, tile, token_tiles, column_tiles, BAND_TILES)
+  mad.lo.u32 first_token, token_tile, TOKENS, first_token;
+  selp.b32 columns, EVAL(ROWS / 2), ROWS, gated;
+  mul.lo.u32 first_column, first_column, columns;
+  }')
+m4_divert(0)m4_dnl
