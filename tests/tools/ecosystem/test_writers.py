@@ -32,14 +32,18 @@ def fp4run(*arguments):
     return json.loads(done.stdout)["layers"]
 
 
-def assert_read_alike(path, writer, fp4_format, theirs, originals, tolerance=0.0):
+def assert_read_alike(path, writer, format_name, theirs, originals, tolerance=0.0):
     assert theirs
-    found = {layer["name"]: (layer["writer"], layer["format"]) for layer in fp4run("inspect", path)}
-    assert found == dict.fromkeys(theirs, (writer, fp4_format))
-    assert all(layer["checked"] and not layer["mismatch"] for layer in fp4run("check", path))
-    subprocess.run([BUILD / "fp4run", "dequantize", path, "-o", path.parent / "ours"], check=True)
-    for name, ours in load_file(path.parent / "ours").items():
-        ours = ours.reshape(theirs[name].shape)
+    wider = [] if "fp4" in format_name else ["--all"]
+    listed = fp4run("inspect", path, *wider)
+    found = {layer["name"]: (layer["writer"], layer["format"]) for layer in listed if layer["format"] != "bf16"}
+    assert found == dict.fromkeys(theirs, (writer, format_name))
+    if not wider:
+        assert all(layer["checked"] and not layer["mismatch"] for layer in fp4run("check", path, "--quick"))
+    subprocess.run([BUILD / "fp4run", "dequantize", path, "-o", path.parent / "ours", *wider], check=True)
+    written = load_file(path.parent / "ours")
+    for name in theirs:
+        ours = written[name]
         torch.testing.assert_close(ours, theirs[name].float(), rtol=tolerance, atol=0)
         assert (ours - originals[name]).norm() < 0.2 * originals[name].norm(), "these are not the model's weights"
 
@@ -72,15 +76,22 @@ def test_compressed_tensors(model, tmp_path, fp4_format):
     assert_read_alike(tmp_path / "model", "compressed-tensors", fp4_format, weights_of(model), originals, tolerance)
 
 
-def test_modelopt(model, tmp_path):
+def export_by_modelopt(model, folder, recipe):
     import modelopt.torch.quantization as mtq
     from modelopt.torch.export import export_hf_checkpoint
+
+    mtq.quantize(model, getattr(mtq, recipe), lambda calibrated: calibrated(CALIBRATION))
+    export_hf_checkpoint(model, export_dir=folder)
+    return load_file(folder / "model.safetensors")
+
+
+@pytest.mark.parametrize("swizzled", [None, False, True])
+def test_modelopt(model, tmp_path, swizzled):
+    from modelopt.torch.export.unified_export_hf import _postprocess_safetensors
     from modelopt.torch.quantization.qtensor import NVFP4QTensor
 
-    originals = weights_of(model)
-    mtq.quantize(model, mtq.NVFP4_DEFAULT_CFG, lambda calibrated: calibrated(CALIBRATION))
-    export_hf_checkpoint(model, export_dir=tmp_path / "model")
-    stored = load_file(tmp_path / "model/model.safetensors")
+    originals, folder = weights_of(model), tmp_path / "model"
+    stored = export_by_modelopt(model, folder, "NVFP4_DEFAULT_CFG")
     assert all(f"{name}.input_scale" in stored for name in originals)
     theirs = {
         name: NVFP4QTensor(weight.shape, torch.float32, stored[f"{name}.weight"]).dequantize(
@@ -88,18 +99,67 @@ def test_modelopt(model, tmp_path):
         )
         for name, weight in originals.items()
     }
-    assert_read_alike(tmp_path / "model", "ModelOpt", "nvfp4", theirs, originals, FLOAT32_ROUNDING)
+    if swizzled is not None:  # some of these layers' shapes fit both layouts, and the others settle it
+        settings = json.loads((folder / "config.json").read_text())["quantization_config"]
+        choices = {"enable_swizzle_layout": swizzled, "enable_layerwise_quant_metadata": True}
+        _postprocess_safetensors(folder, hf_quant_config=settings, padding_strategy="row_col", **choices)
+    assert_read_alike(folder, "ModelOpt", "nvfp4", theirs, originals, FLOAT32_ROUNDING)
 
 
-def test_quark(model, tmp_path):
+def test_modelopt_fp8(model, tmp_path):
+    originals = weights_of(model)
+    stored = export_by_modelopt(model, tmp_path / "model", "FP8_DEFAULT_CFG")
+    theirs = {name: stored[f"{name}.weight"].float() * stored[f"{name}.weight_scale"] for name in originals}
+    assert_read_alike(tmp_path / "model", "ModelOpt", "fp8", theirs, originals)
+
+
+@pytest.mark.parametrize("fp4_format", ["nvfp4", "mxfp4"])
+def test_quark(model, tmp_path, fp4_format):
     from quark.torch import LLMTemplate, ModelQuantizer, export_safetensors
 
     originals = weights_of(model)
-    quantizer = ModelQuantizer(LLMTemplate.get("llama").get_config("mxfp4"))
+    quantizer = ModelQuantizer(LLMTemplate.get("llama").get_config(fp4_format))
     model = quantizer.freeze(quantizer.quantize_model(model, [CALIBRATION]))
-    theirs = weights_of(model)  # freezing leaves the dequantised values in place
+    theirs = weights_of(model)  # freezing leaves the dequantised values in place, as bfloat16
     export_safetensors(model, tmp_path / "model")
-    assert_read_alike(tmp_path / "model", "Quark", "mxfp4", theirs, originals)
+    assert_read_alike(tmp_path / "model", "Quark", fp4_format, theirs, originals, 2**-7 * (fp4_format == "nvfp4"))
+
+
+@pytest.mark.parametrize("format_name", ["nvfp4", "mxfp8"])
+def test_comfy_kitchen(model, tmp_path, format_name):
+    from comfy_kitchen.tensor import QuantizedTensor
+
+    originals, theirs, stored = weights_of(model), {}, {}
+    for name, weight in originals.items():
+        quantized = QuantizedTensor.from_float(weight, f"TensorCore{format_name.upper()}Layout")
+        theirs[name] = quantized.dequantize()
+        stored |= quantized.state_dict(f"{name}.weight")
+        stored[f"{name}.comfy_quant"] = torch.tensor(list(json.dumps({"format": format_name}).encode())).byte()
+    path = tmp_path / "model.safetensors"
+    save_file(stored, path)
+    assert_read_alike(path, "ComfyUI", format_name, theirs, originals, FLOAT32_ROUNDING)
+
+
+@pytest.mark.parametrize("swizzled", [False, True])
+@pytest.mark.parametrize("format_name", ["nvfp4", "mxfp4", "mxfp8"])
+def test_torchao(model, tmp_path, format_name, swizzled):
+    from torchao.prototype.mx_formats.mx_tensor import MXTensor
+    from torchao.prototype.mx_formats.nvfp4_tensor import NVFP4Tensor
+    from torchao.prototype.safetensors.safetensors_support import flatten_tensor_state_dict
+
+    def quantize(weight):
+        if format_name == "nvfp4":
+            return NVFP4Tensor.to_nvfp4(weight, 16, weight.abs().max() / 2688, is_swizzled_scales=swizzled)
+        elements = torch.float4_e2m1fn_x2 if format_name == "mxfp4" else torch.float8_e4m3fn
+        return MXTensor.to_mx(weight, elements, is_swizzled_scales=swizzled)
+
+    originals = weights_of(model)
+    originals["experts"] = torch.stack([originals[f"model.layers.0.mlp.{side}_proj"][:200] for side in ("gate", "up")])
+    quantized = {name: quantize(weight) for name, weight in originals.items()}
+    stored, metadata = flatten_tensor_state_dict({f"{name}.weight": each for name, each in quantized.items()})
+    save_file(stored, tmp_path / "model.safetensors", metadata)
+    theirs = {name: each.dequantize(torch.float32) for name, each in quantized.items()}
+    assert_read_alike(tmp_path / "model.safetensors", "torchao", format_name, theirs, originals, FLOAT32_ROUNDING)
 
 
 def mlx_quantize(weight, fp4_format):
@@ -138,11 +198,12 @@ def gguf_nvfp4(weight):
 
 
 @pytest.mark.parametrize("fp4_format", ["nvfp4", "mxfp4"])
-def test_gguf(model, tmp_path, fp4_format):
+@pytest.mark.parametrize("split", [0, 20])
+def test_gguf(model, tmp_path, fp4_format, split):
     import gguf
 
     originals, theirs, kind = weights_of(model), {}, gguf.GGMLQuantizationType[fp4_format.upper()]
-    writer = gguf.GGUFWriter(tmp_path / "model.gguf", "llama")
+    writer = gguf.GGUFWriter(tmp_path / "model.gguf", "llama", split_max_tensors=split)
     writer.add_token_list(["a", "层"])
     for name, weight in originals.items():
         blocks = gguf_nvfp4(weight) if fp4_format == "nvfp4" else gguf.quantize(weight.numpy(), kind)
@@ -155,7 +216,7 @@ def test_gguf(model, tmp_path, fp4_format):
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
-    assert_read_alike(tmp_path / "model.gguf", "GGUF", fp4_format, theirs, originals)
+    assert_read_alike(max(tmp_path.glob("*.gguf")), "GGUF", fp4_format, theirs, originals)
 
 
 def test_gpt_oss_against_the_loader_of_transformers(model, tmp_path):
