@@ -34,7 +34,8 @@ class Marks(ModelTest):
         for cause, marker in (
             ("its comfy_quant says 'int8_tensorwise'", text_tensor({"format": "int8_tensorwise"})),
             ("its comfy_quant says ''", text_tensor({})),
-            ("its comfy_quant: expected", ("U8", [1], b"{")),
+            ("its comfy_quant: line 1: expected", ("U8", [1], b"{")),
+            ("another block size", text_tensor({"format": "nvfp4", "group_size": 32})),
             ("rotates", text_tensor({"format": "nvfp4", "convrot": True})),
         ):
             self.assert_fault(self.model(tensors | {"x.comfy_quant": marker}), cause)
@@ -42,6 +43,11 @@ class Marks(ModelTest):
         self.assert_fault(self.model(tensors | COMFY | SQUARE.modelopt("y")), "it has no mark")
         self.assert_fault(self.model(tensors | COMFY), "its files say that they are tiled", "--scales", "linear")
         self.assert_fault(self.model(tensors | COMFY), "another order of nibbles", "--nibbles", "low")
+
+    def test_comfy_against_settings(self):
+        tensors = SQUARE.modelopt("x", tiled=True, high_first=True) | COMFY
+        config = {"quantization_config": HEADER | {"swap_weight_nibbles": False}}
+        self.assert_fault(self.model(tensors, config), "the model's settings give another")
 
     def test_modelopt_does_not_record_its_swizzle(self):
         for order in "linear", "tiled":
@@ -97,6 +103,8 @@ class Marks(ModelTest):
         marks = torchao("MXTensor", [], is_swizzled_scales=True, elem_dtype={"_data": "float4_e2m1fn_x2"})
         marks["x.weight"]["_tensor_data_names"] = ["qdata", "scale"]
         self.assert_values(self.model(tensors, **marks), {"x": both.values()})
+        marks["x.weight"]["_data"]["block_size"] = 16
+        self.assert_fault(self.model(tensors, **marks), "another block size")
 
     def test_settings_outrank_names(self):
         nvfp4 = SMALL.modelopt("x")
@@ -112,7 +120,7 @@ class Marks(ModelTest):
             ("rotates", nvfp4, HEADER | {"transform_config": {"a": [{"location": "input"}]}}),
         ):
             self.assert_fault(self.model(tensors, {"quantization_config": settings}), cause)
-        path = self.model(nvfp4)
+        path = self.model(nvfp4, {"quantization_config": {"quant_method": "modelopt"}})
         (path / "hf_quant_config.json").write_text('{"quantization": {"quant_algo": "W4A8_AWQ"}}')
         self.assert_fault(path, "hf_quant_config.json says 'W4A8_AWQ'")
 
@@ -124,6 +132,8 @@ class Marks(ModelTest):
             (QUARK, {"format": "mixed-precision", "config_groups": {"a": floats}}),
             (QUARK, {"quant_algo": "MXFP4", "transform_config": {"a": [{"location": "weight_input"}]}}),
             (deepseek, {"quant_method": "fp8"}),
+            (QUARK, {"quant_method": "quark"}),
+            (QUARK, {"quant_algo": "MIXED_PRECISION"}),
         ):
             self.assert_values(self.model(tensors, {"quantization_config": settings}), {"x": MX.values()})
         config = {"quantization_config": {"quant_method": "fp8"}, "expert_dtype": "fp8"}
@@ -168,6 +178,7 @@ class Scales(ModelTest):
         self.assert_values(path, {"x": gguf_values(32, [0.5])})
         for name in b"x.weight.scale", b"x.gain":
             self.assert_fault(self.write("c.gguf", gguf(GGUF_NV | {name: scale})), "is not understood")
+        self.assert_fault(self.folder / "a.gguf", "GGUF has its own", "--nibbles", "high")
         path = self.write("d.gguf", gguf(GGUF_MX | {b"y.weight": (8, [2, 32], bytes(68))}))
         self.assertIn("1 Q8_0 (cannot be loaded)", self.fp4run("inspect", path).stdout)
 
@@ -181,6 +192,7 @@ class Leftovers(ModelTest):
             "x.weight_zero_point",
             "x.svdquant_lora_a",
             "x.alpha",
+            "x.output_scale",
             "x.input_rotation",
             "x.weight_quantizer._amax",
             "x_scale",
@@ -196,6 +208,8 @@ class Leftovers(ModelTest):
             ["x.k_scale", "x.v_scale", "x.input_scale", "x.weight_shape", "x_norm.weight", "xy.scale"], ONE
         )
         others |= {"x.weight_zero_point": ("U8", [2], bytes(2)), "logit_scale": ONE, "tokenizer": ("U8", [8], bytes(8))}
+        others |= {"conv.weight": ("F8_E4M3", [1, 1, 1, 2], bytes(2)), "conv.bias": ("F8_E4M3", [1], bytes(1))}
+        others |= {"scale_shift_table": ("F8_E4M3", [2, 2], bytes(4)), "position_ids": ("I64", [1, 1], bytes(8))}
         others |= {"attn.bias": ("U8", [4, 4], bytes(16)), "attn.masked_bias": ONE, "attn.scale": ONE}
         others |= {"gate.weight": bf16([1, 2], [1, 2]), "gate.scale": ONE, "gate.tid2eid": ("I32", [2, 2], bytes(16))}
         self.assert_values(self.model(SMALL.modelopt("x") | others), {"x": SMALL.values(0.5)})

@@ -45,7 +45,12 @@ class Pieces(ModelTest):
 
     def test_numbered_shards_without_an_index(self):
         for number, (pattern, numbers_) in enumerate(
-            (("{:05}-of-00003", (1, 2, 3)), ("{:05}-of-00002", (0, 1, 2)), ("{}-of-10", range(1, 11)))
+            (
+                ("{:05}-of-00003", (1, 2, 3)),
+                ("{:05}-of-00002", (0, 1, 2)),
+                ("{}-of-10", range(1, 11)),
+                ("{:02}-of-10", range(1, 11)),
+            )
         ):
             paths = [
                 self.write(f"{number}/m-{pattern.format(i)}.safetensors", safetensors(OLD.modelopt(f"x{i}")))
@@ -69,6 +74,11 @@ class Pieces(ModelTest):
         index, _ = self.write_model({"z": OLD.modelopt("x") | OLD.modelopt("y"), "a": NEW.modelopt("x", 2)})
         for path in index, index.parent, index.parent / "a.safetensors", index.parent / "z.safetensors":
             self.assert_values(path, {"x": NEW.values(2), "y": OLD.values(0.5)})
+
+    def test_files_outside_the_index_are_named(self):
+        index, _ = self.write_model({"a": OLD.modelopt("x")})
+        self.write("m/extra.safetensors", safetensors(OLD.modelopt("y")))
+        self.assertIn("leaves out: 1, such as extra.safetensors", self.fp4run("inspect", index.parent).stdout)
 
     def test_a_layer_that_was_replaced_leaves_its_scales_behind(self):
         index, places = self.write_model(
@@ -95,9 +105,10 @@ class Pieces(ModelTest):
         self.assert_values(index.parent, {"x": OLD.values(0.5)})
         for cause, contents in (
             ("config.json: this is UTF-16 text", "{}".encode("utf-16")),
-            ("config.json: expected a string at byte 8", b'{"a": 1,}'),
+            ("config.json: line 2: expected a string at byte 9 of the JSON; JSON has no comma", b'{"a": 1,\n}'),
+            ("JSON has no comments", b"// mine\n{}"),
             ("config.json: expected an object", b"[]"),
-            ("config.json: the JSON is nested too deeply", b"[" * 100000),
+            ("the JSON is nested too deeply", b"[" * 100000),
         ):
             config.write_bytes(contents)
             self.refused(cause, "inspect", index.parent)

@@ -209,6 +209,12 @@ class Reader(ModelTest):
             else:
                 self.assertEqual(self.load(path, "x")["scales"], "7e7e7e7e7f" * 128 + "8080808081" * 2)
 
+    def test_fp8_blocks_are_not_taken_for_others(self):
+        tensors = {"gate_up_proj.weight": fp8(130, 32), "gate_up_proj.weight_scale": numbers("F32", [2, 1], 1, 2)}
+        self.assertEqual(self.load(self.model(tensors), "gate_up_proj")["scales"], "7f" * 128 + "80" * 2)
+        config = {"quantization_config": {"quant_method": "fp8", "weight_block_size": [96, 96]}}
+        self.assert_refused("do not fit", self.model(tensors, config), "gate_up_proj")
+
     def test_what_a_model_holds(self):
         tensors = Q.modelopt("q") | {"q.k_scale": numbers("F32", [], 1), "norm.weight": bf16([1], [1])}
         tensors |= {"head.weight": bf16([1, 2], [1, 2]), "head.bias": bf16([1], [1]), "lost.weight": Q.packed()}

@@ -47,6 +47,8 @@ typedef struct checkpoint {
   fp4_checkpoint_desc options;
   tensor_file *files;
   size_t file_count;
+  size_t unlisted_count; /* of the files in the model's folder that its index leaves out */
+  const char *first_unlisted;
   mapping json_files[3]; /* which files the index and the settings were; they are no longer mapped */
   node config;           /* config.json */
   node quant_config;     /* hf_quant_config.json */

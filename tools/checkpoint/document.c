@@ -114,6 +114,26 @@ static bool read_value(json *in, builder *tree, node *out) {
   return json_string(in, &out->text);
 }
 
+/* These files are edited by hand, so give the line, and name the usual slips. */
+static void locate_slip(const json *in) {
+  size_t line = 1;
+  int last = 0; /* before the white space */
+  for (const uint8_t *at = in->start; at < in->at; at++) {
+    line += *at == '\n';
+    last = *at > ' ' ? *at : last;
+  }
+  int next = in->at < in->end ? *in->at : 0;
+  const char *slip = "";
+  if (next == '/' || next == '#')
+    slip = "; JSON has no comments";
+  else if (next == '`')
+    slip = "; remove the Markdown fence";
+  else if (last == ',' && (next == '}' || next == ']'))
+    slip = "; JSON has no comma after the last item";
+  failure cause = *in->why;
+  failure_set(in->why, "line %zu: %.900s%s", line, cause.text, slip);
+}
+
 bool document_parse(node *root, arena *pool, const void *bytes, size_t size, failure *why) {
   *root = absent_node;
   if (size > MAX_SIZE)
@@ -127,9 +147,11 @@ bool document_parse(node *root, arena *pool, const void *bytes, size_t size, fai
   bool parsed = read_value(&in, &(builder){.pool = pool}, root) && json_finish(&in);
   uselocale(theirs);
   freelocale(plain);
-  if (!parsed)
-    *root = absent_node;
-  return parsed;
+  if (parsed)
+    return true;
+  *root = absent_node;
+  locate_slip(&in);
+  return false;
 }
 
 const node *node_member(const node *object, span head, const char *tail) {

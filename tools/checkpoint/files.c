@@ -112,13 +112,15 @@ static bool parse_piece_name(const char *name, piece_name *piece) {
     return false;
   *piece = (piece_name){(int)(number - name), (int)(ending - number), strtoul(number, NULL, 10),
                         strtoul(ending + 4, NULL, 10), ending};
-  if (*number != '0' && piece->digits > 1 && count_digits < 5) /* model-10-of-61: no zeros pad the numbers */
-    piece->digits = 1;
   return piece->number <= piece->count;
 }
 
+/* model-10-of-12 does not tell whether the first is model-01-of-12 or model-1-of-12. */
 static const char *sibling(gathering *job, const char *name, const piece_name *piece, unsigned long number) {
-  return arena_print(&job->scratch, "%.*s%0*lu%s", piece->stem_length, name, piece->digits, number, piece->ending);
+  const char *padded =
+      arena_print(&job->scratch, "%.*s%0*lu%s", piece->stem_length, name, piece->digits, number, piece->ending);
+  const char *bare = arena_print(&job->scratch, "%.*s%lu%s", piece->stem_length, name, number, piece->ending);
+  return padded && (!bare || (!exists(job, padded) && exists(job, bare))) ? bare : padded;
 }
 
 static bool is_in_same_series(const char *name, const piece_name *piece, const char *other) {
@@ -284,6 +286,23 @@ static bool open_folder(gathering *job) {
   return true;
 }
 
+/* Such a file is often the same model in another form, so it is no fault. */
+static bool note_unlisted(gathering *job) {
+  listing files = list_folder(job, is_model_file);
+  for (int i = 0; i < files.count; i++) {
+    const char *name = files.entries[i]->d_name;
+    const char *path = path_of(job, name);
+    if (!path)
+      return false;
+    if (checkpoint_has_file(job->model, path) || job->model->unlisted_count++)
+      continue;
+    job->model->first_unlisted = arena_print(&job->model->pool, "%s", name);
+    if (!job->model->first_unlisted)
+      return FAIL(job->why, OUT_OF_MEMORY);
+  }
+  return true;
+}
+
 /* A shard that an index beside it lists stands for that index's model. */
 static bool open_by_member(gathering *job, const char *name) {
   if (!open_file(job, name))
@@ -340,7 +359,7 @@ static bool gather(gathering *job, const char *name) {
     opened = open_by_member(job, name);
   for (size_t i = 0; opened && i < model->file_count; i++)
     opened = open_series(job, i);
-  if (!opened || !join_files(job))
+  if (!opened || !join_files(job) || (!name && !note_unlisted(job)))
     return false;
   for (size_t i = 0; i < model->file_count; i++)
     if (!model->files[i].is_gguf) /* GGUF describes itself */

@@ -33,6 +33,7 @@ typedef struct marks {
   int64_t group_size;
   bool is_quantized;  /* so FP8 values need scales */
   bool postprocessed; /* by ModelOpt, which may have padded the scales, or tiled them, and does not record which */
+  bool odd_blocks;    /* FP8's blocks have a size that their scales' shape would not tell */
   bool rotated;       /* its activations must be transformed first */
 } marks;
 
@@ -68,6 +69,8 @@ typedef struct candidate {
   bool shape_decided; /* only one layout fits them */
 } candidate;
 
+/* Whether FP8's blocks are read with a side of this length. */
+bool is_block_side(double length);
 /* Each sets the layer's sizes, type and grid from its tensors' shapes, or says why they do not fit. */
 bool measure_plain(layer *found, failure *why);
 bool measure_packed(candidate *next, failure *why);

@@ -152,6 +152,8 @@ static int64_t parts_of(const layer *found, const tensor *global) {
   int row_axis = found->storage == STORED_TRANSPOSED ? global->rank - 1 : found->stacked;
   if (found->type == FP4_FP8 && parts == found->n && global->shape[row_axis] == parts)
     return parts;
+  if (found->type == FP4_FP8 && global->rank > 1 + found->stacked) /* two blocks of rows are not two halves */
+    return 0;
   const char *role = leaf_of(found->name);
   bool is_fused = found->stacked ? !mentions(role, "down w2") : mentions(role, "gate_up w13");
   return parts == 2 && is_fused && found->n % 2 == 0 && global->shape[found->stacked] == 2 ? 2 : 0;
@@ -190,12 +192,20 @@ static int64_t blocks_of(int64_t length, int64_t each) {
   return (length + each - 1) / each;
 }
 
+static const int64_t block_sides[] = {128, 1, 32, 64, 256};
+
+bool is_block_side(double length) {
+  for (size_t i = 0; i < LENGTH_OF(block_sides); i++)
+    if ((double)block_sides[i] == length)
+      return true;
+  return false;
+}
+
 /* The power of two that cuts `length` into `count` blocks, or 0. */
 static int64_t block_side(int64_t length, int64_t count) {
-  static const int64_t sides[] = {128, 1, 32, 64, 256};
-  for (size_t i = 0; i < LENGTH_OF(sides); i++)
-    if (blocks_of(length, sides[i]) == count)
-      return sides[i];
+  for (size_t i = 0; i < LENGTH_OF(block_sides); i++)
+    if (blocks_of(length, block_sides[i]) == count)
+      return block_sides[i];
   return 0;
 }
 
@@ -243,5 +253,5 @@ bool measure_fp8(candidate *next, failure *why) {
     return true;
   found->k = k;
   bool is_scale = tensor_float_type(scales) || tensor_is(scales, "U8") || tensor_is(scales, "F8_E8M0");
-  return (is_scale && fit_squares(found)) || misfit(found, why);
+  return (is_scale && !next->said.odd_blocks && fit_squares(found)) || misfit(found, why);
 }

@@ -7,15 +7,18 @@
 #define SCALE_WORDS "scal amax absmax global zero factor multiplier exponent alpha _sf sf_"
 /* Of the activations, the KV cache and the router, or of no meaning. */
 #define HARMLESS_NAMES                                                                                                 \
-  "input_scale input_scale_2 input_global_scale input_zero_point output_scale output_zero_point q_scale k_scale "      \
+  "input_scale input_scale_2 input_global_scale input_zero_point q_scale k_scale "                                     \
   "v_scale kv_scale k_bias v_bias k_zero_point v_zero_point weight_shape e_score_correction_bias tid2eid"
 #define NEIGHBOURS 64 /* on each side, by name: where packed bytes look for their scales */
 
 static bool is_scale_like(const tensor *subject, const char *role) {
-  return mentions(role, SCALE_WORDS) || is_one_of(role, "sf s gs") || tensor_is(subject, "F8_E8M0");
+  bool is_modulation = mentions(role, "scale_shift"); /* diffusion models have such tables */
+  return (mentions(role, SCALE_WORDS) && !is_modulation) || is_one_of(role, "sf s gs") || tensor_is(subject, "F8_E8M0");
 }
 
-static bool is_harmless(const tensor *subject, const char *role) {
+static bool is_harmless(const layer *owner, const tensor *subject, const char *role) {
+  if (is_one_of(role, "output_scale output_zero_point")) /* Quark's names for the KV cache's */
+    return is_one_of(leaf_of(owner->name), "q_proj k_proj v_proj qkv_proj");
   if (strcmp(role, "weight_zero_point") != 0)
     return is_one_of(role, HARMLESS_NAMES);
   for (uint64_t i = 0; i < subject->bytes; i++) /* symmetric schemes may store zeros */
@@ -48,7 +51,7 @@ static bool look_beside(checkpoint *model, layer *subject, span base, failure *w
       continue;
     if (base.length == 0 && !is_scale_like(stray, role))
       continue;
-    bool harmless = is_harmless(stray, role);
+    bool harmless = is_harmless(subject, stray, role);
     if (!may_change(subject, stray, separator, role) || (harmless && tensor_float_type(subject->codes)))
       continue;
     if (!harmless || !is_one_of(role, "e_score_correction_bias tid2eid"))
@@ -77,8 +80,8 @@ static bool look_beside_layer(checkpoint *model, layer *subject, failure *why) {
 static bool may_be_packed(const tensor *subject) {
   const char *role = leaf_of(subject->name);
   return is_one_of(subject->dtype, "U8 I8 U16 I16 U32 I32 U64 I64 F4 F6_E2M3 F6_E3M2 F8_E4M3") &&
-         !is_scale_like(subject, role) && !mentions(role, "bias mask") && !is_one_of(role, HARMLESS_NAMES) &&
-         (subject->rank > 1 || mentions(role, "weight packed data codes"));
+         !is_scale_like(subject, role) && !mentions(role, "bias mask _ids index scale_shift") &&
+         !is_one_of(role, HARMLESS_NAMES) && (subject->rank > 1 || mentions(role, "weight packed data codes"));
 }
 
 static bool is_scale_of(const tensor *codes, const tensor *other) {
@@ -89,9 +92,11 @@ static bool is_scale_of(const tensor *codes, const tensor *other) {
   if (strchr(role, '.') && !starts_with(other->name, whole(codes->name)))
     return false;
   uint64_t count = (uint64_t)other->elements;
-  bool one_for_each_block = count > 1 && (codes->bytes == count * 8 || codes->bytes == count * 16);
+  bool one_for_each_block =
+      is_one_of(codes->dtype, "U8 I8 U32 F4") && count > 1 && (codes->bytes == count * 8 || codes->bytes == count * 16);
+  bool has_scale_type = tensor_is(other, "F8_E4M3") && !tensor_is(codes, "F8_E4M3");
   return !is_one_of(role, HARMLESS_NAMES) &&
-         (is_scale_like(other, role) || tensor_is(other, "F8_E4M3") || (one_for_each_block && !mentions(role, "bias")));
+         (is_scale_like(other, role) || ((has_scale_type || one_for_each_block) && !mentions(role, "bias")));
 }
 
 static const tensor *scales_near(const checkpoint *model, size_t at) {

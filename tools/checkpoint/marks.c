@@ -34,7 +34,7 @@ static bool holds(const node *settings, const char *key, const char *words) {
   for (size_t i = 0; i < settings->count; i++)
     if (holds(&settings->items[i], key, words))
       return true;
-  return settings->key && strcmp(settings->key, key) == 0 && is_one_of(settings->text, words);
+  return strcmp(settings->key, key) == 0 && is_one_of(settings->text, words);
 }
 
 static const char *writer_in(const node *settings) {
@@ -52,6 +52,19 @@ static const char *statement_in(const node *settings) {
     if (*text_at(settings, keys[i]))
       return text_at(settings, keys[i]);
   return NULL;
+}
+
+static bool has_key(const node *settings, const char *keys) {
+  for (size_t i = 0; i < settings->count; i++)
+    if (has_key(&settings->items[i], keys))
+      return true;
+  return settings->type && is_one_of(settings->key, keys);
+}
+
+/* A toolkit's name, or the word "mixed", rules out no format until schemes go with it. */
+static bool names_formats(const node *settings, const char *statement) {
+  return !mentions(statement, "modelopt compressed-tensors quark torchao mixed") || fp4_types_in(settings) ||
+         has_key(settings, "num_bits dtype quant_type quantized_layers");
 }
 
 /* The two keys are SGLang's, for ModelOpt's names. */
@@ -74,20 +87,23 @@ static bool read_orders(const node *settings, const char *source, marks *said, f
 static bool add_settings(const node *settings, const char *source, marks *said, failure *why) {
   const char *statement = statement_in(settings);
   const char *writer = writer_in(settings);
-  if (statement) {
+  said->is_quantized |= statement != NULL;
+  if (statement && names_formats(settings, statement)) {
     unsigned types = fp4_types_in(settings);
     if (holds(settings, "dtype", "fp8_e5m3")) { /* Quark's block scales of another type, in NVFP4's shapes */
       types &= ~TYPE_BIT(FP4_NVFP4);
       statement = "fp8_e5m3";
     }
-    said->excluded = (said->is_quantized ? said->excluded : FP4_BITS) & ~types;
-    said->is_quantized = true;
+    said->excluded = (said->statement ? said->excluded : FP4_BITS) & ~types;
     said->source = source;
     said->statement = statement;
   }
   said->writer = writer ? writer : said->writer;
   if (node_at(settings, "group_size")->number == 32)
     said->group_size = 32;
+  const node *sides = node_at(settings, "weight_block_size");
+  for (size_t i = 0; i < sides->count; i++)
+    said->odd_blocks |= !is_block_side(sides->items[i].number);
   said->rotated |= holds(node_at(settings, "transform_config"), "location", "input output");
   return read_orders(settings, source, said, why);
 }
@@ -205,7 +221,7 @@ static bool read_header(checkpoint *model, const tensor_file *file, file_marks *
   own->layers = *node_at(&listing, "layers");
   if (listing.type && own->layers.type != FP4_SETTING_OBJECT)
     return FAIL(why, "metadata '_quantization_metadata': it has no object 'layers'");
-  common->postprocessed |= node_at(&own->quantization_config, "quant_algo")->type != FP4_SETTING_ABSENT;
+  common->postprocessed |= own->quantization_config.type != FP4_SETTING_ABSENT;
   return add_settings(&own->quantization_config, "the header's quantization_config", common, why) &&
          check_listed_layers(model, &own->layers, why) && check_torchao_tensors(model, file, why);
 }
@@ -234,12 +250,25 @@ static void state_format(marks *said, const char *source, const char *format) {
   said->is_quantized = true;
 }
 
+/* Padded tiles have one shape for several block sizes, so only the marker can rule one out. */
+static void state_block_size(marks *said, const node *size) {
+  double usual = said->excluded & TYPE_BIT(FP4_NVFP4) ? 32 : 16;
+  if (size->type != FP4_SETTING_NUMBER || size->number == usual || !(said->excluded & TYPE_BIT(FP4_FP8)))
+    return;
+  said->excluded |= FP4_BITS | FP8_BITS;
+  said->statement = "another block size";
+}
+
 /* comfy-kitchen has one layout: tiled scales, and the even value in the high nibble. */
-static void read_comfy_marker(const node *marker, const char *source, marks *said) {
+static bool read_comfy_marker(const node *marker, const char *source, marks *said, failure *why) {
+  if (said->scales == FP4_SCALES_LINEAR || said->nibbles == FP4_LOW_NIBBLE_FIRST)
+    return FAIL(why, "%s stands for ComfyUI's layout, but the model's settings give another", source);
   *said = (marks){.writer = "ComfyUI", .scales = FP4_SCALES_TILED, .nibbles = FP4_HIGH_NIBBLE_FIRST};
   state_format(said, source, *marker->text ? marker->text : text_at(marker, "format"));
   said->excluded |= TYPE_BIT(FP4_MXFP4);
   said->rotated = node_at(marker, "convrot")->number != 0 || node_at(marker, "params.convrot")->number != 0;
+  state_block_size(said, node_at(marker, "group_size"));
+  return true;
 }
 
 static void read_torchao_marker(const node *marker, marks *said) {
@@ -250,6 +279,7 @@ static void read_torchao_marker(const node *marker, marks *said) {
     format = mentions(elements, "e2m1") ? "mxfp4" : mentions(elements, "float8") ? "mxfp8" : format;
   *said = (marks){.writer = "torchao", .nibbles = FP4_LOW_NIBBLE_FIRST};
   state_format(said, "its metadata", format);
+  state_block_size(said, node_at(marker, "_data.block_size"));
   if (swizzled->type)
     said->scales = swizzled->number != 0 ? FP4_SCALES_TILED : FP4_SCALES_LINEAR;
 }
@@ -280,8 +310,7 @@ bool read_layer_marks(checkpoint *model, const model_marks *all, const tensor *c
       failure_locate(why, "its comfy_quant");
       return false;
     }
-    read_comfy_marker(&marker, "its comfy_quant", said);
-    return true;
+    return read_comfy_marker(&marker, "its comfy_quant", said, why);
   }
   const char *parameter = name;
   if (ends_with(codes->name, "_weight_qdata") && !(parameter = arena_print(&model->pool, "%s.weight", name)))
@@ -290,10 +319,8 @@ bool read_layer_marks(checkpoint *model, const model_marks *all, const tensor *c
     size_t file = (codes->file + i) % model->file_count; /* its own file counts most */
     const node *entry = listed_layer(&all->files[file].layers, whole(name));
     /* ModelOpt writes the same list, but never without its quantization_config. */
-    if (entry->type && !node_at(&all->files[file].quantization_config, "quant_algo")->type) {
-      read_comfy_marker(entry, "_quantization_metadata", said);
-      return true;
-    }
+    if (entry->type && !all->files[file].quantization_config.type)
+      return read_comfy_marker(entry, "_quantization_metadata", said, why);
     if (ends_with(codes->name, "_qdata") && metadata_text(&model->files[file], parameter)) {
       bool parsed = parse_metadata(&model->files[file], parameter, &model->pool, &marker, why);
       read_torchao_marker(&marker, said);

@@ -177,7 +177,7 @@ static bool check_statement(const candidate *next, const convention *style, fail
 static bool settle_orders(candidate *next, const convention *style, failure *why) {
   layer *found = &next->found;
   marks *said = &next->said;
-  if (!found->scales || found->grid.rows_each > 1 || tensor_is(found->codes, "I8"))
+  if (!found->scales || found->grid.rows_each > 1)
     return true;
   fp4_scale_order stored = found->grid.layout == FP4_TILED ? FP4_SCALES_TILED : FP4_SCALES_LINEAR;
   if (said->scales && said->scales != stored)
@@ -317,6 +317,8 @@ static bool add_gguf(checkpoint *model, const tensor *codes, failure *why) {
   bool is_sound = (found.experts >= 1 && found.experts <= INT32_MAX && found.n <= INT32_MAX && found.k <= INT32_MAX) ||
                   FAIL(&flaw, "its codes have the shape %s; a size must be from 1 to 2^31 - 1",
                        shape_to_text(codes->rank, codes->shape).text);
+  if (layer_is_fp4(&found) && (model->options.scales || model->options.nibbles))
+    is_sound = FAIL(&flaw, "an order of scales or nibbles was given, but GGUF has its own");
   return add_checked(model, &found, is_sound && measure_globals(&found, &flaw), &flaw, why);
 }
 

@@ -169,6 +169,12 @@ static void print_other_layers(const listing *list) {
   free(counted);
 }
 
+static void print_unlisted(const checkpoint *model) {
+  printf("Files that the index leaves out: %zu, such as ", model->unlisted_count);
+  print_escaped(stdout, model->first_unlisted);
+  puts(".");
+}
+
 int listing_close(listing *list, size_t bad, const char *adjective) {
   const checkpoint *model = &list->model;
   size_t fp4_count = 0;
@@ -181,8 +187,10 @@ int listing_close(listing *list, size_t bad, const char *adjective) {
            model->file_count);
   print_other_layers(list);
   if (list->given->json)
-    printf("],\n \"files\": %zu, \"tensors\": %zu, \"%s\": %zu}\n", model->file_count, model->tensor_count, adjective,
-           bad);
+    printf("],\n \"files\": %zu, \"unlisted_files\": %zu, \"tensors\": %zu, \"%s\": %zu}\n", model->file_count,
+           model->unlisted_count, model->tensor_count, adjective, bad);
+  else if (model->unlisted_count)
+    print_unlisted(model);
   if (bad)
     fprintf(stderr, "fp4run: %s layers: %zu of %zu\n", adjective, bad, list->count);
   listing_free(list);

@@ -119,10 +119,10 @@ def test_quark(model, tmp_path, fp4_format):
 
     originals = weights_of(model)
     quantizer = ModelQuantizer(LLMTemplate.get("llama").get_config(fp4_format))
-    model = quantizer.freeze(quantizer.quantize_model(model, [CALIBRATION]))
-    theirs = weights_of(model)  # freezing leaves the dequantised values in place, as bfloat16
-    export_safetensors(model, tmp_path / "model")
-    assert_read_alike(tmp_path / "model", "Quark", fp4_format, theirs, originals, 2**-7 * (fp4_format == "nvfp4"))
+    model = quantizer.quantize_model(model.float(), [CALIBRATION])
+    theirs = {name: module.get_quant_weight(module.weight).clone() for name, module in linear_layers(model).items()}
+    export_safetensors(quantizer.freeze(model), tmp_path / "model")
+    assert_read_alike(tmp_path / "model", "Quark", fp4_format, theirs, originals, FLOAT32_ROUNDING)
 
 
 @pytest.mark.parametrize("format_name", ["nvfp4", "mxfp8"])
