@@ -201,6 +201,7 @@ class Leftovers(ModelTest):
             self.assert_fault(path, f"'{name}', F32 of shape [], lies beside it")
         self.fp4run("dequantize", path, "-o", self.folder / "values", "--allow-faults")
         self.assert_fault(self.model(QUARK | {"x.weight_scale_2": ONE}), "lies beside it")
+        self.assert_fault(self.model(QUARK | {"x.scale_weight": bf16([4, 1], [2] * 4)}), "lies beside it")
         self.assert_fault(self.model({"x.weight": bf16([1, 2], [1, 2]), "x.weight_scale": ONE}), "lies beside it")
 
     def test_tensors_that_change_nothing(self):

@@ -7,8 +7,8 @@
 #define SCALE_WORDS "scal amax absmax global zero factor multiplier exponent alpha _sf sf_"
 /* Of the activations, the KV cache and the router, or of no meaning. */
 #define HARMLESS_NAMES                                                                                                 \
-  "input_scale input_scale_2 input_global_scale input_zero_point q_scale k_scale "                                     \
-  "v_scale kv_scale k_bias v_bias k_zero_point v_zero_point weight_shape e_score_correction_bias tid2eid"
+  "input_scale input_scale_2 input_global_scale input_zero_point q_scale k_scale v_scale kv_scale k_bias v_bias "      \
+  "k_zero_point v_zero_point weight_shape e_score_correction_bias tid2eid"
 #define NEIGHBOURS 64 /* on each side, by name: where packed bytes look for their scales */
 
 static bool is_scale_like(const tensor *subject, const char *role) {

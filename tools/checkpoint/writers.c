@@ -17,50 +17,23 @@ typedef struct convention {
   bool blocked;
 } convention;
 
+// clang-format off
 static const convention conventions[] = {
-    {"compressed-tensors",
-     "compressed-tensors",
-     "weight_packed",
-     "U8 F4",
-     {"weight_scale"},
-     {"weight_global_scale"},
-     {"input_global_scale"},
-     GLOBAL_DIVISOR,
-     .needs_global = true},
-    {"ModelOpt",
-     "Quark",
-     "weight",
-     "U8 F4",
-     {"weight_scale"},
-     {"weight_scale_2"},
-     {"input_scale_2", "input_scale"},
-     .needs_global = true},
-    {NULL,
-     NULL,
-     "weight",
-     "F8_E4M3",
-     {"weight_scale", "weight_scale_inv", "scale_weight"},
+    {"compressed-tensors", "compressed-tensors", "weight_packed", "U8 F4", {"weight_scale"},
+     {"weight_global_scale"}, {"input_global_scale"}, GLOBAL_DIVISOR, .needs_global = true},
+    {"ModelOpt", "Quark", "weight", "U8 F4", {"weight_scale"},
+     {"weight_scale_2"}, {"input_scale_2", "input_scale"}, .needs_global = true},
+    {NULL, NULL, "weight", "F8_E4M3", {"weight_scale", "weight_scale_inv", "scale_weight"},
      .input_global = {"input_scale", "scale_input"}},
     {NULL, "DeepSeek-V4", "weight", "I8 F4 F8_E4M3", .scales = {"scale", "weight_scale_inv"}},
     {"MLX", "MLX", "weight", "U32 F4", {"scales"}, {"global_scale"}, .meaning = GLOBAL_AMAX},
-    {"torchao",
-     "torchao",
-     "qdata",
-     "U8 F4 F8_E4M3",
-     {"scale"},
-     {"per_tensor_scale"},
-     .input_global = {"act_per_tensor_scale"}},
+    {"torchao", "torchao", "qdata", "U8 F4 F8_E4M3", {"scale"},
+     {"per_tensor_scale"}, .input_global = {"act_per_tensor_scale"}},
     {NULL, "gpt-oss", "blocks", "U8", {"scales"}, .blocked = true},
-    {"ModelOpt",
-     "ModelOpt",
-     "",
-     "U8 F4 F8_E4M3",
-     {"_weight_scale"},
-     {"_weight_scale_2"},
-     {"_input_scale"},
-     .needs_global = true},
-    {NULL, NULL, "", "F8_E4M3", .scales = {"_scale_inv", "_scale"}},
-};
+    {"ModelOpt", "ModelOpt", "", "U8 F4 F8_E4M3", {"_weight_scale"},
+     {"_weight_scale_2"}, {"_input_scale"}, .needs_global = true},
+    {NULL, NULL, "", "F8_E4M3", .scales = {"_scale_inv", "_scale"}}};
+// clang-format on
 
 typedef enum open_order { ORDER_SETTLED, ORDER_UNMARKED, ORDER_UNRECORDED } open_order;
 
@@ -322,9 +295,9 @@ static bool add_gguf(checkpoint *model, const tensor *codes, failure *why) {
   return add_checked(model, &found, is_sound && measure_globals(&found, &flaw), &flaw, why);
 }
 
-/* Convolutions have three dimensions too. */
+/* Convolutions have three dimensions too, and some writers' scales are called scale_weight. */
 static bool is_named_as_matrix(const tensor *codes, span *stem) {
-  if (codes->elements == 0)
+  if (codes->elements == 0 || mentions(leaf_of(codes->name), "scale"))
     return false;
   if (has_suffix(codes, "weight", stem) || has_suffix(codes, "qdata", stem))
     return codes->rank == 2 || (codes->rank == 3 && mentions(codes->name, "experts exps moe switch_mlp mlp1 mlp2"));

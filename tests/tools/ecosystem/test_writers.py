@@ -129,7 +129,8 @@ def test_quark(model, tmp_path, fp4_format):
 def test_comfy_kitchen(model, tmp_path, format_name):
     from comfy_kitchen.tensor import QuantizedTensor
 
-    originals, theirs, stored = weights_of(model), {}, {}
+    originals, theirs = weights_of(model), {}
+    stored: dict[str, torch.Tensor] = {}
     for name, weight in originals.items():
         quantized = QuantizedTensor.from_float(weight, f"TensorCore{format_name.upper()}Layout")
         theirs[name] = quantized.dequantize()
