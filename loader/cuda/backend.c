@@ -158,12 +158,13 @@ static fp4_status multiply(fp4_device *device, const fp4_job *job, void *stream,
 
 UTILITY_OPERATION(quantize, fp4_convert_desc)
 UTILITY_OPERATION(relayout, fp4_convert_desc)
+UTILITY_OPERATION(moe_choose, fp4_choice_job)
 UTILITY_OPERATION(moe_route, fp4_moe_route_desc)
 UTILITY_OPERATION(moe_sum, fp4_moe_sum_desc)
 
 const fp4_backend_ops fp4_cuda_ops = {
     .backend = FP4_CUDA,
-    .features = FP4_ALL_FEATURES & ~(FP4_FEATURE_QUANTIZE | FP4_FEATURE_LAYER | FP4_FEATURE_INVARIANCE),
+    .features = FP4_ALL_FEATURES & ~FP4_FEATURE_INVARIANCE,
     .open = fp4_cuda_open,
     .close = fp4_cuda_close,
     .kernel_name = kernel_name,
@@ -179,4 +180,5 @@ const fp4_backend_ops fp4_cuda_ops = {
     .relayout = relayout,
     .moe_route = moe_route,
     .moe_sum = moe_sum,
+    .moe_choose = moe_choose,
 };

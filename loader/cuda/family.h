@@ -127,6 +127,7 @@ extern const fp4_cuda_family fp4_cuda_utility_family;
 #define FP4_CUDA_UTILITY_MODULE 0
 fp4_status fp4_cuda_quantize(const fp4_cuda_call *call, const fp4_convert_desc *convert);
 fp4_status fp4_cuda_relayout(const fp4_cuda_call *call, const fp4_convert_desc *convert);
+fp4_status fp4_cuda_moe_choose(const fp4_cuda_call *call, const fp4_choice_job *job);
 fp4_status fp4_cuda_moe_route(const fp4_cuda_call *call, const fp4_moe_route_desc *route);
 fp4_status fp4_cuda_moe_sum(const fp4_cuda_call *call, const fp4_moe_sum_desc *sum);
 

@@ -20,6 +20,35 @@ typedef struct CONVERT {
   uint32_t block_shift; /* log2 of the units in a block */
 } fp4_convert_arguments;
 
+#define LOGITS_MOST_THREADS 512
+#define LOGITS_MANY_TILES 8       /* of 8 experts, in a block for many tokens */
+#define LOGITS_MANY_TOKEN_WARPS 2 /* of 16 tokens */
+
+typedef struct LOGITS {
+  fp4_reals_args matrix, a;
+  const void *norm; /* its weights, or NULL */
+  uint32_t tokens, experts;
+  uint32_t units; /* of 16 values, in a row */
+  uint8_t a_type, norm_type, bias_type;
+  float *out;
+  fp4_reals_args bias;
+  float epsilon;
+} fp4_logits_arguments;
+
+#define CHOOSE_WARPS 4
+#define CHOOSE_MOST_EXPERTS 1024
+#define SCORING_SOFTMAX 0
+#define SCORING_SIGMOID 1
+
+typedef struct CHOOSE {
+  const float *logits, *biases;
+  int32_t *choices;
+  float *weights;
+  uint32_t tokens, experts, top_k, scoring;
+  uint32_t group_count, group_size, top_groups, normalizes;
+  float scale;
+} fp4_choose_arguments;
+
 typedef struct ROUTE {
   const int32_t *choices;
   int32_t *offsets, *row_index, *slots;
@@ -32,6 +61,8 @@ typedef struct SUM {
   const float *weights;
   const void *in, *out;
   int64_t in_stride, out_stride;
+  const void *addend; /* or NULL */
+  int64_t addend_stride;
   uint32_t top_k, rows, columns;
   uint32_t in_type, out_type;
 } fp4_sum_arguments;

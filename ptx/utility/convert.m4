@@ -55,21 +55,43 @@ m4_define(`CONVERT_STORE_SCALE', `
   selp.b32 scale_byte, scale_byte, 0, inside;
   @owns_scale st.global.u8 [address], scale_byte;')
 
+// Declares and fetches the unit's values, which are zeros outside the matrix.
+m4_define(`CONVERT_FETCH_VALUES', `
+  .reg .pred is_f16, is_f32;
+  .reg .b32 value<16>;
+  REAL_TYPE(is_f16, is_f32, .param, arguments + CONVERT_FROM + VIEW_TYPE)
+  WIDE_ARGUMENT(address, CONVERT_FROM + VIEW_DATA)
+  ADD_STRIDES(address, entry, .param, arguments + CONVERT_FROM + VIEW_ENTRY_STRIDE)
+  ADD_STRIDES(address, row, .param, arguments + CONVERT_FROM + VIEW_PITCH)
+  FETCH_UNIT(value, address, unit, is_f32, inside)')
+
+// CONVERT_POINT_AT_GLOBAL(entry)
+m4_define(`CONVERT_POINT_AT_GLOBAL', `{
+  .reg .b32 stride;
+  WIDE_ARGUMENT(address, CONVERT_GLOBAL + GLOBAL_AT)
+  ARGUMENT(stride, CONVERT_GLOBAL + GLOBAL_ENTRY_STRIDE)
+  mad.wide.u32 address, stride, $1, address;
+  }')
+
+// An unusable global scale makes a NaN of each block.
+m4_define(`CONVERT_SPOIL_IF_UNUSABLE', `{
+  .reg .pred unusable;
+  setp.ltu.f32 unusable, rule, 0f00800000;
+  setp.eq.or.f32 unusable, rule, 0f7F800000, unusable;
+  @unusable mov.b32 value0, 0x7FC00000;
+  }')
+
 // QUANTIZE_KERNEL(name, NV or MX)
 m4_define(`QUANTIZE_KERNEL', `
 .visible .entry $1(.param .align 8 .b8 arguments[CONVERT_BYTES])
 .maxntid UTILITY_THREADS
 {
-  .reg .pred is_f16, is_f32;
-  .reg .b32 value<16>, rule;
+  .reg .b32 rule;
   CONVERT_BEGIN
-  REAL_TYPE(is_f16, is_f32, .param, arguments + CONVERT_FROM + VIEW_TYPE)
-  WIDE_ARGUMENT(address, CONVERT_FROM + VIEW_DATA)
-  ADD_STRIDES(address, entry, .param, arguments + CONVERT_FROM + VIEW_ENTRY_STRIDE)
-  ADD_STRIDES(address, row, .param, arguments + CONVERT_FROM + VIEW_PITCH)
-  FETCH_UNIT(value, address, unit, is_f32, inside)
+  CONVERT_FETCH_VALUES
   m4_ifelse($2, NV, `LOAD_GLOBAL(rule, .param, arguments + CONVERT_GLOBAL, entry)', `ARGUMENT(rule, CONVERT_CARRY)')
   WIDEN_UNIT(value, is_f16, is_f32)
+  m4_ifelse($2, NV, `CONVERT_SPOIL_IF_UNUSABLE')
   QUANTIZE_UNIT($2, word, scale_byte, value, rule)
   CONVERT_STORE_CODES(inside)
   CONVERT_STORE_SCALE
@@ -78,6 +100,44 @@ m4_define(`QUANTIZE_KERNEL', `
 
 QUANTIZE_KERNEL(quantize_nvfp4, NV)
 QUANTIZE_KERNEL(quantize_mxfp4, MX)
+
+// Computed global scales start at their least value, a block for each entry, and then each warp may raise its entry's.
+// They are positive, so their bits order as they do.
+.visible .entry reset_globals(.param .align 8 .b8 arguments[CONVERT_BYTES])
+.maxntid 32
+{
+  .reg .b32 entry;
+  .reg .b64 address;
+  mov.u32 entry, %ctaid.x;
+  CONVERT_POINT_AT_GLOBAL(entry)
+  st.global.b32 [address], 0x00800000;
+  ret;
+}
+
+.visible .entry raise_globals(.param .align 8 .b8 arguments[CONVERT_BYTES])
+.maxntid UTILITY_THREADS
+{
+  .reg .pred wanted;
+  .reg .b32 peak, size;
+  CONVERT_BEGIN
+  CONVERT_FETCH_VALUES
+  WIDEN_UNIT(value, is_f16, is_f32)
+  mov.b32 peak, 0;
+  FOR(`AT', 16, `
+  and.b32 size, REG(value, AT), 0x7FFFFFFF;
+  setp.lt.u32 wanted, size, 0x7F800000;
+  @wanted max.u32 peak, peak, size;')
+  redux.sync.max.u32 peak, peak, ALL_LANES;
+  and.b32 size, unit, 31;
+  setp.eq.u32 wanted, size, 0;
+  @!wanted ret;
+  div.rn.f32 peak, peak, 0f45280000;  // 6 * 448
+  CONVERT_POINT_AT_GLOBAL(entry)
+  ld.relaxed.gpu.global.b32 size, [address];  // most warps need not queue for the atomic
+  setp.gt.u32 wanted, peak, size;
+  @wanted red.global.max.u32 [address], peak;
+  ret;
+}
 
 // A half whose address is null is skipped.
 .visible .entry relayout(.param .align 8 .b8 arguments[CONVERT_BYTES])

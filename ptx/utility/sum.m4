@@ -1,4 +1,5 @@
-// The weighted sum of each token's rows, in the order of its choices, each product and sum rounded to float32.
+// The weighted sum of each token's rows, in the order of its choices, and then its addend, each product and sum
+// rounded to float32.
 // Block x is the token; a thread takes WIDTH neighbouring columns, and the blocks along y share out the row.
 // SUM_UNROLL rows are requested before the first is added. No shared memory, and no barrier.
 
@@ -25,6 +26,31 @@ m4_define(`SUM_LOAD', `
   IF(WIDTH == 1, `@wanted ld.global.u16 raw$1, [address];',
      `@wanted ld.global.v2.b32 REGS(raw, 4 * $1, 2), [address];')')
 
+// SUM_POINT_AT(SUM_OUT or SUM_ADDEND): this thread's columns of the token's row there.
+m4_define(`SUM_POINT_AT', `
+  WIDE_ARGUMENT(address, $1)
+  ADD_STRIDES(address, token, .param, arguments + $1_STRIDE)
+  selp.b32 element_bytes, 4, 2, out_f32;
+  mad.wide.u32 address, column, element_bytes, address;')
+
+m4_define(`SUM_ADD_ADDEND', `{
+  WIDE_ARGUMENT(address, SUM_ADDEND)
+  setp.eq.u64 done, address, 0;
+  @done bra.uni ADDED;
+  SUM_POINT_AT(`SUM_ADDEND')
+  CLEAR(raw, 0, WIDTH)
+  IF(WIDTH == 1, `@out_f32 ld.global.b32 raw0, [address];
+  @!out_f32 ld.global.u16 raw0, [address];', `@out_f32 ld.global.v4.b32 REGS(raw, 0, 4), [address];
+  @!out_f32 ld.global.v2.b32 {raw0, raw1}, [address];')
+  not.pred wanted, out_bf16;
+  FOR(`AT', CEIL_DIV(WIDTH, 2), `
+  WIDEN_PAIR(REG(value, 2 * AT), REG(value, 2 * AT + 1), REG(raw, AT), wanted)')
+  FOR(`AT', WIDTH, `
+  selp.b32 term, REG(raw, AT), REG(value, AT), out_f32;
+  add.rn.f32 REG(sum, AT), REG(sum, AT), term;')
+ADDED:
+  }')
+
 m4_define(`SUM_ADD', `
   FOR(`AT', CEIL_DIV(WIDTH, 2), `
   WIDEN_PAIR(REG(value, 2 * AT), REG(value, 2 * AT + 1), REG(raw, WIDTH * $1 + AT), in_f16)')
@@ -41,7 +67,7 @@ m4_define(`SUM_KERNEL', `DEF(`WIDTH', $2)
   .reg .pred done, more, wanted, weighted, in_f32, in_f16, out_f32, out_bf16, present<SUM_UNROLL>;
   .reg .b32 token, column, columns, choice, top_k, rows, slot, number, element_bytes, term;
   .reg .b32 weight<SUM_UNROLL>, raw<EVAL(WIDTH * SUM_UNROLL)>, value<4>, sum<4>, pair<2>;
-  .reg .b64 first_choice, slot_address, weight_address, in, in_stride, address, stride, wide_token;
+  .reg .b64 first_choice, slot_address, weight_address, in, in_stride, address;
   RELEASE_SUCCESSOR
   ld.param.u32 columns, [arguments + SUM_COLUMNS];
   ld.param.u32 top_k, [arguments + SUM_TOP_K];
@@ -82,12 +108,8 @@ NEXT_CHOICES:
   setp.lt.u32 more, choice, top_k;
   @more bra.uni NEXT_CHOICES;
 
-  ld.param.u64 address, [arguments + SUM_OUT];
-  ld.param.u64 stride, [arguments + SUM_OUT_STRIDE];
-  cvt.u64.u32 wide_token, token;
-  mad.lo.u64 address, wide_token, stride, address;
-  selp.b32 element_bytes, 4, 2, out_f32;
-  mad.wide.u32 address, column, element_bytes, address;
+  SUM_ADD_ADDEND
+  SUM_POINT_AT(`SUM_OUT')
   FOR(`AT', CEIL_DIV(WIDTH, 2), `
   @out_bf16 cvt.rn.bf16x2.f32 REG(pair, AT), REG(sum, 2 * AT + 1), REG(sum, 2 * AT);
   @!out_bf16 cvt.rn.f16x2.f32 REG(pair, AT), REG(sum, 2 * AT + 1), REG(sum, 2 * AT);')

@@ -27,8 +27,9 @@ int main(void) {
   uint16_t rows[N][K] = {{0x40C0, 0x3F80}, {0x3FC0, 0x4040}}; /* bfloat16: 6, 1, 0, ... and 1.5, 3, 0, ... */
   fp4_matrix x = {FP4_BF16, .data = allocate(device, sizeof rows)};
   fp4_matrix w = {FP4_NVFP4, .data = allocate(device, N * K / 2), .scales = allocate(device, N * K / 16)};
-  w.global = 1;
-  fp4_convert_desc convert = {FP4_INIT(convert), .rows = N, .columns = K, .from = x, .to = w};
+  w.global_ptr = allocate(device, sizeof(float)); /* where fp4_quantize puts the scale that it computes */
+  fp4_convert_desc convert = {FP4_INIT(convert), .rows = N, .columns = K,
+                              .from = x,         .to = w,   .flags = FP4_COMPUTE_GLOBAL};
   check(fp4_upload(device, (void *)x.data, rows, sizeof rows, NULL, &error));
   check(fp4_quantize(device, &convert, NULL, &error));
 
