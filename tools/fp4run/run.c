@@ -2,6 +2,7 @@
 #define _POSIX_C_SOURCE 200809L
 #include "case_file.h"
 #include "commands.h"
+#include "verify.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -145,6 +146,10 @@ static void run_layer(device *on, const case_file *subject, const case_problem *
   require(on, fp4_layer_plan(on->handle, &layer, routed, &plan, &on->error));
   layer.workspace = device_allocate(on, plan.workspace_size);
   layer.workspace_size = plan.workspace_size;
+  /* A dropped choice leaves a hidden row unwritten, which a tile may load and discard. A simulator would stop at that
+   * load; with NaN there, it is the result that shows whether the row was used. */
+  if (problem->choices)
+    poison(on, layer.workspace, layer.workspace_size);
   require(on, fp4_layer(on->handle, &layer, routed, on->stream, &on->error));
 }
 
