@@ -20,7 +20,8 @@ static void draw_types(trial *test, layer_case *made) {
   layer->bias.type = layer->bias2.type = layer->down_bias.type = one_in(random, 4) ? FP4_F32 : layer->c.type;
   if (one_in(random, 6))
     layer->quantize = draw_quantizer(random, layer->b.type);
-  draw_input(test, layer->a.type, layer->quantize, &layer->norm, &made->input);
+  /* A square magnifies the rounding of its input beyond any fixed share of the output. */
+  draw_input(test, layer->a.type, layer->quantize || layer->gate.activation == FP4_RELU2, &layer->norm, &made->input);
   layer->flags = (one_in(random, 4) ? FP4_CONSTANT_WEIGHTS : 0) |
                  (draws(test, FP4_FEATURE_INVARIANCE, 5) ? FP4_BATCH_INVARIANT : 0);
 }

@@ -40,10 +40,9 @@ fp4_gate draw_gate(trial *test, bool gated) {
   return gate;
 }
 
-/* A quantiser would turn any rounding into other codes, so its rows are always exact. */
-void draw_input(trial *test, fp4_type type, bool quantized, fp4_norm *norm, input_style *style) {
+void draw_input(trial *test, fp4_type type, bool must_be_exact, fp4_norm *norm, input_style *style) {
   generator *random = &test->random;
-  *style = (input_style){.is_exact = quantized || one_in(random, 2)};
+  *style = (input_style){.is_exact = must_be_exact || one_in(random, 2)};
   if (!fp4_is_float(type) || !draws(test, FP4_FEATURE_NORM, 4))
     return;
   int reach = type == FP4_F16 ? 2 : 20;

@@ -121,7 +121,8 @@ typedef struct input_style {
 bool draws(trial *test, unsigned feature, int odds);
 fp4_type draw_float_type(generator *random);
 fp4_gate draw_gate(trial *test, bool gated);
-void draw_input(trial *test, fp4_type type, bool quantized, fp4_norm *norm, input_style *style);
+/* A quantiser's rows must be exact, since it would turn any rounding into other codes. */
+void draw_input(trial *test, fp4_type type, bool must_be_exact, fp4_norm *norm, input_style *style);
 int32_t draw_stray_index(generator *random, int64_t count);
 void describe_options(const fp4_gate *gate, const fp4_norm *norm, const input_style *style);
 
