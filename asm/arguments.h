@@ -19,7 +19,7 @@ typedef struct DIVISOR {
   uint32_t reciprocal; /* (2^32 - 1) / value */
 } fp4_gfx_divisor;
 
-/* A product or a conversion takes this header and then a record for each problem. HIP copies all the bytes that a
+/* A product or its staging takes this header and then a record for each problem. HIP copies all the bytes that a
  * kernel declares, so NAME declares one record, and NAME_many, which is the same code, MAX_PROBLEMS. */
 #define MAX_PROBLEMS 24
 typedef struct LAUNCH {
@@ -56,6 +56,13 @@ typedef struct PRODUCT {
   fp4_gfx_slices slices;
 } fp4_gfx_product;
 
+/* A tile is a row. */
+#define STAGE_WAVES 4
+typedef struct STAGE_RECORD {
+  fp4_gfx_extent extent;
+  fp4_stage_args staging;
+} fp4_gfx_staging;
+
 /* The extent counts rows and blocks with the padding of the destination's scales. */
 #define CONVERT_TILE 16 /* rows, and blocks, for one workgroup */
 #define CONVERT_THREADS 256
@@ -64,6 +71,11 @@ typedef struct CONVERSION {
   fp4_input_args input;
   fp4_view_args to;
 } fp4_gfx_conversion;
+
+typedef struct CONVERT {
+  fp4_gfx_launch header;
+  fp4_gfx_conversion record;
+} fp4_gfx_convert_args;
 
 /* With no rows, the kernel sets the global scales to the least. */
 typedef struct PEAK {

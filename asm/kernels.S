@@ -13,6 +13,8 @@
 #include "asm/frame/input.s"
 #include "asm/frame/quantize.s"
 #include "asm/frame/reduce.s"
+#include "asm/frame/store.s"
+#include "asm/frame/terms.s"
 
 #include "asm/product/fetch.s"
 #include "asm/product/multiply.s"
@@ -28,6 +30,7 @@
 #include "asm/utility/moe_logits.s"
 #include "asm/utility/moe_route.s"
 #include "asm/utility/moe_sum.s"
+#include "asm/utility/stage.s"
 
 .amdgcn_target "amdgcn-amd-amdhsa--gfx950"
 .amdhsa_code_object_version 5

@@ -105,3 +105,10 @@
 .Lno_pointer\@:
   end_scope load_global
 .endm
+
+// Waits for load_global, and multiplies the two factors.
+.macro form_global value, global
+  s_waitcnt lgkmcnt(0)
+  v_mov_b32 v[\value], s[FIELD(\global,GLOBAL_VALUE)]
+  v_mul_f32 v[\value], s[LOADED_FACTOR(\global)], v[\value]
+.endm

@@ -122,10 +122,10 @@
   .endr
 .endm
 
-.macro clear first, count
+.macro clear first, count, value=0
   .set clear_at, \first
   .rept \count
-    v_mov_b32 v[clear_at], 0
+    v_mov_b32 v[clear_at], \value
     .set clear_at, clear_at + 1
   .endr
 .endm

@@ -169,3 +169,27 @@
   global_load_dword v[\offset], v[offset_place], S2(\offsets)
   end_scope load_offset
 .endm
+
+// The expert whose tiles hold s[row], which is the one before the first offset above it; s[experts] or more for none.
+.macro find_expert_of_row expert, row, offsets, experts
+  scope find_expert_of_row
+  sgpr holder
+  vgpr start
+  s_mov_b32 s[\expert], 0
+.Lnext_experts\@:
+  v_add_u32 v[start], s[\expert], v[lane]
+  load_offset start, start, \offsets, \experts
+  s_waitcnt vmcnt(0)
+  v_cmp_lt_i32 vcc, s[\row], v[start]
+  s_cbranch_vccnz .Lfound\@
+  s_add_u32 s[\expert], s[\expert], WAVE_LANES
+  s_cmp_le_u32 s[\expert], s[\experts]
+  s_cbranch_scc1 .Lnext_experts\@
+  s_branch .Ldone\@
+.Lfound\@:
+  s_ff1_i32_b64 s[holder], vcc
+  s_add_u32 s[\expert], s[\expert], s[holder]
+  s_sub_u32 s[\expert], s[\expert], 1
+.Ldone\@:
+  end_scope find_expert_of_row
+.endm

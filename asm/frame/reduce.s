@@ -134,3 +134,26 @@
 .macro add_value_to index, total, term
   v_add_f32 v[\total+\index], v[\total+\index], v[\term+\index]
 .endm
+
+// In every lane of s[waves] waves, v[value] becomes an operation over all of them. Takes a word of LDS for each wave,
+// from `lds_offset` on, and waits for all waves.
+.macro workgroup_total operation, value, waves, lds_offset
+  scope workgroup_total
+  sgpr subtotal
+  vgpr word_address
+  wave_total subtotal, \operation, \value
+  v_mov_b32 v[\value], s[subtotal]
+  v_lshlrev_b32 v[word_address], 2, s[wave]
+  ds_write_b32 v[word_address], v[\value] offset:\lds_offset
+  s_waitcnt lgkmcnt(0)
+  s_barrier
+  v_mov_b32 v[\value], 0
+  v_lshlrev_b32 v[word_address], 2, v[lane]
+  s_bfm_b64 exec, s[\waves], 0
+  ds_read_b32 v[\value], v[word_address] offset:\lds_offset
+  s_mov_b64 exec, -1
+  s_waitcnt lgkmcnt(0)
+  wave_total subtotal, \operation, \value
+  v_mov_b32 v[\value], s[subtotal]
+  end_scope workgroup_total
+.endm

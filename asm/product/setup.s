@@ -37,6 +37,7 @@
   sgpr second_lanes, 2
   sgpr live_rows, 2*A_FETCHES
   vgpr globals, GLOBALS_SIZE
+  scope sums
   vgpr sums, 4*ROW_FRAGMENTS*COLUMN_FRAGMENTS
 
   scope loop

@@ -98,10 +98,10 @@
   .set TILE_FRAGMENTS, ROW_FRAGMENTS * COLUMN_FRAGMENTS
   .set PATCH_FRAGMENTS, 2 - COLUMN_FRAGMENTS % 2
   .set ROW_PATCHES, COLUMN_FRAGMENTS / PATCH_FRAGMENTS
+  share_sums sums, TILE_FRAGMENTS
+  end_scope sums
   sgprs patch_number, patch_fragment, patch_row, patch_column, column_end
   vgpr results, PATCH_SIZE
-  vgpr column_terms, COLUMN_TERMS_SIZE
-  share_sums sums, TILE_FRAGMENTS
   column_of column_end, COLUMN_FRAGMENTS
   s_min_u32 s[column_end], s[column_end], s[columns]
   s_mov_b32 s[patch_number], s[wave]
@@ -124,8 +124,7 @@
   store_slice results, PATCH_FRAGMENTS, problem, entry, group_z, gated, patch_row, row_end, patch_column
   s_branch .Lpatch_done\@
 .Lwhole_sums\@:
-  open_columns column_terms, problem, entry, patch_column, column_end
-  finish_patch results, globals, column_terms, problem, entry, patch_row, row_end, patch_column, column_end
+  finish_lone_patch results, globals, problem, entry, patch_row, row_end, patch_column, column_end
 .Lpatch_done\@:
   s_add_u32 s[patch_number], s[patch_number], s[waves]
   s_branch .Lnext_patch\@

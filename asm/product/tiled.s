@@ -14,6 +14,7 @@
 // Codes and 16-bit activations must lie on multiples of four bytes.
 
 #define RING 4
+#define ROW_BATCH 4
 #define SCALE_WORD_BYTES (4 * WAVE_LANES)
 
 .macro tiled_kernel name, activations, weights, tile_rows, tile_columns, wave_count, depth
@@ -243,12 +244,13 @@
   .endif
 .endm
 
-// One copy of the finish serves all row fragments.
+// One copy of the finish serves all row fragments. Their terms are loaded ROW_BATCH at a time, and move down in turn.
 .macro store_tile
   require COLUMN_FRAGMENTS==2, "a wave's columns are one patch wide"
   sgprs row_fragment, patch_row
   vgpr results, PATCH_SIZE
   vgpr column_terms, COLUMN_TERMS_SIZE
+  vgpr row_terms, ROW_TERMS_SIZE*ROW_BATCH
   s_cmp_lt_u32 s[first_column], s[columns]
   s_cbranch_scc0 .Ldone\@
   open_columns column_terms, problem, entry, first_column, columns
@@ -258,7 +260,13 @@
   each ROW_FRAGMENTS, take_sums, .Ltaken\@
   s_branch .Ldone\@
 .Ltaken\@:
-  finish_patch results, globals, column_terms, problem, entry, patch_row, row_end, first_column, columns
+  unless_any row_fragment, ROW_BATCH-1, .Lnew_batch\@
+  each ROW_TERMS_SIZE*(ROW_BATCH-1)/2, move_pair, row_terms, row_terms+ROW_TERMS_SIZE
+  s_branch .Lterms_ready\@
+.Lnew_batch\@:
+  open_rows row_terms, ROW_BATCH, problem, entry, patch_row, row_end, first_column, columns
+.Lterms_ready\@:
+  finish_patch results, globals, column_terms, row_terms, problem, entry, patch_row, row_end, first_column, columns
   s_add_u32 s[row_fragment], s[row_fragment], 1
   s_add_u32 s[patch_row], s[patch_row], FRAGMENT_ROWS
   s_cmp_lt_u32 s[patch_row], s[row_end]
@@ -269,11 +277,11 @@
 .macro take_sums fragment, taken
   s_cmp_eq_u32 s[row_fragment], \fragment
   s_cbranch_scc0 .Lother\@
-  each 2*COLUMN_FRAGMENTS, take_pair, SUMS(\fragment,0)
+  each 2*COLUMN_FRAGMENTS, move_pair, results, SUMS(\fragment,0)
   s_branch \taken
 .Lother\@:
 .endm
 
-.macro take_pair pair, from
-  v_mov_b64 V2(results+2*\pair), V2(\from+2*\pair)
+.macro move_pair pair, to, from
+  v_mov_b64 V2(\to+2*\pair), V2(\from+2*\pair)
 .endm

@@ -13,7 +13,6 @@
   sgprs first_row, row_end, first_column, gated
   vgpr globals, GLOBALS_SIZE
   vgpr results, PATCH_SIZE
-  vgpr column_terms, COLUMN_TERMS_SIZE
   find_tile work, PRODUCT_BYTES, load_slices
   find_rows first_row, row_end, work, FRAGMENT_ROWS
   is_gated gated, gated
@@ -22,8 +21,7 @@
   add_stored_slices results, LAUNCH_OF(work,LAUNCH_SLICES), slices, entry, gated, first_row, row_end, \
       first_column, columns
   open_finish globals, problem, entry
-  open_columns column_terms, problem, entry, first_column, columns
-  finish_patch results, globals, column_terms, problem, entry, first_row, row_end, first_column, columns
+  finish_lone_patch results, globals, problem, entry, first_row, row_end, first_column, columns
   end_list_kernel \name, WAVE_LANES, 0, PRODUCT_BYTES
 .endm
 

@@ -34,7 +34,7 @@
     read_block
   .endif
   write_block
-  end_list_kernel \name, CONVERT_THREADS, 0, CONVERSION_BYTES
+  end_kernel \name, CONVERT_THREADS, 0, CONVERT_BYTES
 .endm
 
 .macro load_conversion record
@@ -82,9 +82,7 @@
   receive_reals block_values, 8*CODE_WORDS, source_type
   s_mov_b64 exec, -1
   .if \type == TYPE_NVFP4
-    s_waitcnt lgkmcnt(0)
-    v_mov_b32 v[to_global], s[FIELD(input,INPUT_GLOBAL+GLOBAL_VALUE)]
-    v_mul_f32 v[to_global], s[LOADED_FACTOR(FIELD(input,INPUT_GLOBAL))], v[to_global]
+    form_global to_global, FIELD(input,INPUT_GLOBAL)
     quantize_nv block_codes, scale_byte, usable, block_values, to_global, one
   .else
     quantize_mx block_codes, scale_byte, usable, block_values, FIELD(input,INPUT_CARRY), one

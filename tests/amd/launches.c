@@ -87,7 +87,7 @@ static void test_choices(void) {
     fp4_gfx_choice aligned = choice_for(&gemm);
     EXPECT(fp4_gfx_variants[aligned.kernel].family != FP4_GFX_FAMILY_bytewise);
     EXPECT(fp4_gfx_variants[aligned.kernel].weights == (int)gemm.b.type);
-    EXPECT(aligned.waves % 2 == 0 && aligned.quantizes_first <= (aligned.needed_size > 0));
+    EXPECT(aligned.waves % 2 == 0 && (!aligned.staged_type || aligned.needed_size > 0));
     gemm.b.data = anywhere + 1;
     gemm.m = random_between(&random, 1, gemm.m);
     fp4_gfx_choice odd = choice_for(&gemm);
@@ -102,7 +102,7 @@ static void test_families(void) {
   EXPECT(fp4_gfx_variants[choice.kernel].family == FP4_GFX_FAMILY_stream && choice.needed_size == 0);
   gemm.m = 8192;
   choice = choice_for(&gemm);
-  EXPECT(fp4_gfx_variants[choice.kernel].family == FP4_GFX_FAMILY_tiled && choice.quantizes_first);
+  EXPECT(fp4_gfx_variants[choice.kernel].family == FP4_GFX_FAMILY_tiled && choice.staged_type);
 }
 
 /* `busy_rows` each of `busy` experts, or of one plain product. */
@@ -115,7 +115,7 @@ static void expect_filled(const fp4_job *job, int64_t busy, int64_t busy_rows) {
   int64_t working = busy * fp4_ceil_div(busy_rows, variant->rows) * column_tiles * choice.slices;
   char line[160];
   snprintf(line, sizeof line, "%lld x %lld x %lld: %s%s in %d slices, %lld workgroups with rows", (long long)gemm->m,
-           (long long)gemm->n, (long long)gemm->k, choice.quantizes_first ? "quantize, then " : "",
+           (long long)gemm->n, (long long)gemm->k, choice.staged_type ? "quantize, then " : "",
            fp4_hsa_kernels[choice.kernel].name, choice.slices, (long long)working);
   puts(line);
   EXPECT_THAT(2 * working > mi355x.cu_count, "%s", line);

@@ -7,7 +7,7 @@
 #include <stdio.h>
 
 enum { SIMDS = 4, WAVES_PER_SIMD = 8, REGISTERS_PER_SIMD = 512, LDS_BYTES = 160 * 1024, LDS_GRANULE = 1280 };
-enum { FEW_ARGUMENT_BYTES = 640 };
+enum { FEW_ARGUMENT_BYTES = 768 };
 
 typedef struct descriptor {
   uint32_t lds_bytes, scratch_bytes, argument_bytes, other[9], resources;

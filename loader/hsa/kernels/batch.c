@@ -18,7 +18,7 @@ fp4_status fp4_gfx_dispatch_along(const fp4_hsa_call *call, fp4_hsa_launch *laun
   fp4_status status = FP4_OK;
   for (int64_t done = 0; done < count && status == FP4_OK; done += most) {
     *first = (uint32_t)done;
-    launch->grid[axis] = (uint32_t)fp4_gfx_min(count - done, most);
+    launch->grid[axis] = (uint32_t)fp4_min(count - done, most);
     status = fp4_hsa_dispatch(call, launch);
     launch->continues = true;
   }
@@ -58,7 +58,7 @@ fp4_status fp4_gfx_flush(const fp4_hsa_call *call, fp4_gfx_batch *batch) {
   fp4_status status = FP4_OK;
   for (int64_t tile = 0; tile < batch->tiles && status == FP4_OK; tile += MAX_GRID_X) {
     header->first_workgroup = (uint32_t)tile;
-    launch.grid[0] = (uint32_t)fp4_gfx_min(batch->tiles - tile, MAX_GRID_X);
+    launch.grid[0] = (uint32_t)fp4_min(batch->tiles - tile, MAX_GRID_X);
     status = fp4_gfx_dispatch_along(call, &launch, 1, batch->entries, &header->first_entry);
   }
   batch->launch.continues = launch.continues;

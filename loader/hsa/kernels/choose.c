@@ -13,13 +13,13 @@ enum {
 static void survey_problem(fp4_gfx_survey *found, const fp4_job *job, const fp4_gemm_desc *gemm) {
   bool batched = job->kind == FP4_JOB_GEMM && gemm->batch > 1;
   bool stacked = batched || job->routing.experts > 1;
-  int64_t a_rows = fp4_gfx_a_rows(job, gemm) * (batched ? gemm->batch : 1);
+  int64_t a_rows =
+      (job->kind == FP4_JOB_MOE ? fp4_min(job->routing.a_rows, gemm->m) : gemm->m) * (batched ? gemm->batch : 1);
   found->a_aligned &= fp4_gfx_is_aligned(&gemm->a, batched);
   found->weights_aligned &= fp4_gfx_is_aligned(&gemm->b, stacked);
   if (job->gated)
     found->weights_aligned &= fp4_gfx_is_aligned(&gemm->b2, stacked);
   found->a_fragments += fp4_gfx_tiles(a_rows, FRAGMENT_ROWS) * fp4_gfx_tiles(gemm->k, STEP_K);
-  found->quantized_size += fp4_gfx_quantized_size(job->gemm.b.type, a_rows, gemm->k);
   found->slice_size += (double)fp4_gfx_slice_stride(job, gemm) * (double)gemm->m * (batched ? (double)gemm->batch : 1);
 }
 
@@ -27,7 +27,7 @@ static void survey_problem(fp4_gfx_survey *found, const fp4_job *job, const fp4_
 static int64_t survey_groups(fp4_gfx_survey *found, const fp4_job *job) {
   int64_t occupied = 0;
   for (int64_t index = 0; index < job->group_count; index++) {
-    const fp4_gemm_desc *group = (const void *)((const char *)job->groups + (size_t)index * job->groups->size);
+    const fp4_gemm_desc *group = fp4_group_sizes(job, index);
     if (group->m > 0) {
       survey_problem(found, job, group);
       occupied++;
@@ -49,26 +49,39 @@ static fp4_gfx_survey survey_job(const fp4_job *job) {
   else
     survey_problem(&found, job, gemm);
   if (job->kind == FP4_JOB_MOE)
-    found.count = fp4_gfx_min(job->routing.experts, gemm->m);
+    found.count = fp4_min(job->routing.experts, gemm->m);
   if (job->kind != FP4_JOB_GEMM && found.count > 0)
     found.m = fp4_ceil_div(gemm->m, found.count);
   return found;
 }
 
-static bool quantizes_first(const fp4_gfx_variant *variant, const fp4_job *job) {
-  return job->gemm.quantize != FP4_QUANTIZE_NONE && variant->activations == variant->weights;
+/* What staging would make of the activations, or 0 where it has nothing to do. */
+static fp4_type staged_type(const fp4_job *job) {
+  if (job->gemm.quantize)
+    return job->gemm.b.type;
+  return job->normed || job->gemm.a.type == FP4_F32 ? fp4_sixteen_bits(job).type : FP4_TYPE_DEFAULT;
+}
+
+/* Whether a product's kernel can quantise the activations itself. */
+static bool can_fuse(const fp4_job *job) {
+  return staged_type(job) == FP4_MXFP4 && !job->normed && job->gemm.a.type != FP4_F32;
+}
+
+static bool stages(const fp4_gfx_variant *variant, const fp4_job *job) {
+  return variant->activations == (int)staged_type(job);
 }
 
 /* Why the kernel cannot take the job, or NULL. */
 static inline const char *obstacle(const fp4_gfx_variant *variant, const fp4_job *job, const fp4_gfx_survey *found) {
   const fp4_gemm_desc *gemm = &job->gemm;
-  int activations = gemm->quantize == FP4_QUANTIZE_NONE ? (int)gemm->a.type : TYPE_TO_MXFP4;
-  bool first = quantizes_first(variant, job);
-  if (variant->weights != (int)gemm->b.type || (variant->activations != activations && !first))
+  int activations = (int)(staged_type(job) ? staged_type(job) : gemm->a.type);
+  bool fuses = variant->activations == TYPE_TO_MXFP4 && can_fuse(job);
+  if (variant->weights != (int)gemm->b.type || (variant->activations != activations && !fuses))
     return "it is for other types";
   if (job->gated && variant->columns == FRAGMENT_ROWS)
     return "its tile is too narrow for a gate";
-  if (variant->family != FP4_GFX_FAMILY_bytewise && !(found->weights_aligned && (found->a_aligned || first)))
+  if (variant->family != FP4_GFX_FAMILY_bytewise &&
+      !(found->weights_aligned && (found->a_aligned || stages(variant, job))))
     return "it needs the rows of a, b and b2 to start on multiples of 4 bytes";
   return NULL;
 }
@@ -124,16 +137,20 @@ static fp4_gfx_choice arrange(const fp4_hsa_gpu *gpu, const fp4_job *job, const 
   fp4_gfx_choice choice = {.kernel = kernel,
                            .slices = 1,
                            .slice_steps = (int)fp4_round_up(found->steps, 2),
-                           .quantizes_first = quantizes_first(variant, job)};
+                           .staged_type = stages(variant, job) ? staged_type(job) : FP4_TYPE_DEFAULT};
   if (variant->family != FP4_GFX_FAMILY_tiled && tiles > 0 && leaves_most_idle(gpu, tiles) &&
       2 * found->slice_size <= (double)room) {
-    int64_t most = fp4_gfx_min((int64_t)((double)room / found->slice_size), found->steps / SHORTEST_SLICE);
-    int64_t slices = fp4_gfx_min(most, gpu->cu_count / (int64_t)tiles);
+    int64_t most = fp4_min((int64_t)((double)room / found->slice_size), found->steps / SHORTEST_SLICE);
+    int64_t slices = fp4_min(most, gpu->cu_count / (int64_t)tiles);
     choice.slice_steps = (int)fp4_round_up(fp4_ceil_div(found->steps, slices), 2);
     choice.slices = (int)fp4_ceil_div(found->steps, choice.slice_steps);
   }
-  choice.waves = wave_count(gpu, job, variant, tiles * choice.slices, fp4_gfx_min(choice.slice_steps, found->steps));
+  choice.waves = wave_count(gpu, job, variant, tiles * choice.slices, fp4_min(choice.slice_steps, found->steps));
   return choice;
+}
+
+static bool always_fuses(const fp4_job *job) {
+  return can_fuse(job) && job->gemm.m <= ALWAYS_FUSED_ROWS;
 }
 
 static bool is_wasteful(const fp4_gfx_variant *variant, const fp4_job *job, const fp4_gfx_survey *found) {
@@ -141,7 +158,7 @@ static bool is_wasteful(const fp4_gfx_variant *variant, const fp4_job *job, cons
     return true;
   if (variant->activations == TYPE_TO_MXFP4)
     return job->gemm.m > MOST_FUSED_ROWS && found->n > INT64_C(2) * variant->columns;
-  return variant->activations == TYPE_MXFP4 && quantizes_first(variant, job) && job->gemm.m <= ALWAYS_FUSED_ROWS;
+  return always_fuses(job);
 }
 
 /* The estimates are too rough to justify idle compute units, so they only rank choices that are alike in that.
@@ -173,16 +190,17 @@ fp4_status fp4_gfx_choose(const fp4_hsa_gpu *gpu, const fp4_job *job, size_t wor
                           fp4_error *error) {
   const fp4_gemm_desc *gemm = &job->gemm;
   fp4_gfx_survey found = survey_job(job);
-  bool may_quantize_first =
-      gemm->quantize == FP4_QUANTIZE_NVFP4 || (gemm->quantize != FP4_QUANTIZE_NONE && gemm->m > ALWAYS_FUSED_ROWS);
+  bool may_stage = !always_fuses(job);
   int named = 0;
   if (gemm->kernel) {
     fp4_status status = choose_by_name(job, &found, &named, error);
     if (status != FP4_OK)
       return status;
-    may_quantize_first = quantizes_first(&fp4_gfx_variants[named], job);
+    may_stage = stages(&fp4_gfx_variants[named], job);
   }
-  size_t needed = may_quantize_first ? found.quantized_size : 0;
+  fp4_staging staging;
+  fp4_stage(&staging, job, (fp4_stage_form){.type = may_stage ? staged_type(job) : FP4_TYPE_DEFAULT});
+  size_t needed = staging.bytes;
   size_t wanted = needed + slice_room(gpu, job, &found);
   size_t usable = workspace_size < wanted ? workspace_size : wanted;
   size_t room = usable > needed ? usable - needed : 0;

@@ -70,7 +70,7 @@ static double round_up(double value) {
 static double product_cycles(const fp4_hsa_gpu *gpu, const fp4_gfx_choice *choice, const fp4_gfx_survey *job) {
   const fp4_gfx_variant *variant = &fp4_gfx_variants[choice->kernel];
   double per_unit = fp4_gfx_tile_count(variant, job) * choice->slices / gpu->cu_count;
-  int64_t steps = fp4_gfx_min(choice->slice_steps, job->steps);
+  int64_t steps = fp4_min(choice->slice_steps, job->steps);
   int fragments = variant->rows / FRAGMENT_ROWS * (variant->columns / FRAGMENT_ROWS);
   int ends = (choice->waves * SETUP_INSTRUCTIONS + fragments * STORE_INSTRUCTIONS) * VECTOR_CYCLES / SIMDS;
   double busy = round_up(per_unit) * ((double)steps * step_cycles(variant) + ends);
@@ -84,7 +84,7 @@ static double product_cycles(const fp4_hsa_gpu *gpu, const fp4_gfx_choice *choic
 
 double fp4_gfx_microseconds(const fp4_hsa_gpu *gpu, const fp4_gfx_choice *choice, const fp4_gfx_survey *job) {
   double cycles = product_cycles(gpu, choice, job);
-  if (choice->quantizes_first)
+  if (choice->staged_type)
     cycles += (double)job->a_fragments * SETUP_INSTRUCTIONS * VECTOR_CYCLES / SIMDS / gpu->cu_count;
-  return cycles / CYCLES_PER_MICROSECOND + LAUNCH_MICROSECONDS * (choice->quantizes_first + (choice->slices > 1));
+  return cycles / CYCLES_PER_MICROSECOND + LAUNCH_MICROSECONDS * ((choice->staged_type != 0) + (choice->slices > 1));
 }

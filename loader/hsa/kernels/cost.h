@@ -7,9 +7,8 @@
 /* A job as `count` like problems, with what its addresses allow. */
 typedef struct fp4_gfx_survey {
   int64_t count, m, n, steps;
-  int64_t a_fragments; /* all that a launch of the quantiser would cover */
-  size_t quantized_size;
-  double slice_size; /* of all problems' sums for one slice of K */
+  int64_t a_fragments; /* all that staging would cover */
+  double slice_size;   /* of all problems' sums for one slice of K */
   bool a_aligned, weights_aligned;
 } fp4_gfx_survey;
 

@@ -2,7 +2,7 @@
 #ifndef FP4_HSA_KERNELS_H
 #define FP4_HSA_KERNELS_H
 
-#include "api/frame/fill.h"
+#include "api/frame/stage.h"
 #include "api/layouts.h"
 #include "asm/arguments.h"
 #include "loader/hsa/dispatch.h"
@@ -44,7 +44,7 @@ typedef struct fp4_gfx_choice {
   int kernel;
   int waves;
   int slices, slice_steps; /* of K. With more than one, a launch after the product's adds up their sums */
-  bool quantizes_first;    /* a launch before the product's puts FP4 activations in the workspace */
+  fp4_type staged_type;    /* unless 0, a launch before the product's puts the activations in the workspace as this */
   size_t needed_size;      /* of the workspace. Slices lie after that much */
   size_t wanted_size;      /* with less, K gets fewer slices */
 } fp4_gfx_choice;
@@ -69,7 +69,8 @@ typedef struct fp4_gfx_batch {
     fp4_gfx_launch header;
     union {
       fp4_gfx_product products[MAX_PROBLEMS];
-      fp4_gfx_conversion conversions[MAX_PROBLEMS];
+      fp4_gfx_staging stagings[MAX_PROBLEMS];
+      fp4_gfx_conversion conversion;
     };
   } arguments;
 } fp4_gfx_batch;
@@ -82,18 +83,8 @@ fp4_status fp4_gfx_add(const fp4_hsa_call *call, fp4_gfx_batch *batch, fp4_gfx_e
 /* Launches the problems, if there are any, and makes room for more, which will not wait for these. */
 fp4_status fp4_gfx_flush(const fp4_hsa_call *call, fp4_gfx_batch *batch);
 
-fp4_status fp4_gfx_add_conversion(const fp4_hsa_call *call, fp4_gfx_batch *batch, const fp4_convert_desc *convert);
-
-static inline int fp4_gfx_quantizer(fp4_type type) {
-  return type == FP4_NVFP4 ? FP4_GFX_quantize_nv : FP4_GFX_quantize_mx;
-}
-
 static inline fp4_gfx_divisor fp4_gfx_make_divisor(int64_t value) {
   return (fp4_gfx_divisor){(uint32_t)value, UINT32_MAX / (uint32_t)value};
-}
-
-static inline int64_t fp4_gfx_min(int64_t one, int64_t other) {
-  return one < other ? one : other;
 }
 
 /* `size` is a power of two. */
@@ -107,18 +98,9 @@ static inline bool fp4_gfx_is_aligned(const fp4_matrix *matrix, bool stacked) {
   return (((uintptr_t)matrix->data | (uintptr_t)strides) & 3) == 0;
 }
 
-static inline int64_t fp4_gfx_a_rows(const fp4_job *job, const fp4_gemm_desc *gemm) {
-  return job->kind == FP4_JOB_MOE ? job->routing.a_rows : gemm->m;
-}
-
 /* The bytes of a row of a slice's sums. */
 static inline int64_t fp4_gfx_slice_stride(const fp4_job *job, const fp4_gemm_desc *gemm) {
   return fp4_round_up(job->gated ? 2 * gemm->n : gemm->n, PATCH_COLUMNS) * (int64_t)sizeof(float);
-}
-
-/* The workspace that quantised activations take: dense codes, then dense scales. */
-static inline size_t fp4_gfx_quantized_size(fp4_type type, int64_t rows, int64_t k) {
-  return (size_t)fp4_round_up(rows * (k / 2 + fp4_block_count(type, k)), FP4_WORKSPACE_ALIGNMENT);
 }
 
 #endif

@@ -46,7 +46,7 @@ fp4_status fp4_hsa_moe_choose(const fp4_hsa_call *call, const fp4_choice_job *jo
 
 fp4_status fp4_hsa_moe_route(const fp4_hsa_call *call, const fp4_moe_route_desc *route) {
   int64_t count = route->tokens * route->top_k;
-  int64_t waves = count ? fp4_gfx_min(fp4_gfx_tiles(count, ROUTE_CHOICES_PER_WAVE), ROUTE_MAX_WAVES) : 1;
+  int64_t waves = count ? fp4_min(fp4_gfx_tiles(count, ROUTE_CHOICES_PER_WAVE), ROUTE_MAX_WAVES) : 1;
   fp4_gfx_route arguments = {.choices = route->choices,
                              .offsets = route->offsets,
                              .row_index = route->row_index,

@@ -1,59 +1,35 @@
-/* Launches a product of any kind, and where the choice calls for them the quantiser before it and the sum of its slices
+/* Launches a product of any kind, and where the choice calls for them the staging before it and the sum of its slices
  * after it. */
 #include "kernels.h"
 
-/* Walks a job's problems: its groups that have rows, or else its one descriptor. */
-typedef struct walk {
-  const fp4_job *job;
-  int64_t next;
-  char *workspace; /* the part that later problems may use */
-  fp4_gemm_desc group;
-} walk;
-
-static void begin_walk(walk *problems, const fp4_job *job) {
-  problems->job = job;
-  problems->next = 0;
-  problems->workspace = job->gemm.workspace;
+static int64_t problem_count(const fp4_job *job) {
+  return job->kind == FP4_JOB_GROUPED ? job->group_count : 1;
 }
 
-static const fp4_gemm_desc *next_problem(walk *problems) {
-  const fp4_job *job = problems->job;
-  if (job->kind != FP4_JOB_GROUPED)
-    return problems->next++ == 0 ? &job->gemm : NULL;
-  while (problems->next < job->group_count) {
-    fp4_job_group(job, problems->next++, &problems->group);
-    if (problems->group.m > 0)
-      return &problems->group;
-  }
-  return NULL;
+static int staging_kernel(fp4_type type) {
+  if (fp4_is_packed(type))
+    return type == FP4_NVFP4 ? FP4_GFX_stage_nv : FP4_GFX_stage_mx;
+  return FP4_GFX_stage_16;
 }
 
-/* The view of a problem's quantised activations, in the next part of the workspace. */
-static fp4_matrix take_quantized(walk *problems, const fp4_gemm_desc *gemm) {
-  int64_t rows = fp4_gfx_a_rows(problems->job, gemm);
-  fp4_matrix view = {.type = gemm->b.type,
-                     .global = gemm->a.global,
-                     .global_ptr = gemm->a.global_ptr,
-                     .data = problems->workspace,
-                     .scales = problems->workspace + gemm->batch * rows * (gemm->k / 2)};
-  fp4_complete_matrix(&view, rows, gemm->k);
-  problems->workspace += fp4_gfx_quantized_size(view.type, gemm->batch * rows, gemm->k);
-  return view;
-}
-
-static fp4_status quantize_activations(const fp4_hsa_call *call, const fp4_job *job, fp4_gfx_batch *batch) {
-  fp4_gfx_begin(batch, fp4_gfx_quantizer(job->gemm.b.type), job->gemm.batch);
-  walk problems;
-  begin_walk(&problems, job);
+/* A row's totals have the same bits with any number of waves that gives no thread a second block. */
+static fp4_status launch_staging(const fp4_hsa_call *call, fp4_staging *staging, fp4_gfx_batch *batch) {
+  const fp4_job *job = staging->source;
+  int block_values = staging->form.type == FP4_MXFP4 ? 2 * UNIT_VALUES : UNIT_VALUES;
+  int64_t waves = fp4_min(fp4_gfx_tiles(job->gemm.k, block_values * WAVE_LANES), STAGE_WAVES);
+  fp4_gfx_begin(batch, staging_kernel(staging->form.type), 1);
+  batch->arguments.header.waves = (uint32_t)waves;
+  batch->launch.threads = (uint32_t)(waves * WAVE_LANES);
   fp4_status status = FP4_OK;
-  for (const fp4_gemm_desc *gemm; status == FP4_OK && (gemm = next_problem(&problems));)
-    status = fp4_gfx_add_conversion(call, batch,
-                                    &(fp4_convert_desc){.rows = fp4_gfx_a_rows(job, gemm),
-                                                        .columns = gemm->k,
-                                                        .batch = gemm->batch,
-                                                        .from = gemm->a,
-                                                        .to = take_quantized(&problems, gemm),
-                                                        .quantize = gemm->quantize});
+  for (int64_t index = 0; index < problem_count(job) && status == FP4_OK; index++) {
+    fp4_gfx_staging *record = &batch->arguments.stagings[batch->arguments.header.problem_count];
+    if (!fp4_fill_stage(&record->staging, staging, index))
+      continue;
+    record->staging.offsets = staging->form.gathers ? job->routing.offsets : NULL;
+    record->extent = (fp4_gfx_extent){.rows = record->staging.rows, .k = record->staging.units * UNIT_VALUES};
+    batch->entries = record->staging.entries;
+    status = fp4_gfx_add(call, batch, &record->extent, record->staging.rows, 1);
+  }
   return status == FP4_OK ? fp4_gfx_flush(call, batch) : status;
 }
 
@@ -75,13 +51,12 @@ static void begin_products(fp4_gfx_batch *batch, int kernel, const fp4_job *job,
 static int64_t row_tile_count(const fp4_job *job, int64_t m, int tile_rows) {
   if (job->kind != FP4_JOB_MOE)
     return fp4_gfx_tiles(m, tile_rows);
-  return (m + fp4_gfx_min(job->routing.experts, m) * (tile_rows - 1)) / tile_rows;
+  return (m + fp4_min(job->routing.experts, m) * (tile_rows - 1)) / tile_rows;
 }
 
-static void fill_product(fp4_gfx_product *record, const fp4_job *job, const fp4_gemm_desc *gemm, const fp4_matrix *a) {
+static void fill_product(fp4_gfx_product *record, const fp4_job *job, const fp4_gemm_desc *gemm) {
   record->extent = (fp4_gfx_extent){.rows = (uint32_t)gemm->m, .columns = (uint32_t)gemm->n, .k = (uint32_t)gemm->k};
   fp4_fill_input(&record->input, job, gemm);
-  fp4_fill_view(&record->input.a, a, gemm->k, gemm->batch);
   fp4_fill_view(&record->b, &gemm->b, gemm->k, fp4_weight_entries(job, gemm));
   fp4_fill_view(&record->b2, job->gated ? &gemm->b2 : &gemm->b, gemm->k, fp4_weight_entries(job, gemm));
   fp4_fill_finish(&record->finish, job, gemm, 1);
@@ -102,14 +77,17 @@ static fp4_status launch_products(const fp4_hsa_call *call, int kernel, const fp
   static const fp4_gfx_variant one_patch = {.rows = FRAGMENT_ROWS, .columns = PATCH_COLUMNS};
   const fp4_gfx_variant *tile = kernel == choice->kernel ? &fp4_gfx_variants[kernel] : &one_patch;
   begin_products(batch, kernel, job, choice);
-  walk problems;
-  begin_walk(&problems, job);
-  size_t used = choice->needed_size;
+  size_t used = choice->staged_type ? 0 : choice->needed_size;
   fp4_status status = FP4_OK;
-  for (const fp4_gemm_desc *gemm; status == FP4_OK && (gemm = next_problem(&problems));) {
+  for (int64_t index = 0; index < problem_count(job) && status == FP4_OK; index++) {
+    fp4_gemm_desc group;
+    if (job->kind == FP4_JOB_GROUPED)
+      fp4_job_group(job, index, &group);
+    const fp4_gemm_desc *gemm = job->kind == FP4_JOB_GROUPED ? &group : &job->gemm;
+    if (gemm->m == 0)
+      continue;
     fp4_gfx_product *record = &batch->arguments.products[batch->arguments.header.problem_count];
-    fp4_matrix a = choice->quantizes_first ? take_quantized(&problems, gemm) : gemm->a;
-    fill_product(record, job, gemm, &a);
+    fill_product(record, job, gemm);
     if (choice->slices > 1)
       used += place_slices(&record->slices, (char *)job->gemm.workspace + used, choice->slices, job, gemm);
     status = fp4_gfx_add(call, batch, &record->extent, row_tile_count(job, gemm->m, tile->rows),
@@ -124,8 +102,12 @@ fp4_status fp4_hsa_multiply(const fp4_hsa_call *call, const fp4_job *job) {
   fp4_status status = fp4_gfx_choose(call->gpu, job, job->gemm.workspace_size, &choice, call->error);
   if (status == FP4_OK)
     status = fp4_require_workspace(job, choice.needed_size, call->error);
-  if (status == FP4_OK && choice.quantizes_first)
-    status = quantize_activations(call, job, &batch);
+  if (status != FP4_OK)
+    return status;
+  fp4_staging staging;
+  job = fp4_stage(&staging, job, (fp4_stage_form){.type = choice.staged_type});
+  if (choice.staged_type)
+    status = launch_staging(call, &staging, &batch);
   if (status == FP4_OK)
     status = launch_products(call, choice.kernel, job, &choice, &batch);
   if (status == FP4_OK && choice.slices > 1)

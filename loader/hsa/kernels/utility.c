@@ -1,11 +1,13 @@
 /* Launches the quantiser and the change of layout. */
 #include "kernels.h"
 
-fp4_status fp4_gfx_add_conversion(const fp4_hsa_call *call, fp4_gfx_batch *batch, const fp4_convert_desc *convert) {
+static fp4_status launch_conversion(const fp4_hsa_call *call, int kernel, const fp4_convert_desc *convert) {
   const fp4_matrix *to = &convert->to;
   int64_t rows = fp4_padded_rows(to->scale_layout, convert->rows);
   int64_t blocks = fp4_padded_blocks(to->scale_layout, fp4_block_count(to->type, convert->columns));
-  fp4_gfx_conversion *record = &batch->arguments.conversions[batch->arguments.header.problem_count];
+  fp4_gfx_batch batch;
+  fp4_gfx_begin(&batch, kernel, convert->batch);
+  fp4_gfx_conversion *record = &batch.arguments.conversion;
   record->extent =
       (fp4_gfx_extent){.rows = (uint32_t)rows, .columns = (uint32_t)blocks, .k = (uint32_t)convert->columns};
   record->input = (fp4_input_args){.rows = (uint32_t)convert->rows,
@@ -13,20 +15,14 @@ fp4_status fp4_gfx_add_conversion(const fp4_hsa_call *call, fp4_gfx_batch *batch
                                    .global = {to->global_ptr, to->global, (uint32_t)to->global_stride}};
   fp4_fill_view(&record->input.a, &convert->from, convert->columns, convert->batch);
   fp4_fill_view(&record->to, to, convert->columns, convert->batch);
-  return fp4_gfx_add(call, batch, &record->extent, fp4_gfx_tiles(rows, CONVERT_TILE),
-                     fp4_gfx_tiles(blocks, CONVERT_TILE));
-}
-
-static fp4_status convert_once(const fp4_hsa_call *call, int kernel, const fp4_convert_desc *convert) {
-  fp4_gfx_batch batch;
-  fp4_gfx_begin(&batch, kernel, convert->batch);
-  fp4_status status = fp4_gfx_add_conversion(call, &batch, convert);
+  fp4_status status = fp4_gfx_add(call, &batch, &record->extent, fp4_gfx_tiles(rows, CONVERT_TILE),
+                                  fp4_gfx_tiles(blocks, CONVERT_TILE));
   return status == FP4_OK ? fp4_gfx_flush(call, &batch) : status;
 }
 
 /* With no rows, resets the global scales. */
 static fp4_status find_global(const fp4_hsa_call *call, const fp4_convert_desc *convert, int64_t rows) {
-  int64_t waves = rows ? fp4_gfx_min(rows, (int64_t)FP4_GFX_RESIDENT_WAVES * call->gpu->cu_count) : 1;
+  int64_t waves = rows ? fp4_min(rows, (int64_t)FP4_GFX_RESIDENT_WAVES * call->gpu->cu_count) : 1;
   fp4_gfx_peak arguments = {.global = {convert->to.global_ptr, 1, (uint32_t)convert->to.global_stride},
                             .rows = (uint32_t)rows,
                             .units = (uint32_t)(convert->columns / UNIT_VALUES),
@@ -43,9 +39,12 @@ fp4_status fp4_hsa_quantize(const fp4_hsa_call *call, const fp4_convert_desc *co
     if (status == FP4_OK)
       status = find_global(call, convert, convert->rows);
   }
-  return status == FP4_OK ? convert_once(call, fp4_gfx_quantizer(convert->to.type), convert) : status;
+  return status == FP4_OK
+             ? launch_conversion(call, convert->to.type == FP4_NVFP4 ? FP4_GFX_quantize_nv : FP4_GFX_quantize_mx,
+                                 convert)
+             : status;
 }
 
 fp4_status fp4_hsa_relayout(const fp4_hsa_call *call, const fp4_convert_desc *convert) {
-  return convert_once(call, convert->to.type == FP4_NVFP4 ? FP4_GFX_relayout_nv : FP4_GFX_relayout_mx, convert);
+  return launch_conversion(call, convert->to.type == FP4_NVFP4 ? FP4_GFX_relayout_nv : FP4_GFX_relayout_mx, convert);
 }
