@@ -79,6 +79,16 @@ int fp4_cuda_choose(const fp4_cuda_module *modules, const fp4_job *job, const fp
   return chosen;
 }
 
+/* Families add up K in different orders, so one that takes a single row must take them all. */
+static bool keeps_its_family(const fp4_cuda_module *modules, const fp4_job *job, const fp4_cuda_gpu *gpu, int module) {
+  if (!(job->gemm.flags & FP4_BATCH_INVARIANT) || job->kind == FP4_JOB_GROUPED || job->gemm.m <= 1)
+    return true;
+  fp4_job one_row = *job;
+  one_row.gemm.m = 1;
+  fp4_cuda_choice choice;
+  return fp4_cuda_choose(modules, &one_row, gpu, &choice) == module;
+}
+
 static fp4_status select_kernel(const fp4_cuda_state *state, const fp4_cuda_gpu *gpu, const fp4_job *job,
                                 selection *selected, fp4_error *error) {
   if (job->gemm.kernel)
@@ -86,6 +96,9 @@ static fp4_status select_kernel(const fp4_cuda_state *state, const fp4_cuda_gpu 
   selected->module = fp4_cuda_choose(state->target->modules, job, gpu, &selected->choice);
   if (selected->module < 0)
     return fp4_fail(error, FP4_ERROR_KERNEL, "no kernel of this device takes the problem");
+  if (!keeps_its_family(state->target->modules, job, gpu, selected->module))
+    return fp4_fail(error, FP4_ERROR_ARGUMENT, "m is %lld, too many rows for FP4_BATCH_INVARIANT; split the call",
+                    (long long)job->gemm.m);
   selected->family = state->target->modules[selected->module].family;
   return FP4_OK;
 }
@@ -164,7 +177,7 @@ UTILITY_OPERATION(moe_sum, fp4_moe_sum_desc)
 
 const fp4_backend_ops fp4_cuda_ops = {
     .backend = FP4_CUDA,
-    .features = FP4_ALL_FEATURES & ~FP4_FEATURE_INVARIANCE,
+    .features = FP4_ALL_FEATURES,
     .open = fp4_cuda_open,
     .close = fp4_cuda_close,
     .kernel_name = kernel_name,

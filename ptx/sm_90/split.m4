@@ -49,12 +49,27 @@ sent:
 all_sent:
   }')
 
-// ADD_PARTIALS(sums, first): adds what was sent for the next pass that this block owns, in the order of the senders.
+// ADD_PARTIALS(sums, first): adds what was sent for the next pass that this block owns, in the order of the ranks,
+// so that a token's bits do not depend on its pass. Twins are never asked for that.
 m4_define(`ADD_PARTIALS', `{
-  .reg .b32 senders;
+  .reg .b32 senders, from, earlier<8>;
   WAIT(round_barrier + SHARED_PARTIALS_FULL, 0)
   add.u32 round_barrier, round_barrier, 8;
   sub.u32 senders, split, 1;
+  IF(!TWINS, `setp.lt.u32 is, rank, 2;
+  @is bra.uni in_order;
+  FOR(`H', 2, `
+  CLEAR(earlier, 0, 8)
+  add.u32 from, partials, EVAL(2 * H * PARTIAL_PITCH);
+  ADD_IN_TURN(earlier, 0, 8, .shared, from, PARTIAL_PITCH, 4 * PARTIAL_PITCH, rank)
+  FOR(`V', 8, `
+  add.rn.f32 REG($1, $2 + 8 * H + V), REG($1, $2 + 8 * H + V), REG(earlier, V);')')
+  sub.u32 partials, from, 2 * PARTIAL_PITCH;
+  sub.u32 senders, senders, rank;
+  setp.eq.u32 is, senders, 0;
+  @is bra.uni added;
+in_order:')
   ADD_IN_TURN($1, $2, 16, .shared, partials, PARTIAL_PITCH, 4 * PARTIAL_PITCH, senders)
+added:
   }')
 m4_divert(0)m4_dnl

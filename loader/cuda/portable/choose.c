@@ -78,7 +78,8 @@ bool fp4_tiles_choose(const fp4_tile_family *family, const fp4_job *job, const f
   for (int i = 0; i < family->shape_count; i++) {
     const fp4_tile_shape *shape = &family->shapes[i];
     const bool allowed = kernel == FP4_CUDA_ANY_KERNEL || kernel == i;
-    if (!allowed || shape->kind != kind)
+    const bool reorders = shape->slices > 1 && (job->gemm.flags & FP4_BATCH_INVARIANT); /* the sum over k */
+    if (!allowed || reorders || shape->kind != kind)
       continue;
     const fp4_tile_fit fit = fp4_tiles_fit(family, shape, gpu);
     if (!fit.resident)

@@ -67,6 +67,7 @@ const fp4_cuda_family fp4_cuda_portable_family = {
     .kernel_count = sizeof kernels / sizeof *kernels,
     .product_count = sizeof shapes / sizeof *shapes,
     .fits = fits,
+    .can_be_invariant = true,
     .form = form,
     .choose = choose,
     .workspace_bound = fp4_tiles_workspace,

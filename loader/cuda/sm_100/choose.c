@@ -69,7 +69,8 @@ static void add_to_cut(const fp4_job *job, const fp4_gemm_desc *part, const fp4_
 }
 
 static bool suits(const fp4_job *job, const fp4_sm100_shape *shape) {
-  return shape->products == 1 + job->gated && (shape->team != TEAM_SPLIT || job->kind == FP4_JOB_GEMM);
+  return shape->products == 1 + job->gated &&
+         (shape->team != TEAM_SPLIT || (job->kind == FP4_JOB_GEMM && !(job->gemm.flags & FP4_BATCH_INVARIANT)));
 }
 
 /* False where the family cannot read an operand. */
@@ -181,6 +182,7 @@ const fp4_cuda_family fp4_cuda_sm_100_family = {
     .kernels = kernels,
     .kernel_count = sizeof kernels / sizeof *kernels,
     .product_count = FP4_SM100_SHAPE_COUNT,
+    .can_be_invariant = true,
     .form = form,
     .choose = choose,
     .workspace_bound = workspace_bound,

@@ -55,6 +55,7 @@ const fp4_cuda_family fp4_cuda_sm_120_family = {
     .kernels = kernels,
     .kernel_count = sizeof kernels / sizeof *kernels,
     .product_count = sizeof shapes / sizeof *shapes,
+    .can_be_invariant = true,
     .form = form,
     .choose = choose,
     .workspace_bound = fp4_tiles_workspace,

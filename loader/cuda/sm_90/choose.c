@@ -1,6 +1,9 @@
 /* The cost model that picks a Hopper tile, its tokens and a split of K. */
 #include "sm_90.h"
 
+#define MOST_INVARIANT_SPLIT 4
+#define MOST_CLUSTERS 65535 /* the grid's height */
+#define LEAST_INVARIANT_STEPS 16
 #define FEW_GROUPS 4
 #define WEIGHT_ROW_STEP_BYTES 36
 #define WIDEST_TOKENS 256
@@ -25,6 +28,7 @@ typedef struct search {
   const fp4_sm90_summary *summary;
   uint32_t sm_count;
   uint32_t spread;
+  bool invariant;
   candidate best;
   /* Of the kernel at hand: */
   uint32_t row_tiles[MOST_PROBLEMS];
@@ -126,7 +130,8 @@ static void consider(search *all, int kernel, uint32_t most_tokens, uint32_t spl
     widest = tokens > widest ? tokens : widest;
   }
   const uint32_t partial_bytes = split > 1 ? fp4_sm90_partial_bytes(tile, widest, split) : 0;
-  if (split > 1 && (runs.tiles > fp4_cuda_cluster_capacity(all->gpu, split) ||
+  const uint32_t at_once = split > 1 ? fp4_cuda_cluster_capacity(all->gpu, split) : all->sm_count;
+  if (split > 1 && ((runs.tiles > at_once && !all->invariant) || runs.tiles > MOST_CLUSTERS ||
                     fp4_sm90_tokens_at(tile) + partial_bytes > MOST_SHARED_BYTES))
     return;
 
@@ -135,7 +140,7 @@ static void consider(search *all, int kernel, uint32_t most_tokens, uint32_t spl
       fixed_time(all, tile, blocks, split, partial_bytes) + lost_time(all, tile, &runs, widest, blocks, split);
   if (all->best.kernel >= 0 && fixed + runs.time / (float)all->sm_count >= all->best.time)
     return;
-  const float time = fixed + fp4_larger(fp4_sm90_deal_out(&runs, all->sm_count).busiest, streaming_time(all));
+  const float time = fixed + fp4_larger(fp4_sm90_deal_out(&runs, at_once).busiest, streaming_time(all));
   if (all->best.kernel < 0 || time < all->best.time)
     all->best = (candidate){.kernel = kernel, .tokens = most_tokens, .split = split, .time = time};
 }
@@ -159,7 +164,7 @@ static void consider_filling(search *all, int kernel) {
     consider(all, kernel, fp4_sm90_ceil_div(shape->m, (waves + more) * all->sm_count / row_tiles * 8) * 8, 1);
   for (uint32_t split = 2; split <= MOST_CLUSTER_BLOCKS && fewest_tiles <= fp4_cuda_cluster_capacity(all->gpu, split);
        split++)
-    if (is_promising(all, tile, split) && can_split(all, split))
+    if (!all->invariant && is_promising(all, tile, split) && can_split(all, split))
       consider(all, kernel, fp4_sm90_ceil_div(shape->m, fp4_cuda_cluster_capacity(all->gpu, split) / row_tiles * 8) * 8,
                split);
 }
@@ -202,8 +207,30 @@ static void consider_cutting(search *all, int kernel) {
   for (uint32_t pieces = fewest; few_groups && pieces < fewest + 2 && most_m > 32 * pieces; pieces++)
     consider(all, kernel, fp4_sm90_ceil_div(most_m, 8 * pieces) * 8 - 8, 1);
   for (uint32_t split = 2; split <= 4 && all->summary->shape_count * split <= 3 * FEW_GROUPS; split++)
-    if (can_split(all, split))
+    if (!all->invariant && can_split(all, split))
       consider(all, kernel, tile->most_tokens, split);
+}
+
+/* Batch invariance: the split depends on N and K alone. It is as wide as fills the SMs with one token tile, and leaves
+ * each block enough of K that many token tiles bear it too. */
+static uint32_t invariant_split(const search *all) {
+  const fp4_sm90_shape *shape = &all->summary->shapes[0];
+  const uint32_t row_tiles = fp4_sm90_ceil_div(shape->weight_rows, 2 * GROUP_ROWS);
+  uint32_t split = all->job->kind == FP4_JOB_GEMM ? MOST_INVARIANT_SPLIT : 1;
+  while (split > 1 && (shape->steps < split * LEAST_INVARIANT_STEPS || !can_split(all, split) ||
+                       row_tiles * split > all->sm_count || !fp4_cuda_cluster_capacity(all->gpu, split)))
+    split--;
+  return split;
+}
+
+/* With a split, as many token tiles as fill one wave of clusters, or else wide ones in many waves. */
+static void consider_invariant(search *all, int kernel, uint32_t split) {
+  const fp4_sm90_tile *tile = &fp4_sm90_tiles[kernel];
+  const uint32_t room = fp4_cuda_cluster_capacity(all->gpu, split) / all->row_tiles[0];
+  const uint32_t filling = fp4_sm90_ceil_div(all->summary->most_m, 8 * (room ? room : 1)) * 8;
+  consider(all, kernel, filling < tile->most_tokens ? filling : tile->most_tokens, split);
+  if (filling > SM90_LONG_BATCH_TOKENS)
+    consider(all, kernel, SM90_LONG_BATCH_TOKENS, split);
 }
 
 static int prepare_steps(const fp4_job *job, const fp4_sm90_summary *summary, const fp4_cuda_gpu *gpu) {
@@ -232,22 +259,27 @@ bool fp4_sm90_choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int kernel, fp
                 .summary = &summary,
                 .sm_count = (uint32_t)gpu->sm_count,
                 .spread = job->kind == FP4_JOB_MOE ? routing_spread(summary.most_m) : 0,
+                .invariant = job->gemm.flags & FP4_BATCH_INVARIANT,
                 .best.kernel = -1};
+  const uint32_t fixed_split = all.invariant ? invariant_split(&all) : 0;
   /* The likeliest winner comes first, to rule others out early: the largest tile, or for few rows the smallest. */
   const int first = fp4_sm90_mode(&job->gemm) * KERNELS_PER_MODE;
   const bool few_rows = job->kind == FP4_JOB_GEMM && summary.most_m <= SM90_LONG_BATCH_TOKENS;
   for (int turn = 0; turn < KERNELS_PER_MODE; turn++) {
     const int i = first + (few_rows ? turn : KERNELS_PER_MODE - 1 - turn);
     const bool too_wide = few_rows && fp4_sm90_tiles[i].most_tokens == WIDEST_TOKENS; /* a narrower one has its rows */
-    if ((kernel == FP4_CUDA_ANY_KERNEL ? too_wide : kernel != i) || !start_kernel(&all, i))
+    const bool reorders = all.invariant && fp4_sm90_has_twins(&fp4_sm90_tiles[i]);    /* they take turns along K */
+    if ((kernel == FP4_CUDA_ANY_KERNEL ? too_wide : kernel != i) || reorders || !start_kernel(&all, i))
       continue;
-    if (job->kind == FP4_JOB_MOE)
+    if (fixed_split > 1)
+      consider_invariant(&all, i, fixed_split);
+    else if (job->kind == FP4_JOB_MOE)
       consider(&all, i, fp4_sm90_tiles[i].most_tokens, 1);
     else if (summary.shape_count == 1)
       consider_filling(&all, i);
     else
       consider_cutting(&all, i);
-    if (fp4_sm90_tiles[i].most_tokens == ASSISTED_TILE_TOKENS && fp4_sm90_may_be_assisted(job))
+    if (fp4_sm90_tiles[i].most_tokens == ASSISTED_TILE_TOKENS && !all.invariant && fp4_sm90_may_be_assisted(job))
       consider_assisting(&all, i);
   }
   *choice = (fp4_cuda_choice){.kernel = all.best.kernel,

@@ -205,6 +205,7 @@ const fp4_cuda_family fp4_cuda_sm_90_family = {
     .kernel_count = sizeof kernels / sizeof *kernels,
     .product_count = SM90_PRODUCT_COUNT,
     .starts_beside_helpers = true,
+    .can_be_invariant = true,
     .form = form,
     .choose = fp4_sm90_choose,
     .workspace_bound = fp4_sm90_workspace_bound,

@@ -30,6 +30,8 @@ sm_90_path(assisted 11 3 "grid .1,3,1" --kernel nvfp4_f16_128x160 --op gated --c
 # The second block of the last assistants has no tile.
 sm_90_path(assisted.split 12 22 "grid .2,11,1" --kernel mxfp4_bf16_128x160 --op gemm --cases 3 --shape 40,896,4096)
 sm_90_path(rest 13 2 prepare_rest --kernel nvfp4_bf16_128x256 --op gemm,moe --cases 2 --shape 2200,1408,512)
+# Some of these cases are batch invariant, with K split four ways.
+sm_90_harness(invariant 14 12 --kernel default --op gemm --cases 24 --shape 100,16,4096 --align dense)
 sm_90_harness(many_parts 7 4 --kernel sm90_nvfp4_f16_128x160 --op grouped,moe --cases 40 --max-work 1e6)
 
 fp4_test(sm_90.choice "${OUT}/tests/nvidia/sm_90/choice")
