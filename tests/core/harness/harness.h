@@ -174,6 +174,8 @@ typedef struct estimate {
   double value, slack;
 } estimate;
 
+/* The slack, and the last rounding to `type`. */
+double allowance(fp4_type type, estimate want);
 bool is_acceptable(fp4_type type, double got, estimate want);
 /* A dense copy of rows from `first`, looked up in `row_index` if there is one. Free its data and scales. */
 fp4_matrix gather_rows(const fp4_matrix *from, int64_t from_rows, int64_t columns, const int32_t *row_index,

@@ -73,7 +73,7 @@ fp4_status __wrap_fp4_layer(fp4_device *device, const fp4_layer_desc *layer, con
   fp4_layer_desc spoiled = *layer;
   fp4_router rule = router ? *router : (fp4_router){0};
   if (planted("layer-small-error"))
-    spoiled.down.global *= 1.03F;
+    spoiled.down.global *= 1.02F;
   if (planted("layer-quantized-error") && layer->quantize)
     spoiled.down.global *= 1.5F;
   if (planted("layer-no-groups"))

@@ -7,9 +7,18 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#define LEAST_ROW_SIZE 0.25     /* an output that came out small had inputs of the usual size */
-#define ROUNDINGS_IN_A_VALUE 10 /* a few roundings to 16 bits, at several deviations */
-#define QUANTIZED_ERROR 0.3     /* FP4 costs about 0.12 of a row's size, in the root mean square */
+#define LEAST_ROW_SIZE 0.25 /* an output that came out small had inputs of the usual size */
+
+/* How much of a row's size the worst value, and the root mean square of a case, may be off by. A gate leaves a few
+ * large hidden values, so single errors have a long tail. */
+typedef struct tolerance {
+  double worst, typical;
+} tolerance;
+
+static tolerance tolerance_of(const fp4_layer_desc *layer) {
+  double rounding = layer->a.type == FP4_F16 ? 0x1p-11 : 0x1p-8;
+  return layer->quantize ? (tolerance){1.5, 0.3} : (tolerance){20 * rounding, 2 * rounding};
+}
 
 /* For each value of c: the weighted sum of the experts' outputs, and a measure of their size. */
 typedef struct totals {
@@ -100,7 +109,7 @@ bool verify_layer(trial *test, const layer_case *made) {
   fp4_matrix result = locate_completed(&test->memory, &layer->c, layer->m, layer->k, SIDE_RESULT);
   fp4_matrix expected = locate_completed(&test->memory, &layer->c, layer->m, layer->k, SIDE_EXPECTED);
   fp4_matrix addend = locate_completed(&test->memory, &layer->addend, layer->m, layer->k, SIDE_EXPECTED);
-  double share = layer->quantize ? 1 : ROUNDINGS_IN_A_VALUE * (layer->a.type == FP4_F16 ? 0x1p-11 : 0x1p-8);
+  tolerance allowed = tolerance_of(layer);
   double squared_errors = 0;
   double squared_sizes = 0;
   bool is_right = true;
@@ -109,7 +118,8 @@ bool verify_layer(trial *test, const layer_case *made) {
     int64_t column = at % layer->k;
     const route *first = &made->routes[token * made->router.top_k];
     double added = addend.data ? fp4_load_float(addend.type, fp4_data_at(&addend, layer->k, token, column)) : 0;
-    estimate want = {isnan(first->weight) ? NAN : all.sums[at] + added, share * all.sizes[at] + 0x1p-22 * fabs(added)};
+    estimate want = {isnan(first->weight) ? NAN : all.sums[at] + added,
+                     allowed.worst * all.sizes[at] + 0x1p-22 * fabs(added)};
     const uint8_t *element = fp4_data_at(&result, layer->k, token, column);
     memcpy(fp4_data_at(&expected, layer->k, token, column), element, (size_t)fp4_element_size(result.type));
     double got = fp4_load_float(result.type, element);
@@ -118,13 +128,14 @@ bool verify_layer(trial *test, const layer_case *made) {
       snprintf(test->fault, FAULT_SIZE, "token %lld, column %lld: got %.9g, want %.9g within %.3g", (long long)token,
                (long long)column, got, want.value, want.slack);
     if (!first->is_close && !isnan(want.value)) {
-      squared_errors += (got - want.value) * (got - want.value);
-      squared_sizes += pow(all.sizes[at] + 0x1p-6 * fabs(added), 2);
+      double last_rounding = allowance(result.type, (estimate){want.value, 0x1p-22 * fabs(added)});
+      squared_errors += pow(fmax(fabs(got - want.value) - last_rounding, 0), 2);
+      squared_sizes += pow(all.sizes[at], 2);
     }
   }
   free(all.sums);
   free(all.sizes);
-  if (!is_right || squared_errors <= pow(share * QUANTIZED_ERROR, 2) * squared_sizes || !layer->quantize)
+  if (!is_right || squared_errors <= pow(allowed.typical, 2) * squared_sizes)
     return is_right;
   snprintf(test->fault, FAULT_SIZE, "the error is %.3g of the rows' size", sqrt(squared_errors / squared_sizes));
   return false;

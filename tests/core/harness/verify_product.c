@@ -192,7 +192,7 @@ static void add_addend(const verification *all, const patch *part, estimate *wan
 
 /* ---- Comparing ---- */
 
-static double allowance(fp4_type type, estimate want) {
+double allowance(fp4_type type, estimate want) {
   double size = fabs(want.value) + want.slack;
   if (type == FP4_F16)
     return want.slack + 0x1p-11 * size + 0x1p-25;
