@@ -23,8 +23,8 @@ static const gpu_model models[] = {
 };
 
 /* In the order of the waivers' bits. */
-static const char *const waiver_names[] = {"unwritten",     "proxy-fence", "tensor-fence",
-                                           "mma-then-copy", "tensor-base", "races"};
+static const char *const waiver_names[] = {"unwritten",   "proxy-fence", "tensor-fence", "mma-then-copy",
+                                           "tensor-base", "races",       "waits"};
 
 static bool read_number(const char *name, int least, int *value) {
   const char *text = getenv(name);

@@ -15,6 +15,7 @@ typedef enum waiver {
   WAIVE_MMA_THEN_COPY = 8,
   WAIVE_TENSOR_BASE = 16,
   WAIVE_RACES = 32,
+  WAIVE_WAITS = 64,
 } waiver;
 
 typedef struct gpu_model {

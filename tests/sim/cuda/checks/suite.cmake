@@ -37,6 +37,7 @@ set(family sm_120)
 set(run --kernel sm120_ --shape 5,45,1376)
 plant_in_copy_pipeline()
 planted(wrong_scale_byte [=[s/(scales[0-9]+, \{)0,/\11,/]=] "scale selector")
+planted(harmless_braces [=[s/([a-z_]*scales[0-9]+), \{0,/{\1}, {0,/g]=] nothing)
 
 set(target sm_90)
 set(passes "setp.eq.u32 \\1, 0, 0")

@@ -201,7 +201,7 @@ static void wait_for_stores(warp *w, const instruction *in) {
 
 void check_bulk_copies_at_exit(const block *b) {
   for (const warp *w = b->warps; w < b->warps + b->warp_count; w++)
-    if (w->bulk_copies && w->bulk_copies->completed != w->bulk_copies->issued)
+    if (w->bulk_copies && w->bulk_copies->completed != w->bulk_copies->issued && !waived(WAIVE_WAITS))
       fault(w, WHOLE_WARP, "the block exits while a bulk store may still be reading its shared memory");
 }
 

@@ -148,12 +148,6 @@ static uint32_t shape_bits(const instruction *in) {
   return has(in, SHAPE_16X256) ? 256 : has(in, SHAPE_16X128) ? 128 : 32;
 }
 
-static void load(warp *w, const instruction *in) {
-  accessor by = issue_tensor_access(w, WHOLE_WARP, &tensor_queues_of(w)->loads, "a tcgen05.ld of warp");
-  transfer(w, &by, &in->operands[1], &in->operands[0], shape_bits(in), LOAD);
-  hold_registers(w, &in->operands[0], by.when);
-}
-
 static void store(warp *w, const instruction *in) {
   accessor by = issue_tensor_access(w, WHOLE_WARP, &tensor_queues_of(w)->stores, "a tcgen05.st of warp");
   transfer(w, &by, &in->operands[0], &in->operands[1], shape_bits(in), STORE);
@@ -184,6 +178,14 @@ static void wait_for_loads(warp *w, const instruction *in) {
   tensor_queues *queues = tensor_queues_of(w);
   finish(w, &queues->loads_done, queues->loads);
   w->registers_free = queues->loads;
+}
+
+static void load(warp *w, const instruction *in) {
+  accessor by = issue_tensor_access(w, WHOLE_WARP, &tensor_queues_of(w)->loads, "a tcgen05.ld of warp");
+  transfer(w, &by, &in->operands[1], &in->operands[0], shape_bits(in), LOAD);
+  hold_registers(w, &in->operands[0], by.when);
+  if (waived(WAIVE_WAITS))
+    wait_for_loads(w, in);
 }
 
 static void wait_for_stores(warp *w, const instruction *in) {

@@ -169,6 +169,11 @@ static operand read_operand(decoder *d, const instruction *in) {
     return read_scalar(d, in);
   operand vector = {.kind = VECTOR};
   read_elements(d, in, &vector);
+  if (vector.count == 1) { /* braces around a scalar change nothing */
+    vector.bank = vector.elements[0].bank;
+    vector.row = vector.elements[0].row;
+    vector.bits = vector.elements[0].bits;
+  }
   return vector;
 }
 
