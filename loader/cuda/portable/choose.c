@@ -58,7 +58,8 @@ static float estimated_time(const fp4_tile_family *family, const fp4_tile_shape 
   const fp4_tile_costs stage = family->stage_costs(shape, gpu);
   const float resident = (float)fit->resident;
   const float column_tiles = tiles_covering(job->gemm.n, job->gated ? shape->rows / 2 : shape->rows);
-  const float blocks = fp4_larger(1, rounded_up(token_tiles(job, shape->tokens) * column_tiles / (float)gpu->sm_count));
+  const float mean_blocks = token_tiles(job, shape->tokens) * column_tiles / (float)gpu->sm_count;
+  const float blocks = fp4_larger(1, rounded_up(mean_blocks));
   const float stages = tiles_covering(job->gemm.k, family->slice_k * shape->slices);
   const float store = cost->sum * (float)(shape->tokens * shape->rows);
 
@@ -68,7 +69,10 @@ static float estimated_time(const fp4_tile_family *family, const fp4_tile_shape 
   const float alone =
       cost->start + store + stages * fp4_larger(stage.serial, cost->load_latency / (float)(fit->stages - 2));
   const float share = store + stages * stage.busy;
-  return full_rounds * fp4_larger(alone, resident * share) + fp4_larger(alone, cost->start + last_blocks * share);
+  const float working =
+      full_rounds * fp4_larger(alone, resident * share) + fp4_larger(alone, cost->start + last_blocks * share);
+  /* L2 serves all SMs, so an idle one leaves its share to the others. */
+  return fp4_larger(working, cost->start + store + mean_blocks * stages * stage.fetch);
 }
 
 bool fp4_tiles_choose(const fp4_tile_family *family, const fp4_job *job, const fp4_cuda_gpu *gpu, int kind, int kernel,

@@ -22,6 +22,7 @@ typedef struct fp4_tile_shape {
 typedef struct fp4_tile_costs {
   float busy;   /* the SM's time, where other blocks fill every wait */
   float serial; /* from barrier to barrier, for a block that has the SM to itself */
+  float fetch;  /* for one SM's share of L2 to deliver it; 0 where that never sets the pace */
 } fp4_tile_costs;
 
 typedef struct fp4_tile_family {

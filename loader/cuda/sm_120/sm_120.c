@@ -6,6 +6,7 @@
 #define CYCLE (1 / 1560.0F)         /* as on the H100, whose other costs these are weighed against */
 #define MULTIPLY_ADD (CYCLE / 2048) /* of FP4, on one SM */
 #define SHARED_BYTE (CYCLE / 128)
+#define L2_BYTE (CYCLE / 16) /* for each SM, when all fetch: 6.5 TB/s on an RTX 5090 at its rated clock */
 #define BARRIER (100 * CYCLE)
 
 #define FEW_ROWS 16
@@ -25,7 +26,9 @@ static fp4_tile_costs stage_costs(const fp4_tile_shape *shape, const fp4_cuda_gp
   const int row_passes = shape->tokens * (1 + shape->row_warps) + shape->rows * (1 + shape->token_warps);
   const float moving = 1.5F * (float)row_passes * (SM120_SLICE_K / 2.0F) * SHARED_BYTE;
   const float busy = multiplying > moving ? multiplying : moving;
-  return (fp4_tile_costs){.busy = busy, .serial = busy + BARRIER};
+  const int row_bytes = SM120_SLICE_K / 2 + SM120_SLICE_K / fp4_block_length((fp4_type)shape->kind);
+  const float fetch = (float)((shape->tokens + shape->rows) * row_bytes) * L2_BYTE;
+  return (fp4_tile_costs){.busy = busy, .serial = busy + BARRIER, .fetch = fetch};
 }
 
 static const fp4_tile_family tiles = {shapes, sizeof shapes / sizeof *shapes, SM120_SLICE_K, SM120_SLICE_K / 2,

@@ -51,6 +51,22 @@ static void check_operations(fp4_gemm_desc gemm) {
   expect_native(&plan, "batched gated GEMM", &gemm);
 }
 
+static bool gets_tile(int64_t m, int64_t n, int64_t k, fp4_type format, const char *tile) {
+  const fp4_gemm_desc gemm = {FP4_INIT(gemm), .m = m, .n = n, .k = k, .b.type = format};
+  fp4_plan plan = {FP4_INIT(plan)};
+  MUST(fp4_gemm_plan(device, &gemm, &plan, &error));
+  return strstr(plan.kernel, tile);
+}
+
+/* Smaller tiles would even out the last wave, but fetch up to twice as much from L2. */
+static void large_products_get_the_largest_tile(fp4_type format) {
+  static const int64_t sides[] = {4096, 5120, 8192, 14336};
+  for (int i = 0; i < COUNT_OF(sides); i++)
+    for (int j = 0; j < COUNT_OF(sides); j++)
+      EXPECT_THAT(gets_tile(sides[i], sides[j], 8192, format, "128x128"), "%d x %d", (int)sides[i], (int)sides[j]);
+  EXPECT(gets_tile(32, 1024, 8192, format, "32x64"));
+}
+
 int main(int argc, char **argv) {
   static const int64_t shapes[][3] = {{1, 4096, 4096}, {133, 201, 480}, {256, 4096, 7168}, {4096, 2880, 2880}};
   if (argc != 2)
@@ -67,6 +83,8 @@ int main(int argc, char **argv) {
       if (gemm.m > 16)
         check_operations(gemm);
     }
+  large_products_get_the_largest_tile(FP4_NVFP4);
+  large_products_get_the_largest_tile(FP4_MXFP4);
   close_device(device);
   return finish_expectations();
 }
