@@ -34,6 +34,14 @@ TENSOR_PROBE(scale_id, `scale id', `
   CHOOSE(y, NVFP4_32_COLUMNS, NVFP4_32_COLUMNS | 0x20)
   WHOLE_PRODUCT(y)
   WAIT(full, 0)')
+TENSOR_PROBE(scale_id_in_address, `do not start at lane 0', `
+  CHOOSE(y, 0x80000020, 0x40000020)
+  add.u32 y, y, tmem;
+  COPY_SCALES(@leader)
+  @leader tcgen05.mma.cta_group::1.kind::mxf4.block_scale.block32 [tmem], descriptor, descriptor,
+      NVFP4_32_COLUMNS | 0x40800000, [y], [tmem + 32], 0;
+  COMMIT
+  WAIT(full, 0)')
 TENSOR_PROBE(descriptor_version, `matrix descriptor.*invalid', `
   @faulty xor.b64 descriptor, descriptor, 1 << 46;
   WHOLE_PRODUCT

@@ -77,3 +77,5 @@ foreach(target sm_90 sm_100 sm_120)
            5,64,512,a=bf16 40,64,512 9,64,512,a=bf16,quantize=nvfp4 3+20,64,256 4,64,256,a=bf16,experts=4,top=2,layer
            --quick --all-kernels)
 endforeach()
+fp4_test(sim.cuda.waived_waits env FP4_SIM_WAIVE=waits "${ROOT}/tests/sim/cuda/plant" sm_100 sm_100 "/tcgen05.wait::ld/d"
+         nothing "${OUT}/tests/core/harness" --device cuda --op gemm --cases 2 --kernel sm100_64)

@@ -6,7 +6,7 @@
 #include "product.h"
 #include "tensor_memory.h"
 
-enum { WIDEST_TILE = 256, WORDS_PER_CHUNK = 4 };
+enum { WIDEST_TILE = 256, WORDS_PER_CHUNK = 4, SCALE_ID_SHIFT = 30 };
 
 typedef struct mma_shape {
   uint32_t columns;
@@ -99,6 +99,12 @@ static void multiply_quarter(const accessor *by, product_operands *p, uint32_t q
   }
 }
 
+/* CUTLASS carries a scale id in the address's top two bits, and leaves it there. */
+static uint32_t scale_address(const accessor *by, const operand *o, uint32_t scale_id) {
+  uint32_t address = tensor_address(by->warp, o, (uint32_t)by->lane);
+  return address >> SCALE_ID_SHIFT == scale_id ? address - (scale_id << SCALE_ID_SHIFT) : address;
+}
+
 static void check_scale_addresses(const accessor *by, const product_operands *p) {
   /* B's scales have worked at a multiple of 2 on a B200; a GB300 is reported to need 4. */
   check_alignment(by, p->b_scales, settings.gpu.capability == 100 ? 2 : 4, "the address of B's scales");
@@ -114,8 +120,8 @@ static void multiply_lane(const accessor *by, const operand *o) {
   product_operands p;
   p.shape = decode_shape(by, (uint32_t)lane_value(w, &o[3], lane));
   p.sums = tensor_address(w, &o[0], lane);
-  p.a_scales = tensor_address(w, &o[4], lane);
-  p.b_scales = tensor_address(w, &o[5], lane);
+  p.a_scales = scale_address(by, &o[4], p.shape.first_byte[0]);
+  p.b_scales = scale_address(by, &o[5], p.shape.first_byte[1]);
   p.accumulate = get_predicate(w, &o[6]) >> lane & 1;
   p.a = blackwell_matrix(&reader, lane_value(w, &o[1], lane));
   check_scale_addresses(by, &p);
