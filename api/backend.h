@@ -29,7 +29,6 @@ typedef struct fp4_job {
   bool has_addend; /* of groups: some; the others' addend.data is NULL */
   bool has_row_globals; /* in a, b or b2, of any group */
   bool may_derive;      /* an NVFP4 quantiser with no scale, or one on the device, in any group */
-  unsigned features;    /* the FP4_FEATURE_ bits that it needs */
   /* Of a grouped job: what the groups share, the workspace and kernel, m summed over them, and their largest n and k.
    * Its pointers and strides then mean nothing. */
   fp4_gemm_desc gemm;
@@ -76,26 +75,8 @@ typedef struct fp4_layer_job {
   const char *kernel;
 } fp4_layer_job;
 
-/* What a back end may still lack. The interface refuses a call that needs it, and the tests leave it out. */
-enum {
-  FP4_FEATURE_NORM = 1 << 0,
-  FP4_FEATURE_F32_INPUT = 1 << 1,
-  FP4_FEATURE_ROW_GLOBALS = 1 << 2,
-  FP4_FEATURE_GLOBAL_STRIDE = 1 << 3, /* other than 4 for experts' weights, and 0 elsewhere */
-  FP4_FEATURE_ADDEND = 1 << 4,
-  FP4_FEATURE_ACTIVATIONS = 1 << 5, /* any without b2, and those after FP4_GELU_TANH */
-  FP4_FEATURE_INVARIANCE = 1 << 6,
-  FP4_FEATURE_DERIVED_SCALE = 1 << 7,
-  FP4_FEATURE_QUANTIZE = 1 << 8,         /* fp4_quantize's F32, global_stride, FP4_COMPUTE_GLOBAL and unusable scales */
-  FP4_FEATURE_LAYER = 1 << 9,            /* moe_choose and the sum's addend */
-  FP4_FEATURE_UNSIGNED_SCALES = 1 << 10, /* this and the next depend on values, so only the tests heed them */
-  FP4_FEATURE_FAR_GLOBALS = 1 << 11,
-  FP4_ALL_FEATURES = (1 << 12) - 1
-};
-
 typedef struct fp4_backend_ops {
   fp4_backend backend;
-  unsigned features;
   /* Fills device->info and device->state, using one of the targets that are this back end's. Undoes itself on failure.
    * NO_DRIVER and NO_DEVICE mean that the machine has no such GPU. */
   fp4_status (*open)(fp4_device *device, const fp4_device_desc *desc, const fp4_target *const *targets,

@@ -85,20 +85,3 @@ fp4_status fp4_check_words(const char *name, const void *words, bool required, f
   FP4_REQUIRE((uintptr_t)words % 4 == 0, "%s is not aligned to 4 bytes", name);
   return FP4_OK;
 }
-
-fp4_status fp4_check_features(const fp4_device *device, unsigned needed, fp4_error *error) {
-  static const char *const names[] = {"a norm",
-                                      "F32 activations",
-                                      "row_globals",
-                                      "this global_stride",
-                                      "an addend",
-                                      "this activation",
-                                      "FP4_BATCH_INVARIANT",
-                                      "a derived global scale",
-                                      "this use of fp4_quantize",
-                                      "routers, or a sum's addend"};
-  unsigned missing = needed & ~device->ops->features;
-  if (missing)
-    return fp4_fail(error, FP4_ERROR_KERNEL, "this device has no kernel yet for %s", names[__builtin_ctz(missing)]);
-  return FP4_OK;
-}

@@ -95,9 +95,6 @@ fp4_status fp4_check_bias(const char *name, const fp4_bias *bias, int64_t n, int
 
 /* ---- Whole calls ---- */
 
-/* Refuses the FP4_FEATURE_ bits that the device's back end lacks. */
-fp4_status fp4_check_features(const fp4_device *device, unsigned needed, fp4_error *error);
-
 /* What surrounds one fp4_gemm_desc in its call. */
 typedef struct fp4_setting {
   const fp4_routing *routing; /* NULL but for MoE */

@@ -78,8 +78,6 @@ fp4_status fp4_quantize(fp4_device *device, const fp4_convert_desc *convert, voi
   FP4_CHECK(fp4_read_convert(convert, FP4_COMPUTE_GLOBAL, &desc, error));
   FP4_CHECK(prepare_quantize(&desc, error));
   FP4_CHECK(fp4_check_sides_apart(&desc, 0, error));
-  if (desc.flags || desc.from.type == FP4_F32 || (desc.batch > 1 && desc.to.global_stride))
-    FP4_CHECK(fp4_check_features(device, FP4_FEATURE_QUANTIZE, error));
   return desc.rows ? device->ops->quantize(device, &desc, stream, error) : FP4_OK;
 }
 

@@ -12,29 +12,10 @@ void fp4_align_workspace(void **workspace, size_t *size) {
 static void start_job(fp4_job *job, fp4_job_kind kind) {
   job->kind = kind;
   job->has_addend = job->has_row_globals = job->may_derive = false;
-  job->features = 0;
   job->routing = (fp4_routing){0};
   job->groups = job->first_groups = NULL;
   job->staging = NULL;
   job->group_count = 0;
-}
-
-static bool has_new_stride(const fp4_matrix *matrix, int64_t count, int usual) {
-  return matrix->global_ptr && count > 1 && matrix->global_stride != usual;
-}
-
-static unsigned features_of(const fp4_job *job, const fp4_gemm_desc *gemm) {
-  int64_t count = job->kind == FP4_JOB_MOE ? job->routing.experts : gemm->batch;
-  int usual = job->kind == FP4_JOB_MOE ? 4 : 0;
-  bool strided = has_new_stride(&gemm->a, count, 0) || has_new_stride(&gemm->b, count, usual) ||
-                 has_new_stride(&gemm->b2, count, usual);
-  bool activated =
-      gemm->gate.activation != FP4_NO_ACTIVATION && (!gemm->b2.type || gemm->gate.activation > FP4_GELU_TANH);
-  return (gemm->norm.type ? FP4_FEATURE_NORM : 0) | (gemm->a.type == FP4_F32 ? FP4_FEATURE_F32_INPUT : 0) |
-         (job->has_row_globals ? FP4_FEATURE_ROW_GLOBALS : 0) | (strided ? FP4_FEATURE_GLOBAL_STRIDE : 0) |
-         (job->has_addend ? FP4_FEATURE_ADDEND : 0) | (activated ? FP4_FEATURE_ACTIVATIONS : 0) |
-         (gemm->flags & FP4_BATCH_INVARIANT ? FP4_FEATURE_INVARIANCE : 0) |
-         (gemm->a.global == 0 ? FP4_FEATURE_DERIVED_SCALE : 0);
 }
 
 /* Checks one of the job's products, and notes what it asks for. */
@@ -45,7 +26,6 @@ static fp4_status add_product(fp4_job *job, fp4_gemm_desc *gemm, fp4_setting cal
   job->has_row_globals |= gemm->a.row_globals || gemm->b.row_globals || gemm->b2.row_globals;
   job->may_derive |=
       gemm->quantize == FP4_QUANTIZE_NVFP4 && (gemm->a.global_ptr || !fp4_is_usable_global(gemm->a.global));
-  job->features |= features_of(job, gemm);
   return FP4_OK;
 }
 

@@ -76,6 +76,5 @@ fp4_status fp4_moe_sum(fp4_device *device, const fp4_moe_sum_desc *sum, void *st
   FP4_CHECK(fp4_check_device(device, error));
   FP4_CHECK(fp4_read_descriptor("sum", sum, &desc, sizeof desc, error));
   FP4_CHECK(prepare_sum(&desc, error));
-  FP4_CHECK(fp4_check_features(device, desc.addend.type ? FP4_FEATURE_LAYER : 0, error));
   return desc.tokens ? device->ops->moe_sum(device, &desc, stream, error) : FP4_OK;
 }

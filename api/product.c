@@ -4,8 +4,6 @@
 static fp4_status plan_job(const fp4_device *device, const fp4_job *job, fp4_plan *plan, fp4_error *error) {
   FP4_CHECK(fp4_check_device(device, error));
   FP4_CHECK(fp4_check_descriptor_size("plan", plan, error));
-  /* A plan cannot tell a missing scale from a pointer that is still to come. */
-  FP4_CHECK(fp4_check_features(device, job->features & ~FP4_FEATURE_DERIVED_SCALE, error));
   fp4_plan result = {FP4_INIT(result), .kernel = "none"};
   if (job->kind != FP4_JOB_GROUPED || job->group_count > 0)
     FP4_CHECK(device->ops->plan(device, job, &result, error));
@@ -17,7 +15,6 @@ static fp4_status plan_job(const fp4_device *device, const fp4_job *job, fp4_pla
 
 static fp4_status run_job(fp4_device *device, const fp4_job *job, void *stream, fp4_error *error) {
   FP4_CHECK(fp4_check_device(device, error));
-  FP4_CHECK(fp4_check_features(device, job->features, error));
   return job->gemm.m ? device->ops->multiply(device, job, stream, error) : FP4_OK;
 }
 

@@ -136,7 +136,6 @@ static fp4_status moe_choose(fp4_device *device, const fp4_choice_job *job, void
 
 const fp4_backend_ops fp4_cpu_ops = {
     .backend = FP4_CPU,
-    .features = FP4_ALL_FEATURES,
     .open = open_cpu,
     .close = close_cpu,
     .kernel_name = kernel_name,

@@ -177,7 +177,6 @@ UTILITY_OPERATION(moe_sum, fp4_moe_sum_desc)
 
 const fp4_backend_ops fp4_cuda_ops = {
     .backend = FP4_CUDA,
-    .features = FP4_ALL_FEATURES,
     .open = fp4_cuda_open,
     .close = fp4_cuda_close,
     .kernel_name = kernel_name,

@@ -56,8 +56,7 @@ OPERATION(moe_sum, fp4_moe_sum_desc)
     .backend = (kind), .open = runtime##_open, .close = runtime##_close, .alloc = runtime##_alloc,                     \
     .free = runtime##_free, .copy = runtime##_copy, .wait = runtime##_wait, .time = runtime##_time,                    \
     .kernel_name = kernel_name, .best_layout = best_layout, .plan = plan, .multiply = multiply, .quantize = quantize,  \
-    .features = FP4_ALL_FEATURES, .relayout = relayout, .moe_choose = moe_choose, .moe_route = moe_route,              \
-    .moe_sum = moe_sum                                                                                                 \
+    .relayout = relayout, .moe_choose = moe_choose, .moe_route = moe_route, .moe_sum = moe_sum                         \
   }
 
 static const fp4_backend_ops on_hsa = OPERATIONS(FP4_HSA, fp4_hsa);

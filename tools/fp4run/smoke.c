@@ -24,11 +24,13 @@ static const trial products[] = {
     {"gated bf16 x MXFP4, decode", "13,96,576,mxfp4,a=bf16,gated"},
     {"f16 x NVFP4, prefill", "150,128,256,a=f16,bias"},
     {"f16 x MXFP4", "21,72,160,mxfp4,a=f16"},
-    {"quantise to NVFP4 and GEMM", "70,128,256,quantize=nvfp4"},
+    {"quantise to NVFP4 and GEMM", "70,128,256,quantize=nvfp4,derived"},
     {"quantise to MXFP4 and GEMM", "7,192,512,quantize=even,layout=aiter"},
+    {"norm, gate and addend", "5,96,320,norm,gated,addend"},
+    {"f32 input, row multipliers", "19,72,192,mxfp4,a=f32,rows"},
     {"NVFP4 MoE GEMM", "40,128,256,experts=3,top=2"},
     {"MoE layer: route, GEMMs, sum", "9,96,192,mxfp4,steps,experts=8,top=4,gated=gpt-oss,bias"},
-    {"MoE layer in one call", "9,64,256,layer,experts=8,top=2"},
+    {"MoE layer in one call", "9,64,256,layer,experts=8,top=2,routing=router,norm,addend"},
 };
 
 /* Their M and K, type and layout are those of the conversion. */

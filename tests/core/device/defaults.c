@@ -15,10 +15,6 @@ static fp4_device *device;
 static void *buffers[MOST_BUFFERS];
 static int buffer_count;
 
-static bool has(unsigned features) {
-  return (device->ops->features & features) == features;
-}
-
 static void *copy_of(const void *host, size_t bytes) {
   void **copy = &buffers[buffer_count++];
   MUST(fp4_alloc(device, bytes, copy, &error));
@@ -130,11 +126,10 @@ static void test_one_view_in_every_call(void) {
     batched.batch = 2;
     expect_chosen("a batch's scales", batched, NULL, wanted, 0);
   }
-  if (has(FP4_FEATURE_QUANTIZE)) { /* sixties are exact under either scale */
-    fp4_convert_desc convert = {FP4_INIT(convert), N, 32, 2, rows_of(FP4_F32, 2L * N, 32, 60, 60, 60), .to = gemm.b};
-    MUST(fp4_quantize(device, &convert, NULL, &error));
-    expect_chosen("quantised experts", gemm, &routing, (double[]){1920, 1920}, 0);
-  }
+  /* Sixties are exact under either scale. */
+  fp4_convert_desc convert = {FP4_INIT(convert), N, 32, 2, rows_of(FP4_F32, 2L * N, 32, 60, 60, 60), .to = gemm.b};
+  MUST(fp4_quantize(device, &convert, NULL, &error));
+  expect_chosen("quantised experts", gemm, &routing, (double[]){1920, 1920}, 0);
   free_buffers();
 }
 
@@ -198,7 +193,7 @@ static void test_long_sums(void) {
     double late = 0.5 * K * rows[i][2];
     double want = 1.875 * (early + late);
     double slack = 0x1p-14 * fabs(want) + (0x1p-17 + K * 0x1p-23) * 1.875 * (early + fabs(late));
-    gemm.flags = has(FP4_FEATURE_INVARIANCE) ? FP4_BATCH_INVARIANT : 0; /* which keeps the sum in fewer pieces */
+    gemm.flags = FP4_BATCH_INVARIANT; /* which keeps the sum in fewer pieces */
     expect_chosen("a long sum", gemm, NULL, &want, slack);
     gemm.flags = 0;
     expect_chosen("a long sum", gemm, NULL, &want, slack);
@@ -210,16 +205,11 @@ int main(int argc, char **argv) {
   if (argc != 2)
     die("usage: defaults DEVICE");
   device = open_device(argv[1]);
-  if (has(FP4_FEATURE_DERIVED_SCALE))
-    test_derived_scales();
-  if (has(FP4_FEATURE_GLOBAL_STRIDE))
-    test_one_view_in_every_call();
-  if (has(FP4_FEATURE_QUANTIZE))
-    test_computed_globals();
-  if (has(FP4_FEATURE_UNSIGNED_SCALES))
-    test_signed_scales();
-  if (has(FP4_FEATURE_FAR_GLOBALS))
-    test_far_globals();
+  test_derived_scales();
+  test_one_view_in_every_call();
+  test_computed_globals();
+  test_signed_scales();
+  test_far_globals();
   test_long_sums();
   close_device(device);
   return finish_expectations();

@@ -1,7 +1,6 @@
 /* usage: scenarios DEVICE [small]
  * The library as a runtime uses it: a whole MoE layer, in a graph, from two threads, and with experts past 4 GiB.
  * `small` has sizes for a simulator or the CPU. Graphs and streams of the caller's own are CUDA's and HIP's. */
-#include "api/backend.h"
 #include "layer.h"
 
 #include <dlfcn.h>
@@ -238,10 +237,8 @@ int main(int count, char **arguments) {
   test_shape(&state, (layer_shape){IN_STEPS, FP4_MXFP4, FP4_QUANTIZE_NONE, width, 1});
   test_shape(&state, (layer_shape){IN_STEPS, FP4_NVFP4, FP4_QUANTIZE_NVFP4, width, 1});
   test_shape(&state, (layer_shape){ONE_CALL, FP4_MXFP4, FP4_QUANTIZE_NONE, width, 1});
-  if (!(~state.device->ops->features & (FP4_FEATURE_LAYER | FP4_FEATURE_NORM))) {
-    test_shape(&state, (layer_shape){RESIDUAL, FP4_NVFP4, FP4_QUANTIZE_NONE, small ? width : 2048, 1});
-    test_shape(&state, (layer_shape){IN_PLACE, FP4_MXFP4, FP4_QUANTIZE_NONE, width, 1});
-  }
+  test_shape(&state, (layer_shape){RESIDUAL, FP4_NVFP4, FP4_QUANTIZE_NONE, small ? width : 2048, 1});
+  test_shape(&state, (layer_shape){IN_PLACE, FP4_MXFP4, FP4_QUANTIZE_NONE, width, 1});
   if (state.info.backend == FP4_CUDA) {
     void *context;
     DRIVER(pop_context(&context));

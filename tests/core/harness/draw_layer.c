@@ -12,18 +12,17 @@ static void draw_types(trial *test, layer_case *made) {
   layer->b.type = (shape[1] | shape[2]) % 32 || one_in(random, 2) ? FP4_NVFP4 : FP4_MXFP4;
   layer->b.scale_layout = one_in(random, 3) ? draw_scale_layout(random, layer->b.type) : FP4_LINEAR;
   layer->down = layer->b;
-  if (!draws(test, FP4_FEATURE_ACTIVATIONS, 5))
+  if (!one_in(random, 5))
     layer->b2 = layer->b;
   layer->gate = draw_gate(test, layer->b2.type);
-  layer->a.type = draws(test, FP4_FEATURE_F32_INPUT, 6) ? FP4_F32 : RANDOM_CHOICE(random, FP4_F16, FP4_BF16, FP4_BF16);
+  layer->a.type = one_in(random, 6) ? FP4_F32 : RANDOM_CHOICE(random, FP4_F16, FP4_BF16, FP4_BF16);
   layer->c.type = one_in(random, 4) ? draw_float_type(random) : layer->a.type;
   layer->bias.type = layer->bias2.type = layer->down_bias.type = one_in(random, 4) ? FP4_F32 : layer->c.type;
   if (one_in(random, 6))
     layer->quantize = draw_quantizer(random, layer->b.type);
   /* A square magnifies the rounding of its input beyond any fixed share of the output. */
   draw_input(test, layer->a.type, layer->quantize || layer->gate.activation == FP4_RELU2, &layer->norm, &made->input);
-  layer->flags = (one_in(random, 4) ? FP4_CONSTANT_WEIGHTS : 0) |
-                 (draws(test, FP4_FEATURE_INVARIANCE, 5) ? FP4_BATCH_INVARIANT : 0);
+  layer->flags = (one_in(random, 4) ? FP4_CONSTANT_WEIGHTS : 0) | (one_in(random, 5) ? FP4_BATCH_INVARIANT : 0);
 }
 
 static void draw_rule(generator *random, fp4_router *router) {
@@ -68,7 +67,7 @@ static void place_router(trial *test, layer_case *made) {
   generator *random = &test->random;
   fp4_router *router = &made->router;
   int64_t tokens = made->layer.m;
-  if (one_in(random, 3) || !draws(test, FP4_FEATURE_LAYER, 1)) {
+  if (one_in(random, 3)) {
     router->choices = place_words(test, "choices", ROLE_INPUT, tokens * router->top_k);
     if (!one_in(random, 6))
       router->weights = place_words(test, "weights", ROLE_INPUT, tokens * router->top_k);
@@ -97,7 +96,7 @@ static void place_rows(trial *test, layer_case *made) {
     layer->a = layer->c;
   else
     place_view(test, &layer->a, &(view_shape){"a", NULL, ROLE_INPUT, layer->m, layer->k, 1});
-  if (draws(test, made->router.experts ? FP4_FEATURE_LAYER : FP4_FEATURE_ADDEND, 2)) {
+  if (one_in(random, 2)) {
     layer->addend.type = layer->c.type;
     if (layer->a.type == layer->c.type && one_in(random, 2))
       layer->addend = layer->a;
@@ -113,7 +112,7 @@ static void place_constants(trial *test, fp4_matrix *weights, fp4_bias *bias, in
   if (!weights->type)
     return;
   place_global(test, weights, 0.5F / sqrtf((float)k), stack, true);
-  if (draws(test, FP4_FEATURE_ROW_GLOBALS, 8))
+  if (one_in(&test->random, 8))
     place_row_globals(test, weights, n, stack);
   if (one_in(&test->random, 3))
     place_bias(test, "bias", bias, n, stack);
@@ -122,9 +121,9 @@ static void place_constants(trial *test, fp4_matrix *weights, fp4_bias *bias, in
 /* A sixteenth leaves room for the largest values, and keeps the scales of usual ones normal. */
 static void place_input_scales(trial *test, fp4_layer_desc *layer, int64_t stack) {
   fp4_matrix hidden = {0};
-  if (!draws(test, FP4_FEATURE_DERIVED_SCALE, 2))
+  if (!one_in(&test->random, 2))
     place_global(test, &layer->a, 0.0625F, stack, false);
-  if (!draws(test, FP4_FEATURE_DERIVED_SCALE, 2))
+  if (!one_in(&test->random, 2))
     place_global(test, &hidden, 0.0625F, stack, false);
   layer->down_input_global = hidden.global;
   layer->down_input_global_ptr = hidden.global_ptr;

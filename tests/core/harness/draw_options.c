@@ -3,10 +3,6 @@
 
 #include <math.h>
 
-bool draws(trial *test, unsigned feature, int odds) {
-  return one_in(&test->random, odds) && (test->memory.device->ops->features & feature) == feature;
-}
-
 fp4_type draw_float_type(generator *random) {
   return (fp4_type)random_between(random, FP4_F16, FP4_F32);
 }
@@ -27,7 +23,7 @@ static fp4_gate draw_later_gate(generator *random) {
 fp4_gate draw_gate(trial *test, bool gated) {
   generator *random = &test->random;
   fp4_gate gate = {.activation = one_in(random, 3) ? FP4_GELU_TANH : FP4_SILU};
-  if (draws(test, FP4_FEATURE_ACTIVATIONS, gated ? 3 : 2)) {
+  if (one_in(random, gated ? 3 : 2)) {
     gate = draw_later_gate(random);
   } else if (one_in(random, 4)) {
     gate = (fp4_gate){.alpha = 1.702F, .limit = 7, .offset = 1};
@@ -43,7 +39,7 @@ fp4_gate draw_gate(trial *test, bool gated) {
 void draw_input(trial *test, fp4_type type, bool must_be_exact, fp4_norm *norm, input_style *style) {
   generator *random = &test->random;
   *style = (input_style){.is_exact = must_be_exact || one_in(random, 2)};
-  if (!fp4_is_float(type) || !draws(test, FP4_FEATURE_NORM, 4))
+  if (!fp4_is_float(type) || !one_in(random, 4))
     return;
   int reach = type == FP4_F16 ? 2 : 20;
   style->exponent = (int)random_between(random, -reach, reach);
@@ -74,7 +70,7 @@ void place_global(trial *test, fp4_matrix *matrix, float size, int64_t count, bo
   bool by_pointer = one_in(random, 2);
   if (by_pointer) {
     matrix->global_stride = usually_each ? 4 : FP4_BROADCAST;
-    if (draws(test, FP4_FEATURE_GLOBAL_STRIDE, 2))
+    if (one_in(random, 2))
       matrix->global_stride = (int16_t)RANDOM_CHOICE(random, 4, 4, 8, FP4_BROADCAST);
     int64_t step = fp4_batch_stride(matrix->global_stride, 0) / 4;
     matrix->global_ptr = place_words(test, "global_ptr", ROLE_INPUT, (count - 1) * step + 1);

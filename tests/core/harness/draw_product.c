@@ -15,7 +15,7 @@ static void draw_activation_type(trial *test, fp4_gemm_desc *gemm) {
       gemm->a.scale_layout = FP4_LINEAR;
     return;
   }
-  gemm->a.type = draws(test, FP4_FEATURE_F32_INPUT, 6) ? FP4_F32 : RANDOM_CHOICE(random, FP4_F16, FP4_BF16);
+  gemm->a.type = one_in(random, 6) ? FP4_F32 : RANDOM_CHOICE(random, FP4_F16, FP4_BF16);
   if (one_in(random, 3))
     gemm->quantize = draw_quantizer(random, type);
 }
@@ -36,11 +36,11 @@ static fp4_gemm_desc draw_choices(trial *test) {
   if (test->op == OP_GATED || (test->op != OP_GEMM && one_in(random, 3))) {
     gemm.b2 = gemm.b;
     gemm.gate = draw_gate(test, true);
-  } else if (draws(test, FP4_FEATURE_ACTIVATIONS, 5)) {
+  } else if (one_in(random, 5)) {
     gemm.flags |= FP4_ACTIVATE;
     gemm.gate = draw_gate(test, false);
   }
-  if (draws(test, FP4_FEATURE_INVARIANCE, 6))
+  if (one_in(random, 6))
     gemm.flags |= FP4_BATCH_INVARIANT;
   return gemm;
 }
@@ -93,7 +93,7 @@ static void draw_ranges(trial *test, const fp4_gemm_desc *gemm, product_case *pr
   }
   product->a_range.with_nans = one_in(random, 8);
   product->b_range.with_nans = one_in(random, 8);
-  const bool signs = type == FP4_NVFP4 && draws(test, FP4_FEATURE_UNSIGNED_SCALES, 4);
+  const bool signs = type == FP4_NVFP4 && one_in(random, 4);
   product->a_range.with_signs = signs && !goes_to_hardware(test, gemm, &gemm->a);
   product->b_range.with_signs = signs && !goes_to_hardware(test, gemm, &gemm->b);
 }
@@ -161,12 +161,12 @@ static void place_input_multipliers(trial *test, const product_case *product, fp
   int64_t stack = stack_size(test, product);
   if (gemm->quantize == FP4_QUANTIZE_NVFP4) {
     int below = (int)random_between(&test->random, -6, 11); /* from subnormal scales to saturated ones */
-    if (!draws(test, FP4_FEATURE_DERIVED_SCALE, 3))
+    if (!one_in(&test->random, 3))
       place_global(test, &gemm->a, ldexpf(1, product->a_range.exponent - below), stack, false);
   } else if (!gemm->norm.type && one_in(&test->random, 2)) {
     place_global(test, &gemm->a, 1, stack, false);
   }
-  if (!gemm->norm.type && draws(test, FP4_FEATURE_ROW_GLOBALS, 6))
+  if (!gemm->norm.type && one_in(&test->random, 6))
     place_row_globals(test, &gemm->a, activation_rows(product, gemm), most_of(gemm->batch, 1));
 }
 
@@ -176,7 +176,7 @@ static void place_weight_multipliers(trial *test, const product_case *product, f
   int exponent = product->a_range.exponent + product->b_range.exponent;
   bool narrow_output = gemm->b2.type || gemm->flags & FP4_ACTIVATE || gemm->c.type == FP4_F16;
   bool has_global = (exponent != 0 && narrow_output) || !one_in(&test->random, 3);
-  bool has_rows = draws(test, FP4_FEATURE_ROW_GLOBALS, 6);
+  bool has_rows = one_in(&test->random, 6);
   int64_t stack = stack_size(test, product);
   fp4_matrix *sides[] = {&gemm->b, &gemm->b2};
   for (int i = 0; i < 2 && sides[i]->type; i++) {
@@ -208,7 +208,7 @@ static void place_operands(trial *test, const product_case *product, fp4_gemm_de
   place_norm(test, &gemm->norm, gemm->k);
   place_weights(test, &gemm->b, &gemm->b2, gemm->n, gemm->k, stack);
   place_view(test, &gemm->c, &(view_shape){"c", NULL, ROLE_OUTPUT, gemm->m, gemm->n, batch});
-  if (draws(test, FP4_FEATURE_ADDEND, 5))
+  if (one_in(&test->random, 5))
     place_addend(test, gemm);
   if (one_in(&test->random, 2))
     place_bias(test, "bias", &gemm->bias, gemm->n, stack);

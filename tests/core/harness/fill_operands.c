@@ -51,7 +51,7 @@ void fill_input_scale(trial *test, const fp4_matrix *a, int64_t index, fp4_quant
   float *values = locate(&test->memory, a->global_ptr, SIDE_EXPECTED);
   if (!values)
     return;
-  bool is_dead = rule == FP4_QUANTIZE_NVFP4 && draws(test, FP4_FEATURE_DERIVED_SCALE, 4);
+  bool is_dead = rule == FP4_QUANTIZE_NVFP4 && one_in(&test->random, 4);
   values[index * fp4_batch_stride(a->global_stride, 0) / 4] =
       is_dead ? dead[random_between(&test->random, a->global > 1 ? 3 : 0, COUNT_OF(dead) - 1)]
               : 0.5F + random_fraction(&test->random);

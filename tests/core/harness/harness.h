@@ -117,8 +117,6 @@ typedef struct input_style {
   int exponent; /* of a's values before a norm; its weights then give the rows their size */
 } input_style;
 
-/* True once in `odds` times, if the device has the feature. */
-bool draws(trial *test, unsigned feature, int odds);
 fp4_type draw_float_type(generator *random);
 fp4_gate draw_gate(trial *test, bool gated);
 /* A quantiser's rows must be exact, since it would turn any rounding into other codes. */

@@ -57,9 +57,9 @@ static float draw_factor(generator *random) {
 static void place_nvfp4_global(trial *test, fp4_convert_desc *convert, int exponent) {
   generator *random = &test->random;
   fp4_matrix *to = &convert->to;
-  convert->flags = draws(test, FP4_FEATURE_QUANTIZE, 3) ? FP4_COMPUTE_GLOBAL : 0;
+  convert->flags = one_in(random, 3) ? FP4_COMPUTE_GLOBAL : 0;
   to->global = convert->flags ? 0 : ldexpf(draw_factor(random), exponent);
-  to->global_stride = (int16_t)(draws(test, FP4_FEATURE_QUANTIZE, 2) ? RANDOM_CHOICE(random, 4, 8) : FP4_BROADCAST);
+  to->global_stride = (int16_t)(one_in(random, 2) ? RANDOM_CHOICE(random, 4, 8) : FP4_BROADCAST);
   if (convert->flags || one_in(random, 2))
     to->global_ptr = place_words(test, "global_ptr", convert->flags ? ROLE_OUTPUT : ROLE_INPUT,
                                  (convert->batch - 1) * fp4_batch_stride(to->global_stride, 0) / 4 + 1);
@@ -68,7 +68,7 @@ static void place_nvfp4_global(trial *test, fp4_convert_desc *convert, int expon
 static void make_quantize(trial *test, fp4_convert_desc *convert) {
   generator *random = &test->random;
   convert->to = draw_packed(random, one_in(random, 2) ? FP4_NVFP4 : FP4_MXFP4);
-  convert->from.type = draws(test, FP4_FEATURE_QUANTIZE, 4) ? FP4_F32 : RANDOM_CHOICE(random, FP4_F16, FP4_BF16);
+  convert->from.type = one_in(random, 4) ? FP4_F32 : RANDOM_CHOICE(random, FP4_F16, FP4_BF16);
   convert->quantize = draw_quantizer(random, convert->to.type);
   place_conversion(test, convert);
   int reach = convert->from.type == FP4_F16 ? 4 : 100;
@@ -79,7 +79,7 @@ static void make_quantize(trial *test, fp4_convert_desc *convert) {
   float *globals = convert->flags ? NULL : locate(&test->memory, convert->to.global_ptr, SIDE_EXPECTED);
   for (int64_t index = 0; globals && index < convert->batch; index++)
     globals[index * fp4_batch_stride(convert->to.global_stride, 0) / 4] =
-        draws(test, FP4_FEATURE_QUANTIZE, 8) ? (float)RANDOM_CHOICE(random, 0, -1) : draw_factor(random);
+        one_in(random, 8) ? (float)RANDOM_CHOICE(random, 0, -1) : draw_factor(random);
   for (int64_t index = 0; index < convert->batch; index++) {
     fp4_matrix entry = source_entry(test, convert, index);
     fill_edge_values(random, &entry, convert->rows, convert->columns, exponent);
@@ -144,7 +144,7 @@ static void make_sum(trial *test, fp4_moe_sum_desc *sum) {
   sum->out.type = one_in(random, 2) ? sum->in.type : (fp4_type)random_between(random, FP4_F16, FP4_F32);
   place_view(test, &sum->in, &(view_shape){"in", NULL, ROLE_INPUT, sum->rows, sum->n, 1});
   place_view(test, &sum->out, &(view_shape){"out", NULL, ROLE_OUTPUT, sum->tokens, sum->n, 1});
-  if (draws(test, FP4_FEATURE_LAYER, 2)) {
+  if (one_in(random, 2)) {
     sum->addend.type = sum->out.type;
     if (may_work_in_place(test, 0) && one_in(random, 2))
       sum->addend = sum->out;

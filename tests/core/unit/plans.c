@@ -13,10 +13,6 @@ static int64_t draw_count(int most_bits) {
   return random_between(&source, 1, (int64_t)1 << random_between(&source, 0, most_bits));
 }
 
-static bool draws(unsigned feature, int odds) {
-  return one_in(&source, odds) && idle.device->ops->features & feature;
-}
-
 static fp4_gemm_desc draw_gemm(void) {
   fp4_type type = one_in(&source, 2) ? FP4_NVFP4 : FP4_MXFP4;
   fp4_gemm_desc gemm = {FP4_INIT(gemm), .m = draw_count(14), .n = draw_count(12), .k = draw_count(9)};
@@ -25,14 +21,15 @@ static fp4_gemm_desc draw_gemm(void) {
   gemm.a.type = (fp4_type)RANDOM_CHOICE(&source, type, FP4_F16, FP4_BF16);
   gemm.b = (fp4_matrix){.type = type, .scale_layout = one_in(&source, 2) ? FP4_LINEAR : FP4_TILED};
   gemm.c.type = FP4_BF16;
-  gemm.a.global = draws(FP4_FEATURE_DERIVED_SCALE, 2) ? 0 : 1;
-  if (gemm.a.type != type && draws(FP4_FEATURE_F32_INPUT, 6))
+  gemm.a.global = one_in(&source, 2) ? 0 : 1;
+  if (gemm.a.type != type && one_in(&source, 6))
     gemm.a.type = FP4_F32;
-  if (gemm.a.type != type && draws(FP4_FEATURE_NORM, 4))
+  if (gemm.a.type != type && one_in(&source, 4))
     gemm.norm.epsilon = 1e-5F;
-  if (draws(FP4_FEATURE_ADDEND, 4))
+  if (one_in(&source, 4))
     gemm.addend.type = FP4_BF16;
-  if (draws(FP4_FEATURE_INVARIANCE, 6))
+  /* At other sizes there may be too many rows for invariance. */
+  if (one_in(&source, 6) && gemm.k % 64 == 0 && most_of(gemm.n, gemm.k) <= 1 << 14)
     gemm.flags = FP4_BATCH_INVARIANT;
   if (one_in(&source, 3))
     gemm.b2 = gemm.b;
@@ -58,7 +55,7 @@ static void realise(fp4_gemm_desc *gemm, bool oddly) {
   place(&gemm->addend, 5, oddly);
   if (gemm->norm.epsilon != 0)
     gemm->norm.weight = idle_address(8);
-  else if (draws(FP4_FEATURE_ROW_GLOBALS, 4))
+  else if (one_in(&source, 4))
     gemm->a.row_globals = idle_address(8);
   if (gemm->quantize == FP4_QUANTIZE_NVFP4 && one_in(&source, 2))
     gemm->a.global_ptr = idle_address(8);
@@ -117,7 +114,7 @@ static fp4_status try_grouped(fp4_gemm_desc gemm, fp4_plan *plan, fp4_error *fai
 static fp4_status try_layer(fp4_gemm_desc up, fp4_plan *plan, fp4_error *failure) {
   fp4_layer_desc layer = {FP4_INIT(layer),
                           .m = up.m,
-                          .n = fp4_round_up(least_of(up.n, 1 << 14), 32),
+                          .n = fp4_round_up(least_of(up.n, 1 << 14), up.flags ? 64 : 32),
                           .k = up.k,
                           .a = {.type = FP4_BF16, .global = up.a.global},
                           .b = up.b,
@@ -131,16 +128,16 @@ static fp4_status try_layer(fp4_gemm_desc up, fp4_plan *plan, fp4_error *failure
   layer.down_input_global = up.quantize == FP4_QUANTIZE_NVFP4 ? up.a.global : 0;
   fp4_router router = {FP4_INIT(router), .experts = draw_count(10)};
   router.top_k = least_of(draw_count(4), router.experts);
-  if (draws(FP4_FEATURE_LAYER, 3))
+  if (one_in(&source, 3))
     router.matrix.type = FP4_BF16;
-  const fp4_router *routed = one_in(&source, 4) || (up.addend.type && !draws(FP4_FEATURE_LAYER, 1)) ? NULL : &router;
+  const fp4_router *routed = one_in(&source, 4) ? NULL : &router;
   MUST(fp4_layer_plan(idle.device, &layer, routed, plan, &error));
   bool oddly = one_in(&source, 3);
   fp4_matrix *views[] = {&layer.a, &layer.b, &layer.b2, &layer.c, &layer.addend, &layer.down, &router.matrix};
   for (int i = 0; i < COUNT_OF(views); i++)
     place(views[i], (uintptr_t)i + 1, oddly);
   layer.norm.weight = layer.norm.epsilon != 0 ? idle_address(8) : NULL;
-  if (!router.matrix.type && draws(FP4_FEATURE_LAYER, 2))
+  if (!router.matrix.type && one_in(&source, 2))
     router.logits = idle_address(7);
   else if (!router.matrix.type)
     router.choices = idle_address(7);
