@@ -6,6 +6,10 @@
 
 #define FETCHED(side, buffer, fragment) (side\()_fetched+side\()_SIZE*(side\()_FETCHES*(buffer)+(fragment)))
 
+// The lanes with an odd run, in each half of a wave: a run has a row of 16 lanes, or one lane of every four.
+#define RUNS_IN_ROWS 0xFFFF0000
+#define RUNS_IN_QUADS 0xAAAAAAAA
+
 .macro describe_side side
   .if \side\()_TYPE == TYPE_NVFP4
     .set \side\()_SCALES, 2
@@ -28,8 +32,9 @@
   .endif
   .set \side\()_LOADS, \side\()_FETCHES * (\side\()_WORDS / 4 + \side\()_SCALES)
   .set \side\()_FEWEST_LOADS, \side\()_LOADS
+  .set \side\()_BY_WORDS, \side\()_FETCHES * \side\()_SCALES > 1 && !BYTEWISE
   .if \side\()_BY_WORDS
-    .set \side\()_FEWEST_LOADS, \side\()_FETCHES + \side\()_FETCHES / 2
+    .set \side\()_FEWEST_LOADS, \side\()_FETCHES + (\side\()_FETCHES + 1) / 2
   .endif
 .endm
 
@@ -112,7 +117,7 @@
     s_branch .Ladvance\@
 .Lwhole_step\@:
     .if \side\()_BY_WORDS
-      fetch_with_scale_words \buffer, .Ladvance\@
+      fetch_with_scale_words \side, \buffer, .Ladvance\@
     .endif
     each \side\()_FETCHES, fetch_whole_run, \side, \buffer
   .endif
@@ -131,12 +136,17 @@
 .endm
 
 .macro fetch_whole_run fragment, side, buffer
+  fetch_whole_values \fragment, \side, \buffer
+  each \side\()_SCALES, fetch_scale, \side, \fragment
+.endm
+
+// Leaves the live lanes active.
+.macro fetch_whole_values fragment, side, buffer
   .set run_at, FETCHED(\side,\buffer,\fragment)
   .ifc \side, A
-    s_mov_b64 exec, S2(live_rows+2*\fragment)
+    s_mov_b64 exec, S2(live_rows+2*(\fragment))
   .endif
-  fetch_values \side, \fragment, 0, \side\()_WORDS
-  each \side\()_SCALES, fetch_scale, \side, \fragment
+  fetch_values \side, (\fragment), 0, \side\()_WORDS
 .endm
 
 .macro fetch_values side, fragment, first_word, words

@@ -18,8 +18,11 @@
   describe_arithmetic
   .set A_DIRECT, \staged && !A_NEEDS_WORK
   .set B_DIRECT, 0
-  .set A_BY_WORDS, 0
-  .set B_BY_WORDS, COLUMN_FRAGMENTS > 1 && !BYTEWISE
+  .set A_ODD_RUNS, RUNS_IN_ROWS
+  .if \staged
+    .set A_ODD_RUNS, RUNS_IN_QUADS
+  .endif
+  .set B_ODD_RUNS, RUNS_IN_ROWS
   describe_side A
   describe_side B
 
@@ -33,8 +36,7 @@
   .set k, EXTENT_OF(work,EXTENT_K)
   sgprs first_column, gated, start_step
   sgprs source_type, carry, A_scale_layout, B_data_layout, B_scale_layout
-  sgpr words_from
-  sgpr second_lanes, 2
+  sgprs A_words_from, B_words_from
   sgpr live_rows, 2*A_FETCHES
   vgpr globals, GLOBALS_SIZE
   scope sums
@@ -66,8 +68,11 @@
   select_entry view_b, entry
   select_entry view_b2, entry
 .Lentry_selected\@:
+  .if A_BY_WORDS
+    decide_scale_words A, view_a
+  .endif
   .if B_BY_WORDS
-    decide_scale_words view_b, view_b2
+    decide_scale_words B, view_b, view_b2
   .endif
 .endm
 

@@ -66,9 +66,8 @@
 .macro stream_step buffer, no_more
   scope stream_step
   await_oldest_buffer
-  .if B_BY_WORDS
-    spread_scale_words \buffer
-  .endif
+  spread_scale_words A, \buffer
+  spread_scale_words B, \buffer
   .if SCALED
     .set B_ready, B_fetched + B_SIZE * B_FETCHES * \buffer
   .else

@@ -46,6 +46,7 @@
   clear sums, 4*ROW_FRAGMENTS*COLUMN_FRAGMENTS
   open_finish globals, problem, entry
   await_oldest_buffer
+  spread_scale_words A, DEPTH-1
   each A_FETCHES, stage_fragment, DEPTH-1
   fetch_both DEPTH-1
   vgpr B_ready, B_READY_SIZE*COLUMN_FRAGMENTS
@@ -218,7 +219,7 @@
 // After the last step, stale activations are staged and read ahead, but never multiplied.
 .macro tiled_step buffer, no_more
   await_oldest_buffer
-  spread_scale_words \buffer
+  spread_scale_words B, \buffer
   each COLUMN_FRAGMENTS, prepare_weights, \buffer
   s_nop 1
   each STAGE_CHUNKS, tiled_turn, \buffer, (\buffer%2)
@@ -234,6 +235,7 @@
       row_scales+ROW_SCALE_WORDS*\parity+turn_fragment/4, turn_fragment%4
   // Staging a third of the way in lets another wave's MFMAs cover it.
   .if \turn == (STAGE_CHUNKS - RING) / 3
+    spread_scale_words A, \buffer, 1
     each A_FETCHES, stage_fragment, \buffer
     fetch_both \buffer
   .endif

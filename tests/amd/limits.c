@@ -5,6 +5,7 @@
 #include "tests/core/support/random.h"
 #include "tests/core/support/support.h"
 
+#include <ctype.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -309,6 +310,62 @@ static void test_tiny_sigmoid(void) {
   free_buffers();
 }
 
+/* The squares of the first row overflow float32. With epsilon lost beside them, both rows become 1 and -1. */
+static void test_norm_of_huge_row(void) {
+  enum { K = 64 };
+  operand a = {FP4_BF16, new_buffer(2, K * INT64_C(2), false), NULL};
+  for (int64_t i = 0; i < 2 * (int64_t)K; i++)
+    fp4_store_float(FP4_BF16, a.data->at[CPU] + 2 * i, (i % 3 ? 1.0F : -1.0F) * (i < K ? 0x1p120F : 0x1p20F));
+  upload(a.data);
+  operand b = random_operand(FP4_NVFP4, 4, K, false);
+  operand c = {FP4_F32, new_buffer(2, 16, false), NULL};
+  buffer *weight = small_integers(FP4_BF16, 1, K, false);
+  for (int side = 0; side < SIDES; side++) {
+    fp4_gemm_desc gemm = product_of(a, b, c, K, side);
+    gemm.norm = (fp4_norm){.weight = weight->at[side], .epsilon = 1e-6F};
+    gemm.workspace = side == GPU ? workspace : NULL;
+    gemm.workspace_size = side == GPU ? WORKSPACE_BYTES : 0;
+    MUST(fp4_gemm(devices[side], &gemm, NULL, &error));
+  }
+  expect_same(c.data, true, "a product with a norm");
+  free_buffers();
+}
+
+/* ---- One order of K ---- */
+
+/* Sums that round get the same bits from every kernel under FP4_BATCH_INVARIANT, and other bits from some without. */
+static void test_invariance(fp4_type a_type, fp4_type b_type, const char *types) {
+  enum { M = 3, N = 20, K = 2208 };
+  operand a = random_operand(a_type, M, K, false);
+  operand b = random_operand(b_type, N, K, false);
+  b.scales = random_bytes(N, fp4_block_count(b_type, K), b_type == FP4_NVFP4 ? 1 : 110, 126, false);
+  operand c = {FP4_F32, new_buffer(M, N * INT64_C(4), false), NULL};
+  fp4_gemm_desc gemm = product_of(a, b, c, K, GPU);
+  gemm.workspace = workspace;
+  gemm.workspace_size = WORKSPACE_BYTES;
+  int kernels = 0;
+  int differing[2] = {0};
+  float first[M * N];
+  float got[M * N];
+  for (size_t index = 0; (gemm.kernel = fp4_kernel_name(devices[GPU], index)); index++) {
+    const char *rest = strchr(gemm.kernel, '_');
+    if (strncmp(rest, types, strlen(types)) != 0 || isalpha((unsigned char)rest[strlen(types)]))
+      continue;
+    for (int plain = 0; plain < 2; plain++) {
+      gemm.flags = plain ? 0 : FP4_BATCH_INVARIANT;
+      MUST(fp4_gemm(devices[GPU], &gemm, NULL, &error));
+      MUST(fp4_download(devices[GPU], got, c.data->at[GPU], sizeof got, NULL, &error));
+      if (kernels == 0 && !plain)
+        memcpy(first, got, sizeof got);
+      differing[plain] += !same_floats(first, got, COUNT_OF(got));
+    }
+    kernels++;
+  }
+  EXPECT_THAT(kernels >= 5 && differing[0] == 0 && differing[1] > 0, "of %d %s kernels, %d and %d differ", kernels,
+              types, differing[0], differing[1]);
+  free_buffers();
+}
+
 int main(void) {
   devices[CPU] = open_device("cpu");
   devices[GPU] = open_device("hsa");
@@ -336,6 +393,11 @@ int main(void) {
   test_every_scale("stream_f16_nv_16x32", FP4_F16, FP4_NVFP4);
   test_every_scale("stream_bf16_nv_16x32", FP4_BF16, FP4_NVFP4);
   test_tiny_sigmoid();
+  test_norm_of_huge_row();
+  test_invariance(FP4_MXFP4, FP4_MXFP4, "_mx");
+  test_invariance(FP4_NVFP4, FP4_NVFP4, "_nv");
+  test_invariance(FP4_BF16, FP4_NVFP4, "_bf16_nv");
+  test_invariance(FP4_F16, FP4_MXFP4, "_f16_mx");
 
   MUST(fp4_free(devices[GPU], workspace, &error));
   MUST(fp4_free(devices[GPU], far_memory, &error));

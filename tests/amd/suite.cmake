@@ -13,8 +13,15 @@ fp4_test(amd.harness.long_k "${on_gfx950}" "${OUT}/tests/core/harness" --device 
          --shape 19,48,8480 --kernel stream)
 fp4_test(amd.harness.many_tiles "${on_gfx950}" "${OUT}/tests/core/harness" --device hsa --op gemm,gated,moe --cases 1
          --shape 300,272,1184 --kernel tiled)
-# Where scales are aligned, whole steps load none of the weights' by bytes.
-fp4_test(amd.harness.scale_words env "FP4_SIM_DROP=tiled_bf16_nv global_load_ubyte" "${on_gfx950}"
-         "${OUT}/tests/core/harness" --device hsa --op gemm,gated --cases 3 --shape 40,72,512 --align dense
-         --kernel tiled_bf16_nv)
+# More experts and longer rows than one pass of a wave or a workgroup takes.
+fp4_test(amd.harness.many_experts "${on_gfx950}" "${OUT}/tests/core/harness" --device hsa --op layer --cases 8
+         --shape 2,32,64 --experts 1024,70)
+fp4_test(amd.harness.long_rows "${on_gfx950}" "${OUT}/tests/core/harness" --device hsa --op gemm,moe,layer --cases 10
+         --shape 3,32,8480 --experts 4,2 --kernel default)
+# Where scales are aligned, whole steps load none by bytes.
+foreach(kernel tiled_mx_256x256 tiled_nv_64x128 stream_mx_32x64)
+  fp4_test(amd.harness.scale_words.${kernel} env "FP4_SIM_DROP=${kernel} global_load_ubyte" "${on_gfx950}"
+           "${OUT}/tests/core/harness" --device hsa --op gemm --cases 6 --shape 40,72,512 --align dense
+           --kernel ${kernel})
+endforeach()
 fp4_test(amd.llvm_hazards "${ROOT}/tests/amd/llvm-hazards.sh")

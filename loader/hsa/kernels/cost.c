@@ -24,7 +24,7 @@ typedef struct fragment_cost {
 static fragment_cost activation_cost(const fp4_gfx_variant *variant) {
   switch (variant->activations) {
   case TYPE_MXFP4: return (fragment_cost){2, 0};
-  case TYPE_NVFP4: return (fragment_cost){3, 36};
+  case TYPE_NVFP4: return (fragment_cost){2, 36};
   case TYPE_TO_MXFP4: return (fragment_cost){4, 65};
   case TYPE_F16: return (fragment_cost){4, variant->weights == TYPE_MXFP4 ? 160 : 0};
   default: return (fragment_cost){4, 0};
