@@ -63,6 +63,7 @@ need_ptxas_12=false need_ptxas_13=false need_ptxas=false
 if wants sm_; then
   has_version 'release 12\.9' "${PTXAS:-ptxas}" ptxas-12.9 /usr/local/cuda/bin/ptxas "$home/bin/ptxas-12.9" || need_ptxas_12=true
   has_version 'release 13\.0' "${PTXAS:-ptxas}" ptxas-13.0 /usr/local/cuda/bin/ptxas "$home/bin/ptxas" || need_ptxas_13=true
+  has_version 'release 13\.0' fatbinary /usr/local/cuda/bin/fatbinary "$home/bin/fatbinary" || need_ptxas_13=true
 fi
 if $need_ptxas_12 || $need_ptxas_13; then
   need_ptxas=true
@@ -82,7 +83,7 @@ fi
 say "this will install:"
 [ -z "$packages" ] || say "  from apt:$packages"
 ! $need_ptxas_12 || say "  from PyPI: ptxas $ptxas_12_version, out of nvidia-cuda-nvcc-cu12, into $home/bin"
-! $need_ptxas_13 || say "  from PyPI: ptxas $ptxas_13_version, out of nvidia-cuda-nvcc, into $home/bin"
+! $need_ptxas_13 || say "  from PyPI: ptxas and fatbinary $ptxas_13_version, out of nvidia-cuda-nvcc, into $home/bin"
 ! $need_llvm || say "  from apt, or else from conda-forge into $home/llvm: LLVM 22's llvm-mc and ld.lld"
 ! $dry_run || exit 0
 
@@ -116,6 +117,7 @@ install_ptxas() { # PACKAGE VERSION NAME
   install -m 755 "$(find "$scratch/$2/wheel" -type f -name ptxas)" "$scratch/ptxas"
   has_version "V$2" "$scratch/ptxas" || fail "the ptxas from PyPI does not run on this machine"
   mv "$scratch/ptxas" "$home/bin/$3"
+  find "$scratch/$2/wheel" -type f -name fatbinary -exec install -m 755 {} "$home/bin" \;
 }
 
 find_conda() {

@@ -62,10 +62,12 @@ AR=$(quoted "$(option AR "$($cc -print-prog-name=ar)")")
 CFLAGS=$(quoted "$(option CFLAGS '')")
 LDFLAGS=$(quoted "$(option LDFLAGS '')")"
 
-ptxas_12='' ptxas_13='' amd=''
+ptxas_12='' ptxas_13='' fatbinary='' amd=''
 case $targets in *sm_*)
   ptxas_12=$(find_tool 'release 12\.9' "$(option PTXAS '')" ptxas-12.9 ptxas /usr/local/cuda/bin/ptxas "$own_tools/ptxas-12.9")
   ptxas_13=$(find_tool 'release 13\.0' "$(option PTXAS '')" ptxas-13.0 ptxas /usr/local/cuda/bin/ptxas "$own_tools/ptxas")
+  fatbinary=$(find_tool 'release 13\.0' "${ptxas_13%/*}/fatbinary" fatbinary /usr/local/cuda/bin/fatbinary "$own_tools/fatbinary")
+  [ -n "$fatbinary" ] || ptxas_13=
   named_release=$("$(option PTXAS false)" --version 2>/dev/null | sed -n 's/.*release \(12\.9\|13\.0\).*/\1/p')
   ;;
 esac
@@ -87,6 +89,7 @@ choose_ptxas() { # TARGET
   if [ "$release" = 13.0 ] || [ "$driver" = 13.0 ] || [ -z "$ptxas" ]; then ptxas=$ptxas_13 driver=13.0; fi
   if [ -n "$ptxas" ] && command -v m4 >/dev/null; then
     tools="PTXAS=$(quoted "$ptxas") ARCH=$(tools/build/targets.sh architecture "$1") DRIVER=$driver"
+    [ "$driver" != 13.0 ] || tools="$tools FATBINARY=$(quoted "$fatbinary")"
   fi
 }
 
@@ -106,7 +109,7 @@ for target in $all_targets; do
   esac
   record "build/config/$target" "$tools"
 done
-[ -z "$missing_nvidia" ] || echo "libfp4: leaving out$missing_nvidia: ptxas or m4 is missing; tools/setup.sh installs them"
+[ -z "$missing_nvidia" ] || echo "libfp4: leaving out$missing_nvidia: ptxas, fatbinary or m4 is missing; tools/setup.sh installs them"
 [ -z "$raised" ] || echo "libfp4:$raised will need driver 580: ptxas 12.9 is missing; tools/setup.sh installs it"
 [ -z "$missing_amd" ] || echo "libfp4: leaving out$missing_amd: LLVM 22's llvm-mc or ld.lld is missing; tools/setup.sh installs them"
 [ -z "$missing_nvidia$missing_amd$raised" ] || [ "${FP4_REQUIRE_TARGETS:-0}" != 1 ] || fail "FP4_REQUIRE_TARGETS is set"

@@ -12,7 +12,9 @@ family_statements() { # TARGET FAMILY
 build build/gpu/$1/$2.cubin: cubin $(echo ptx/"$2"/*.ptx.m4) | build/config/$1
   target = $1
   header = $header
-build \$out/blobs/$2_$1.o: embed build/gpu/$1/$2.cubin | \$toolchain
+build build/gpu/$1/$2.packed: pack build/gpu/$1/$2.cubin | tools/build/pack-cubin.sh
+  target = $1
+build \$out/blobs/$2_$1.o: embed build/gpu/$1/$2.packed | \$toolchain
   name = $2_$1
 END
 }

@@ -94,6 +94,8 @@ typedef struct cubin {
   int oldest_driver; /* that is promised to load its assembler's output */
 } cubin;
 
+/* Its cubin; the image itself if it is no fat binary; or NULL if it is one of another kind. */
+const void *unpack_fat_binary(arena *storage, const void *image);
 bool read_cubin(const void *image, cubin *out);
 /* Fills in the kernel's registers and static shared memory. False if it is not there. */
 bool read_resources(const cubin *image, kernel *k);

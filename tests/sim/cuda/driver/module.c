@@ -89,8 +89,9 @@ static result place_globals(ptx_module *ptx) {
 
 static result load(ptx_module *ptx, const void *bytes) {
   cubin image;
+  bytes = bytes ? unpack_fat_binary(&ptx->storage, bytes) : NULL;
   if (!bytes || !read_cubin(bytes, &image))
-    return refuse(INVALID_IMAGE, "the module is not a cubin");
+    return refuse(INVALID_IMAGE, "the module is not a cubin, or one packed with LZ4");
   ptx->path = find_ptx(&ptx->storage, &image);
   char *text = ptx->path ? read_file(&ptx->storage, ptx->path, 0) : NULL;
   if (!text)
