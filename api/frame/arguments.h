@@ -97,6 +97,9 @@ typedef struct FINISH {
   uint8_t bias_types[2];
 } fp4_finish_args;
 
+#define RELEASE_AT_ONCE 1
+#define RELEASE_IN_TURN 2 /* once the kernel before has ended */
+
 /* A first kernel, which makes of a's rows what a main loop reads: gathered, normed, quantised, and then FP4 or 16 bits.
  */
 typedef struct STAGING {
@@ -114,7 +117,7 @@ typedef struct STAGING {
   const int32_t *offsets; /* unless NULL, the entry of the input's global scale is the row's expert */
   uint32_t experts;
   uint8_t norm_type;
-  uint8_t releases; /* the next kernel may start at once */
+  uint8_t release; /* RELEASE_...: when the next kernel may start, if before this one ends */
 } fp4_stage_args;
 
 #endif

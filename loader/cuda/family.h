@@ -99,8 +99,8 @@ typedef struct fp4_cuda_launch {
   unsigned threads;    /* 0 means the kernel's */
   unsigned shared_bytes;
   /* Programmatic dependent launch, ignored before sm_90: the kernel may start while its predecessor runs, and executes
-   * griddepcontrol.wait before it touches memory that the predecessor may use. A call's first kernel sets it only under
-   * FP4_CONSTANT_WEIGHTS. */
+   * griddepcontrol.wait before it touches memory that the predecessor may use. Without FP4_CONSTANT_WEIGHTS, that
+   * includes the weights. */
   bool overlap;
   const void *arguments; /* the kernel's one parameter, a block of bytes */
 } fp4_cuda_launch;

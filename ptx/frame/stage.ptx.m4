@@ -13,6 +13,14 @@ DEF(`PEAK_PASS', 1)
 DEF(`WRITE_PASS', 2)
 m4_define(`FROM', `stage + STAGING_INPUT + INPUT_A')
 
+m4_define(`RELEASE_IF', `IF(SM >= 90, `{
+  .reg .pred now;
+  .reg .b32 release;
+  ld.param.u8 release, [stage + STAGING_RELEASE];
+  setp.eq.u32 now, release, $1;
+  @now griddepcontrol.launch_dependents;
+  }')')
+
 // OVER_BLOCK(add.rn or max, value): of numbers that are not negative, in every thread, in a fixed order.
 m4_define(`OVER_BLOCK', `{
   .reg .pred present;
@@ -97,7 +105,7 @@ SUMMED:
 m4_define(`EXPAND_UNIT', `SET_OPERANDS($1, $2) {
   .reg .b32 factor<2>;
   ANY_FACTORS(factor0, factor1, byte, byte)
-  FOR(`WORD', 2, `EXPAND_IN_ORDER(pair, 4 * WORD, 1, REG(word, WORD), factor0, !IS_NV, WORD)')
+  FOR(`WORD', 2, `EXPAND_IN_ORDER(pair, 4 * WORD, 1, REG(word, WORD), factor0, !IS_NV)')
   IF(IS_NV, `FOR(`AT', 8, `TIMES(REG(pair, AT), REG(pair, AT), IF(IS_BF16, 0x43004300, 0x58005800))')')
   }')
 
@@ -130,7 +138,7 @@ m4_define(`KERNEL', `
   .reg .pred is, from_fp4, is_f16, is_f32, norm_is_f16, norm_is_f32, normed, to_nvfp4, derives;
   .reg .pred has_row, has_source, inside, present;
   .reg .b32 thread, threads, lane, row, source, entry, entries, rows, units, padded_rows, padded_units;
-  .reg .b32 from_type, to_type, rule, format, carry, pass, first_unit, unit, block, size, count;
+  .reg .b32 from_type, to_type, rule, format, unit_shift, carry, pass, first_unit, unit, block, size, problem, grid_entries, unit_bytes, in_block;
   .reg .b32 global, inverse_rms, squares, small_squares, peak, value<16>, weight<16>, word<2>, byte, pair<8>;
   .reg .b64 stage, from, norm, address;
   mov.u32 thread, %tid.x;
@@ -138,12 +146,10 @@ m4_define(`KERNEL', `
   and.b32 lane, thread, 31;
   mov.u32 row, %ctaid.x;
   mov.u32 entry, %ctaid.y;
-  mov.u32 count, IF($1 == 1, 0, %ctaid.z);
+  mov.u32 problem, IF($1 == 1, 0, %ctaid.z);
   mov.u64 stage, arguments;
-  mad.wide.u32 stage, count, STAGING_BYTES, stage;
-  IF(SM >= 90, `ld.param.u8 count, [stage + STAGING_RELEASES];
-  setp.ne.u32 is, count, 0;
-  @is griddepcontrol.launch_dependents;')
+  mad.wide.u32 stage, problem, STAGING_BYTES, stage;
+  RELEASE_IF(RELEASE_AT_ONCE)
   ld.param.v4.u32 {rows, units, padded_rows, padded_units}, [stage + STAGING_ROWS];
   REAL_TYPE(is_f16, is_f32, .param, FROM + VIEW_TYPE)
   REAL_TYPE(norm_is_f16, norm_is_f32, .param, stage + STAGING_NORM_TYPE)
@@ -154,9 +160,16 @@ m4_define(`KERNEL', `
   setp.eq.u32 to_nvfp4, rule, QUANTIZE_NVFP4;
   selp.b32 format, TYPE_NVFP4, TYPE_MXFP4, to_nvfp4;
   selp.b32 format, from_type, format, from_fp4;
+  sub.u32 unit_shift, format, TYPE_NVFP4;  // log2 of the units in a block
   ld.param.b64 norm, [stage + STAGING_NORM];
   setp.ne.u64 normed, norm, 0;
+  // The weights of a norm come from far, and L2 stays coherent with whatever may still write them.
+  selp.b32 unit_bytes, 64, 32, norm_is_f32;
+  mad.wide.u32 address, thread, unit_bytes, norm;
+  setp.lt.and.u32 is, thread, units, normed;
+  @is prefetch.global.L2 [address];
   AWAIT_PREDECESSOR
+  RELEASE_IF(RELEASE_IN_TURN)
   setp.ge.u32 is, row, padded_rows;
   @is ret;
   setp.lt.u32 has_row, row, rows;
@@ -179,8 +192,7 @@ NEXT_UNITS:
   add.u32 unit, first_unit, lane;
   setp.lt.and.u32 inside, unit, units, has_row;
   and.pred present, inside, has_source;
-  sub.u32 block, format, TYPE_NVFP4;
-  shr.u32 block, unit, block;
+  SPLIT_BITS(block, in_block, unit, unit_shift)
   @from_fp4 bra.uni READ_FP4;
   FETCH_UNIT(value, from, unit, is_f32, present)
   CLEAR(weight, 0, 16)
@@ -223,8 +235,8 @@ LATER_PASS_DONE:
   setp.eq.u32 is, pass, PEAK_PASS;
   @is bra.uni DERIVE;
   WRITE_MULTIPLIER
-  mov.u32 count, %nctaid.y;
-  add.u32 entry, entry, count;
+  mov.u32 grid_entries, %nctaid.y;
+  add.u32 entry, entry, grid_entries;
   ld.param.u32 entries, [stage + STAGING_ENTRIES];
   setp.lt.u32 is, entry, entries;
   @is bra.uni NEXT_ENTRY;
@@ -275,9 +287,7 @@ EXPAND_TO_F16:
 WRITE_FP4:
   POINT_AT_UNIT(address, 8)
   @inside st.global.v2.b32 [address], {word0, word1};
-  sub.u32 count, format, TYPE_NVFP4;
-  and.b32 count, count, unit;
-  setp.eq.u32 is, count, 0;
+  setp.eq.u32 is, in_block, 0;
   setp.lt.and.u32 is, unit, padded_units, is;
   VIEW_ROW(address, .param, stage + STAGING_TO, entry, row, SCALES, block)
   selp.b32 byte, byte, 0, inside;

@@ -19,7 +19,7 @@ static fp4_status run(const fp4_cuda_call *call, const fp4_cuda_launch *launch) 
   return fp4_cuda_run(&own, launch);
 }
 
-static fp4_status run_stage(const fp4_cuda_call *call, fp4_stage_args *problems, int count, bool overlap) {
+static fp4_status run_stage(const fp4_cuda_call *call, fp4_stage_args *problems, int count, bool constant_weights) {
   int64_t rows = 1;
   int64_t units = 1;
   for (int i = 0; i < count; i++) {
@@ -27,13 +27,15 @@ static fp4_status run_stage(const fp4_cuda_call *call, fp4_stage_args *problems,
     units = fp4_max(units, problems[i].padded_units);
   }
   /* Blocks that start while many of these hold the SMs crowd onto the first few that fall free. */
+  const bool few = rows * count * problems[0].entries <= call->gpu->sm_count;
+  const uint8_t release = constant_weights ? RELEASE_AT_ONCE : RELEASE_IN_TURN;
   for (int i = 0; i < count; i++)
-    problems[i].releases = rows * count * problems[0].entries <= call->gpu->sm_count;
+    problems[i].release = few ? release : 0;
   const fp4_cuda_launch launch = {
       .kernel = count == 1 ? STAGE_ONE : STAGE_MANY,
       .grid = {(unsigned)rows, (unsigned)fp4_min(problems[0].entries, MOST_GRID_SIDE), (unsigned)count},
       .threads = (unsigned)fp4_min(fp4_round_up(units, 32), STAGE_MOST_THREADS),
-      .overlap = overlap,
+      .overlap = true,
       .arguments = problems};
   return run(call, &launch);
 }
