@@ -148,14 +148,23 @@ m4_define(`REORDER', `FOR(`ORDER_AT', 4, `
     `prmt.b32 REG($1, ($2) + ORDER_AT), REG($3, ($4) + ORDER_AT / 2), REG($3, ($4) + ORDER_AT / 2 + 2),
       IF(ORDER_AT % 2, 0x7632, 0x5410);')')')
 
-// EXPAND_IN_ORDER(as EXPAND): in the order of memory.
-m4_define(`EXPAND_IN_ORDER', `{
-    .reg .b32 expand_pair<4>, order_pair<4>;
-    SPREAD(expand_pair, $4, $7)
+// EXPAND_IN_ORDER(pairs, first, stride, word, factor, whether in two steps): in the order of memory. Permuting the
+// result of SPREAD would take registers that the largest tiles lack, so the even and odd codes are picked by bytes.
+m4_define(`EXPAND_IN_ORDER', `IF(NATIVE, `EXPAND($1, $2, $3, $4, $5, $6, 0)', `{
+    .reg .b32 order_even, order_odd, order_signs, order_pair<4>;
+  IF(IS_BF16, `
+    and.b32 order_even, $4, 0x0F0F0F0F;
+    shr.u32 order_odd, $4, 4;
+    and.b32 order_odd, order_odd, 0x0F0F0F0F;', `
+    shl.b32 order_signs, $4, 4;
+    shl.b32 order_even, $4, 1;
+    lop3.b32 order_even, order_signs, 0x80808080, order_even, 0xE2;
+    shr.u32 order_odd, $4, 3;
+    lop3.b32 order_odd, $4, 0x80808080, order_odd, 0xE2;')
     FOR(`ORDER_AT', 4, `
-    IF(NATIVE, `mov.b32 REG(order_pair, ORDER_AT), REG(expand_pair, ORDER_AT);',
-    `prmt.b32 REG(order_pair, ORDER_AT), REG(expand_pair, ORDER_AT % 2 * 2), REG(expand_pair, ORDER_AT % 2 * 2 + 1),
-      IF(ORDER_AT / 2, 0x7632, 0x5410);')')
+    prmt.b32 REG(order_pair, ORDER_AT), order_even, order_odd, EVAL(IF(IS_BF16, 0x8480 + 0x0101, 0x4000 + 0x1010) * ORDER_AT);
+    IF(IS_BF16, `mul.lo.u32 REG(order_pair, ORDER_AT), REG(order_pair, ORDER_AT), 0x1040;')
+    and.b32 REG(order_pair, ORDER_AT), REG(order_pair, ORDER_AT), CODE_BITS;')
     APPLY_FACTOR($1, $2, $3, order_pair, $5, $6)
-  }')
+  }')')
 m4_divert(0)m4_dnl

@@ -79,8 +79,7 @@ m4_define(`WEIGHTS', `EVAL(4 * ((($1) * ROW_TILES + ($2)) * 2 + ($3)))')
 
 // WIDEN_ROW(half, own row)
 m4_define(`WIDEN_ROW', `
-  EXPAND_IN_ORDER(weights, WEIGHTS($1, ($2) / 2, 0) + ($2) % 2, 2, REG(codes, 2 * ($2) + ($1)), REG(multiplier, $2), IS_BF16,
-      0)')
+  EXPAND_IN_ORDER(weights, WEIGHTS($1, ($2) / 2, 0) + ($2) % 2, 2, REG(codes, 2 * ($2) + ($1)), REG(multiplier, $2), IS_BF16)')
 
 // TOKEN_REGISTER(turn, tile of the batch): turns count the batches of both halves, and alternate between two sets.
 m4_define(`TOKEN_REGISTER', `EVAL(4 * (($1) % 2 * BATCH_TILES + ($2)))')
@@ -133,12 +132,12 @@ m4_define(`FIRST_FRAGMENTS', `
   FOR(`OWN', OWN_ROWS, `WIDEN_ROW(0, OWN)')')
 
 // Copies in a burst stall every warp, so they are spread out. The last ones also hold READ_CODES in place, since ptxas
-// moves no read past a copy.
+// moves no read past a copy. Where none is left, ptxas reads ahead on sm_110 until it spills, unless a barrier stops it.
 m4_define(`MULTIPLY_STAGE', `FOR(`TURN', 2 * BATCHES, `
   IF(TURN + 1 < 2 * BATCHES, `READ_TOKENS(stage_at, TURN + 1)', `READ_TOKENS(next_at, 0)')
   FOR(`OWN', OWN_ROWS, `IF(OWN * BATCHES / OWN_ROWS == TURN % BATCHES, `WIDEN_ROW(1 - TURN / BATCHES, OWN)')')
   IF(TURN == BATCHES - 1, `READ_CODES')
-  IF(TURN <= BATCHES, `SPREAD_COPIES(TURN, BATCHES + 1)')
+  IF(TURN <= BATCHES, `SPREAD_COPIES(TURN, BATCHES + 1)', `IF(SM == 110, `bar.warp.sync ALL_LANES;')')
   MULTIPLY_BATCH(TURN)')')
 
 m4_define(`PRODUCT_KERNEL', `
