@@ -93,7 +93,8 @@ static void test_scrambled_descriptors(void) {
     fp4_routing routing = {FP4_INIT(routing), .experts = 8};
     fp4_plan plan = {FP4_INIT(plan)};
     fp4_error error = {0};
-    scramble(&gemm, offsetof(fp4_gemm_desc, kernel));
+    scramble(&gemm, sizeof gemm);
+    gemm.kernel = NULL;
     if (one_in(&source, 4))
       scramble(&routing, sizeof routing);
     fp4_grouped_desc grouped = {FP4_INIT(grouped), .count = 1, .groups = &gemm};
@@ -106,10 +107,39 @@ static void test_scrambled_descriptors(void) {
   EXPECT(accepted > CASES / 10 && accepted < CASES * 9 / 10);
 }
 
+/* Whole calls, so that the overlap checks meet the random strides too. The driver reads nothing. */
+static void test_scrambled_layers(void) {
+  int accepted = 0;
+  for (int i = 0; i < CASES; i++) {
+    fp4_layer_desc layer = {FP4_INIT(layer),
+                            .m = draw_extreme(12),
+                            .n = 256,
+                            .k = 512,
+                            .a = idle_matrix(FP4_BF16, 1),
+                            .b = idle_matrix(FP4_NVFP4, 2),
+                            .down = idle_matrix(FP4_NVFP4, 3),
+                            .c = idle_matrix(FP4_BF16, 4),
+                            .workspace = idle_address(9),
+                            .workspace_size = (size_t)1 << 40};
+    fp4_router router = {FP4_INIT(router), .experts = 8, .top_k = 2, .matrix = idle_matrix(FP4_BF16, 5)};
+    fp4_error error = {0};
+    if (i % 2)
+      scramble(&layer, offsetof(fp4_layer_desc, kernel));
+    else
+      scramble(&router, sizeof router);
+    idle.launches = 0;
+    fp4_status status = fp4_layer(idle.device, &layer, i % 3 ? &router : NULL, NULL, &error);
+    accepted += status == FP4_OK;
+    EXPECT_THAT(status != FP4_ERROR_ARGUMENT || (error.message[0] && !idle.launches), "%s", error.message);
+  }
+  EXPECT(accepted > CASES / 10 && accepted < CASES * 9 / 10);
+}
+
 static void test_target(void) {
   source = (generator){1};
   test_large_products();
   test_scrambled_descriptors();
+  test_scrambled_layers();
 }
 
 int main(void) {
