@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define SHAPES 100
+#define SHAPES 600 /* several for each cost: with fewer, the fit learns its shapes by heart */
 
 static int failures;
 
