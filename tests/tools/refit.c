@@ -28,7 +28,7 @@ static void time_made_up(void *user, const survey *all, shape *of, int first) {
     pick_tiling(all, of, &gpu->truth, &own);
     double time = own.choice.microseconds > 0 ? own.choice.microseconds : 3;
     if (strstr(kernel_name(all, &own), "portable_"))
-      time = 3 * time + 20;
+      time = 30 * time + 200;
     const double noise = of->is_held_out ? gpu->held_out_noise : 0.01;
     uint64_t random = gpu->random + (uint64_t)(of - all->shapes) * 1000 + (uint64_t)i;
     time *= (find_tiling(of, &own) == &of->tilings[i] ? 1 : 1.08) * (1 + noise * random_fraction(&random));
