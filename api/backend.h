@@ -141,8 +141,17 @@ static inline bool fp4_is_packed(fp4_type type) {
   return type == FP4_NVFP4 || type == FP4_MXFP4;
 }
 
+static inline bool fp4_is_fp8(fp4_type type) {
+  return type == FP4_FP8 || type == FP4_MXFP8;
+}
+
+static inline bool fp4_has_scales(fp4_type type) {
+  return fp4_is_packed(type) || type == FP4_MXFP8;
+}
+
+/* The values that share a scale. A product's k is a multiple of this, also for types that have none. */
 static inline int fp4_block_length(fp4_type type) {
-  return type == FP4_NVFP4 ? 16 : 32;
+  return type == FP4_MXFP4 || type == FP4_MXFP8 ? 32 : 16;
 }
 
 /* Added to the float32 bits of a block's peak, this carries into the exponent where the rule rounds up. */

@@ -50,6 +50,8 @@ const char *fp4_type_label(fp4_type type) {
   case FP4_F16: return "FP4_F16";
   case FP4_BF16: return "FP4_BF16";
   case FP4_F32: return "FP4_F32";
+  case FP4_FP8: return "FP4_FP8";
+  case FP4_MXFP8: return "FP4_MXFP8";
   }
   return "unknown";
 }
@@ -60,6 +62,9 @@ fp4_status fp4_check_type(const char *name, fp4_type type, fp4_type_set allowed,
   if (allowed == FP4_PACKED_TYPES) {
     valid = fp4_is_packed(type);
     choices = "FP4_NVFP4 or FP4_MXFP4";
+  } else if (allowed == FP4_WEIGHT_TYPES) {
+    valid = fp4_is_packed(type) || fp4_is_fp8(type) || fp4_is_half(type);
+    choices = "FP4_NVFP4, FP4_MXFP4, FP4_FP8, FP4_MXFP8, FP4_F16 or FP4_BF16";
   }
   FP4_REQUIRE(valid, "%s is %d (%s); it must be %s", name, (int)type, fp4_type_label(type), choices);
   return FP4_OK;
@@ -71,7 +76,25 @@ fp4_status fp4_check_whole_blocks(const char *name, int64_t columns, fp4_type ty
   return FP4_OK;
 }
 
+/* Neither 16-bit type holds the other's values, and the rest are multiplied as BF16. */
+fp4_status fp4_check_pairing(fp4_type type, fp4_type a_type, fp4_error *error) {
+  bool valid = a_type == type || fp4_is_float(a_type) || fp4_is_fp8(a_type);
+  const char *choices = "that, FP4_F16, FP4_BF16, FP4_F32, FP4_FP8 or FP4_MXFP8";
+  if (type == FP4_F16) {
+    valid = a_type == FP4_F16;
+    choices = "the same";
+  } else if (type == FP4_BF16) {
+    valid = valid && a_type != FP4_F16;
+    choices = "that, FP4_F32, FP4_FP8 or FP4_MXFP8";
+  }
+  FP4_REQUIRE(valid, "a.type is %d (%s); where b.type is %s it must be %s", (int)a_type, fp4_type_label(a_type),
+              fp4_type_label(type), choices);
+  return FP4_OK;
+}
+
 fp4_status fp4_check_quantizer(fp4_quantizer rule, fp4_type type, fp4_error *error) {
+  FP4_REQUIRE(fp4_is_packed(type), "quantize is set, but b.type is %s; it must then be FP4_NVFP4 or FP4_MXFP4",
+              fp4_type_label(type));
   if (type == FP4_NVFP4)
     FP4_REQUIRE(rule == FP4_QUANTIZE_NVFP4, "quantize is %d; FP4_NVFP4 takes FP4_QUANTIZE_NVFP4", (int)rule);
   else

@@ -49,10 +49,13 @@ static inline fp4_status fp4_check_range(const char *name, int64_t value, int64_
 typedef enum fp4_type_set {
   FP4_PACKED_TYPES,
   FP4_FLOAT_TYPES,
+  FP4_WEIGHT_TYPES,
 } fp4_type_set;
 
 fp4_status fp4_check_type(const char *name, fp4_type type, fp4_type_set allowed, fp4_error *error);
 fp4_status fp4_check_whole_blocks(const char *name, int64_t columns, fp4_type type, fp4_error *error);
+/* Whether weights of `type` multiply activations of `a_type`. */
+fp4_status fp4_check_pairing(fp4_type type, fp4_type a_type, fp4_error *error);
 /* `rule` must be one that gives `type`. */
 fp4_status fp4_check_quantizer(fp4_quantizer rule, fp4_type type, fp4_error *error);
 /* An array of 32-bit values. */

@@ -156,14 +156,16 @@ const char *fp4_kernel_name(const fp4_device *device, size_t index) {
 fp4_status fp4_best_layout(const fp4_device *device, fp4_type type, fp4_type activation_type, fp4_layout *data_layout,
                            fp4_layout *scale_layout, fp4_error *error) {
   FP4_CHECK(fp4_check_device(device, error));
-  FP4_CHECK(fp4_check_type("type", type, FP4_PACKED_TYPES, error));
+  FP4_CHECK(fp4_check_type("type", type, FP4_WEIGHT_TYPES, error));
   if (activation_type == FP4_TYPE_DEFAULT)
     activation_type = type;
-  FP4_REQUIRE(activation_type == type || fp4_is_half(activation_type),
-              "activation_type is %d (%s); it must be %s, FP4_F16 or FP4_BF16", (int)activation_type,
+  FP4_REQUIRE(fp4_check_pairing(type, activation_type, NULL) == FP4_OK,
+              "activation_type is %d (%s), which weights of %s do not multiply", (int)activation_type,
               fp4_type_label(activation_type), fp4_type_label(type));
   FP4_REQUIRE(data_layout && scale_layout, "data_layout or scale_layout is NULL");
-  device->ops->best_layout(device, type, activation_type, data_layout, scale_layout);
+  *data_layout = *scale_layout = FP4_LINEAR;
+  if (fp4_is_packed(type))
+    device->ops->best_layout(device, type, activation_type, data_layout, scale_layout);
   return FP4_OK;
 }
 

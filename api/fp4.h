@@ -156,7 +156,9 @@ typedef enum fp4_type {
   FP4_MXFP4 = 2, /* the same codes; an E8M0 scale for each 32 */
   FP4_F16 = 3,
   FP4_BF16 = 4,
-  FP4_F32 = 5
+  FP4_F32 = 5,
+  FP4_FP8 = 6,  /* E4M3 values */
+  FP4_MXFP8 = 7 /* the same values; an E8M0 scale for each 32 */
 } fp4_type;
 
 typedef enum fp4_layout {
@@ -168,16 +170,16 @@ typedef enum fp4_layout {
 #define FP4_BROADCAST (-1) /* as a batch stride: every batch entry or expert reads the same data */
 
 /* A view of rows of values, or of a stack of such matrices. An FP4 value is code * scale, and every value is then
- * multiplied by global, *global_ptr and its row's row_globals. Codes and scales may lie at any address; other types are
- * aligned to their element. A destination is written through pointers that are const, so that one view can describe it
- * and then feed the next call. */
+ * multiplied by global, *global_ptr and its row's row_globals. Codes, FP8 and scales may lie at any address; other
+ * types are aligned to their element. A destination is written through pointers that are const, so that one view can
+ * describe it and then feed the next call. */
 typedef struct fp4_matrix {
   fp4_type type;
   /* A multiplier for the whole matrix. 0 is the default and means 1, so a checkpoint's value, which may be a faulty
    * zero, is better passed by global_ptr, where 0 is 0. */
   float global;
   const void *data;
-  const void *scales;      /* FP4 types only */
+  const void *scales;      /* FP4 types and MXFP8 only */
   const float *global_ptr; /* a further multiplier, read on the device; see global_stride */
   fp4_layout data_layout;
   fp4_layout scale_layout;
@@ -187,7 +189,7 @@ typedef struct fp4_matrix {
   int64_t scale_batch_stride;
   const float *row_globals; /* optional: a multiplier for each row */
   /* Between the global_ptr values of batch entries or experts: sizeof(float) for one each, or FP4_BROADCAST for one in
-   * all. Experts' weights have one each by default, and a's rows one for all experts. Any other stack of FP4 or of
+   * all. Experts' weights have one each by default, and a's rows one for all experts. Any other stack of FP4, FP8 or
    * weights must say which. */
   int16_t global_stride;
   int16_t row_global_stride;       /* default: dense */
@@ -263,16 +265,16 @@ typedef struct fp4_norm {
  * first. */
 typedef struct fp4_gemm_desc {
   size_t size;
-  int64_t m, n, k; /* m from 0, n from 1, k a whole number of blocks; each below 2^31 */
+  int64_t m, n, k; /* m from 0, n from 1, k a multiple of 16, or of 32 with an MX type; each below 2^31 */
   int64_t batch;   /* default 1 */
-  fp4_matrix a;    /* m x k: b's type (the default), F16, BF16 or F32. Its data is linear */
-  fp4_matrix b;    /* n x k: NVFP4 or MXFP4 */
+  fp4_matrix a;    /* m x k: b's type (the default), F16, BF16, F32, FP8 or MXFP8. Its data is linear */
+  fp4_matrix b;    /* n x k: any type but F32. F16 takes only an F16 a, and BF16 takes none */
   fp4_matrix b2;   /* optional; b's type (the default) and layouts */
-  fp4_matrix c;    /* m x n: F16 (the default, unless a is BF16 or F32), BF16 or F32. It overlaps no input */
+  fp4_matrix c;    /* m x n: F16 (the default where a is FP4 or F16), BF16 or F32. It overlaps no input */
   fp4_bias bias, bias2;
   fp4_gate gate;
-  /* Turns an F16, BF16 or F32 `a` into b's type first. With NVFP4, a's global scale is that of the quantised values;
-   * where none is given, or the one on the device is not a positive normal number, each row derives its own. */
+  /* Turns an F16, BF16 or F32 `a` into b's FP4 type first. With NVFP4, a's global scale is that of the quantised
+   * values; where none is given, or the one on the device is not a positive normal number, each row derives its own. */
   fp4_quantizer quantize;
   uint32_t flags;
   void *workspace; /* any alignment and contents; calls that may run at once each need their own */
@@ -335,7 +337,7 @@ FP4_API fp4_status fp4_moe(fp4_device *device, const fp4_gemm_desc *gemm, const 
  * biases are then stacks, as in fp4_moe. h and an expert's output may be rounded to 16 bits. */
 typedef struct fp4_layer_desc {
   size_t size;
-  int64_t m, n, k;  /* tokens, the width of h, and that of a and c; n and k are whole numbers of blocks */
+  int64_t m, n, k;  /* tokens, the width of h, and that of a and c; n and k are as a product's k */
   fp4_matrix a;     /* m x k */
   fp4_matrix b, b2; /* n x k; b2 is optional */
   fp4_matrix down;  /* k x n; default type: b's */

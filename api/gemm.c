@@ -23,9 +23,9 @@ static void default_type(fp4_type *type, fp4_type by_default) {
     *type = by_default;
 }
 
-/* Whoever has BF16 or F32 activations seldom means F16, whose range is also too small for them. */
+/* Whoever has BF16, F32 or 8-bit activations seldom means F16, whose range is also too small for them. */
 static fp4_type default_output_type(fp4_type a_type) {
-  return a_type == FP4_BF16 || a_type == FP4_F32 ? FP4_TYPE_DEFAULT : FP4_F16;
+  return a_type == FP4_BF16 || a_type == FP4_F32 || fp4_is_fp8(a_type) ? FP4_TYPE_DEFAULT : FP4_F16;
 }
 
 /* The defaults that need no arithmetic, so that they are safe before the checks. */
@@ -107,11 +107,10 @@ fp4_status fp4_settle_output_type(fp4_type *type, fp4_type a_type, fp4_error *er
 
 static fp4_status check_types(fp4_gemm_desc *gemm, fp4_error *error) {
   fp4_type a_type = gemm->a.type;
-  FP4_CHECK(fp4_check_type("b.type", gemm->b.type, FP4_PACKED_TYPES, error));
+  FP4_CHECK(fp4_check_type("b.type", gemm->b.type, FP4_WEIGHT_TYPES, error));
   FP4_CHECK(fp4_check_whole_blocks("k", gemm->k, gemm->b.type, error));
-  FP4_REQUIRE(a_type == gemm->b.type || fp4_is_float(a_type),
-              "a.type is %d (%s); it must be b's (%s), FP4_F16, FP4_BF16 or FP4_F32", (int)a_type,
-              fp4_type_label(a_type), fp4_type_label(gemm->b.type));
+  FP4_CHECK(fp4_check_pairing(gemm->b.type, a_type, error));
+  FP4_CHECK(fp4_check_whole_blocks("k", gemm->k, a_type, error));
   FP4_CHECK(fp4_settle_output_type(&gemm->c.type, a_type, error));
   if (gemm->quantize == FP4_QUANTIZE_NONE)
     return FP4_OK;
@@ -219,7 +218,7 @@ static fp4_status check_input(const fp4_matrix *matrix, const fp4_operand *opera
 static fp4_status check_stack(const char *name, const fp4_matrix *matrix, int64_t count, bool are_experts,
                               fp4_error *error) {
   bool is_one_matrix = matrix->batch_stride == FP4_BROADCAST;
-  bool is_clear = are_experts ? fp4_is_packed(matrix->type) && !is_one_matrix : is_one_matrix;
+  bool is_clear = are_experts ? !is_one_matrix : is_one_matrix;
   return is_clear ? FP4_OK : fp4_check_global_stride(name, matrix, count, error);
 }
 
@@ -236,7 +235,7 @@ static fp4_status check_operands(const fp4_gemm_desc *gemm, const fp4_setting *c
               (int)gemm->a.data_layout);
   FP4_CHECK(check_input(&gemm->a, &(fp4_operand){"a", a_rows, gemm->k, gemm->batch, a_rows ? needs : 0},
                         gemm->quantize == FP4_QUANTIZE_NVFP4, error));
-  if (fp4_is_packed(gemm->a.type))
+  if (!fp4_is_float(gemm->a.type))
     FP4_CHECK(check_stack("a", &gemm->a, gemm->batch, false, error));
   FP4_CHECK(check_weights(&gemm->b, &(fp4_operand){call->is_down ? "down" : "b", gemm->n, gemm->k, stack, needs}, call,
                           error));

@@ -83,16 +83,26 @@ static fp4_status prepare_router(const fp4_router *given, const fp4_layer_desc *
 
 /* ---- The products ---- */
 
+static fp4_type hidden_type(const fp4_layer_desc *layer) {
+  return layer->a.type == FP4_F16 ? FP4_F16 : FP4_BF16;
+}
+
 static fp4_status check_layer(fp4_layer_desc *layer, fp4_error *error) {
   FP4_CHECK(fp4_check_range("m", layer->m, 0, FP4_MAX_DIMENSION, error));
   FP4_CHECK(fp4_check_range("n", layer->n, 1, FP4_MAX_DIMENSION, error));
   FP4_CHECK(fp4_check_range("k", layer->k, 1, FP4_MAX_DIMENSION, error));
   FP4_REQUIRE(!(layer->flags & ~KNOWN_FLAGS), "flags has the bits 0x%x, which a layer does not take",
               layer->flags & ~KNOWN_FLAGS);
-  FP4_CHECK(fp4_check_type("b.type", layer->b.type, FP4_PACKED_TYPES, error));
+  FP4_CHECK(fp4_check_type("b.type", layer->b.type, FP4_WEIGHT_TYPES, error));
   if (!layer->down.type)
     layer->down.type = layer->b.type;
-  FP4_CHECK(fp4_check_type("down.type", layer->down.type, FP4_PACKED_TYPES, error));
+  FP4_CHECK(fp4_check_type("down.type", layer->down.type, FP4_WEIGHT_TYPES, error));
+  if (!layer->a.type)
+    layer->a.type = layer->b.type;
+  if (fp4_is_half(layer->down.type) && layer->down.type != hidden_type(layer))
+    return fp4_fail(error, FP4_ERROR_ARGUMENT, "down.type is %s, but where a.type is %s the hidden rows are %s",
+                    fp4_type_label(layer->down.type), fp4_type_label(layer->a.type),
+                    fp4_type_label(hidden_type(layer)));
   FP4_REQUIRE(!layer->quantize || layer->down.type == layer->b.type,
               "down.type is %s; with quantize it must be b's (%s)", fp4_type_label(layer->down.type),
               fp4_type_label(layer->b.type));
@@ -119,7 +129,7 @@ static fp4_status check_down_input(const fp4_layer_desc *layer, fp4_error *error
 static fp4_status prepare_products(const fp4_layer_desc *layer, fp4_layer_job *job, fp4_error *error) {
   int64_t experts = job->router.experts;
   int64_t rows = experts ? layer->m * job->router.top_k : layer->m;
-  fp4_matrix inner = {.type = layer->a.type == FP4_F16 ? FP4_F16 : FP4_BF16};
+  fp4_matrix inner = {.type = hidden_type(layer)};
   bool gated = layer->b2.data || layer->b2.type;
   job->up.gemm = (fp4_gemm_desc){FP4_INIT(job->up.gemm),
                                  .m = rows,
@@ -180,7 +190,7 @@ static fp4_status check_pointers(const fp4_layer_job *job, fp4_error *error) {
                {"router.matrix", &job->router.matrix}};
   for (size_t i = 0; i < sizeof views / sizeof *views; i++) {
     FP4_REQUIRE(!views[i].view->type || views[i].view->data, "%s.data is NULL", views[i].name);
-    FP4_REQUIRE(!fp4_is_packed(views[i].view->type) || views[i].view->scales, "%s.scales is NULL", views[i].name);
+    FP4_REQUIRE(!fp4_has_scales(views[i].view->type) || views[i].view->scales, "%s.scales is NULL", views[i].name);
   }
   FP4_REQUIRE(!job->up.normed || up->norm.weight, "norm.weight is NULL");
   return FP4_OK;

@@ -16,7 +16,7 @@ static inline bool fp4_is_float(fp4_type type) {
 
 /* Also the alignment that the type's data needs: 1 for FP4, whose bytes hold two values. */
 static inline int64_t fp4_element_size(fp4_type type) {
-  if (fp4_is_packed(type))
+  if (fp4_is_packed(type) || fp4_is_fp8(type))
     return 1;
   return type == FP4_F32 ? 4 : 2;
 }
@@ -25,7 +25,7 @@ static inline int64_t fp4_row_size(fp4_type type, int64_t columns) {
   return fp4_is_packed(type) ? columns / 2 : columns * fp4_element_size(type);
 }
 
-/* The scales in a row of an FP4 type. */
+/* The scales in a row of a type that has them. */
 static inline int64_t fp4_block_count(fp4_type type, int64_t columns) {
   return type == FP4_NVFP4 ? columns / 16 : columns / 32;
 }
@@ -121,7 +121,7 @@ static inline void fp4_complete_matrix(fp4_matrix *matrix, int64_t rows, int64_t
   int64_t row_pitch = matrix->row_stride ? matrix->row_stride : fp4_row_size(matrix->type, columns);
   matrix->row_stride = matrix->data_layout == FP4_LINEAR ? row_pitch : 0;
   matrix->batch_stride = fp4_batch_stride(matrix->batch_stride, rows * row_pitch);
-  if (!fp4_is_packed(matrix->type))
+  if (!fp4_has_scales(matrix->type))
     return;
   fp4_layout layout = matrix->scale_layout;
   int64_t blocks = fp4_padded_blocks(layout, fp4_block_count(matrix->type, columns));

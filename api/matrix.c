@@ -14,7 +14,7 @@ typedef struct plane {
 static bool is_shape(fp4_type type, int64_t rows, int64_t columns) {
   if (rows < 0 || rows > FP4_MAX_DIMENSION || columns < 0 || columns > FP4_MAX_DIMENSION)
     return false;
-  return fp4_is_float(type) || (fp4_is_packed(type) && columns % fp4_block_length(type) == 0);
+  return fp4_is_float(type) || type == FP4_FP8 || (fp4_has_scales(type) && columns % fp4_block_length(type) == 0);
 }
 
 static bool is_scale_layout(fp4_type type, fp4_layout layout) {
@@ -28,7 +28,7 @@ size_t fp4_data_size(fp4_type type, int64_t rows, int64_t columns) {
 }
 
 size_t fp4_scale_size(fp4_type type, fp4_layout layout, int64_t rows, int64_t columns) {
-  if (!fp4_is_packed(type) || !is_scale_layout(type, layout) || !fp4_data_size(type, rows, columns))
+  if (!fp4_has_scales(type) || !is_scale_layout(type, layout) || !fp4_data_size(type, rows, columns))
     return 0;
   return (size_t)(fp4_padded_rows(layout, rows) * fp4_padded_blocks(layout, fp4_block_count(type, columns)));
 }
@@ -104,7 +104,7 @@ static fp4_status check_data(const fp4_matrix *matrix, const fp4_operand *operan
 
 static fp4_status check_scales(const fp4_matrix *matrix, const fp4_operand *operand, fp4_error *error) {
   fp4_layout layout = matrix->scale_layout;
-  if (!fp4_is_packed(matrix->type)) {
+  if (!fp4_has_scales(matrix->type)) {
     FP4_REQUIRE(!matrix->scales && !layout && !matrix->scale_row_stride && !matrix->scale_batch_stride,
                 "%s is %s, which has no scales; leave scales, scale_layout and the scale strides zero", operand->name,
                 fp4_type_label(matrix->type));

@@ -3,9 +3,25 @@
 #include "api/layouts.h"
 #include "cpu.h"
 
+static void read_fp8(const fp4_matrix *matrix, int64_t columns, int64_t row, int64_t first, int64_t count,
+                     float *values) {
+  const uint8_t *data = fp4_data_at(matrix, columns, row, first);
+  for (int64_t i = 0; i < count; i++)
+    values[i] = fp4_e4m3_to_float(data[i]);
+  for (int64_t done = 0; matrix->type == FP4_MXFP8 && done < count; done += 32) {
+    float scale = fp4_e8m0_to_float(*fp4_scale_at(matrix, columns, row, (first + done) / 32));
+    for (int64_t i = done; i < done + 32; i++)
+      values[i] *= scale;
+  }
+}
+
 void fp4_cpu_read_values(const fp4_matrix *matrix, int64_t columns, int64_t row, int64_t first, int64_t count,
                          float *values) {
   fp4_type type = matrix->type;
+  if (fp4_is_fp8(type)) {
+    read_fp8(matrix, columns, row, first, count, values);
+    return;
+  }
   if (!fp4_is_packed(type)) {
     const uint8_t *data = fp4_data_at(matrix, columns, row, first);
     for (int64_t i = 0; i < count; i++)

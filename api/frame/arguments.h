@@ -14,6 +14,8 @@
 #define TYPE_F16 3
 #define TYPE_BF16 4
 #define TYPE_F32 5
+#define TYPE_FP8 6
+#define TYPE_MXFP8 7
 
 #define LAYOUT_LINEAR 0
 #define LAYOUT_TILED 1

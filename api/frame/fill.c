@@ -3,7 +3,7 @@
 #include <float.h>
 
 _Static_assert(TYPE_NVFP4 == FP4_NVFP4 && TYPE_MXFP4 == FP4_MXFP4 && TYPE_F16 == FP4_F16 && TYPE_BF16 == FP4_BF16 &&
-                   TYPE_F32 == FP4_F32,
+                   TYPE_F32 == FP4_F32 && TYPE_FP8 == FP4_FP8 && TYPE_MXFP8 == FP4_MXFP8,
                "types");
 _Static_assert(LAYOUT_LINEAR == FP4_LINEAR && LAYOUT_TILED == FP4_TILED && LAYOUT_AITER == FP4_AITER, "layouts");
 _Static_assert(QUANTIZE_NONE == FP4_QUANTIZE_NONE && QUANTIZE_NVFP4 == FP4_QUANTIZE_NVFP4, "quantisers");

@@ -1,5 +1,6 @@
 /* Staging: a first kernel writes the activations to the workspace, in a form that a main loop reads, and an ordinary
- * product of those follows. It is where norms, float32 rows and NVFP4's scales are dealt with, once for all kernels. */
+ * product of those follows. It is where norms, float32 and FP8 rows and NVFP4's scales are dealt with, once for all
+ * kernels. */
 #ifndef FP4_FRAME_STAGE_H
 #define FP4_FRAME_STAGE_H
 
@@ -24,7 +25,7 @@ typedef struct fp4_staging {
 /* Whether the activations have to be staged for any kernel. Kernels themselves quantise only bf16 to MXFP4. */
 static inline bool fp4_must_stage(const fp4_job *job) {
   const fp4_gemm_desc *gemm = &job->gemm;
-  return job->normed || gemm->a.type == FP4_F32 ||
+  return job->normed || gemm->a.type == FP4_F32 || fp4_is_fp8(gemm->a.type) ||
          (gemm->quantize && (gemm->a.type != FP4_BF16 || gemm->b.type != FP4_MXFP4));
 }
 
@@ -32,7 +33,7 @@ static inline bool fp4_has_fp4_activations(const fp4_job *job) {
   return fp4_is_packed(job->gemm.a.type) || job->gemm.quantize;
 }
 
-/* The 16 bits that suit the activations. bf16 holds every FP4 value exactly, and f16 those of NVFP4. */
+/* The 16 bits that suit the activations. bf16 holds every FP4 and FP8 value exactly, and f16 those of NVFP4. */
 static inline fp4_stage_form fp4_sixteen_bits(const fp4_job *job) {
   return (fp4_stage_form){.type = job->gemm.a.type == FP4_F16 && !job->gemm.quantize ? FP4_F16 : FP4_BF16};
 }

@@ -64,6 +64,30 @@
   widen_pair \values+2*\pair, \values+\count/2+\pair, \type
 .endm
 
+// A unit of FP8 or MXFP8, as float32, in the active lanes. The view's data already points at row s[row].
+.macro read_fp8_unit values, view, row, unit, type, alignment
+  scope read_fp8_unit
+  vgpr unit_address, 2
+  vgpr unit_factors, 2
+  vgpr unit_words, 4
+  v_mad_u64_u32 V2(unit_address), vcc, v[\unit], UNIT_VALUES, S2(FIELD(\view,VIEW_DATA))
+  read_words unit_words, 4, unit_address, \alignment
+  v_mov_b32 v[unit_factors], 127
+  s_cmp_eq_u32 s[\type], TYPE_MXFP8
+  s_cbranch_scc0 .Lscale_known\@
+  v_mov_b32 v[unit_factors], s[\row]
+  v_lshrrev_b32 v[unit_factors+1], 1, v[\unit]
+  scale_address unit_address, \view, unit_factors, unit_factors+1
+  global_load_ubyte v[unit_factors], V2(unit_address), off
+.Lscale_known\@:
+  s_waitcnt vmcnt(0)
+  v_lshlrev_b32 v[unit_factors], 23, v[unit_factors]
+  mend_mx_scale unit_factors
+  each 4, widen_fp8, \values, unit_words
+  each 8, scale_pair, \values, unit_factors
+  end_scope read_fp8_unit
+.endm
+
 // Raises v[peak] to the largest finite magnitude among float32 values.
 .macro raise_finite_peak peak, values, count
   each \count, raise_if_finite, \peak, \values

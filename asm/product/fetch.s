@@ -1,6 +1,6 @@
 // Loads fragments from global memory into registers, DEPTH steps ahead of their use. `side` is A or B.
 //
-// A fetched fragment is a lane's run of 32 values: 4 words of codes and its scale bytes, or 16 words of 16-bit values.
+// A fetched fragment is a lane's run of 32 values: 4, 8 or 16 words, and then its scale bytes, one a register.
 // Nothing past K is read, so padding never is: those lanes get zeros, as do rows that are not live.
 // A side that is DIRECT has only its scales in registers. The family's load_to_stage puts its values in LDS.
 
@@ -13,26 +13,30 @@
 .macro describe_side side
   .if \side\()_TYPE == TYPE_NVFP4
     .set \side\()_SCALES, 2
-  .elseif \side\()_TYPE == TYPE_MXFP4
+  .elseif \side\()_TYPE == TYPE_MXFP4 || \side\()_TYPE == TYPE_MXFP8
     .set \side\()_SCALES, 1
   .else
     .set \side\()_SCALES, 0
   .endif
-  .if \side\()_SCALES
+  .if \side\()_TYPE <= TYPE_MXFP4
     .set \side\()_WORDS, 4
-    .set \side\()_SIZE, 6
+  .elseif \side\()_TYPE == TYPE_FP8 || \side\()_TYPE == TYPE_MXFP8
+    .set \side\()_WORDS, 8
   .else
     .set \side\()_WORDS, 16
-    .set \side\()_SIZE, 16
   .endif
+  .set \side\()_SIZE, (\side\()_WORDS + \side\()_SCALES + 1) & ~1
   .set \side\()_SCALES_AT, 4
+  .if \side\()_WORDS == 8
+    .set \side\()_SCALES_AT, 8
+  .endif
   .if \side\()_DIRECT
     .set \side\()_SCALES_AT, 0
     .set \side\()_SIZE, \side\()_SCALES
   .endif
   .set \side\()_LOADS, \side\()_FETCHES * (\side\()_WORDS / 4 + \side\()_SCALES)
   .set \side\()_FEWEST_LOADS, \side\()_LOADS
-  .set \side\()_BY_WORDS, \side\()_FETCHES * \side\()_SCALES > 1 && !BYTEWISE
+  .set \side\()_BY_WORDS, \side\()_WORDS == 4 && \side\()_FETCHES * \side\()_SCALES > 1 && !BYTEWISE
   .if \side\()_BY_WORDS
     .set \side\()_FEWEST_LOADS, \side\()_FETCHES + (\side\()_FETCHES + 1) / 2
   .endif
@@ -163,12 +167,12 @@
   global_load_ubyte v[run_at+\side\()_SCALES_AT+\index], V2(\side\()_pointers+4*\fragment+2), off offset:\index
 .endm
 
-// With NVFP4 weights K can end in the middle of a run, so runs are loaded in halves.
+// Unless the weights are of an MX type, K can end in the middle of a run, so runs are loaded in halves.
 .macro fetch_partial_step side, buffer
   scope partial_step
   sgpr inside, 2
   sgpr runs_inside
-  .set RUN_PIECES, B_SCALES
+  .set RUN_PIECES, 2 - B_SCALES % 2
   clear FETCHED(\side,\buffer,0), \side\()_SIZE*\side\()_FETCHES
   each RUN_PIECES, fetch_pieces, \side, \buffer
   end_scope partial_step

@@ -2,9 +2,9 @@
 //
 //   activations      weights   instruction               operands
 //   MXFP4, TO_MXFP4  MXFP4     scaled FP4, 16x16x128     one chunk and a scale
-//   NVFP4, F16       NVFP4     F16, 16x16x32             four chunks
-//   BF16             either    BF16, 16x16x32            four chunks
-//   F16              MXFP4     BF16, 16x16x32            four chunks of weights, eight of split activations
+//   NVFP4, F16       not MX    F16, 16x16x32             four chunks
+//   BF16             any       BF16, 16x16x32            four chunks
+//   F16              MX        BF16, 16x16x32            four chunks of weights, eight of split activations
 //
 // A chunk is four registers. The 16-bit instructions meet the values of a run in another order than K's, which is
 // harmless since both sides use the same. The weights are the instruction's first operand, so that a lane's four sums
@@ -14,7 +14,7 @@
 
 .macro describe_arithmetic
   .set SCALED, A_TYPE == TYPE_MXFP4 || A_TYPE == TYPE_TO_MXFP4
-  .set SPLIT, A_TYPE == TYPE_F16 && B_TYPE == TYPE_MXFP4
+  .set SPLIT, A_TYPE == TYPE_F16 && (B_TYPE == TYPE_MXFP4 || B_TYPE == TYPE_MXFP8)
   .set IN_BF16, A_TYPE == TYPE_BF16 || SPLIT
   .set A_NEEDS_WORK, A_TYPE == TYPE_TO_MXFP4 || A_TYPE == TYPE_NVFP4 || SPLIT
   .if SCALED
@@ -55,6 +55,10 @@
     v_mov_b64 V2(weights_to), V2(weights_from)
     v_mov_b64 V2(weights_to+2), V2(weights_from+2)
     v_mov_b32 v[weights_to+4], v[weights_from+4]
+  .elseif B_WORDS == 16
+    each 8, move_pair, weights_to, weights_from
+  .elseif B_WORDS == 8
+    expand_fp8 weights_to, weights_from, B_SCALES, IN_BF16
   .elseif B_TYPE == TYPE_MXFP4
     expand_mx_to_bf16 weights_to, weights_from, one
   .elseif IN_BF16

@@ -25,7 +25,7 @@
   .set k, EXTENT_OF(work,EXTENT_K)
   sgpr source, VIEW_BYTES/4
   sgpr norm, 2
-  sgpr within, 2
+  sgpr live_lanes, 2
   sgprs norm_type, source_type, alignment, blocks, first_block, threads, source_row, has_source, expert
   vgprs block, row_factor, row_global, one
   vgpr block_values, BLOCK_VALUES
@@ -67,19 +67,19 @@
   load_new a_rows, problem, STAGED(STAGING_INPUT+INPUT_ROWS)
   vgpr gathered
   s_mov_b32 s[expert], s[entry]
-  s_mov_b64 S2(within), -1
+  s_mov_b64 S2(live_lanes), -1
   v_mov_b32 v[gathered], s[row]
   s_waitcnt lgkmcnt(0)
   s_cmp_eq_u64 S2(offsets), 0
   s_cbranch_scc1 .Lexpert_known\@
   find_expert_of_row expert, row, offsets, experts
   s_cmp_lt_u32 s[expert], s[experts]
-  s_cselect_b64 S2(within), -1, 0
+  s_cselect_b64 S2(live_lanes), -1, 0
   s_cselect_b32 s[expert], s[expert], 0
 .Lexpert_known\@:
-  gather_rows gathered, within, 1, row_index, a_rows
+  gather_rows gathered, live_lanes, 1, row_index, a_rows
   v_readfirstlane_b32 s[source_row], v[gathered]
-  s_mov_b32 s[has_source], s[within]
+  s_mov_b32 s[has_source], s[live_lanes]
   select_entry source, entry
   move_pointer FIELD(source,VIEW_DATA), source_row, FIELD(source,VIEW_PITCH)
   end_scope find_source_row
@@ -89,16 +89,23 @@
   for_each_item block, s[first_block], blocks, s[threads], \body
 .endm
 
-// Sets s[within] to the active lanes. The other lanes' values are zeros.
+// Sets s[live_lanes] to the active lanes. The other lanes' values are zeros.
 .macro read_source_block normed
   scope read_source_block
   vgpr norm_weights, BLOCK_VALUES
-  s_mov_b64 S2(within), exec
+  s_mov_b64 S2(live_lanes), exec
   s_mov_b64 exec, -1
   clear block_values, BLOCK_VALUES
-  s_mov_b64 exec, S2(within)
+  s_mov_b64 exec, S2(live_lanes)
   s_cmp_eq_u32 s[has_source], 0
   s_cbranch_scc1 .Lread\@
+  .if TO_TYPE == TYPE_BF16 && \normed
+    s_cmp_ge_u32 s[source_type], TYPE_FP8
+    s_cbranch_scc0 .Lreals\@
+    read_fp8_unit block_values, source, source_row, block, source_type, alignment
+    s_branch .Lread\@
+.Lreals\@:
+  .endif
   ask_for_reals block_values, BLOCK_VALUES, S2(FIELD(source,VIEW_DATA)), block, source_type, alignment
   .if \normed
     s_cmp_eq_u64 S2(norm), 0
@@ -140,8 +147,8 @@
   s_waitcnt lgkmcnt(0)
   load_global given, expert
   form_global row_global, given
-  is_usable_global within, row_global
-  s_cmp_eq_u64 S2(within), 0
+  is_usable_global live_lanes, row_global
+  s_cmp_eq_u64 S2(live_lanes), 0
   s_cbranch_scc0 .Lknown\@
   v_mov_b32 v[row_global], 0
   for_each_block raise_by_block
@@ -189,7 +196,7 @@
     .else
       quantize_mx block_codes, scale_byte, usable, block_values, carry, one
     .endif
-    s_mov_b64 exec, S2(within)
+    s_mov_b64 exec, S2(live_lanes)
     v_mad_u64_u32 V2(place), vcc, v[block], BLOCK_VALUES / 2, S2(FIELD(target,VIEW_DATA))
     store_words block_codes, BLOCK_VALUES/8, place, 0
     global_store_byte v[block], v[scale_byte], S2(FIELD(target,VIEW_SCALES))

@@ -40,10 +40,14 @@ static const fp4_job *as_family_sees(const fp4_cuda_family *family, const fp4_jo
   return fp4_stage(staging, job, fp4_must_stage(job) ? fp4_sixteen_bits(job) : (fp4_stage_form){0});
 }
 
+static bool multiplies(const fp4_cuda_family *family, const fp4_job *job) {
+  return family->choose && (family->takes_wide_weights || fp4_is_packed(job->gemm.b.type));
+}
+
 static bool accepts(const fp4_cuda_family *family, const fp4_job *job, const fp4_cuda_gpu *gpu, int kernel,
                     fp4_cuda_choice *choice) {
   fp4_staging staging;
-  if (!family->choose || ((job->gemm.flags & FP4_BATCH_INVARIANT) && !family->can_be_invariant) ||
+  if (!multiplies(family, job) || ((job->gemm.flags & FP4_BATCH_INVARIANT) && !family->can_be_invariant) ||
       !family->choose(as_family_sees(family, job, &staging), gpu, kernel, choice))
     return false;
   choice->workspace += staging.bytes;
@@ -114,7 +118,7 @@ static fp4_status plan(const fp4_device *device, const fp4_job *job, fp4_plan *r
   /* Other addresses, or a smaller m, may lead to any family. */
   for (const fp4_cuda_module *module = state->target->modules; module->family; module++) {
     const fp4_cuda_family *family = module->family;
-    if (!family->choose)
+    if (!multiplies(family, job))
       continue;
     fp4_staging staging;
     const fp4_job *seen = as_family_sees(family, job, &staging);

@@ -75,7 +75,8 @@ typedef struct fp4_cuda_family {
   bool starts_beside_helpers;
   /* Whether the device can run a product kernel at all; only those are loaded and listed. NULL means that it can. */
   bool (*fits)(int kernel, const fp4_cuda_gpu *gpu);
-  bool can_be_invariant; /* `choose` heeds FP4_BATCH_INVARIANT; other families are not asked under it */
+  bool can_be_invariant;   /* `choose` heeds FP4_BATCH_INVARIANT; other families are not asked under it */
+  bool takes_wide_weights; /* `choose` heeds b.type; other families are asked only about FP4 weights */
   /* The form in which the family wants a job's activations. The hooks below see the job as it is once staged. NULL
    * means as they are, or 16 bits where they must be staged. */
   fp4_stage_form (*form)(const fp4_job *job);

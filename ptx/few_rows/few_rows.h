@@ -2,3 +2,4 @@
 #include "ptx/few_rows/arguments.h"
 #include "ptx/few_rows/direct.h"
 #include "ptx/few_rows/resident.h"
+#include "ptx/few_rows/wide.h"

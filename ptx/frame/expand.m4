@@ -68,6 +68,7 @@ m4_define(`NV_FACTORS', `{
 
 // An MXFP4 scale up to MX_SMALL, times 2^126, is a bf16 number, and so a factor: MX_SMALL_FACTOR(factor, byte).
 m4_define(`MX_SMALL', 128)
+m4_define(`MX_ONE', 127)
 m4_define(`MX_SMALL_FACTOR', `mad.lo.u32 $1, $2, 0x00800080, 0x3F003F00;')
 
 // MX_EXCESS(multiplier, any byte): what is left to apply after the factor of min(byte, MX_SMALL).
@@ -167,4 +168,22 @@ m4_define(`EXPAND_IN_ORDER', `IF(NATIVE, `EXPAND($1, $2, $3, $4, $5, $6, 0)', `{
     and.b32 REG(order_pair, ORDER_AT), REG(order_pair, ORDER_AT), CODE_BITS;')
     APPLY_FACTOR($1, $2, $3, order_pair, $5, $6)
   }')')
+
+// EXPAND_FP8(pairs, first, stride, word, optionally the result of MX_SCALES): two pairs, in the order of memory. Like a
+// code, a byte goes to the foot of the exponent. That reads the NaN byte as 480, which alone overflows the probe.
+m4_define(`EXPAND_FP8', `{
+    .reg .b16 fp8_half<2>;
+    .reg .b32 fp8_pair, fp8_probe;
+    mov.b32 {fp8_half0, fp8_half1}, $4;
+    FOR(`FP8_AT', 2, `IF(SM >= 89 && !IS_BF16, `
+    cvt.rn.f16x2.e4m3x2 fp8_pair, REG(fp8_half, FP8_AT);', `
+    prmt.b32 fp8_pair, $4, 0, IF(FP8_AT, 0xB3A2, 0x9180);  // each byte, with its sign spread above it
+    shl.b32 fp8_pair, fp8_pair, IF(IS_BF16, 4, 7);
+    and.b32 fp8_pair, fp8_pair, IF(IS_BF16, 0x87F087F0, 0xBF80BF80);
+    TIMES(fp8_pair, fp8_pair, IF(IS_BF16, 0x7B807B80, 0x5C005C00))
+    TIMES(fp8_probe, fp8_pair, IF(IS_BF16, 0x7B107B10, 0x58805880))
+    NAN_IF_INFINITE(fp8_pair, fp8_probe)')
+    m4_ifelse($5, `', `', `TIMES(fp8_pair, fp8_pair, $5)')
+    mov.b32 REG($1, ($2) + FP8_AT * ($3)), fp8_pair;')
+  }')
 m4_divert(0)m4_dnl

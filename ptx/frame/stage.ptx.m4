@@ -109,6 +109,20 @@ m4_define(`EXPAND_UNIT', `SET_OPERANDS($1, $2) {
   IF(IS_NV, `FOR(`AT', 8, `TIMES(REG(pair, AT), REG(pair, AT), IF(IS_BF16, 0x43004300, 0x58005800))')')
   }')
 
+// Reads the unit, as bf16.
+m4_define(`EXPAND_FP8_UNIT', `SET_OPERANDS(TYPE_MXFP8, TYPE_BF16) {
+  .reg .pred scaled;
+  .reg .b32 factor<2>, stored<4>;
+  mad.wide.u32 address, unit, 16, from;
+  READ_WORDS(stored, 4, address, 8, present)
+  VIEW_ROW(address, .param, FROM, entry, source, SCALES, block)
+  setp.eq.and.u32 scaled, from_type, TYPE_MXFP8, present;
+  mov.b32 byte, MX_ONE;
+  @scaled ld.global.u8 byte, [address];
+  MX_SCALES(factor0, factor1, byte, byte)
+  FOR(`WORD', 4, `EXPAND_FP8(pair, 2 * WORD, 1, REG(stored, WORD), factor0)')
+  }')
+
 m4_define(`WRITE_MULTIPLIER', `{
   .reg .pred wanted, given;
   .reg .b32 multiplier, index;
@@ -135,7 +149,7 @@ m4_define(`KERNEL', `
 .maxntid STAGE_MOST_THREADS
 {
   .shared .align 4 .b8 of_warps[EVAL(STAGE_MOST_THREADS / 8)];
-  .reg .pred is, from_fp4, is_f16, is_f32, norm_is_f16, norm_is_f32, normed, to_nvfp4, derives;
+  .reg .pred is, from_fp4, from_fp8, is_f16, is_f32, norm_is_f16, norm_is_f32, normed, to_nvfp4, derives;
   .reg .pred has_row, has_source, inside, present;
   .reg .b32 thread, threads, lane, row, source, entry, entries, rows, units, padded_rows, padded_units;
   .reg .b32 from_type, to_type, rule, format, unit_shift, carry, pass, first_unit, unit, block, size, problem, grid_entries, unit_bytes, in_block;
@@ -157,6 +171,7 @@ m4_define(`KERNEL', `
   ld.param.u8 to_type, [stage + STAGING_TO + VIEW_TYPE];
   ld.param.u32 rule, [stage + STAGING_INPUT + INPUT_RULE];
   setp.le.u32 from_fp4, from_type, TYPE_MXFP4;
+  setp.ge.u32 from_fp8, from_type, TYPE_FP8;
   setp.eq.u32 to_nvfp4, rule, QUANTIZE_NVFP4;
   selp.b32 format, TYPE_NVFP4, TYPE_MXFP4, to_nvfp4;
   selp.b32 format, from_type, format, from_fp4;
@@ -194,6 +209,7 @@ NEXT_UNITS:
   and.pred present, inside, has_source;
   SPLIT_BITS(block, in_block, unit, unit_shift)
   @from_fp4 bra.uni READ_FP4;
+  @from_fp8 bra.uni READ_FP8;
   FETCH_UNIT(value, from, unit, is_f32, present)
   CLEAR(weight, 0, 16)
   @!normed bra.uni FETCHED;
@@ -263,6 +279,9 @@ TO_MXFP4:
   ld.param.u32 carry, [stage + STAGING_INPUT + INPUT_CARRY];
   QUANTIZE_UNIT(MX, word, byte, value, carry)
   bra.uni HAVE_CODES;
+READ_FP8:
+  EXPAND_FP8_UNIT
+  bra.uni WRITE_PAIRS;
 READ_FP4:
   mad.wide.u32 address, unit, 8, from;
   READ_WORDS(word, 2, address, 8, present)

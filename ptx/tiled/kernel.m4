@@ -43,12 +43,13 @@ m4_define(`TILE_SHAPE', `
   DEF(`B_FIRST', TOKENS)
   DEF(`B_COUNT', ROWS)
   DEF(`B_AT', TOKENS * A_ROW_BYTES)
+  DEF(`B_BITS', 8 * B_ROW_BYTES / STAGE_K)
   DEF(`STAGE_BYTES', B_AT + ROWS * B_ROW_BYTES)
   DEF(`ROW_TABLE_AT', 0)
   DEF(`PROBLEM_AT', ROW_TABLE_AT + (TOKENS + ROWS) * 16)
   DEF(`EXTRA_AT', PROBLEM_AT + PROBLEM_BYTES)
   DEF(`RING_AT', EXTRA_AT + EXTRA_BYTES)
-  DEF(`STAGES_AT', ROUND_UP(RING_AT + (A_SCALED * TOKENS + ROWS) * RING_PITCH, 128))
+  DEF(`STAGES_AT', ROUND_UP(RING_AT + (A_SCALED * TOKENS + B_SCALED * ROWS) * RING_PITCH, 128))
   ASSERT(TOKEN_TILES * $3 * 8 == TOKENS && ROW_TILES * $4 * 16 == ROWS, `the warps share the tile evenly')
   ASSERT(STAGES >= TILE_LEAST_STAGES, `one stage is multiplied, one is ready and one is on its way')
   ASSERT(STAGES <= PANEL_BYTES * 16 / STAGE_K + 1, `a panel is refilled only after its last use')
@@ -92,7 +93,7 @@ m4_define(`TILE_KERNEL', `
   add.u32 problem, base, PROBLEM_AT;
   HAS_BITS(gated, .param, arguments + TILE_ARGS_GATED, -1)
   ld.param.u32 format, [arguments + TILE_ARGS_FORMAT];
-  setp.eq.u32 is_mx, format, TYPE_MXFP4;
+  setp.eq.u32 is_mx, format, IF(B_BITS == 4, TYPE_MXFP4, TYPE_MXFP8);
   selp.b32 block_shift, 5, 4, is_mx;
   selp.b32 stage_scales, EVAL(STAGE_K / 32), EVAL(STAGE_K / 16), is_mx;
   SET_UP_FRAGMENTS

@@ -292,6 +292,7 @@ m4_define(`COPY_IRREGULAR', `{
   mul.lo.u32 loading_scale, loading, stage_scales;
   and.b32 in_panel, loading_scale, EVAL(PANEL_BYTES - 1);
   setp.ne.u32 needless, in_panel, 0;
+  IF(B_BITS == 8, `or.pred needless, needless, !is_mx;  // plain FP8 has no scales')
   @needless bra.uni irregular_done;
   COPY_PANEL(B)
   COPY_PANEL(A)

@@ -33,7 +33,7 @@ class Commands(ToolTest):
             ("--tokens must be", "inspect x --tokens 0"),
             ("--rounds must be", "bench --rounds 0"),
             ("--rounds must be", "bench --rounds 100"),
-            ("the valid ones are: dual, gemm, grouped, mxq, decode, moe, sweep", "bench duel"),
+            ("the valid ones are: dual, gemm, grouped, mxq, decode, moe, wide, sweep", "bench duel"),
             ("three numbers", "bench 1,2"),
             ("N must be", "bench 1,99999999999999999999,16"),
             ("K must be a multiple of 32", "bench 1,1,48,mxfp4"),

@@ -125,7 +125,7 @@ BAD_CASES = [
     ("call for the shape []", case({**CASE, "b_global": numbers("F32", [2], 1, 1)})),
     ("must be F32", case({**CASE, "bias": numbers("F16", [2], 0, 0)})),
     ("must be U8 or F8_E4M3", case({**CASE, "b_scale": ("F8_E8M0", [2, 2], b"\x40" * 4)})),
-    ("only FP4 codes have scales", case({**CASE, "a_scale": ("U8", [1, 2], b"\x38" * 2)})),
+    ("only FP4 codes and F8_E4M3 have scales", case({**CASE, "a_scale": ("U8", [1, 2], b"\x38" * 2)})),
     ("'1.a' is missing", case({f"{i}.{name}": t for i in (0, 2) for name, t in CASE.items()}, op="grouped")),
     ("offsets[2] is 2", case({**MOE, "offsets": numbers("I32", [3], 0, 1, 2)}, op="moe")),
     ("offsets[2] is 0", case({**MOE, "offsets": numbers("I32", [3], 0, 1, 0)}, op="moe")),

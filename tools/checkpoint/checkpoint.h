@@ -88,7 +88,6 @@ typedef struct layer_rows {
 } layer_rows;
 
 /* The bytes of a dense row's data and scales, in any type that a layer can have. */
-int64_t data_row_size(fp4_type type, int64_t k);
 int64_t scale_row_size(fp4_type type, int64_t k);
 
 /* Free the rows whether or not this succeeds. */

@@ -12,10 +12,6 @@
 extern "C" {
 #endif
 
-/* Types of weights that the reader gives, and that fp4.h does not multiply. */
-#define FP4_FP8 ((fp4_type)6)   /* E4M3 values */
-#define FP4_MXFP8 ((fp4_type)7) /* the same, with an E8M0 scale for each 32 */
-
 /* ---- Models ---- */
 
 typedef struct fp4_checkpoint fp4_checkpoint;

@@ -12,18 +12,12 @@
 #define NVFP4_LARGEST 2688.0F /* code 6 times scale 448 */
 #define TRANSPOSED_COLUMNS 64 /* at a time, so that their cache lines stay */
 
-int64_t data_row_size(fp4_type type, int64_t k) {
-  return type == FP4_FP8 || type == FP4_MXFP8 ? k : fp4_row_size(type, k);
-}
-
 static int64_t block_length(fp4_type type) {
-  if (type == FP4_NVFP4)
-    return 16;
-  return type == FP4_MXFP4 || type == FP4_MXFP8 ? 32 : 0;
+  return fp4_has_scales(type) ? fp4_block_length(type) : 0;
 }
 
 int64_t scale_row_size(fp4_type type, int64_t k) {
-  return block_length(type) ? k / block_length(type) : 0;
+  return fp4_has_scales(type) ? fp4_block_count(type, k) : 0;
 }
 
 static uint8_t *allocate_rows(row_range range, int64_t row_size) {
@@ -41,7 +35,7 @@ static void transpose(uint8_t *to, const uint8_t *from, row_range range, int64_t
 }
 
 static bool read_data(const layer *subject, row_range range, layer_rows *rows) {
-  int64_t row_size = data_row_size(subject->type, subject->k);
+  int64_t row_size = fp4_row_size(subject->type, subject->k);
   const uint8_t *matrix = subject->codes->data + range.expert * subject->n * row_size;
   if (subject->storage == STORED_LINEAR && range.step == 1 && !subject->high_nibble_first) {
     rows->data = matrix + range.first * row_size;
@@ -118,7 +112,7 @@ static bool read_scales(const layer *subject, row_range range, layer_rows *rows,
 }
 
 static bool read_gguf(const layer *subject, row_range range, layer_rows *rows, failure *why) {
-  int64_t sizes[] = {data_row_size(subject->type, subject->k), scale_row_size(subject->type, subject->k)};
+  int64_t sizes[] = {fp4_row_size(subject->type, subject->k), scale_row_size(subject->type, subject->k)};
   int64_t record_size = sizes[0] + sizes[1];
   rows->data = rows->converted[0] = allocate_rows(range, sizes[0]);
   rows->scales = rows->converted[1] = allocate_rows(range, sizes[1]);
@@ -212,10 +206,10 @@ bool layer_dequantize(const layer *subject, row_range range, fp4_type type, void
   layer_rows rows;
   bool read = layer_read(subject, range, true, &rows, why);
   for (int64_t i = 0; read && i < range.count; i++) {
-    layer_rows one = {.data = rows.data + i * data_row_size(subject->type, subject->k)};
+    layer_rows one = {.data = rows.data + i * fp4_row_size(subject->type, subject->k)};
     one.scales = rows.scales ? rows.scales + i * scale_row_size(subject->type, subject->k) : NULL;
     dequantize_row(subject, &one, (row_range){range.expert, range.first + i * range.step, 1, 1}, type,
-                   (uint8_t *)values + i * data_row_size(type, subject->k));
+                   (uint8_t *)values + i * fp4_row_size(type, subject->k));
   }
   layer_rows_free(&rows);
   return read;

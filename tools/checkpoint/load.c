@@ -177,7 +177,7 @@ static bool put(loading *job, int section, int64_t offset, const void *bytes, si
 /* ---- Rows ---- */
 
 static bool put_rows(loading *job, const layer *subject, row_range range, int64_t first_row) {
-  int64_t data_size = data_row_size(job->chosen.type, job->chosen.k);
+  int64_t data_size = fp4_row_size(job->chosen.type, job->chosen.k);
   int64_t scale_size = scale_row_size(job->chosen.type, job->chosen.k);
   layer_rows rows = {0};
   bool read = false;
@@ -238,7 +238,7 @@ static bool assemble(loading *job) {
     return FAIL(job->why, OUT_OF_MEMORY);
   job->result->device = job->load->device;
   bool by_row = reduce_multipliers(job);
-  job->sizes[DATA] = (size_t)(chosen->experts * chosen->n * data_row_size(chosen->type, chosen->k));
+  job->sizes[DATA] = (size_t)(chosen->experts * chosen->n * fp4_row_size(chosen->type, chosen->k));
   job->sizes[SCALES] = (size_t)(chosen->experts * chosen->n * scale_row_size(chosen->type, chosen->k));
   if (!borrow(job) || !allocate(job) || !put_sources(job))
     return false;

@@ -15,6 +15,7 @@ static const word activation_words[] = {{"silu", FP4_SILU},   {"gelu_tanh", FP4_
                                         {"situ", FP4_SITU},   {NULL, 0}};
 static const word scoring_words[] = {
     {"softmax", FP4_SOFTMAX}, {"sigmoid", FP4_SIGMOID}, {"sqrt_softplus", FP4_SQRT_SOFTPLUS}, {NULL, 0}};
+static const word format_words[] = {{"nvfp4", FP4_NVFP4}, {"mxfp4", FP4_MXFP4}, {"plain", FP4_TYPE_DEFAULT}, {NULL, 0}};
 static const word switch_words[] = {{"0", false}, {"1", true}, {NULL, 0}};
 
 const char *dtype_of(fp4_type type) {
@@ -80,7 +81,7 @@ void case_open(case_file *subject, const char *path) {
   subject->is_read = allocate(subject->file.count, sizeof *subject->is_read);
   case_refuse_stray_keys(subject);
   if (!setting(subject, "format"))
-    die("%s: the metadata has no format; the valid ones are: nvfp4, mxfp4", path);
+    die("%s: the metadata has no format; the valid ones are: nvfp4, mxfp4, plain", path);
   subject->op = word_setting(subject, "op", op_words, OP_GEMM);
   subject->format = word_setting(subject, "format", format_words, 0);
   subject->out = word_setting(subject, "out", float_words, FP4_F16);
@@ -98,6 +99,8 @@ void case_open(case_file *subject, const char *path) {
     die("%s: act_limit is %g, but it cannot be negative", path, subject->gate.limit);
   if (subject->layout == FP4_AITER && subject->format != FP4_MXFP4)
     die("%s: the aiter layout is for mxfp4 only", path);
+  if (!subject->format && (subject->quantize || subject->op == OP_QUANTIZE))
+    die("%s: quantising needs the format nvfp4 or mxfp4, not plain", path);
   if (subject->quantize && (subject->quantize == FP4_QUANTIZE_NVFP4) != (subject->format == FP4_NVFP4))
     die("%s: quantize=%s does not give %s", path, word_text(quantizer_words, (int)subject->quantize),
         word_text(format_words, (int)subject->format));
@@ -167,11 +170,18 @@ static const tensor *read_array(const scope *in, const char *name, const char *d
   return found;
 }
 
-static fp4_type type_of_data(const scope *in, const tensor *data, bool is_weight) {
-  if (tensor_is(data, "U8") || tensor_is(data, "F4"))
-    return in->subject->format;
-  if (is_weight || !float_type_of(data))
-    reject(in, data, "it must be U8 or F4", is_weight ? "" : " codes, F16, BF16 or F32");
+static fp4_type type_of_data(const scope *in, const char *name, const tensor *data, bool is_weight) {
+  fp4_type format = in->subject->format;
+  if (format && (tensor_is(data, "U8") || tensor_is(data, "F4")))
+    return format;
+  if (format && is_weight)
+    reject(in, data, "it must be U8 or F4", " unless the format is plain");
+  if (tensor_is(data, "F8_E4M3"))
+    return optional(in, name, "_scale") ? FP4_MXFP8 : FP4_FP8;
+  if (is_weight && (!float_type_of(data) || float_type_of(data) == FP4_F32))
+    reject(in, data, "with the format plain it must be ", "F8_E4M3, F16 or BF16");
+  if (!float_type_of(data))
+    reject(in, data, format ? "it must be U8 or F4 codes, " : "it must be ", "F8_E4M3, F16, BF16 or F32");
   return float_type_of(data);
 }
 
@@ -186,21 +196,24 @@ static case_operand read_data(const scope *in, const char *name, bool is_weight)
   for (int i = 0; i < data->rank; i++)
     if (data->shape[i] > INT32_MAX)
       reject(in, data, "each dimension must be below 2^31", "");
-  case_operand operand = {.type = type_of_data(in, data, is_weight), .stacked = data->rank == 3, .data = data};
+  case_operand operand = {.type = type_of_data(in, name, data, is_weight), .stacked = data->rank == 3, .data = data};
   operand.count = operand.stacked ? data->shape[0] : 1;
   operand.rows = data->shape[data->rank - 2];
   operand.columns = data->shape[data->rank - 1] * (tensor_is(data, "U8") ? 2 : 1);
-  if (operand.columns == 0 || operand.columns % block_length(in->subject->format))
-    reject(in, data, "K must be a positive multiple of ", in->subject->format == FP4_NVFP4 ? "16" : "32");
+  int64_t step = larger(block_length(in->subject->format), block_length(operand.type));
+  if (operand.columns == 0 || operand.columns % step)
+    reject(in, data, "K must be a positive multiple of ", step == 16 ? "16" : "32");
   return operand;
 }
 
 static void read_scales(const scope *in, const char *name, fp4_layout layout, case_operand *operand) {
-  if (!is_fp4(operand->type)) {
+  if (!has_scales(operand->type)) {
     if (optional(in, name, "_scale"))
-      reject(in, operand->data, "only FP4 codes have scales", "");
+      reject(in, operand->data, "only FP4 codes and F8_E4M3 have scales", "");
     return;
   }
+  if (operand->type == FP4_MXFP8 && layout == FP4_AITER)
+    reject(in, operand->data, "MXFP8 has no aiter layout", "");
   const tensor *scales = operand->scales = required(in, name, "_scale");
   const char *typed = operand->type == FP4_NVFP4 ? "F8_E4M3" : "F8_E8M0";
   if (!tensor_is(scales, "U8") && !tensor_is(scales, typed))
@@ -247,7 +260,7 @@ static void check_quantizer_global(const scope *in, const tensor *global) {
 
 static case_operand read_activations(const scope *in) {
   case_operand a = read_data(in, "a", false);
-  if (is_fp4(a.type) && (in->subject->quantize || in->subject->op == OP_QUANTIZE))
+  if (!float_type_of(a.data) && (in->subject->quantize || in->subject->op == OP_QUANTIZE))
     reject(in, a.data, "only F16, BF16 and F32 can be quantised", "");
   read_scales(in, "a", case_activation_layout(in->subject), &a);
   int64_t entries = a.stacked ? a.count : 0;

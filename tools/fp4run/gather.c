@@ -48,7 +48,8 @@ static void read_band(device *on, device *cpu, const source *from, const half *p
   void *laid_out = allocate(WHOLE_BANDS / (size_t)part->band, bytes);
   device_read(on, laid_out, start, bytes);
   fp4_convert_desc convert = {FP4_INIT(convert), .rows = part->band, .columns = from->columns};
-  convert.from.type = convert.to.type = from->stack->type;
+  /* MXFP8's scales lie as MXFP4's do. */
+  convert.from.type = convert.to.type = from->stack->type == FP4_MXFP8 ? FP4_MXFP4 : from->stack->type;
   if (part->is_scales) {
     convert.from.scales = laid_out;
     convert.from.scale_layout = part->layout;
@@ -86,7 +87,7 @@ fp4_matrix gather_rows(device *on, device *cpu, const source *from, sample rows)
   half data = {false, stack->data_layout, stack->data_layout == FP4_AITER ? AITER_CODE_BAND : 1,
                fp4_data_size(stack->type, 1, from->columns), row_address};
   fp4_matrix gathered = {.type = stack->type, .global = stack->global, .data = gather_half(on, cpu, from, &data, rows)};
-  if (is_fp4(stack->type)) {
+  if (has_scales(stack->type)) {
     half scales = {true, stack->scale_layout, scale_bands[stack->scale_layout],
                    fp4_scale_size(stack->type, FP4_LINEAR, 1, from->columns), scale_address};
     gathered.scales = gather_half(on, cpu, from, &scales, rows);

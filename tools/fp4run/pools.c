@@ -19,11 +19,13 @@ static float about_normal(uint64_t *random) {
   return sum;
 }
 
-static uint32_t random_scale(pool_kind kind, uint64_t *random) {
+static uint32_t random_byte(pool_kind kind, uint64_t *random) {
   if (kind == POOL_E4M3)
     return 0x20 + (uint32_t)random_below(random, 0x20);
   if (kind == POOL_E8M0)
     return 123 + (uint32_t)random_below(random, 5);
+  if (kind == POOL_FP8)
+    return fp4_float_to_e4m3(about_normal(random)) | (uint32_t)random_below(random, 2) << 7;
   return fp4_float_to_e4m3(uniform(random));
 }
 
@@ -32,8 +34,8 @@ static uint16_t random_pair_of_bytes(pool_kind kind, uint64_t *random) {
     return fp4_float_to_f16(about_normal(random));
   if (kind == POOL_BF16 || kind == POOL_SMALL_BF16)
     return fp4_float_to_bf16(about_normal(random) / (kind == POOL_BF16 ? 1.0F : 64.0F));
-  uint32_t low = random_scale(kind, random);
-  return (uint16_t)(low | random_scale(kind, random) << 8);
+  uint32_t low = random_byte(kind, random);
+  return (uint16_t)(low | random_byte(kind, random) << 8);
 }
 
 static void draw_codes(uint64_t *words, size_t count, uint64_t mask, uint64_t seed) {
@@ -96,5 +98,7 @@ bool pools_grow(pools *all) {
 }
 
 pool_kind pool_of_floats(fp4_type type) {
+  if (type == FP4_FP8 || type == FP4_MXFP8)
+    return POOL_FP8;
   return type == FP4_F16 ? POOL_F16 : POOL_BF16;
 }

@@ -10,7 +10,8 @@ typedef enum pool_kind {
   POOL_E4M3,        /* from 1/8 to 2 */
   POOL_SMALL_E4M3,  /* drawn evenly from 0 to 1 */
   POOL_E8M0,        /* from 1/16 to 1 */
-  POOL_F16,         /* about normally distributed */
+  POOL_FP8,         /* about normally distributed */
+  POOL_F16,         /* likewise */
   POOL_BF16,        /* likewise; pairs of them also read as such float32s */
   POOL_SMALL_BF16,  /* a 64th of those */
   POOL_SCRATCH,     /* not filled */

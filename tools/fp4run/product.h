@@ -23,8 +23,17 @@ static inline bool is_fp4(fp4_type type) {
   return type == FP4_NVFP4 || type == FP4_MXFP4;
 }
 
+static inline bool is_fp8(fp4_type type) {
+  return type == FP4_FP8 || type == FP4_MXFP8;
+}
+
+static inline bool has_scales(fp4_type type) {
+  return is_fp4(type) || type == FP4_MXFP8;
+}
+
+/* Of which K is a multiple. */
 static inline int64_t block_length(fp4_type format) {
-  return format == FP4_NVFP4 ? 16 : 32;
+  return format == FP4_MXFP4 || format == FP4_MXFP8 ? 32 : 16;
 }
 
 /* Weights have shuffled codes in AITER's layout, and linear ones in any other. */

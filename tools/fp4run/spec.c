@@ -1,6 +1,8 @@
 #define _POSIX_C_SOURCE 200809L
 #include "spec.h"
 
+#include "product.h"
+
 #include <ctype.h>
 #include <inttypes.h>
 #include <stdlib.h>
@@ -31,6 +33,11 @@ static const suite suites[] = {
     {"moe",
      "mxfp4,a=bf16,layer,experts=32,top=4,gated=gpt-oss,bias",
      {"1,2880,2880", "16,2880,2880", "256,2880,2880", "4096,2880,2880"}},
+    /* What FP4 models leave wider: gpt-oss's head, attention and router, and Llama 3's head. */
+    {"wide",
+     "b=bf16",
+     {"1,201088,2880", "16,201088,2880", "1,5120,2880", "16,5120,2880", "1,2880,4096", "16,2880,4096", "1,128256,4096",
+      "16,128256,4096", "1,128,2880", "16,128,2880"}},
     /* The layers of Llama 8B, Llama 70B and gpt-oss. */
     {"sweep",
      "a=bf16",
@@ -58,6 +65,7 @@ enum {
   KEY_RELU2,
   KEY_GATED,
   KEY_A,
+  KEY_B,
   KEY_OUT,
   KEY_QUANTIZE,
   KEY_LAYOUT,
@@ -80,6 +88,7 @@ static const word keys[] = {{"nvfp4", KEY_NVFP4},
                             {"relu2", KEY_RELU2},
                             {"gated", KEY_GATED},
                             {"a", KEY_A},
+                            {"b", KEY_B},
                             {"out", KEY_OUT},
                             {"quantize", KEY_QUANTIZE},
                             {"layout", KEY_LAYOUT},
@@ -88,8 +97,10 @@ static const word keys[] = {{"nvfp4", KEY_NVFP4},
                             {"experts", KEY_EXPERTS},
                             {"top", KEY_TOP},
                             {NULL, 0}};
-static const word a_words[] = {
-    {"fp4", FP4_TYPE_DEFAULT}, {"f16", FP4_F16}, {"bf16", FP4_BF16}, {"f32", FP4_F32}, {NULL, 0}};
+static const word a_words[] = {{"fp4", FP4_TYPE_DEFAULT}, {"f16", FP4_F16},     {"bf16", FP4_BF16}, {"f32", FP4_F32},
+                               {"fp8", FP4_FP8},          {"mxfp8", FP4_MXFP8}, {NULL, 0}};
+static const word b_words[] = {{"nvfp4", FP4_NVFP4}, {"mxfp4", FP4_MXFP4}, {"f16", FP4_F16}, {"bf16", FP4_BF16},
+                               {"fp8", FP4_FP8},     {"mxfp8", FP4_MXFP8}, {NULL, 0}};
 static const word routing_words[] = {
     {"choices", ROUTING_CHOICES}, {"logits", ROUTING_LOGITS}, {"router", ROUTING_MATRIX}, {NULL, 0}};
 static const word gate_words[] = {{"silu", 0}, {"gelu_tanh", 1}, {"gpt-oss", 2}, {NULL, 0}};
@@ -130,6 +141,7 @@ static void apply_word(spec *to, char *value) {
     to->gate = gates[word_value(gate_words, value ? value : "silu", "gate", die_of_usage)];
     break;
   case KEY_A: to->a = word_value(a_words, value, "type of a", die_of_usage); break;
+  case KEY_B: to->format = word_value(b_words, value, "type of b", die_of_usage); break;
   case KEY_OUT: to->out = word_value(float_words, value, "output type", die_of_usage); break;
   case KEY_QUANTIZE:
     to->quantize = word_value(quantizer_words, value, "quantiser", die_of_usage);
@@ -143,23 +155,26 @@ static void apply_word(spec *to, char *value) {
 }
 
 static void settle_defaults(spec *to) {
+  bool needs_floats = to->quantize || to->layer || to->norm || is_fp8(to->format);
   if (!to->a)
-    to->a = to->quantize || to->layer || to->norm ? FP4_BF16 : to->format;
+    to->a = needs_floats && to->format != FP4_F16 ? FP4_BF16 : to->format;
+  if (!to->out && is_fp8(to->a))
+    to->out = FP4_BF16;
   if (!to->out)
     to->out = to->a == FP4_BF16 || to->a == FP4_F32 ? to->a : FP4_F16;
   to->gated = to->gate.activation != FP4_RELU2 && (to->gated || to->layer);
 }
 
 static void check_spec(const spec *made) {
-  int64_t block = made->format == FP4_NVFP4 ? 16 : 32;
+  int64_t block = larger(block_length(made->format), block_length(made->a));
   if (made->k % block || (made->layer && made->n % block))
     die_of_usage("%s: %s must be a multiple of %" PRId64, made->shape, made->k % block ? "K" : "a layer's N", block);
   if ((made->groups > 1) + (made->batch > 1) + (made->experts > 0) > 1)
     die_of_usage("%s: groups, batch= and experts= exclude each other", made->shape);
   if ((made->steps || made->uneven || made->routing || made->top > 1) && made->top > made->experts)
     die_of_usage("%s: top=, routing=, steps and uneven need experts=, and at least as many as top=", made->shape);
-  if (made->layer && (made->groups > 1 || made->batch > 1 || made->a == made->format))
-    die_of_usage("%s: a layer has no groups, batch= or a=fp4", made->shape);
+  if (made->layer && (made->groups > 1 || made->batch > 1 || is_fp4(made->a) || is_fp8(made->a)))
+    die_of_usage("%s: a layer has no groups, batch=, a=fp4 or 8-bit a", made->shape);
   if ((made->routing || made->gate.activation == FP4_RELU2) && (!made->layer || made->steps))
     die_of_usage("%s: routing= and relu2 need layer, without steps", made->shape);
   if (made->uneven && made->routing == ROUTING_MATRIX)

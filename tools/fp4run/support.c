@@ -12,7 +12,6 @@
 #include <strings.h>
 #include <time.h>
 
-const word format_words[] = {{"nvfp4", FP4_NVFP4}, {"mxfp4", FP4_MXFP4}, {NULL, 0}};
 const word float_words[] = {{"f16", FP4_F16}, {"bf16", FP4_BF16}, {"f32", FP4_F32}, {NULL, 0}};
 const word layout_words[] = {
     {"linear", FP4_LINEAR}, {"tiled", FP4_TILED}, {"blocked", FP4_TILED}, {"aiter", FP4_AITER}, {NULL, 0}};

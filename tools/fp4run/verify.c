@@ -194,6 +194,8 @@ static void clear_signs(const fp4_matrix *gathered, int64_t rows, int64_t column
   uint32_t *values = (uint32_t *)gathered->data;
   size_t count = values ? fp4_data_size(gathered->type, rows, columns) / sizeof *values : 0;
   uint32_t float_mask = gathered->type == FP4_F32 ? 0x7FFFFFFF : 0x7FFF7FFF;
+  if (is_fp8(gathered->type))
+    float_mask = 0x7F7F7F7F;
   uint32_t mask = is_fp4(gathered->type) ? 0x77777777 : float_mask;
   for (size_t i = 0; i < count; i++)
     values[i] &= mask;

@@ -11,14 +11,18 @@ static bool has_small_data(const spec *of) {
   return of->a == FP4_NVFP4;
 }
 
-static fp4_matrix take_fp4(pools *from, const spec *of, fp4_layout layout, int64_t count, int64_t rows, int64_t k) {
+static fp4_matrix take_stack(pools *from, const spec *of, fp4_type type, fp4_layout layout, int64_t count, int64_t rows,
+                             int64_t k) {
   pool_kind codes = has_small_data(of) ? POOL_SMALL_CODES : POOL_CODES;
   pool_kind e4m3 = has_small_data(of) ? POOL_SMALL_E4M3 : POOL_E4M3;
-  size_t scale_bytes = (size_t)count * fp4_scale_size(of->format, layout, rows, k);
-  return (fp4_matrix){.type = of->format,
-                      .data = pools_take(from, codes, (size_t)count * fp4_data_size(of->format, rows, k)),
-                      .scales = pools_take(from, of->format == FP4_NVFP4 ? e4m3 : POOL_E8M0, scale_bytes),
-                      .scale_layout = layout};
+  size_t bytes = (size_t)count * fp4_data_size(type, rows, k);
+  fp4_matrix stack = {.type = type, .data = pools_take(from, is_fp4(type) ? codes : pool_of_floats(type), bytes)};
+  if (has_scales(type)) {
+    stack.scales =
+        pools_take(from, type == FP4_NVFP4 ? e4m3 : POOL_E8M0, (size_t)count * fp4_scale_size(type, layout, rows, k));
+    stack.scale_layout = layout;
+  }
+  return stack;
 }
 
 static fp4_matrix take_floats(pools *from, pool_kind kind, fp4_type type, int64_t rows, int64_t columns) {
@@ -26,13 +30,11 @@ static fp4_matrix take_floats(pools *from, pool_kind kind, fp4_type type, int64_
 }
 
 static fp4_matrix take_activations(pools *from, const spec *of, int64_t rows) {
-  if (is_fp4(of->a))
-    return take_fp4(from, of, of->experts ? FP4_LINEAR : of->layout, of->batch, rows, of->k);
-  return take_floats(from, pool_of_floats(of->a), of->a, of->batch * rows, of->k);
+  return take_stack(from, of, of->a, of->experts ? FP4_LINEAR : of->layout, of->batch, rows, of->k);
 }
 
 static void take_weights(pools *from, const spec *of, int64_t rows, int64_t k, fp4_matrix *weights, fp4_bias *bias) {
-  *weights = take_fp4(from, of, of->layout, larger(of->batch, of->experts), rows, k);
+  *weights = take_stack(from, of, of->format, of->layout, larger(of->batch, of->experts), rows, k);
   weights->data_layout = code_layout(of->layout);
   if (!has_small_data(of) && (of->gated || of->layer || of->format == FP4_NVFP4))
     weights->global = 1 / sqrtf((float)k);
@@ -47,8 +49,8 @@ static void take_weights(pools *from, const spec *of, int64_t rows, int64_t k, f
 /* Gate and up in alternating rows of one tensor, as gpt-oss stores them. */
 static void take_interleaved(pools *from, const spec *of, fp4_gemm_desc *gemm) {
   take_weights(from, of, 2 * gemm->n, gemm->k, &gemm->b, &gemm->bias);
-  int64_t code_row = gemm->k / 2;
-  int64_t scale_row = gemm->k / block_length(of->format);
+  int64_t code_row = (int64_t)fp4_data_size(of->format, 1, gemm->k);
+  int64_t scale_row = (int64_t)fp4_scale_size(of->format, FP4_LINEAR, 1, gemm->k);
   int64_t value_size = (int64_t)fp4_data_size(of->out, 1, 1);
   gemm->b.row_stride = 2 * code_row;
   gemm->b.scale_row_stride = 2 * scale_row;
@@ -235,8 +237,7 @@ static int64_t route_tokens(const workload *work, int64_t index) {
 }
 
 static double stored_bytes(fp4_type type, int64_t rows, int64_t columns) {
-  size_t scales = is_fp4(type) ? fp4_scale_size(type, FP4_LINEAR, rows, columns) : 0;
-  return (double)(fp4_data_size(type, rows, columns) + scales);
+  return (double)(fp4_data_size(type, rows, columns) + fp4_scale_size(type, FP4_LINEAR, rows, columns));
 }
 
 static void count_work(workload *work, double weight_bytes) {

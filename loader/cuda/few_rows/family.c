@@ -6,8 +6,9 @@
 #define RESIDENT(name, ...) {#name, 32 * RESIDENT_MOST_SLICES, MAX_SHARED_BYTES},
 #define TMA_RING(name, ...) {#name, TMA_RING_MAX_THREADS, MAX_SHARED_BYTES},
 #define LOOKAHEAD(name, ...) {#name, LOOKAHEAD_MAX_THREADS, MAX_SHARED_BYTES},
+#define WIDE(name, bits, tokens, ...) {#name, 32 * WIDE_MOST_WARPS, WIDE_SHARED_BYTES(WIDE_MOST_WARPS, tokens)},
 static const fp4_cuda_kernel kernels[] = {DIRECT_KERNELS(DIRECT) RESIDENT_KERNELS(RESIDENT) TMA_RING_KERNELS(TMA_RING)
-                                              LOOKAHEAD_KERNELS(LOOKAHEAD)};
+                                              LOOKAHEAD_KERNELS(LOOKAHEAD) WIDE_KERNELS(WIDE)};
 
 typedef struct main_loop {
   int first_kernel;
@@ -21,6 +22,7 @@ static const main_loop loops[] = {
     {FIRST_RESIDENT, fp4_resident_choose, fp4_resident_launch},
     {FIRST_TMA_RING, fp4_tma_ring_choose, fp4_few_rows_launch},
     {FIRST_LOOKAHEAD, fp4_lookahead_choose, fp4_few_rows_launch},
+    {FIRST_WIDE, fp4_wide_choose, fp4_wide_launch},
 };
 enum { LOOP_COUNT = sizeof loops / sizeof *loops };
 
@@ -35,13 +37,17 @@ static bool fits(int kernel, const fp4_cuda_gpu *gpu) {
   return kernel < FIRST_TMA_RING || kernel >= FIRST_LOOKAHEAD || gpu->capability == 90;
 }
 
+static bool serves(int kernel, const fp4_job *job, const fp4_cuda_gpu *gpu) {
+  return fits(kernel, gpu) && (kernel < FIRST_WIDE) == fp4_is_packed(job->gemm.b.type);
+}
+
 static bool choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int wanted, fp4_cuda_choice *choice) {
   if (wanted != FP4_CUDA_ANY_KERNEL)
-    return fits(wanted, gpu) && loop_of(wanted)->choose(job, gpu, wanted, choice);
+    return serves(wanted, job, gpu) && loop_of(wanted)->choose(job, gpu, wanted, choice);
   *choice = FP4_CUDA_NO_CHOICE;
   for (const main_loop *loop = loops; loop < loops + LOOP_COUNT && choice->is_open; loop++) {
     fp4_cuda_choice offer = {0};
-    if (fits(loop->first_kernel, gpu) && loop->choose(job, gpu, wanted, &offer))
+    if (serves(loop->first_kernel, job, gpu) && loop->choose(job, gpu, wanted, &offer))
       fp4_cuda_weigh_offer(choice, &offer);
   }
   return choice->kernel >= 0;
@@ -56,6 +62,7 @@ const fp4_cuda_family fp4_cuda_few_rows_family = {
     .kernel_count = FEW_ROWS_KERNEL_COUNT,
     .product_count = FEW_ROWS_KERNEL_COUNT,
     .fits = fits,
+    .takes_wide_weights = true,
     .choose = choose,
     .launch = launch,
 };

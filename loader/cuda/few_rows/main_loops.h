@@ -11,17 +11,21 @@ enum {
   FIRST_RESIDENT = FIRST_DIRECT DIRECT_KERNELS(ONE_MORE),
   FIRST_TMA_RING = FIRST_RESIDENT RESIDENT_KERNELS(ONE_MORE),
   FIRST_LOOKAHEAD = FIRST_TMA_RING TMA_RING_KERNELS(ONE_MORE),
-  FEW_ROWS_KERNEL_COUNT = FIRST_LOOKAHEAD LOOKAHEAD_KERNELS(ONE_MORE)
+  FIRST_WIDE = FIRST_LOOKAHEAD LOOKAHEAD_KERNELS(ONE_MORE),
+  FEW_ROWS_KERNEL_COUNT = FIRST_WIDE WIDE_KERNELS(ONE_MORE)
 };
 
 #define DIRECT_SHARED_BYTES(slices, tokens) ((slices) * (tokens) * (DIRECT_TOKEN_PITCH + 2 * PARCEL_BYTES / 8))
+#define WIDE_SHARED_BYTES(warps, tokens) ((warps) * ((tokens) / 8) * ((tokens) / 8) * WIDE_PARCEL_BYTES)
 
 bool fp4_direct_choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int wanted, fp4_cuda_choice *choice);
 bool fp4_resident_choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int wanted, fp4_cuda_choice *choice);
 bool fp4_tma_ring_choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int wanted, fp4_cuda_choice *choice);
 bool fp4_lookahead_choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int wanted, fp4_cuda_choice *choice);
+bool fp4_wide_choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int wanted, fp4_cuda_choice *choice);
 
 fp4_status fp4_direct_launch(const fp4_cuda_call *call, const fp4_job *job, const fp4_cuda_choice *choice);
 fp4_status fp4_resident_launch(const fp4_cuda_call *call, const fp4_job *job, const fp4_cuda_choice *choice);
+fp4_status fp4_wide_launch(const fp4_cuda_call *call, const fp4_job *job, const fp4_cuda_choice *choice);
 
 #endif

@@ -3,7 +3,15 @@
 
 #include "ptx/portable/portable.h"
 
-typedef enum arithmetic { ARITHMETIC_f16, ARITHMETIC_bf16, ARITHMETIC_split } arithmetic;
+typedef enum arithmetic {
+  ARITHMETIC_f16,
+  ARITHMETIC_bf16,
+  ARITHMETIC_split,
+  ARITHMETIC_plain,
+  ARITHMETIC_fp8_bf16,
+  ARITHMETIC_fp8_split,
+  ARITHMETIC_COUNT
+} arithmetic;
 
 #define SHAPE(kind, ...) {ARITHMETIC_##kind, __VA_ARGS__},
 static const fp4_tile_shape shapes[] = {PORTABLE_KERNELS(SHAPE)};
@@ -19,6 +27,10 @@ static fp4_stage_form form(const fp4_job *job) {
 }
 
 static arithmetic arithmetic_of(const fp4_job *job) {
+  if (fp4_is_fp8(job->gemm.b.type))
+    return job->gemm.a.type == FP4_BF16 ? ARITHMETIC_fp8_bf16 : ARITHMETIC_fp8_split;
+  if (!fp4_is_packed(job->gemm.b.type))
+    return ARITHMETIC_plain;
   if (job->gemm.a.type == FP4_BF16)
     return ARITHMETIC_bf16;
   return job->gemm.b.type == FP4_NVFP4 ? ARITHMETIC_f16 : ARITHMETIC_split;
@@ -54,7 +66,7 @@ static bool choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int kernel, fp4_
    * them. */
   fp4_tile_family offered = tiles;
   if (gpu->capability == 90 && kernel == FP4_CUDA_ANY_KERNEL)
-    offered.shape_count = ARITHMETIC_split + 1;
+    offered.shape_count = ARITHMETIC_COUNT;
   return fp4_tiles_choose(&offered, job, gpu, (int)arithmetic_of(job), kernel, choice);
 }
 
@@ -68,6 +80,7 @@ const fp4_cuda_family fp4_cuda_portable_family = {
     .product_count = sizeof shapes / sizeof *shapes,
     .fits = fits,
     .can_be_invariant = true,
+    .takes_wide_weights = true,
     .form = form,
     .choose = choose,
     .workspace_bound = fp4_tiles_workspace,

@@ -59,7 +59,7 @@ static fp4_gfx_survey survey_job(const fp4_job *job) {
 static fp4_type staged_type(const fp4_job *job) {
   if (job->gemm.quantize)
     return job->gemm.b.type;
-  return job->normed || job->gemm.a.type == FP4_F32 ? fp4_sixteen_bits(job).type : FP4_TYPE_DEFAULT;
+  return fp4_must_stage(job) ? fp4_sixteen_bits(job).type : FP4_TYPE_DEFAULT;
 }
 
 /* Whether a product's kernel can quantise the activations itself. */

@@ -21,12 +21,16 @@ typedef struct fragment_cost {
   int loads, instructions;
 } fragment_cost;
 
+static bool splits(const fp4_gfx_variant *variant) {
+  return variant->activations == TYPE_F16 && (variant->weights == TYPE_MXFP4 || variant->weights == TYPE_MXFP8);
+}
+
 static fragment_cost activation_cost(const fp4_gfx_variant *variant) {
   switch (variant->activations) {
   case TYPE_MXFP4: return (fragment_cost){2, 0};
   case TYPE_NVFP4: return (fragment_cost){2, 36};
   case TYPE_TO_MXFP4: return (fragment_cost){4, 65};
-  case TYPE_F16: return (fragment_cost){4, variant->weights == TYPE_MXFP4 ? 160 : 0};
+  case TYPE_F16: return (fragment_cost){4, splits(variant) ? 160 : 0};
   default: return (fragment_cost){4, 0};
   }
 }
@@ -36,15 +40,19 @@ static bool is_scaled(const fp4_gfx_variant *variant) {
 }
 
 static int weight_instructions(const fp4_gfx_variant *variant) {
-  if (variant->weights == TYPE_MXFP4)
-    return is_scaled(variant) ? 0 : 19;
-  return variant->activations == TYPE_BF16 ? 52 : 36;
+  switch (variant->weights) {
+  case TYPE_MXFP4: return is_scaled(variant) ? 0 : 19;
+  case TYPE_NVFP4: return variant->activations == TYPE_BF16 ? 52 : 36;
+  case TYPE_FP8: return 32;
+  case TYPE_MXFP8: return 52;
+  default: return 8;
+  }
 }
 
 static int mfmas_per_fragment(const fp4_gfx_variant *variant) {
   if (is_scaled(variant))
     return 1;
-  return variant->activations == TYPE_F16 && variant->weights == TYPE_MXFP4 ? 8 : 4;
+  return splits(variant) ? 8 : 4;
 }
 
 /* The cycles for which one step of one tile holds a compute unit. */
@@ -56,7 +64,8 @@ static int step_cycles(const fp4_gfx_variant *variant) {
                      column_fragments * (weight_instructions(variant) + FETCH_INSTRUCTIONS);
   int mfmas = row_fragments * column_fragments * mfmas_per_fragment(variant);
   int arithmetic = (mfmas * MFMA_CYCLES + instructions * VECTOR_CYCLES) / SIMDS;
-  int memory = (row_fragments * a.loads + column_fragments + (column_fragments + 1) / 2) * LOAD_CYCLES;
+  int weight_loads = column_fragments * (int)fp4_row_size((fp4_type)variant->weights, 2) + (column_fragments + 1) / 2;
+  int memory = (row_fragments * a.loads + weight_loads) * LOAD_CYCLES;
   return arithmetic > memory ? arithmetic : memory;
 }
 

@@ -9,16 +9,16 @@ static void draw_types(trial *test, layer_case *made) {
   generator *random = &test->random;
   fp4_layer_desc *layer = &made->layer;
   const int64_t *shape = test->limits->shape;
-  layer->b.type = (shape[1] | shape[2]) % 32 || one_in(random, 2) ? FP4_NVFP4 : FP4_MXFP4;
+  layer->b.type = draw_weight_type(random, (shape[1] | shape[2]) % 32 == 0);
   layer->b.scale_layout = one_in(random, 3) ? draw_scale_layout(random, layer->b.type) : FP4_LINEAR;
   layer->down = layer->b;
   if (!one_in(random, 5))
     layer->b2 = layer->b;
   layer->gate = draw_gate(test, layer->b2.type);
-  layer->a.type = one_in(random, 6) ? FP4_F32 : RANDOM_CHOICE(random, FP4_F16, FP4_BF16, FP4_BF16);
+  layer->a.type = draw_real_input_type(random, layer->b.type);
   layer->c.type = one_in(random, 4) ? draw_float_type(random) : layer->a.type;
   layer->bias.type = layer->bias2.type = layer->down_bias.type = one_in(random, 4) ? FP4_F32 : layer->c.type;
-  if (one_in(random, 6))
+  if (fp4_is_packed(layer->b.type) && one_in(random, 6))
     layer->quantize = draw_quantizer(random, layer->b.type);
   /* A square magnifies the rounding of its input beyond any fixed share of the output. */
   draw_input(test, layer->a.type, layer->quantize || layer->gate.activation == FP4_RELU2, &layer->norm, &made->input);

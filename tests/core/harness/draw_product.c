@@ -8,23 +8,26 @@
 static void draw_activation_type(trial *test, fp4_gemm_desc *gemm) {
   generator *random = &test->random;
   fp4_type type = gemm->b.type;
-  if (one_in(random, 3)) {
+  if (type != FP4_F16 && one_in(random, 8)) {
+    gemm->a.type = test->limits->shape[2] % 32 || one_in(random, 2) ? FP4_FP8 : FP4_MXFP8;
+    gemm->a.scale_layout = draw_scale_layout(random, gemm->a.type);
+  } else if (one_in(random, 3)) {
     gemm->a.type = type;
     gemm->a.scale_layout = one_in(random, 4) ? draw_scale_layout(random, type) : gemm->b.scale_layout;
-    if (test->op == OP_MOE)
-      gemm->a.scale_layout = FP4_LINEAR;
-    return;
+  } else {
+    gemm->a.type = draw_real_input_type(random, type);
+    if (fp4_is_packed(type) && one_in(random, 3))
+      gemm->quantize = draw_quantizer(random, type);
   }
-  gemm->a.type = one_in(random, 6) ? FP4_F32 : RANDOM_CHOICE(random, FP4_F16, FP4_BF16);
-  if (one_in(random, 3))
-    gemm->quantize = draw_quantizer(random, type);
+  if (test->op == OP_MOE)
+    gemm->a.scale_layout = FP4_LINEAR;
 }
 
 static fp4_gemm_desc draw_choices(trial *test) {
   generator *random = &test->random;
   const int64_t *shape = test->limits->shape;
   fp4_gemm_desc gemm = {FP4_INIT(gemm)};
-  gemm.b.type = shape[2] % 32 || one_in(random, 2) ? FP4_NVFP4 : FP4_MXFP4;
+  gemm.b.type = draw_weight_type(random, shape[2] % 32 == 0);
   gemm.b.scale_layout = draw_scale_layout(random, gemm.b.type);
   if (gemm.b.type == FP4_MXFP4 && shape[1] % 16 == 0 && one_in(random, gemm.b.scale_layout == FP4_AITER ? 2 : 12))
     gemm.b.data_layout = FP4_AITER;
@@ -50,16 +53,20 @@ static fp4_gemm_desc draw_choices(trial *test) {
 static value_range wide_range(fp4_type type) {
   if (type == FP4_NVFP4)
     return (value_range){0, 0x7E, .exponent = 6, .spread = 12};
-  return type == FP4_MXFP4 ? (value_range){87, 167, .exponent = 34} : (value_range){.exponent = 6, .spread = 12};
+  return fp4_has_scales(type) ? (value_range){87, 167, .exponent = 34} : (value_range){.exponent = 6, .spread = 12};
+}
+
+static bool has_short_range(fp4_type type) {
+  return type == FP4_NVFP4 || type == FP4_FP8 || type == FP4_F16;
 }
 
 /* How far from 1 the activations may lie, as a power of two. */
 static int activation_reach(const fp4_gemm_desc *gemm) {
   if (gemm->a.type == FP4_F16 && gemm->norm.type)
     return 4;
-  if (gemm->b.type == FP4_NVFP4)
+  if (has_short_range(gemm->b.type) || gemm->a.type == FP4_FP8)
     return 8;
-  if (gemm->a.type == FP4_MXFP4)
+  if (fp4_has_scales(gemm->a.type))
     return 127;
   return gemm->a.type == FP4_F16 ? 10 : 60;
 }
@@ -80,13 +87,13 @@ static void draw_ranges(trial *test, const fp4_gemm_desc *gemm, product_case *pr
   generator *random = &test->random;
   fp4_type type = gemm->b.type;
   int reach = activation_reach(gemm);
-  int most = type == FP4_NVFP4 ? 8 : (int)least_of(127, reach + 80);
+  int most = has_short_range(type) ? 8 : (int)least_of(type == FP4_BF16 ? 100 : 127, reach + 80);
   int exponent = 0;
   if (one_in(random, 3))
     exponent =
         one_in(random, 2) ? (int)random_between(random, -most, most) : RANDOM_CHOICE(random, -most, 2 - most, most);
   product->b_range = band_below(type, exponent);
-  product->a_range = band_below(type, (int)clamp_to(-exponent, -reach, reach));
+  product->a_range = band_below(gemm->a.type, (int)clamp_to(-exponent, -reach, reach));
   if (one_in(random, 5)) {
     product->b_range = wide_range(type);
     product->a_range = wide_range(gemm->a.type);
@@ -115,7 +122,7 @@ static void draw_sizes(trial *test, fp4_gemm_desc *gemm, int64_t parts) {
   }
   gemm->m = sizes[0];
   gemm->n = draw_multiple(random, sizes[1], gemm->b.data_layout == FP4_AITER ? 16 : 1);
-  gemm->k = draw_multiple(random, sizes[2], fp4_block_length(gemm->b.type));
+  gemm->k = draw_multiple(random, sizes[2], most_of(fp4_block_length(gemm->a.type), fp4_block_length(gemm->b.type)));
   if (shape[1]) {
     gemm->m = shape[0];
     gemm->n = shape[1];

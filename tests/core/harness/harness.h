@@ -74,6 +74,9 @@ int64_t draw_size(generator *random, int64_t most);
 /* Rounds a size up to a multiple of `least_step`, and often of a larger power of two. */
 int64_t draw_multiple(generator *random, int64_t size, int64_t least_step);
 fp4_layout draw_scale_layout(generator *random, fp4_type type);
+fp4_type draw_weight_type(generator *random, bool fits_mx);
+/* F16, BF16 or F32, as the weights allow. */
+fp4_type draw_real_input_type(generator *random, fp4_type weights);
 fp4_quantizer draw_quantizer(generator *random, fp4_type type);
 /* The bytes by which to skew an address or pad a stride. */
 int64_t draw_gap(trial *test, int64_t element_size);
@@ -93,7 +96,7 @@ void describe_bias(const char *name, const fp4_bias *bias);
 
 /* The spread of an operand's values. */
 typedef struct value_range {
-  int least_scale, most_scale; /* FP4: the scale bytes */
+  int least_scale, most_scale; /* the scale bytes */
   int exponent, spread;        /* values lie round 2^exponent; 16-bit blocks up to 2^spread lower */
   bool with_nans;
   bool with_signs;    /* in NVFP4's scale bytes */

@@ -125,7 +125,7 @@ static void print_gemm(const fp4_gemm_desc *gemm) {
 }
 
 static void print_range(const char *name, fp4_type type, const value_range *range) {
-  if (fp4_is_packed(type))
+  if (fp4_has_scales(type))
     printf("  %s: scale bytes %d to %d", name, range->least_scale, range->most_scale);
   else
     printf("  %s: values near 2^%d", name, range->exponent);

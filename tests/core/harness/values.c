@@ -36,6 +36,24 @@ static void fill_packed_row(generator *random, const fp4_matrix *matrix, int64_t
   }
 }
 
+/* Values lie round 2^exponent, and now and then far below. MXFP8's take the format's whole range, under smaller scales,
+ * but stay normal in float32. */
+static void fill_fp8_row(generator *random, const fp4_matrix *matrix, int64_t columns, int64_t row,
+                         const value_range *range) {
+  int least = 0;
+  int most = (int)clamp_to(8 * (range->exponent + 8L), 3, FP4_E4M3_MAX);
+  for (int64_t column = 0; column < columns; column++) {
+    if (matrix->type == FP4_MXFP8 && column % 32 == 0) {
+      int scale = (int)most_of(random_between(random, range->least_scale, range->most_scale) - 7, 0);
+      *fp4_scale_at(matrix, columns, row, column / 32) = (uint8_t)scale;
+      least = scale < 10 ? 0x40 : 0;
+      most = scale > 245 ? 0x70 : FP4_E4M3_MAX;
+    }
+    int64_t code = random_between(random, one_in(random, 8) ? least : most_of(least, most - 24), most);
+    *fp4_data_at(matrix, columns, row, column) = (uint8_t)(code | (one_in(random, 2) ? 0x80 : 0));
+  }
+}
+
 static void fill_float_row(generator *random, const fp4_matrix *matrix, int64_t columns, int64_t row,
                            const value_range *range) {
   float scale = 0;
@@ -67,8 +85,10 @@ static void fill_exact_rms_row(generator *random, const fp4_matrix *matrix, int6
 static void plant_nan(generator *random, const fp4_matrix *matrix, int64_t rows, int64_t columns) {
   int64_t row = random_between(random, 0, rows - 1);
   int64_t column = one_in(random, 3) ? columns - 1 : random_between(random, 0, columns - 1);
-  if (fp4_is_packed(matrix->type))
+  if (fp4_is_packed(matrix->type) || (matrix->type == FP4_MXFP8 && one_in(random, 2)))
     *fp4_scale_at(matrix, columns, row, column / fp4_block_length(matrix->type)) = fp4_nan_scale(matrix->type);
+  else if (fp4_is_fp8(matrix->type))
+    *fp4_data_at(matrix, columns, row, column) = (uint8_t)RANDOM_CHOICE(random, 0x7F, 0xFF);
   else
     fp4_store_float(matrix->type, fp4_data_at(matrix, columns, row, column), NAN);
 }
@@ -77,6 +97,8 @@ void fill_matrix(generator *random, const fp4_matrix *matrix, int64_t rows, int6
   for (int64_t row = 0; row < rows; row++) {
     if (fp4_is_packed(matrix->type))
       fill_packed_row(random, matrix, columns, row, range);
+    else if (fp4_is_fp8(matrix->type))
+      fill_fp8_row(random, matrix, columns, row, range);
     else if (range->has_exact_rms)
       fill_exact_rms_row(random, matrix, columns, row, range);
     else

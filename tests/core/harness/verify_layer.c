@@ -1,5 +1,6 @@
 /* Holds a layer's result to its experts' outputs, which the C back end's products give one expert at a time, with no
- * rounding between them. Where a layer rounds is its own choice, so errors are measured against the size of a row. */
+ * rounding between them but what F16 weights need. Where a layer rounds is its own choice, so errors are measured
+ * against the size of a row. */
 #include "api/numbers.h"
 #include "layer.h"
 
@@ -57,7 +58,7 @@ static float *run_expert(const trial *test, const fp4_layer_desc *layer, int64_t
   up.b2 = expert_view(test, &layer->b2, layer->n, layer->k, expert);
   up.bias = expert_bias(test, &layer->bias, layer->n, expert);
   up.bias2 = expert_bias(test, &layer->bias2, layer->n, expert);
-  up.c = (fp4_matrix){.type = FP4_F32, .data = hidden};
+  up.c = (fp4_matrix){.type = layer->down.type == FP4_F16 ? FP4_F16 : FP4_F32, .data = hidden};
   up.flags = layer->b2.type ? 0 : FP4_ACTIVATE;
   MUST(fp4_gemm(test->cpu, &up, NULL, &error));
   fp4_gemm_desc down = {FP4_INIT(down), .m = count, .n = layer->k, .k = layer->n, .a = up.c};

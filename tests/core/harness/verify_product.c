@@ -38,7 +38,7 @@ typedef struct verification {
 
 static fp4_matrix dense_matrix(fp4_type type, int64_t rows, int64_t columns) {
   fp4_matrix dense = {.type = type, .data = allocate(fp4_data_size(type, rows, columns))};
-  if (fp4_is_packed(type))
+  if (fp4_has_scales(type))
     dense.scales = allocate(fp4_scale_size(type, FP4_LINEAR, rows, columns));
   fp4_complete_matrix(&dense, rows, columns);
   return dense;
@@ -50,7 +50,7 @@ static void free_dense(const fp4_matrix *dense) {
 }
 
 static void copy_row(const fp4_matrix *from, int64_t from_row, const fp4_matrix *to, int64_t to_row, int64_t columns) {
-  int64_t length = fp4_is_packed(from->type) ? fp4_block_length(from->type) : columns;
+  int64_t length = fp4_has_scales(from->type) ? fp4_block_length(from->type) : columns;
   for (int64_t block = 0; block < columns / length; block++) {
     memcpy(fp4_data_at(to, columns, to_row, block * length), fp4_data_at(from, columns, from_row, block * length),
            (size_t)fp4_row_size(from->type, length));
@@ -73,6 +73,8 @@ fp4_matrix gather_rows(const fp4_matrix *from, int64_t from_rows, int64_t column
 static void drop_signs(const fp4_matrix *dense) {
   uint32_t *words = (uint32_t *)dense->data;
   uint32_t float_mask = dense->type == FP4_F32 ? 0x7FFFFFFF : 0x7FFF7FFF;
+  if (fp4_is_fp8(dense->type))
+    float_mask = 0x7F7F7F7F;
   for (int64_t i = 0; i < dense->batch_stride / 4; i++)
     words[i] &= fp4_is_packed(dense->type) ? 0x77777777 : float_mask;
 }

@@ -20,9 +20,23 @@ int64_t draw_multiple(generator *random, int64_t size, int64_t least_step) {
 }
 
 fp4_layout draw_scale_layout(generator *random, fp4_type type) {
-  if (one_in(random, 2))
+  if (!fp4_has_scales(type) || one_in(random, 2))
     return FP4_LINEAR;
   return type == FP4_MXFP4 && one_in(random, 2) ? FP4_AITER : FP4_TILED;
+}
+
+fp4_type draw_weight_type(generator *random, bool fits_mx) {
+  if (one_in(random, 4))
+    return (fp4_type)RANDOM_CHOICE(random, FP4_F16, FP4_BF16, FP4_FP8, fits_mx ? FP4_MXFP8 : FP4_FP8);
+  return !fits_mx || one_in(random, 2) ? FP4_NVFP4 : FP4_MXFP4;
+}
+
+fp4_type draw_real_input_type(generator *random, fp4_type weights) {
+  if (weights == FP4_F16)
+    return FP4_F16;
+  if (one_in(random, 6))
+    return FP4_F32;
+  return weights == FP4_BF16 || !one_in(random, 3) ? FP4_BF16 : FP4_F16;
 }
 
 fp4_quantizer draw_quantizer(generator *random, fp4_type type) {
@@ -103,7 +117,7 @@ void place_view(trial *test, fp4_matrix *view, const view_shape *shape) {
   view->data = place_plane(test, shape->name, &data, shape, broadcast);
   view->row_stride = data.row_stride;
   view->batch_stride = data.batch_stride;
-  if (!fp4_is_packed(view->type))
+  if (!fp4_has_scales(view->type))
     return;
   plane scales = {.rows = fp4_padded_rows(view->scale_layout, shape->rows),
                   .row_size = fp4_padded_blocks(view->scale_layout, fp4_block_count(view->type, shape->columns)),
@@ -125,10 +139,12 @@ void place_view_pair(trial *test, fp4_matrix *gate, fp4_matrix *up, const view_s
   gate->row_stride = whole.row_stride * (alternating ? 2 : 1);
   gate->scale_row_stride = whole.scale_row_stride * (alternating ? 2 : 1);
   gate->batch_stride = whole.batch_stride ? whole.batch_stride : FP4_BROADCAST;
-  gate->scale_batch_stride = whole.scale_batch_stride ? whole.scale_batch_stride : FP4_BROADCAST;
+  if (gate->scales)
+    gate->scale_batch_stride = whole.scale_batch_stride ? whole.scale_batch_stride : FP4_BROADCAST;
   *up = *gate;
   up->data = fp4_data_at(&whole, both.columns, alternating ? 1 : shape->rows, 0);
-  up->scales = fp4_scale_at(&whole, both.columns, alternating ? 1 : shape->rows, 0);
+  if (gate->scales)
+    up->scales = fp4_scale_at(&whole, both.columns, alternating ? 1 : shape->rows, 0);
 }
 
 void *place_words(trial *test, const char *name, buffer_role role, int64_t count) {
@@ -156,7 +172,7 @@ static void describe_plane(const char *name, const void *address, fp4_layout lay
 }
 
 void describe_view(const char *name, const fp4_matrix *view) {
-  static const char *const types[] = {"", "nvfp4", "mxfp4", "f16", "bf16", "f32"};
+  static const char *const types[] = {"", "nvfp4", "mxfp4", "f16", "bf16", "f32", "fp8", "mxfp8"};
   if (!view->type)
     return;
   printf("    %-4s %s", name, types[view->type]);

@@ -46,6 +46,13 @@ resident_shape(chunks.sm_110 sm_110 1 3,320,8192)
 resident_shape(three_blocks sm_90 4 13,26,7232)
 resident_shape(four_blocks sm_100 4 7,18,25024)
 resident_shape(inboxes sm_110 1 9,402,4672)
+foreach(target sm_80 sm_90 sm_120)
+  fp4_test(few_rows.wide_weights.${target} "${simulated}" ${target} "${OUT}/tests/core/harness" --device cuda
+           --kernel wide_ --cases 24 --max-work 1e6)
+endforeach()
+# Several runs for each warp, with a short one at the end; and blocks with all their positions.
+few_rows_harness(wide_weights.deep sm_90 12 --kernel wide_ --cases 4 --shape 11,5,8768 --align dense)
+few_rows_harness(wide_weights.broad sm_86 13 --kernel wide_ --op gemm,gated --cases 2 --shape 17,2801,64 --align dense)
 fp4_test(few_rows.chosen "${simulated}" sm_90 "${OUT}/tests/core/harness" --device cuda --kernel default
          --op gemm,gated,batched,moe --cases 6 --shape 7,80,2880 --align dense)
 fp4_test(few_rows.choice "${OUT}/tests/nvidia/few_rows/choice")

@@ -29,7 +29,8 @@ static void fill(const spread *rows, fp4_type format) {
   generator source = {1};
   for (int row = 0; row < ROWS; row++)
     for (int operand = 0; operand < OPERANDS; operand++) {
-      const int least = format == FP4_MXFP4 && (operand == A_SCALES || operand == B_SCALES) ? 120 : 0x38;
+      const int least =
+          (format == FP4_MXFP4 || format == FP4_MXFP8) && (operand == A_SCALES || operand == B_SCALES) ? 120 : 0x38;
       uint8_t bytes[SLOT];
       for (int i = 0; i < SLOT; i++)
         bytes[i] = (uint8_t)random_between(&source, least, least + 7);
@@ -39,7 +40,7 @@ static void fill(const spread *rows, fp4_type format) {
 
 static fp4_matrix view(const spread *rows, int operand, fp4_type type) {
   fp4_matrix matrix = {.type = type, .data = slot(rows, operand, 0), .row_stride = rows->stride};
-  if (type == FP4_NVFP4 || type == FP4_MXFP4) {
+  if (fp4_scale_size(type, FP4_LINEAR, 1, K)) {
     matrix.scales = slot(rows, operand + 1, 0);
     matrix.scale_row_stride = rows->stride;
   }
@@ -71,9 +72,11 @@ static bool multiply(const spread *rows, const char *kernel, fp4_type activation
 
 static void compare(const spread *dense, const spread *far, const char *kernel) {
   int compared = 0;
-  for (fp4_type format = FP4_NVFP4; format <= FP4_MXFP4; format++) {
+  const fp4_type formats[] = {FP4_NVFP4, FP4_MXFP4, FP4_MXFP8, FP4_BF16};
+  for (int turn = 0; turn < COUNT_OF(formats); turn++) {
+    const fp4_type format = formats[turn];
     const fp4_type activations[] = {format, FP4_F16, FP4_BF16};
-    for (int i = 0; i < COUNT_OF(activations); i++) {
+    for (int i = 0; i < (format == FP4_BF16 ? 1 : COUNT_OF(activations)); i++) {
       uint32_t wanted[ROWS][ROWS];
       uint32_t got[ROWS][ROWS];
       if (!multiply(dense, kernel, activations[i], format, wanted))
