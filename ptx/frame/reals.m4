@@ -61,6 +61,27 @@ m4_define(`STORE_REAL', `{
   @real_wide st.global.f32 [$1], $2;
   }')
 
+// STORE_QUAD(address, values, first, step, columns that exist, whether four do and are aligned, is f16, is f32)
+m4_define(`STORE_QUAD', `{
+  .reg .b32 quad_low, quad_high, quad_bytes;
+  .reg .b64 quad_at;
+  .reg .pred quad_wanted;
+  m4_pushdef(`QUAD_VALUE', `REG($2, $3 + ($4) * $'`1)')
+  @!$6 bra quad_singly;
+  ROUND_PAIR(quad_low, QUAD_VALUE(0), QUAD_VALUE(1), $7)
+  ROUND_PAIR(quad_high, QUAD_VALUE(2), QUAD_VALUE(3), $7)
+  @!$8 st.global.v2.b32 [$1], {quad_low, quad_high};
+  @$8 st.global.v4.f32 [$1], {QUAD_VALUE(0), QUAD_VALUE(1), QUAD_VALUE(2), QUAD_VALUE(3)};
+  bra quad_stored;
+quad_singly:
+  selp.b32 quad_bytes, 4, 2, $8;
+  FOR(`QUAD_AT', 4, `
+  setp.gt.s32 quad_wanted, $5, QUAD_AT;
+  mad.wide.u32 quad_at, quad_bytes, QUAD_AT, $1;
+  STORE_REAL(quad_at, QUAD_VALUE(QUAD_AT), $7, $8, quad_wanted)')
+quad_stored:
+  m4_popdef(`QUAD_VALUE')}')
+
 // LOAD_GLOBAL(value, space, address of an fp4_global_args, entry)
 m4_define(`LOAD_GLOBAL', `{
   .reg .pred global_pointed;

@@ -40,6 +40,28 @@ turn_next:
   @turn_more bra.uni turn_next;
   }')
 
+// ADD_FROM_MEMORY(totals, first of four, global address, from one part to the next, parts): in turn, a few in flight.
+DEF(`PARTS_IN_FLIGHT', 8)
+m4_define(`ADD_FROM_MEMORY', `{
+  .reg .pred memory_more;
+  .reg .b32 memory_left, memory_sum<EVAL(4 * PARTS_IN_FLIGHT)>;
+  .reg .b64 memory_at;
+  mov.b32 memory_left, $5;
+  mov.b64 memory_at, $3;
+memory_next:
+  .pragma "nounroll";
+  CLEAR(memory_sum, 0, 4 * PARTS_IN_FLIGHT)
+  FOR(`MEMORY_PART', PARTS_IN_FLIGHT, `
+  setp.gt.s32 memory_more, memory_left, MEMORY_PART;
+  @memory_more ld.global.v4.f32 REGS(memory_sum, 4 * MEMORY_PART, 4), [memory_at];
+  mad.wide.u32 memory_at, $4, 1, memory_at;')
+  FOR(`MEMORY_AT', 4 * PARTS_IN_FLIGHT, `
+  add.rn.f32 REG($1, $2 + MEMORY_AT % 4), REG($1, $2 + MEMORY_AT % 4), REG(memory_sum, MEMORY_AT);')
+  sub.s32 memory_left, memory_left, PARTS_IN_FLIGHT;
+  setp.gt.s32 memory_more, memory_left, 0;
+  @memory_more bra.uni memory_next;
+  }')
+
 // SUM_AT_ONCE(totals, first, 2 or 4 of them, shared address, from one part to the next, parts, fewest, most): with no
 // loop, as a tree. `most' is a power of two.
 m4_define(`SUM_AT_ONCE', `{

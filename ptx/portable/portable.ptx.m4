@@ -173,3 +173,4 @@ m4_define(`PRODUCT_KERNEL', `
   TILE_KERNEL(portable_$1_$2x$3, $9)')
 m4_divert(0)m4_dnl
 PORTABLE_KERNELS(`PRODUCT_KERNEL')
+REDUCE_KERNEL(portable_reduce)

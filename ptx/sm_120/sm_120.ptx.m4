@@ -97,3 +97,4 @@ m4_define(`PRODUCT_KERNEL', `
   TILE_KERNEL(sm120_$1_$2x$3, $9)')
 m4_divert(0)m4_dnl
 SM120_KERNELS(`PRODUCT_KERNEL')
+REDUCE_KERNEL(sm120_reduce)

@@ -6,6 +6,12 @@
 
 #define TILE_LEAST_STAGES 3
 #define TILE_MOST_PROBLEMS 64 /* in one launch */
+#define TILE_SHARE_UNIT 256   /* a part's share of K starts a tile of every scale layout */
+
+/* A block of the kernel that adds up the parts. */
+#define REDUCE_TOKENS 4
+#define REDUCE_COLUMNS 128
+#define REDUCE_THREADS 128
 
 typedef struct PROBLEM {
   fp4_view_args a, b, b2; /* b's alignments hold for b2 as well */
@@ -16,12 +22,21 @@ typedef struct PROBLEM {
   fp4_finish_args finish;
 } fp4_tile_problem;
 
+/* K in parts, one for each y of the grid. Each leaves its float32 sums in `sums`, which is NULL where K is whole.
+ * A row holds b's columns, padded to four, and then b2's. Strides are in bytes. */
+typedef struct PARTS {
+  float *sums;
+  uint32_t count, k_share;
+  uint32_t part_stride, entry_stride, row_stride, side_stride;
+} fp4_tile_parts;
+
 typedef struct TILE_ARGS {
   const fp4_tile_problem *groups;     /* grouped: a table on the device, in place of `problem` */
   const int32_t *offsets, *row_index; /* MoE only */
   uint32_t count;                     /* of groups or experts */
   uint32_t gated, format;
   uint32_t shallow; /* use TILE_LEAST_STAGES, and that much less shared memory */
+  fp4_tile_parts parts;
   fp4_tile_problem problem;
 } fp4_tile_args;
 

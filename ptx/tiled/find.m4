@@ -45,6 +45,17 @@ fetched:
   bar.sync 0;
   }')
 
+// FIND_SHARE(first, count): the block's values of K.
+m4_define(`FIND_SHARE', `{
+  .reg .b32 share;
+  ARGUMENT(share, TILE_ARGS_PARTS + PARTS_K_SHARE)
+  mov.u32 $1, %ctaid.y;
+  mul.lo.u32 $1, $1, share;
+  ld.shared.u32 $2, [problem + PROBLEM_K];
+  sub.u32 $2, $2, $1;
+  min.u32 $2, $2, share;
+  }')
+
 // FIND_TILE: leaves the problem in shared memory, and sets
 //   entry                    the batch entry or expert
 //   first_token, end_token   the tile's first row of c, and the end of the rows that the problem or expert has

@@ -2,6 +2,7 @@ m4_divert(-1)
 // The outline of a tiled mma.sync kernel: one thread block computes TOKENS rows of c from ROWS weight rows. Weights are
 // the instruction's A operand and tokens its B operand. A gated tile takes half its weight rows from b, half from b2.
 // The warps form SLICES teams. Each covers the whole tile over its own part of every stage's k.
+// Where the grid has a second dimension, a block takes only a share of K, and reduce.m4's kernel finishes the product.
 //
 // Shared memory, in order:
 //   row table   each row's data and scale addresses
@@ -24,6 +25,7 @@ m4_include(`ptx/frame/frame.m4')m4_dnl
 m4_include(`ptx/tiled/find.m4')m4_dnl
 m4_include(`ptx/tiled/load.m4')m4_dnl
 m4_include(`ptx/tiled/store.m4')m4_dnl
+m4_include(`ptx/tiled/reduce.m4')m4_dnl
 m4_divert(-1)
 
 // TILE_SHAPE(tokens, rows, warps along tokens, warps along rows, warps along k, stages, shared bytes)
@@ -74,7 +76,7 @@ m4_define(`TILE_KERNEL', `
 {
   .reg .b32 thread, lane, quad, in_quad, warp_token, warp_row, slice, base, problem, format;
   .reg .b32 entry, first_token, end_token, first_column;
-  .reg .b32 k, block_shift, stage_scales, stage_count, last_loading;
+  .reg .b32 first_k, k, block_shift, stage_scales, stage_count, last_loading;
   .reg .b32 loading, ahead, first_stage, loading_at, stage_at, next_at, stage_scale, next_scale;
   .reg .f32 sum<EVAL(4 * ROW_TILES * TOKEN_TILES)>;
   .reg .pred gated, is_mx, holes, shallow, usual, priming, more;
@@ -100,8 +102,8 @@ m4_define(`TILE_KERNEL', `
   AWAIT_PREDECESSOR
 
   FIND_TILE
+  FIND_SHARE(first_k, k)
   LIST_ROWS
-  ld.shared.u32 k, [problem + PROBLEM_K];
   DIVIDE_UP(stage_count, k, STAGE_K)
   HAS_BITS(shallow, .param, arguments + TILE_ARGS_SHALLOW, -1)
   selp.b32 ahead, EVAL(TILE_LEAST_STAGES - 1), EVAL(STAGES - 1), shallow;

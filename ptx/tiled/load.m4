@@ -13,10 +13,10 @@ m4_divert(-1)
 // SIDE(S, NAME): the constant S_NAME.
 m4_define(`SIDE', `m4_indir(`$1_$2')')
 
-// LIST_ROWS: fills the row table with each row's data and scale addresses. Rows past the edge repeat the last row,
-// and their results are dropped. A row that row_index puts out of range gets null addresses and sets `holes`.
+// LIST_ROWS: fills the row table with each row's data and scale addresses at first_k. Rows past the edge repeat the last
+// row, and their results are dropped. A row that row_index puts out of range gets null addresses and sets `holes`.
 m4_define(`LIST_ROWS', `{
-  .reg .b32 index, view, row, last, a_rows, to;
+  .reg .b32 index, view, row, last, a_rows, byte, block, to;
   .reg .b64 data, scales, row_index;
   .reg .pred weight, up, present, hole, more;
   setp.ne.u32 holes, thread, thread;
@@ -47,8 +47,12 @@ next_row:
   not.pred hole, hole;
   or.pred holes, holes, hole;
 
-  VIEW_ROW(data, .shared, view, entry, row, CODES)
-  VIEW_ROW(scales, .shared, view, entry, row, SCALES)
+  DIVIDE(block, first_k, STAGE_K)
+  selp.b32 byte, B_ROW_BYTES, A_ROW_BYTES, weight;
+  mul.lo.u32 byte, byte, block;
+  shr.u32 block, first_k, block_shift;
+  VIEW_ROW(data, .shared, view, entry, row, CODES, byte)
+  VIEW_ROW(scales, .shared, view, entry, row, SCALES, block)
   selp.b64 data, 0, data, hole;
   selp.b64 scales, 0, scales, hole;
   mad.lo.u32 to, index, 16, base;

@@ -44,54 +44,54 @@ m4_define(`READ_SUMS', `
   ld.shared.v4.f32 REGS($1, $2, 4), [$3];
   FOR(`OTHER', SLICES - 1, `ADD_PART($1, $2, 4, .shared, $3 + EVAL((OTHER + 1) * PASS_TOKENS * STASH_PITCH), 0)')')
 
-// WRITE_VALUES: value0..3 to `to`, as one vector where they are all there and aligned.
-m4_define(`WRITE_VALUES', `{
-  .reg .b32 low, high;
-  .reg .b64 single_at;
-  .reg .pred wanted;
-  @!whole_quad bra singly;
-  ROUND_PAIR(low, value0, value1, c_is_f16)
-  ROUND_PAIR(high, value2, value3, c_is_f16)
-  @!c_is_f32 st.global.v2.b32 [to], {low, high};
-  @c_is_f32 st.global.v4.f32 [to], REGS(value, 0, 4);
-  bra written;
-singly:
-  FOR(`COLUMN', 4, `
-  setp.gt.s32 wanted, columns_left, COLUMN;
-  mad.wide.u32 single_at, c_bytes, COLUMN, to;
-  STORE_REAL(single_at, value`'COLUMN, c_is_f16, c_is_f32, wanted)')
-written:
+// OPEN_STORES: declares what FINISH_QUAD needs, for a thread whose four columns are number `in_tile' of the tile.
+m4_define(`OPEN_STORES', `
+  .reg .b32 column, columns_left, tokens;
+  .reg .b64 c_at, to;
+  .reg .f32 value<8>;
+  .reg .pred plain, two_sides, whole_quad, c_is_f16, c_is_f32;
+  mad.lo.u32 column, in_tile, 4, first_column;
+  ld.shared.u32 columns_left, [problem + PROBLEM_N];
+  sub.s32 columns_left, columns_left, column;
+  sub.u32 tokens, end_token, first_token;
+  min.u32 tokens, tokens, TOKENS;
+  OPEN_FINISH(.shared, problem + PROBLEM_FINISH, entry, 1, 0, 4, TWO_SIDES, `OWN_COLUMNS', `OWN_TOKEN')
+  LOAD_FACTORS(`', 0)
+  FINISH_KIND(plain, two_sides, c_is_f16, c_is_f32)
+  HAS_BITS(whole_quad, .shared, problem + PROBLEM_C_QUADS, -1)
+  setp.ge.and.s32 whole_quad, columns_left, 4, whole_quad;
+  POINT_AT_REAL(c_at, FINISH_C, first_token, column)')
+
+// FINISH_QUAD: from the sums of `token' in value0..7 to c.
+m4_define(`FINISH_QUAD', `{
+  @plain bra.uni plainly;
+  FINISH_FULLY(value, finished, finished)
+plainly:
+  SCALE(value)
+finished:
+  mov.b64 to, c_at;
+  ADD_STRIDES(to, token, .shared, problem + PROBLEM_FINISH + FINISH_C + REALS_STRIDE)
+  STORE_QUAD(to, value, 0, 1, columns_left, whole_quad, c_is_f16, c_is_f32)
   }')
 
 // STORE_TILE: a thread keeps four columns and walks down the tokens.
 m4_define(`STORE_TILE', `{
+  ASSERT(THREADS % (ROWS / 4) == 0, `the threads cover whole rows')
   DEF(`STASH_PITCH', 4 * (ROWS + 4))
   DEF(`STASH_ROOM', STAGES_AT + TILE_LEAST_STAGES * STAGE_BYTES - RING_AT)
   DEF(`PASSES', 1 << LOG2(2 * CEIL_DIV(SLICES * TOKENS * STASH_PITCH, STASH_ROOM) - 1))
   DEF(`PASS_TOKENS', TOKENS / PASSES)
-  .reg .b32 own_token, token_step, in_tile, column, columns_left, tokens, pass_token, pass_end, token, from, c_bytes, stash;
-  .reg .b64 c_at, to;
-  .reg .f32 value<8>;
-  .reg .pred plain, gates, whole_quad, c_is_f16, c_is_f32, more;
+  .reg .b32 own_token, token_step, in_tile, pass_token, pass_end, token, from, stash;
+  .reg .pred in_parts, more;
   selp.b32 token_step, 1, 0, gated;
   shl.b32 own_token, thread, token_step;
   DIVIDE(own_token, own_token, ROWS / 4)
   selp.b32 in_tile, EVAL(-ROWS / 8), EVAL(-ROWS / 4), gated;
   mad.lo.s32 in_tile, own_token, in_tile, thread;
   selp.b32 token_step, EVAL(THREADS / (ROWS / 8)), EVAL(THREADS / (ROWS / 4)), gated;
-  mad.lo.u32 column, in_tile, 4, first_column;
-  ld.shared.u32 columns_left, [problem + PROBLEM_N];
-  sub.s32 columns_left, columns_left, column;
-  sub.u32 tokens, end_token, first_token;
-  min.u32 tokens, tokens, TOKENS;
-
-  OPEN_FINISH(.shared, problem + PROBLEM_FINISH, entry, 1, 0, 4, TWO_SIDES, `OWN_COLUMNS', `OWN_TOKEN')
-  LOAD_FACTORS(`', 0)
-  FINISH_KIND(plain, gates, c_is_f16, c_is_f32)
-  selp.b32 c_bytes, 4, 2, c_is_f32;
-  HAS_BITS(whole_quad, .shared, problem + PROBLEM_C_QUADS, -1)
-  setp.ge.and.s32 whole_quad, columns_left, 4, whole_quad;
-  POINT_AT_REAL(c_at, FINISH_C, first_token, column)
+  HAS_BITS(in_parts, .param, arguments + TILE_ARGS_PARTS + PARTS_COUNT, -2)
+  IF(SM >= 90, `@in_parts RELEASE_SUCCESSOR')
+  OPEN_STORES
 
   add.u32 stash, base, RING_AT;
   mov.b32 pass_token, 0;
@@ -106,23 +106,20 @@ next_pass:
   mad.lo.u32 from, own_token, STASH_PITCH, stash;
   mad.lo.u32 from, in_tile, 16, from;
   setp.lt.u32 more, token, pass_end;
-  IF(THREADS % (ROWS / 4), `setp.lt.and.u32 more, own_token, token_step, more;')
   @!more bra pass_done;
 next_token:
   .pragma "nounroll";
   READ_SUMS(value, 0, from)
   CLEAR(value, 4, 4)
-  @plain bra.uni plainly;
   @!gated bra.uni summed;
   READ_SUMS(value, 4, from + EVAL(ROWS / 2 * 4))
 summed:
-  FINISH_FULLY(value, finished, finished)
-plainly:
-  SCALE(value)
-finished:
-  mov.b64 to, c_at;
-  ADD_STRIDES(to, token, .shared, problem + PROBLEM_FINISH + FINISH_C + REALS_STRIDE)
-  WRITE_VALUES
+  @!in_parts bra.uni whole;
+  LEAVE_PART
+  bra.uni stored;
+whole:
+  FINISH_QUAD
+stored:
   add.u32 token, token, token_step;
   mad.lo.u32 from, token_step, STASH_PITCH, from;
   setp.lt.u32 more, token, pass_end;

@@ -11,6 +11,7 @@
 #define MAX_K (1 << 24)
 #define FEW_ROWS 16
 #define MOST_ROWS 80
+#define WORTH_A_LAUNCH 8 /* microseconds */
 
 typedef struct variant {
   fp4_type weight_type, operand_type;
@@ -113,6 +114,15 @@ static float most_rows(const fp4_job *job, const fp4_cuda_gpu *gpu) {
   return job->gemm.quantize == FP4_QUANTIZE_NONE ? FEW_ROWS : 2 * FEW_ROWS;
 }
 
+/* With no clusters to share K, a long and narrow product is left to the portable tiles, which take K in parts. */
+static bool leaves_most_idle(const fp4_job *job, const fp4_cuda_gpu *gpu, const fp4_few_rows_tiling *tiling,
+                             float microseconds) {
+  if (gpu->capability >= 90 || microseconds < WORTH_A_LAUNCH)
+    return false;
+  const fp4_few_rows_geometry geometry = fp4_few_rows_measure(job, tiling);
+  return (float)geometry.column_tiles * (float)(geometry.token_tiles * job->gemm.batch) < (float)gpu->sm_count / 2;
+}
+
 static bool choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int wanted, fp4_cuda_choice *choice, bool has_ring) {
   const bool forced = wanted != FP4_CUDA_ANY_KERNEL;
   const fp4_few_rows_load load = fp4_few_rows_expect(job);
@@ -131,7 +141,7 @@ static bool choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int wanted, fp4_
   choice->microseconds = fp4_few_rows_tile(job, gpu, &tiling);
   choice->is_open = gpu->capability == 90 && (!has_ring || load.rows > FEW_ROWS);
   memcpy(choice->detail, &tiling, sizeof tiling);
-  return choice->microseconds < INFINITY;
+  return choice->microseconds < INFINITY && (forced || !leaves_most_idle(job, gpu, &tiling, choice->microseconds));
 }
 
 bool fp4_lookahead_choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int wanted, fp4_cuda_choice *choice) {

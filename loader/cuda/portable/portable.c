@@ -17,7 +17,8 @@ typedef enum arithmetic {
 static const fp4_tile_shape shapes[] = {PORTABLE_KERNELS(SHAPE)};
 
 #define PRODUCT_KERNEL(kind, ...) FP4_TILE_KERNEL("portable_" #kind, __VA_ARGS__),
-static const fp4_cuda_kernel kernels[] = {PORTABLE_KERNELS(PRODUCT_KERNEL)};
+static const fp4_cuda_kernel kernels[] = {PORTABLE_KERNELS(PRODUCT_KERNEL) FP4_TILE_REDUCE_KERNEL("portable")};
+enum { SHAPE_COUNT = sizeof shapes / sizeof *shapes };
 
 /* f16 holds every NVFP4 value and is the cheaper to expand to; only bf16 has MXFP4's range. */
 static fp4_stage_form form(const fp4_job *job) {
@@ -54,8 +55,8 @@ static fp4_tile_costs stage_costs(const fp4_tile_shape *shape, const fp4_cuda_gp
   return (fp4_tile_costs){.busy = busy, .serial = busy + cost->barrier};
 }
 
-static const fp4_tile_family tiles = {shapes, sizeof shapes / sizeof *shapes, PORTABLE_SLICE_K, 2 * PORTABLE_SLICE_K,
-                                      stage_costs};
+static const fp4_tile_family tiles = {shapes,           SHAPE_COUNT,          SHAPE_COUNT,
+                                      PORTABLE_SLICE_K, 2 * PORTABLE_SLICE_K, stage_costs};
 
 static bool fits(int kernel, const fp4_cuda_gpu *gpu) {
   return fp4_tiles_fit(&tiles, &shapes[kernel], gpu).resident > 0;
@@ -71,18 +72,18 @@ static bool choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int kernel, fp4_
 }
 
 static fp4_status launch(const fp4_cuda_call *call, const fp4_job *job, const fp4_cuda_choice *choice) {
-  return fp4_tiles_launch(&tiles, call, job, choice->kernel);
+  return fp4_tiles_launch(&tiles, call, job, choice);
 }
 
 const fp4_cuda_family fp4_cuda_portable_family = {
     .kernels = kernels,
     .kernel_count = sizeof kernels / sizeof *kernels,
-    .product_count = sizeof shapes / sizeof *shapes,
+    .product_count = SHAPE_COUNT,
     .fits = fits,
     .can_be_invariant = true,
     .takes_wide_weights = true,
     .form = form,
     .choose = choose,
-    .workspace_bound = fp4_tiles_workspace,
+    .workspace_bound = fp4_tiles_workspace_bound,
     .launch = launch,
 };

@@ -4,7 +4,6 @@
 
 #include "api/layouts.h"
 #include "loader/cuda/frame/frame.h"
-#include "ptx/tiled/arguments.h"
 
 #define MAX_BLOCKS INT32_MAX
 
@@ -13,7 +12,7 @@ typedef struct batch {
   const fp4_cuda_call *call;
   const fp4_job *job;
   const fp4_tile_family *family;
-  int kernel;
+  int kernel, k_share;
   uint32_t count, blocks;
   fp4_upload_args upload;
   union {
@@ -23,11 +22,6 @@ typedef struct batch {
 } batch;
 
 _Static_assert(TILE_MOST_PROBLEMS * sizeof(fp4_tile_problem) <= UPLOAD_MOST_BYTES, "one upload holds the table");
-
-size_t fp4_tiles_workspace(const fp4_job *job, const fp4_cuda_gpu *gpu) {
-  (void)gpu;
-  return job->kind == FP4_JOB_GROUPED ? UPLOAD_MOST_BYTES : 0;
-}
 
 static void describe_operands(const fp4_job *job, const fp4_gemm_desc *gemm, fp4_tile_problem *problem) {
   const int64_t entries = fp4_weight_entries(job, gemm);
@@ -73,17 +67,43 @@ static fp4_status add_problem(batch *work, const fp4_gemm_desc *gemm) {
   return FP4_OK;
 }
 
+static fp4_tile_parts describe_parts(const fp4_job *job, int k_share) {
+  if (!k_share)
+    return (fp4_tile_parts){.count = 1, .k_share = UINT32_MAX};
+  const uint32_t row_bytes = (uint32_t)fp4_tiles_part_row_bytes(job);
+  const uint32_t entry_bytes = row_bytes * (uint32_t)job->gemm.m;
+  return (fp4_tile_parts){.sums = job->gemm.workspace,
+                          .count = (uint32_t)fp4_ceil_div(job->gemm.k, k_share),
+                          .k_share = (uint32_t)k_share,
+                          .part_stride = entry_bytes * (uint32_t)job->gemm.batch,
+                          .entry_stride = job->kind == FP4_JOB_MOE ? 0 : entry_bytes,
+                          .row_stride = row_bytes,
+                          .side_stride = row_bytes / 2};
+}
+
+static fp4_status run_reduce(const batch *work, fp4_tile_args *args) {
+  fp4_tile_problem *problem = &args->problem;
+  problem->token_tiles = (uint32_t)fp4_ceil_div(problem->m, REDUCE_TOKENS);
+  problem->column_tiles = (uint32_t)fp4_ceil_div(problem->n, REDUCE_COLUMNS);
+  problem->end_tile = (uint32_t)token_slots(work->job, problem, REDUCE_TOKENS) * problem->column_tiles;
+  return fp4_cuda_run(work->call, &(fp4_cuda_launch){.kernel = work->family->reduce_kernel,
+                                                     .grid = {problem->end_tile},
+                                                     .shared_bytes = sizeof *problem,
+                                                     .overlap = true,
+                                                     .arguments = args});
+}
+
 static fp4_status run_problems(batch *work) {
   const fp4_job *job = work->job;
   const bool routed = job->kind == FP4_JOB_MOE;
   void *table = job->kind == FP4_JOB_GROUPED ? job->gemm.workspace : NULL;
-  const fp4_status status =
+  fp4_status status =
       table ? fp4_cuda_upload(work->call, &work->upload, table, work->count * sizeof *work->problems, false) : FP4_OK;
   if (status)
     return status;
   const fp4_tile_shape *shape = &work->family->shapes[work->kernel];
   const fp4_tile_fit fit = fp4_tiles_fit(work->family, shape, work->call->gpu);
-  const fp4_tile_args args = {
+  fp4_tile_args args = {
       .groups = table,
       .offsets = routed ? job->routing.offsets : NULL,
       .row_index = routed ? job->routing.row_index : NULL,
@@ -91,15 +111,17 @@ static fp4_status run_problems(batch *work) {
       .gated = job->gated,
       .format = job->gemm.b.type,
       .shallow = fit.stages < shape->stages,
+      .parts = describe_parts(job, work->k_share),
       .problem = work->problems[0],
   };
   const fp4_cuda_launch launch = {.kernel = work->kernel,
-                                  .grid = {work->blocks},
+                                  .grid = {work->blocks, args.parts.count},
                                   .shared_bytes = (unsigned)fit.shared_bytes,
                                   .overlap = table || job->staging,
                                   .arguments = &args};
   work->count = work->blocks = 0;
-  return fp4_cuda_run(work->call, &launch);
+  status = fp4_cuda_run(work->call, &launch);
+  return status || !work->k_share ? status : run_reduce(work, &args);
 }
 
 static fp4_status run_groups(batch *work) {
@@ -115,12 +137,15 @@ static fp4_status run_groups(batch *work) {
   return status;
 }
 
-fp4_status fp4_tiles_launch(const fp4_tile_family *family, const fp4_cuda_call *call, const fp4_job *job, int kernel) {
+fp4_status fp4_tiles_launch(const fp4_tile_family *family, const fp4_cuda_call *call, const fp4_job *job,
+                            const fp4_cuda_choice *choice) {
+  const fp4_cuda_choice settled = fp4_tiles_settle(family, job, call->gpu, choice);
   batch work; /* not cleared, as most of it is seldom used */
   work.call = call;
   work.job = job;
   work.family = family;
-  work.kernel = kernel;
+  work.kernel = settled.kernel;
+  work.k_share = settled.detail[FP4_TILES_K_SHARE];
   work.count = work.blocks = 0;
   const fp4_status status = job->kind == FP4_JOB_GROUPED ? run_groups(&work) : add_problem(&work, &job->gemm);
   return status || !work.count ? status : run_problems(&work);

@@ -3,6 +3,7 @@
 #define FP4_CUDA_TILES_H
 
 #include "loader/cuda/family.h"
+#include "ptx/tiled/arguments.h"
 
 typedef struct fp4_tile_shape {
   int kind;         /* the family's own: which types the kernel multiplies */
@@ -18,6 +19,13 @@ typedef struct fp4_tile_shape {
 #define FP4_TILE_KERNEL(prefix, tokens, rows, token_warps, row_warps, slices, stages, shared_bytes, resident)          \
   { prefix "_" #tokens "x" #rows, 32 * (token_warps) * (row_warps) * (slices), shared_bytes }
 
+/* A family's last kernel. */
+#define FP4_TILE_REDUCE_KERNEL(prefix)                                                                                 \
+  { prefix "_reduce", REDUCE_THREADS, sizeof(fp4_tile_problem) }
+
+/* The place in fp4_cuda_choice.detail: a block's share of K, or 0 for all of it. */
+enum { FP4_TILES_K_SHARE };
+
 /* What one stage of a tile costs, in microseconds. */
 typedef struct fp4_tile_costs {
   float busy;   /* the SM's time, where other blocks fill every wait */
@@ -28,6 +36,7 @@ typedef struct fp4_tile_costs {
 typedef struct fp4_tile_family {
   const fp4_tile_shape *shapes;
   int shape_count;
+  int reduce_kernel;
   int slice_k;
   int token_bytes; /* of one token in a slice */
   fp4_tile_costs (*stage_costs)(const fp4_tile_shape *shape, const fp4_cuda_gpu *gpu);
@@ -45,7 +54,16 @@ fp4_tile_fit fp4_tiles_fit(const fp4_tile_family *family, const fp4_tile_shape *
 bool fp4_tiles_choose(const fp4_tile_family *family, const fp4_job *job, const fp4_cuda_gpu *gpu, int kind, int kernel,
                       fp4_cuda_choice *choice);
 
-size_t fp4_tiles_workspace(const fp4_job *job, const fp4_cuda_gpu *gpu);
-fp4_status fp4_tiles_launch(const fp4_tile_family *family, const fp4_cuda_call *call, const fp4_job *job, int kernel);
+/* The choice to launch: where the workspace has no room for its parts, the best one that has. */
+fp4_cuda_choice fp4_tiles_settle(const fp4_tile_family *family, const fp4_job *job, const fp4_cuda_gpu *gpu,
+                                 const fp4_cuda_choice *choice);
+
+static inline int64_t fp4_tiles_part_row_bytes(const fp4_job *job) {
+  return fp4_round_up(job->gemm.n, 4) * (int64_t)sizeof(float) << job->gated;
+}
+
+size_t fp4_tiles_workspace_bound(const fp4_job *job, const fp4_cuda_gpu *gpu);
+fp4_status fp4_tiles_launch(const fp4_tile_family *family, const fp4_cuda_call *call, const fp4_job *job,
+                            const fp4_cuda_choice *choice);
 
 #endif

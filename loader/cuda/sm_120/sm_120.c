@@ -17,7 +17,8 @@ enum { KIND_nvfp4 = FP4_NVFP4, KIND_mxfp4 = FP4_MXFP4 };
 static const fp4_tile_shape shapes[] = {SM120_KERNELS(SHAPE)};
 
 #define PRODUCT_KERNEL(format, ...) FP4_TILE_KERNEL("sm120_" #format, __VA_ARGS__),
-static const fp4_cuda_kernel kernels[] = {SM120_KERNELS(PRODUCT_KERNEL)};
+static const fp4_cuda_kernel kernels[] = {SM120_KERNELS(PRODUCT_KERNEL) FP4_TILE_REDUCE_KERNEL("sm120")};
+enum { SHAPE_COUNT = sizeof shapes / sizeof *shapes };
 
 /* A row is written to shared memory once, and read by each warp that needs it; its scales add half as much again. */
 static fp4_tile_costs stage_costs(const fp4_tile_shape *shape, const fp4_cuda_gpu *gpu) {
@@ -31,8 +32,7 @@ static fp4_tile_costs stage_costs(const fp4_tile_shape *shape, const fp4_cuda_gp
   return (fp4_tile_costs){.busy = busy, .serial = busy + BARRIER, .fetch = fetch};
 }
 
-static const fp4_tile_family tiles = {shapes, sizeof shapes / sizeof *shapes, SM120_SLICE_K, SM120_SLICE_K / 2,
-                                      stage_costs};
+static const fp4_tile_family tiles = {shapes, SHAPE_COUNT, SHAPE_COUNT, SM120_SLICE_K, SM120_SLICE_K / 2, stage_costs};
 
 static fp4_stage_form form(const fp4_job *job) {
   return (fp4_stage_form){.type = job->gemm.quantize ? job->gemm.b.type : FP4_TYPE_DEFAULT};
@@ -51,16 +51,16 @@ static bool choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int kernel, fp4_
 }
 
 static fp4_status launch(const fp4_cuda_call *call, const fp4_job *job, const fp4_cuda_choice *choice) {
-  return fp4_tiles_launch(&tiles, call, job, choice->kernel);
+  return fp4_tiles_launch(&tiles, call, job, choice);
 }
 
 const fp4_cuda_family fp4_cuda_sm_120_family = {
     .kernels = kernels,
     .kernel_count = sizeof kernels / sizeof *kernels,
-    .product_count = sizeof shapes / sizeof *shapes,
+    .product_count = SHAPE_COUNT,
     .can_be_invariant = true,
     .form = form,
     .choose = choose,
-    .workspace_bound = fp4_tiles_workspace,
+    .workspace_bound = fp4_tiles_workspace_bound,
     .launch = launch,
 };

@@ -12,8 +12,10 @@ static int succeed(void) {
   return 0;
 }
 
-static int count_launch(const cu_launch_config *config) {
+static int count_launch(const cu_launch_config *config, const char *kernel) {
   const unsigned *grid = config->grid;
+  if (idle.watched && strcmp(kernel, idle.watched) == 0)
+    idle.watched_blocks = (int64_t)grid[0] * grid[1] * grid[2];
   idle.launches++;
   idle.invalid += !grid[0] || grid[0] > INT32_MAX || !grid[1] || grid[1] > 65535 || !grid[2] || grid[2] > 65535;
   return 0;
@@ -45,12 +47,18 @@ static int give_handle(void **handle) {
   return 0;
 }
 
+static int give_function(const void **function, void *module, const char *name) {
+  (void)module;
+  *function = name;
+  return 0;
+}
+
 /* The library has its own values for the attributes that this leaves at zero. */
 static int give_attribute(int *value, int attribute) {
   if (attribute == CU_DEVICE_CAPABILITY_MAJOR || attribute == CU_DEVICE_CAPABILITY_MINOR)
     *value = attribute == CU_DEVICE_CAPABILITY_MAJOR ? idle.capability / 10 : idle.capability % 10;
   else
-    *value = attribute == CU_DEVICE_SM_COUNT ? 132 : 0;
+    *value = attribute == CU_DEVICE_SM_COUNT ? idle.sm_count : 0;
   return 0;
 }
 
@@ -65,7 +73,7 @@ static void *resolve_idle(void *user, const char *symbol) {
                  {"cuDeviceGetAttribute", (any_function *)give_attribute},
                  {"cuCtxGetCurrent", (any_function *)give_handle},
                  {"cuModuleLoadData", (any_function *)give_handle},
-                 {"cuModuleGetFunction", (any_function *)give_handle},
+                 {"cuModuleGetFunction", (any_function *)give_function},
                  {"cuLaunchKernelEx", (any_function *)count_launch},
                  {"cuTensorMapEncodeTiled", (any_function *)check_tensor_map}};
   (void)user;
@@ -78,12 +86,12 @@ static void *resolve_idle(void *user, const char *symbol) {
   return address;
 }
 
-int test_idle_targets(void (*test)(void)) {
-  static const int capabilities[] = {80, 90, 100, 120};
+int test_idle_gpus(const idle_gpu *gpus, int count, void (*test)(void)) {
   int opened = 0;
   idle.device = allocate(fp4_device_size());
-  for (int i = 0; i < COUNT_OF(capabilities); i++) {
-    idle.capability = capabilities[i];
+  for (int i = 0; i < count; i++) {
+    idle.capability = gpus[i].capability;
+    idle.sm_count = gpus[i].sm_count;
     fp4_device_desc desc = {FP4_INIT(desc), .backend = FP4_CUDA, .resolve = resolve_idle};
     fp4_error error;
     if (fp4_open(idle.device, fp4_device_size(), &desc, &error) == FP4_OK) {
@@ -99,4 +107,9 @@ int test_idle_targets(void (*test)(void)) {
     return finish_expectations();
   puts("skipped: no NVIDIA target is built");
   return EXIT_SKIPPED;
+}
+
+int test_idle_targets(void (*test)(void)) {
+  static const idle_gpu gpus[] = {{80, 132}, {90, 132}, {100, 132}, {120, 132}};
+  return test_idle_gpus(gpus, COUNT_OF(gpus), test);
 }

@@ -7,7 +7,9 @@
 
 typedef struct idle_state {
   fp4_device *device;
-  int capability;
+  int capability, sm_count;
+  const char *watched;    /* a kernel's name, or NULL */
+  int64_t watched_blocks; /* in its last launch */
   long launches;
   long invalid; /* launches and tensor maps that a real driver would refuse */
 } idle_state;
@@ -16,6 +18,12 @@ extern idle_state idle;
 
 /* Calls `test` with `idle` open on each NVIDIA architecture that was built, and gives the program's exit status. */
 int test_idle_targets(void (*test)(void));
+
+/* The same on GPUs of the caller's choice. Each has the shared memory of its row in loader/targets.def. */
+typedef struct idle_gpu {
+  int capability, sm_count;
+} idle_gpu;
+int test_idle_gpus(const idle_gpu *gpus, int count, void (*test)(void));
 
 /* Nothing reads these addresses. */
 static inline void *idle_address(uintptr_t index) {

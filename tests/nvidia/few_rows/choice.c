@@ -50,6 +50,21 @@ static int64_t any_magnitude(generator *source, int most_bits) {
   return random_between(source, 1, ((int64_t)1 << random_between(source, 1, most_bits)) - 1);
 }
 
+/* Whether a lookahead kernel would leave most SMs idle, with no clusters to share K. */
+static bool is_too_narrow(const fp4_cuda_gpu *gpu, const fp4_job *job) {
+  for (int kernel = FIRST_LOOKAHEAD; kernel < FIRST_WIDE && gpu->capability < 90; kernel++) {
+    fp4_cuda_choice choice = {0};
+    fp4_few_rows_tiling tiling;
+    if (!fp4_cuda_few_rows_family.choose(job, gpu, kernel, &choice))
+      continue;
+    memcpy(&tiling, choice.detail, sizeof tiling);
+    const fp4_few_rows_geometry geometry = fp4_few_rows_measure(job, &tiling);
+    if (2 * geometry.column_tiles * geometry.token_tiles < gpu->sm_count)
+      return true;
+  }
+  return false;
+}
+
 static void takes_few_rows_within_the_limits(const fp4_cuda_gpu *gpu) {
   generator source = {(uint64_t)gpu->capability};
   bool holds = true;
@@ -65,10 +80,11 @@ static void takes_few_rows_within_the_limits(const fp4_cuda_gpu *gpu) {
       job.routing = (fp4_routing){.experts = any_magnitude(&source, 10), .a_rows = job.gemm.m};
     }
     const fp4_few_rows_tiling tiling = chosen(gpu, &job);
-    holds = tiling.tokens > 0;
-    if (holds) {
+    if (tiling.tokens > 0) {
       const fp4_few_rows_geometry geometry = fp4_few_rows_measure(&job, &tiling);
       holds = fp4_few_rows_fits(&job, gpu, &tiling, &geometry);
+    } else {
+      holds = is_too_narrow(gpu, &job);
     }
   }
   EXPECT_THAT(holds, "a job on sm_%d is declined, or passes a limit", gpu->capability);

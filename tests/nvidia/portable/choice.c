@@ -1,5 +1,5 @@
 /* The portable family's chooser, on descriptions of real GPUs. Needs no driver. */
-#include "loader/cuda/family.h"
+#include "loader/cuda/portable/tiles.h"
 #include "tests/core/support/random.h"
 #include "tests/core/support/support.h"
 
@@ -43,8 +43,7 @@ static void takes_every_job_within_the_limits(const fp4_cuda_family *family, con
   bool holds = true;
   for (int i = 0; holds && i < DRAWS; i++) {
     const fp4_job job = random_job(&source);
-    const bool staged = fp4_is_packed(job.gemm.a.type) || job.gemm.quantize;
-    const size_t allowed = staged ? (size_t)(2 * job.gemm.m * job.gemm.k) + SPARE_WORKSPACE : 0;
+    const size_t allowed = gpu->capability == 90 ? 0 : SPARE_WORKSPACE;
     fp4_cuda_choice choice;
     holds = family->choose(&job, gpu, FP4_CUDA_ANY_KERNEL, &choice) &&
             family->kernels[choice.kernel].shared_bytes <= gpu->shared_per_block &&
@@ -62,13 +61,27 @@ static bool chooses(const fp4_cuda_gpu *gpu, fp4_job job, const char *tile) {
 static void follows_the_device_and_the_routing(void) {
   /* Eight large tiles fill a small GPU, and would leave most of a large one idle. */
   EXPECT(chooses(&orin_nano, gemm_job(128, 1024, 4096), "_128x128"));
-  EXPECT(chooses(&a100, gemm_job(128, 1024, 4096), "_32x64"));
+  EXPECT(chooses(&a100, gemm_job(128, 1024, 256), "_32x64"));
   /* Rows that many experts share are few to each. */
   fp4_job job = gemm_job(1024, 4096, 4096);
-  EXPECT(!chooses(&a100, job, "_32x64"));
+  EXPECT(!chooses(&a100, job, "_32x"));
   job.kind = FP4_JOB_MOE;
   job.routing = (fp4_routing){.experts = 256, .a_rows = job.gemm.m};
-  EXPECT(chooses(&a100, job, "_32x64"));
+  EXPECT(chooses(&a100, job, "_32x"));
+}
+
+static bool is_in_parts(const fp4_cuda_gpu *gpu, fp4_job job) {
+  fp4_cuda_choice choice;
+  return fp4_cuda_portable_family.choose(&job, gpu, FP4_CUDA_ANY_KERNEL, &choice) && choice.detail[FP4_TILES_K_SHARE];
+}
+
+static void takes_k_in_parts_only_to_fill_the_gpu(void) {
+  fp4_job job = gemm_job(32, 4096, 14336);
+  EXPECT(is_in_parts(&a100, job) && is_in_parts(&rtx_5090, job));
+  EXPECT(!is_in_parts(&orin_nano, job) && !is_in_parts(&h100, job));
+  EXPECT(!is_in_parts(&a100, gemm_job(4096, 4096, 14336)));
+  job.gemm.flags = FP4_BATCH_INVARIANT;
+  EXPECT(!is_in_parts(&a100, job));
 }
 
 int main(void) {
@@ -76,5 +89,6 @@ int main(void) {
   for (int i = 0; i < COUNT_OF(gpus); i++)
     takes_every_job_within_the_limits(&fp4_cuda_portable_family, gpus[i]);
   follows_the_device_and_the_routing();
+  takes_k_in_parts_only_to_fill_the_gpu();
   return finish_expectations();
 }
