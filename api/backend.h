@@ -75,6 +75,24 @@ typedef struct fp4_layer_job {
   const char *kernel;
 } fp4_layer_job;
 
+/* For a back end that has streams and graphs. No handle that these are given is NULL, but a replay's stream. */
+typedef struct fp4_graph_ops {
+  fp4_status (*create_stream)(fp4_device *device, void **stream, fp4_error *error);
+  fp4_status (*free_stream)(fp4_device *device, void *stream, fp4_error *error);
+  fp4_status (*capture)(fp4_device *device, fp4_status (*enqueue)(void *, fp4_error *), void *user, void *stream,
+                        void **graph, fp4_error *error);
+  fp4_status (*replay)(fp4_device *device, void *graph, void *stream, fp4_error *error);
+  fp4_status (*free_graph)(fp4_device *device, void *graph, fp4_error *error);
+} fp4_graph_ops;
+
+/* For one that runs a caller's kernels. A launch's grid and block are explicit. */
+typedef struct fp4_module_ops {
+  fp4_status (*load)(fp4_device *device, const void *image, const char *const *names, size_t count, void **module,
+                     void **kernels, fp4_error *error);
+  fp4_status (*free)(fp4_device *device, void *module, fp4_error *error);
+  fp4_status (*launch)(fp4_device *device, const fp4_launch_desc *launch, void *stream, fp4_error *error);
+} fp4_module_ops;
+
 typedef struct fp4_backend_ops {
   fp4_backend backend;
   /* Fills device->info and device->state, using one of the targets that are this back end's. Undoes itself on failure.
@@ -93,6 +111,8 @@ typedef struct fp4_backend_ops {
   fp4_status (*wait)(fp4_device *device, void *stream, fp4_error *error);
   fp4_status (*time)(fp4_device *device, fp4_status (*enqueue)(void *, fp4_error *), void *user, void *stream,
                      double *seconds, fp4_error *error);
+  const fp4_graph_ops *graphs;   /* optional */
+  const fp4_module_ops *modules; /* optional */
 
   /* Sets plan->kernel and plan->workspace_size; the interface adds the room for aligning a workspace. */
   fp4_status (*plan)(const fp4_device *device, const fp4_job *job, fp4_plan *plan, fp4_error *error);

@@ -148,6 +148,40 @@ FP4_API fp4_status fp4_wait(fp4_device *device, void *stream, fp4_error *error);
 FP4_API fp4_status fp4_time(fp4_device *device, fp4_status (*enqueue)(void *user, fp4_error *error), void *user,
                             void *stream, double *seconds, fp4_error *error);
 
+/* ---- Streams, graphs and kernels, for a program with no vendor's toolkit ---- */
+
+/* A stream that does not wait for the default one. It is NULL on the CPU and on HSA. */
+FP4_API fp4_status fp4_stream_create(fp4_device *device, void **stream, fp4_error *error);
+FP4_API fp4_status fp4_stream_free(fp4_device *device, void *stream, fp4_error *error); /* harmless on NULL */
+
+/* CUDA and HIP only. Calls `enqueue` once, and records the work that it puts on the stream, which is not the default
+ * one. None of it runs. `enqueue` may not allocate, copy or wait. A graph is a CUgraphExec or a hipGraphExec_t. */
+FP4_API fp4_status fp4_graph_capture(fp4_device *device, fp4_status (*enqueue)(void *user, fp4_error *error),
+                                     void *user, void *stream, void **graph, fp4_error *error);
+FP4_API fp4_status fp4_graph_replay(fp4_device *device, void *graph, void *stream, fp4_error *error);
+FP4_API fp4_status fp4_graph_free(fp4_device *device, void *graph, fp4_error *error); /* harmless on NULL */
+
+/* CUDA only. Loads a cubin or fat binary (host), and gives `count` of its kernels by name. A module is a CUmodule, and
+ * a kernel a CUfunction. */
+FP4_API fp4_status fp4_module_load(fp4_device *device, const void *image, const char *const *names, size_t count,
+                                   void **module, void **kernels, fp4_error *error);
+FP4_API fp4_status fp4_module_free(fp4_device *device, void *module, fp4_error *error); /* harmless on NULL */
+
+/* From sm_90 on, the kernel may start while its predecessor runs. It must then execute griddepcontrol.wait, before it
+ * touches memory that earlier work may use. */
+#define FP4_OVERLAP 1U
+
+typedef struct fp4_launch_desc {
+  size_t size;
+  void *kernel;
+  uint32_t grid[3], block[3]; /* 0 means 1 */
+  uint32_t shared_bytes;      /* dynamic; with the static, at most 48 KiB */
+  uint32_t flags;
+  void *const *arguments; /* host: the address of each of the kernel's parameters */
+} fp4_launch_desc;
+
+FP4_API fp4_status fp4_launch(fp4_device *device, const fp4_launch_desc *launch, void *stream, fp4_error *error);
+
 /* ---- Matrices ---- */
 
 typedef enum fp4_type {

@@ -10,6 +10,9 @@ enum {
   CU_RESULT_NO_DEVICE = 100,
   CU_RESULT_INVALID_CLUSTER_SIZE = 912,
 
+  CU_STREAM_NON_BLOCKING = 1,
+  CU_CAPTURE_THREAD_LOCAL = 1,
+
   CU_RESOURCE_SM = 1,
   CU_AFFINITY_SM_COUNT = 0,
 
@@ -94,6 +97,14 @@ typedef struct cu_affinity {
 
 /* These may be NULL: an older driver lacks some, and a caller's resolver need not know them. */
 #define FP4_CUDA_OPTIONAL_FUNCTIONS(X)                                                                                 \
+  X(stream_create, "cuStreamCreate", (void **, unsigned))                                                              \
+  X(stream_destroy, "cuStreamDestroy_v2", (void *))                                                                    \
+  X(capture_begin, "cuStreamBeginCapture_v2", (void *, int))                                                           \
+  X(capture_end, "cuStreamEndCapture", (void *, void **))                                                              \
+  X(graph_instantiate, "cuGraphInstantiateWithFlags", (void **, void *, unsigned long long))                           \
+  X(graph_destroy, "cuGraphDestroy", (void *))                                                                         \
+  X(executable_launch, "cuGraphLaunch", (void *, void *))                                                              \
+  X(executable_destroy, "cuGraphExecDestroy", (void *))                                                                \
   X(context_resource, "cuCtxGetDevResource", (void *, cu_resource *, int))                                             \
   X(context_affinity, "cuCtxGetExecAffinity", (cu_affinity *, int))                                                    \
   X(largest_cluster, "cuOccupancyMaxPotentialClusterSize", (int *, void *, const cu_launch_config *))

@@ -16,9 +16,8 @@ fp4_status fp4_cuda_alloc(fp4_device *device, size_t bytes, void **memory, fp4_e
   return fp4_cuda_leave(state, pushed, status);
 }
 
-/* Calls a driver function of one pointer in the device's context. */
-static fp4_status call_in_context(const fp4_cuda_state *state, int (*function)(void *), void *argument,
-                                  const char *doing, fp4_error *error) {
+fp4_status fp4_cuda_call_in_context(const fp4_cuda_state *state, int (*function)(void *), void *argument,
+                                    const char *doing, fp4_error *error) {
   bool pushed = false;
   const fp4_status status = fp4_cuda_enter(state, &pushed, error);
   if (status)
@@ -28,12 +27,12 @@ static fp4_status call_in_context(const fp4_cuda_state *state, int (*function)(v
 
 fp4_status fp4_cuda_free(fp4_device *device, void *memory, fp4_error *error) {
   const fp4_cuda_state *state = fp4_cuda_state_of(device);
-  return call_in_context(state, state->driver.free, memory, "free memory", error);
+  return fp4_cuda_call_in_context(state, state->driver.free, memory, "free memory", error);
 }
 
 fp4_status fp4_cuda_wait(fp4_device *device, void *stream, fp4_error *error) {
   const fp4_cuda_state *state = fp4_cuda_state_of(device);
-  return call_in_context(state, state->driver.stream_wait, stream, "finish the stream's work", error);
+  return fp4_cuda_call_in_context(state, state->driver.stream_wait, stream, "finish the stream's work", error);
 }
 
 fp4_status fp4_cuda_copy(fp4_device *device, void *to, const void *from, size_t bytes, bool to_device, void *stream,

@@ -69,7 +69,14 @@ fp4_status fp4_cuda_open(fp4_device *device, const fp4_device_desc *desc, const 
                          size_t target_count, fp4_error *error);
 void fp4_cuda_close(fp4_device *device);
 
+/* runtime.c */
+extern const fp4_graph_ops fp4_cuda_graph_ops;
+extern const fp4_module_ops fp4_cuda_module_ops;
+
 /* memory.c */
+/* Calls a driver function of one pointer in the device's context. */
+fp4_status fp4_cuda_call_in_context(const fp4_cuda_state *state, int (*function)(void *), void *argument,
+                                    const char *doing, fp4_error *error);
 fp4_status fp4_cuda_alloc(fp4_device *device, size_t bytes, void **memory, fp4_error *error);
 fp4_status fp4_cuda_free(fp4_device *device, void *memory, fp4_error *error);
 fp4_status fp4_cuda_copy(fp4_device *device, void *to, const void *from, size_t bytes, bool to_device, void *stream,

@@ -10,8 +10,8 @@ enum {
 #include "interface.def"
 };
 
-typedef uint32_t hipError_t, hipMemcpyKind;
-typedef void *hipModule_t, *hipFunction_t, *hipStream_t, *hipEvent_t;
+typedef uint32_t hipError_t, hipMemcpyKind, hipStreamCaptureMode;
+typedef void *hipModule_t, *hipFunction_t, *hipStream_t, *hipEvent_t, *hipGraph_t, *hipGraphExec_t;
 
 typedef struct hipDeviceProp_tR0600 {
   char name[256];

@@ -1,4 +1,4 @@
-/* Launching on a HIP stream, and the helpers for memory, copies, waiting and timing. */
+/* Launching on a HIP stream, and the helpers for memory, copies, waiting, timing and graphs. */
 #include "state.h"
 
 typedef struct launcher {
@@ -83,3 +83,44 @@ fp4_status fp4_hip_time(fp4_device *device, fp4_status (*enqueue_work)(void *, f
     *seconds = milliseconds * 1e-3;
   return status ? status : timed;
 }
+
+static fp4_status create_stream(fp4_device *device, void **stream, fp4_error *error) {
+  fp4_hip_visit visit = fp4_hip_begin(device);
+  THEN(visit, StreamCreateWithFlags(stream, hipStreamNonBlocking));
+  return fp4_hip_end(&visit, "create a stream", error);
+}
+
+static fp4_status free_stream(fp4_device *device, void *stream, fp4_error *error) {
+  fp4_hip_visit visit = fp4_hip_begin(device);
+  THEN(visit, StreamDestroy(stream));
+  return fp4_hip_end(&visit, "free a stream", error);
+}
+
+static fp4_status capture(fp4_device *device, fp4_status (*enqueue_work)(void *, fp4_error *), void *user, void *stream,
+                          void **graph, fp4_error *error) {
+  hipGraph_t recorded = NULL;
+  fp4_hip_visit visit = fp4_hip_begin(device);
+  THEN(visit, StreamBeginCapture(stream, hipStreamCaptureModeThreadLocal));
+  const fp4_status status = visit.result ? FP4_OK : enqueue_work(user, error);
+  THEN(visit, StreamEndCapture(stream, &recorded));
+  if (!status)
+    THEN(visit, GraphInstantiateWithFlags(graph, recorded, 0));
+  if (recorded)
+    visit.hip->GraphDestroy(recorded);
+  const fp4_status captured = fp4_hip_end(&visit, "capture a graph", status ? NULL : error);
+  return status ? status : captured;
+}
+
+static fp4_status replay(fp4_device *device, void *graph, void *stream, fp4_error *error) {
+  fp4_hip_visit visit = fp4_hip_begin(device);
+  THEN(visit, GraphLaunch(graph, stream));
+  return fp4_hip_end(&visit, "replay a graph", error);
+}
+
+static fp4_status free_graph(fp4_device *device, void *graph, fp4_error *error) {
+  fp4_hip_visit visit = fp4_hip_begin(device);
+  THEN(visit, GraphExecDestroy(graph));
+  return fp4_hip_end(&visit, "free a graph", error);
+}
+
+const fp4_graph_ops fp4_hip_graph_ops = {create_stream, free_stream, capture, replay, free_graph};

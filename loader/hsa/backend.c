@@ -51,15 +51,15 @@ OPERATION(moe_choose, fp4_choice_job)
 OPERATION(moe_route, fp4_moe_route_desc)
 OPERATION(moe_sum, fp4_moe_sum_desc)
 
-#define OPERATIONS(kind, runtime)                                                                                      \
+#define OPERATIONS(kind, runtime, graph_ops)                                                                           \
   {                                                                                                                    \
     .backend = (kind), .open = runtime##_open, .close = runtime##_close, .alloc = runtime##_alloc,                     \
     .free = runtime##_free, .copy = runtime##_copy, .wait = runtime##_wait, .time = runtime##_time,                    \
     .kernel_name = kernel_name, .best_layout = best_layout, .plan = plan, .multiply = multiply, .quantize = quantize,  \
-    .relayout = relayout, .moe_choose = moe_choose, .moe_route = moe_route, .moe_sum = moe_sum                         \
+    .relayout = relayout, .moe_choose = moe_choose, .moe_route = moe_route, .moe_sum = moe_sum, .graphs = (graph_ops)  \
   }
 
-static const fp4_backend_ops on_hsa = OPERATIONS(FP4_HSA, fp4_hsa);
-static const fp4_backend_ops on_hip = OPERATIONS(FP4_HIP, fp4_hip);
+static const fp4_backend_ops on_hsa = OPERATIONS(FP4_HSA, fp4_hsa, NULL);
+static const fp4_backend_ops on_hip = OPERATIONS(FP4_HIP, fp4_hip, &fp4_hip_graph_ops);
 
 const fp4_target fp4_target_gfx950 = {.name = "gfx950", .ops = &on_hsa, .other_ops = &on_hip};

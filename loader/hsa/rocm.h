@@ -49,5 +49,6 @@ typedef struct fp4_rocm_work {
 
 FP4_ROCM_RUNTIME(fp4_hsa);
 FP4_ROCM_RUNTIME(fp4_hip);
+extern const fp4_graph_ops fp4_hip_graph_ops;
 
 #endif

@@ -42,6 +42,7 @@ device *device_open(const fp4_device_desc *desc) {
 
 void device_close(device *on) {
   device_free_all(on);
+  require(on, fp4_stream_free(on->handle, on->stream, &on->error));
   fp4_close(on->handle);
   free(on->handle);
   free(on);

@@ -23,12 +23,11 @@ testbed testbed_open(const fp4_device_desc *desc, effort wanted) {
   if (wanted == EFFORT_FULL && on->info.backend == FP4_CPU)
     bed.effort = EFFORT_ONCE;
   if (bed.effort != EFFORT_ONCE)
-    bed.driver = graphs_open(on);
+    require(on, fp4_stream_create(on->handle, &on->stream, &on->error));
   return bed;
 }
 
 void testbed_close(testbed *bed) {
-  graphs_close(bed->driver);
   verifier_close(&bed->judge);
   device_close(bed->on);
 }
@@ -51,17 +50,13 @@ workload testbed_workload(testbed *bed, const spec *of) {
 typedef struct burst {
   const workload *work;
   int64_t calls;
-  graphs *driver;
   void *graph;
 } burst;
 
 static fp4_status enqueue_burst(void *user, fp4_error *error) {
-  (void)error; /* it is the device's own */
   const burst *run = user;
-  if (run->graph) {
-    graph_launch(run->driver, run->graph);
-    return FP4_OK;
-  }
+  if (run->graph)
+    return fp4_graph_replay(run->work->on->handle, run->graph, run->work->on->stream, error);
   int64_t turns = run->work->turn_count;
   fp4_status status = FP4_OK;
   for (int64_t left = run->calls; status == FP4_OK && left > 0; left--)
@@ -91,17 +86,14 @@ static void rest_after(const double *seconds, int count) {
 }
 
 static measurement replay(const testbed *bed, const workload *work, int64_t calls, int warm, int timed) {
-  burst run = {.work = work, .calls = calls, .driver = bed->driver};
-  if (bed->driver) {
-    graph_begin(bed->driver);
-    require(bed->on, enqueue_burst(&run, NULL));
-    run.graph = graph_end(bed->driver);
-  }
+  burst run = {.work = work, .calls = calls};
+  device *on = bed->on;
+  if (on->stream)
+    require(on, fp4_graph_capture(on->handle, enqueue_burst, &run, on->stream, &run.graph, &on->error));
   double seconds[WARM_REPLAYS + TIMED_REPLAYS];
   for (int i = 0; i < warm + timed; i++)
-    require(bed->on, time_burst(&run, &seconds[i]));
-  if (run.graph)
-    graph_free(bed->driver, run.graph);
+    require(on, time_burst(&run, &seconds[i]));
+  require(on, fp4_graph_free(on->handle, run.graph, &on->error));
   if (bed->effort == EFFORT_FULL)
     rest_after(seconds, warm + timed);
   return (measurement){sort_for_median(seconds + warm, timed) / (double)calls, calls, timed};

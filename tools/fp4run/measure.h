@@ -2,7 +2,6 @@
 #ifndef FP4RUN_MEASURE_H
 #define FP4RUN_MEASURE_H
 
-#include "graph.h"
 #include "verify.h"
 #include "workload.h"
 
@@ -14,7 +13,6 @@ typedef enum effort {
 
 typedef struct testbed {
   device *on;
-  graphs *driver;
   pools operands;
   verifier judge;
   effort effort;

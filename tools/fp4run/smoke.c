@@ -3,6 +3,7 @@
 #include "commands.h"
 #include "measure.h"
 
+#include <dlfcn.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -157,6 +158,27 @@ static void first_result(testbed *bed) {
   free(host_copy_of(bed->on, work.gemms->c.data, fp4_data_size(cases.items->out, 1, cases.items->n)));
   workload_free(&work);
   free(cases.items);
+}
+
+static bool find_function(void *library, void *function, const char *name) {
+  void *address = dlsym(library, name);
+  memcpy(function, &address, sizeof address);
+  return address != NULL;
+}
+
+/* Starts the driver and the GPU's primary context without the library, so that the two can be timed apart. The context
+ * lasts as long as the process. False where the device is not CUDA's, or on any failure: opening it will say which. */
+static bool start_cuda_alone(const fp4_device_desc *desc) {
+  void *library = desc->backend == FP4_AUTO || desc->backend == FP4_CUDA ? dlopen("libcuda.so.1", RTLD_NOW) : NULL;
+  int (*initialize)(unsigned flags);
+  int (*get_device)(int *gpu, int index);
+  int (*retain_context)(void **context, int gpu);
+  int gpu;
+  void *context;
+  return library && find_function(library, &initialize, "cuInit") &&
+         find_function(library, &get_device, "cuDeviceGet") &&
+         find_function(library, &retain_context, "cuDevicePrimaryCtxRetain") && initialize(0) == 0 &&
+         get_device(&gpu, desc->index) == 0 && retain_context(&context, gpu) == 0;
 }
 
 static void print_system(const device *on, double driver_seconds, double result_seconds) {

@@ -15,6 +15,10 @@ typedef struct pin {
 static const pin pins[] = {
     SIZE(fp4_error, 256),
     FIELD(fp4_error, status, 0), FIELD(fp4_error, message, 4),
+    SIZE(fp4_launch_desc, 56),
+    FIELD(fp4_launch_desc, size, 0), FIELD(fp4_launch_desc, kernel, 8), FIELD(fp4_launch_desc, grid, 16),
+    FIELD(fp4_launch_desc, block, 28), FIELD(fp4_launch_desc, shared_bytes, 40), FIELD(fp4_launch_desc, flags, 44),
+    FIELD(fp4_launch_desc, arguments, 48),
     SIZE(fp4_device_desc, 56),
     FIELD(fp4_device_desc, size, 0), FIELD(fp4_device_desc, backend, 8), FIELD(fp4_device_desc, index, 12),
     FIELD(fp4_device_desc, cuda_context, 16), FIELD(fp4_device_desc, hsa_agent, 24),

@@ -327,6 +327,51 @@ static void first_call_captured(void) {
   DRIVER("cuStreamDestroy_v2", void *)(stream);
 }
 
+static fp4_status enqueue_product(void *user, fp4_error *error) {
+  void **call = user;
+  return fp4_gemm(device, call[0], call[1], error);
+}
+
+static void own_graphs(void) {
+  must_open((fp4_device_desc){0});
+  fp4_gemm_desc gemm = product_of_ones();
+  void *call[] = {&gemm, NULL};
+  void *graph = &gemm;
+  expect_refusal(fp4_graph_capture(device, enqueue_product, call, NULL, &graph, &failure), FP4_ERROR_ARGUMENT,
+                 "default stream");
+  MUST(fp4_stream_create(device, &call[1], &error));
+  gemm.k++;
+  expect_refusal(fp4_graph_capture(device, enqueue_product, call, call[1], &graph, &failure), FP4_ERROR_ARGUMENT,
+                 "k is 65");
+  EXPECT(!graph);
+  gemm.k--;
+  MUST(fp4_graph_capture(device, enqueue_product, call, call[1], &graph, &error));
+  expect_results(&gemm, 0);
+  MUST(fp4_graph_replay(device, graph, call[1], &error));
+  expect_results(&gemm, K);
+  MUST(fp4_graph_free(device, graph, &error));
+  MUST(fp4_stream_free(device, call[1], &error));
+  EXPECT(!current_context());
+}
+
+static void own_modules(void) {
+  must_open((fp4_device_desc){0});
+  const void *image = fp4_cuda_state_of(device)->target->modules[0].cubin;
+  const char *names[] = {fp4_cuda_utility_family.kernels[0].name, "absent"};
+  void *module = NULL;
+  void *kernels[2];
+  expect_refusal(fp4_module_load(device, image, names, 2, &module, kernels, &failure), FP4_ERROR_DRIVER,
+                 "the kernel absent");
+  EXPECT(!module);
+  MUST(fp4_module_load(device, image, names, 1, &module, kernels, &error));
+  fp4_launch_desc launch = {FP4_INIT(launch), .kernel = kernels[0], .block = {2048}};
+  expect_refusal(fp4_launch(device, &launch, NULL, &failure), FP4_ERROR_DRIVER, "launch");
+  launch.flags = 2;
+  expect_refusal(fp4_launch(device, &launch, NULL, &failure), FP4_ERROR_ARGUMENT, "unknown bits");
+  MUST(fp4_module_free(device, module, &error));
+  EXPECT(!current_context());
+}
+
 typedef struct caller {
   pthread_t thread;
   fp4_gemm_desc gemm;
@@ -379,6 +424,8 @@ int main(int argc, char **argv) {
                    SCENARIO(callers_context),
                    SCENARIO(resolver),
                    SCENARIO(first_call_captured),
+                   SCENARIO(own_graphs),
+                   SCENARIO(own_modules),
                    SCENARIO(two_threads),
                    SCENARIO(small_strided_tensors),
                    SCENARIO(mps_client),

@@ -1,7 +1,7 @@
 set(loader "${OUT}/tests/nvidia/loader/loader")
 
 foreach(scenario no_gpu unknown_gpu left_out_target failed_capability_query no_current_context
-                 callers_context resolver two_threads mps_client)
+                 callers_context resolver two_threads mps_client own_graphs own_modules)
   fp4_test(nvidia.loader.${scenario} "${ROOT}/tests/simulate" sm_90 "${loader}" ${scenario})
 endforeach()
 

@@ -11,8 +11,6 @@
 
 #define HIP_FUNCTION(result, name, parameters) result hip##name parameters;
 #include "loader/hip/interface.def"
-#define HIP_FUNCTION(result, name, parameters) result hip##name parameters;
-#include "callers.def"
 
 #define TYPE(type) printf("%s takes %zu\n", #type, sizeof(type))
 #define PROPERTY(name)                                                                                                 \

@@ -10,16 +10,10 @@
 #define HIP_FUNCTION(result, name, parameters) __attribute__((visibility("default"))) result hip##name parameters;
 #include "loader/hip/interface.def"
 
-typedef void *hipGraph_t, *hipGraphExec_t;
-typedef uint32_t hipStreamCaptureMode;
-
 enum {
 #define HIP_CONSTANT(name, value) name = (value),
 #include "callers.def"
 };
-
-#define HIP_FUNCTION(result, name, parameters) __attribute__((visibility("default"))) result hip##name parameters;
-#include "callers.def"
 
 #define DEVICES 2
 

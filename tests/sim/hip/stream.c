@@ -232,8 +232,8 @@ hipError_t hipEventElapsedTime(float *milliseconds, hipEvent_t start, hipEvent_t
 hipError_t hipStreamBeginCapture(hipStream_t stream, hipStreamCaptureMode mode) {
   ENTER_HIP();
   FIND_STREAM(on, stream);
-  if (mode != hipStreamCaptureModeGlobal || on->captured)
-    fault("a second capture of a stream, or one in a mode other than global, is not modelled");
+  if (mode > hipStreamCaptureModeThreadLocal || on->captured)
+    fault("a second capture of a stream, or a relaxed one, is not modelled");
   if (!stream)
     return hipErrorStreamCaptureUnsupported;
   on->captured = allocate_zeroed(1, sizeof *on->captured);
