@@ -46,12 +46,11 @@ testbed stopwatch_open(const fp4_device_desc *desc, survey *all) {
 }
 
 static fp4_status enqueue(void *user, fp4_error *error) {
-  (void)error; /* it is the device's own */
   const entrant *one = user;
+  const device *on = one->bed->on;
   if (!one->graph)
     return workload_enqueue(one->work, one->turn);
-  graph_launch(one->bed->driver, one->graph);
-  return FP4_OK;
+  return fp4_graph_replay(on->handle, one->graph, on->stream, error);
 }
 
 /* In microseconds a call. The warm replay also hides the timed one's launch. */
@@ -63,17 +62,24 @@ static double take_time(entrant *one) {
     (void)thrd_sleep(&(struct timespec){.tv_nsec = (long)(fmin(rest, 0.5) * 1e9)}, NULL);
   const double start = fmax(*one->rested_at, seconds_now());
   if (one->graph)
-    graph_launch(one->bed->driver, one->graph);
+    require(on, enqueue(one, &on->error));
   require(on, fp4_time(on->handle, enqueue, one, on->stream, &seconds, &on->error));
   *one->rested_at = start + 2 * seconds * (one->graph ? 2 : 1);
   return 1e6 * seconds / (one->graph ? (double)one->work->turn_count : 1);
 }
 
+static fp4_status enqueue_every_turn(void *user, fp4_error *error) {
+  (void)error; /* it is the device's own */
+  const workload *work = ((const entrant *)user)->work;
+  fp4_status status = FP4_OK;
+  for (int64_t index = 0; status == FP4_OK && index < work->turn_count; index++)
+    status = workload_enqueue(work, index);
+  return status;
+}
+
 static void capture(entrant *one) {
-  graph_begin(one->bed->driver);
-  for (int64_t index = 0; index < one->work->turn_count; index++)
-    require(one->bed->on, workload_enqueue(one->work, index));
-  one->graph = graph_end(one->bed->driver);
+  device *on = one->bed->on;
+  require(on, fp4_graph_capture(on->handle, enqueue_every_turn, one, on->stream, &one->graph, &on->error));
 }
 
 /* Its first timing, whose result is checked. */
@@ -134,8 +140,7 @@ void stopwatch_time(void *user, const survey *all, shape *of, int first) {
         next->times[next->rounds++] = take_time(next);
   for (int i = 0; i < count; i++) {
     tilings[i].microseconds = (float)sort_for_median(entrants[i].times, entrants[i].rounds);
-    if (entrants[i].graph)
-      graph_free(bed->driver, entrants[i].graph);
+    require(bed->on, fp4_graph_free(bed->on->handle, entrants[i].graph, &bed->on->error));
   }
   bed->on->activity = NULL;
   free(entrants);
