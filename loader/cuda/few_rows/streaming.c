@@ -11,7 +11,8 @@
 #define MAX_K (1 << 24)
 #define FEW_ROWS 16
 #define MOST_ROWS 80
-#define WORTH_A_LAUNCH 8 /* microseconds */
+#define NARROW_ROWS_PER_SM INT64_C(8) /* of weights: so few leave most SMs without a wgmma tile */
+#define WORTH_A_LAUNCH 8              /* microseconds */
 
 typedef struct variant {
   fp4_type weight_type, operand_type;
@@ -109,8 +110,9 @@ static int pick_kernel(const fp4_job *job, const fp4_cuda_gpu *gpu, bool has_rin
 
 /* On Hopper the estimates decide. Elsewhere, quantising in the same launch is worth a second pass over the weights. */
 static float most_rows(const fp4_job *job, const fp4_cuda_gpu *gpu) {
+  const bool is_narrow = job->kind == FP4_JOB_GEMM && job->gemm.n << job->gated <= NARROW_ROWS_PER_SM * gpu->sm_count;
   if (gpu->capability == 90)
-    return MOST_ROWS;
+    return is_narrow ? 2 * MOST_ROWS : MOST_ROWS;
   return job->gemm.quantize == FP4_QUANTIZE_NONE ? FEW_ROWS : 2 * FEW_ROWS;
 }
 
