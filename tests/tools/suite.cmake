@@ -12,3 +12,9 @@ fp4_test(examples.quickstart "${ROOT}/tests/tools/quickstart.sh" "${OUT}/tools/e
 fp4_test(examples.load_layer "${ROOT}/tests/tools/load_layer.sh" "${OUT}/tools/examples/load_layer")
 fp4_test(package.install "${ROOT}/tests/tools/install.sh")
 fp4_test(simulated.tools "${ROOT}/tests/tools/python.sh" test_simulated)
+
+fp4_test(tools.fp4gen "${ROOT}/tests/tools/python.sh" test_fp4gen)
+foreach(target sm_80 sm_90)
+  fp4_test(simulated.fp4gen_${target} env FP4GEN_DEVICE=cuda "${ROOT}/tests/nvidia/simulated.sh" ${target}
+           "${ROOT}/tests/tools/python.sh" test_fp4gen)
+endforeach()

@@ -27,7 +27,7 @@ for source; do
     "$stem.m4" ptx/frame/macros.m4 "$source"
 done >"$stem.joined"
 awk '!/^\.(version|target|address_size|extern) / || !seen[$0]++' "$stem.joined" >"$stem.ptx"
-echo "$cubin: $0 tools/build/offsets.sh $(sed -n 's/^m4debug: input read from \(ptx\|tests\)/\1/p' "$stem.inputs" | sort -u | xargs)" >>"$cubin.d"
+echo "$cubin: $0 tools/build/offsets.sh $(sed -n 's/^m4debug: input read from \(ptx\|tests\|tools\)/\1/p' "$stem.inputs" | sort -u | xargs)" >>"$cubin.d"
 rm -f "$stem.inputs" "$stem.m4" "$stem.joined"
 
 # ptxas reports serialised wgmmas and an ignored setmaxnreg as mere notes, so any message fails the build.

@@ -5,11 +5,12 @@
 set -eu
 table=tools/build/targets.sh
 
-family_statements() { # TARGET FAMILY
-  header=ptx/$2/$2.h
-  [ -f "$header" ] || header=ptx/$2/arguments.h
+family_statements() { # TARGET FAMILY [FOLDER HEADER]
+  folder=${3:-ptx/$2}
+  header=$folder/${4:-$2.h}
+  [ -f "$header" ] || header=$folder/arguments.h
   cat <<END
-build build/gpu/$1/$2.cubin: cubin $(echo ptx/"$2"/*.ptx.m4) | build/config/$1
+build build/gpu/$1/$2.cubin: cubin $(echo "$folder"/*.ptx.m4) | build/config/$1
   target = $1
   header = $header
 build build/gpu/$1/$2.packed: pack build/gpu/$1/$2.cubin | tools/build/pack-cubin.sh
@@ -21,12 +22,14 @@ END
 
 statements() { # HOST_FOLDER HOST_FLAGS
   printf 'builddir = build/gpu\nout = %s\nvariant_cflags = %s\ninclude tools/build/rules.ninja\n' "$1" "$2"
-  objects=
+  objects='' fp4gen=''
   for target in $($table targets | grep '^sm_'); do
     for family in $($table families "$target"); do
       family_statements "$target" "$family"
       objects="$objects \$out/blobs/${family}_$target.o"
     done
+    family_statements "$target" fp4gen tools/fp4gen kernels.h
+    fp4gen="$fp4gen \$out/blobs/fp4gen_$target.o"
     objects="$objects \$out/loader/cuda/$target.o"
     DRIVER=13.0
     . "build/config/$target"
@@ -36,6 +39,7 @@ statements() { # HOST_FOLDER HOST_FLAGS
       "'-DSERVED_GPUS(X)=$($table served "$target" | xargs printf 'X(%s)')'"
   done
   echo "build \$out/nvidia-objects: objects$objects"
+  echo "build \$out/tools/fp4gen/cubins: objects$fp4gen"
 }
 
 statements "$@" >"$1/nvidia.ninja"

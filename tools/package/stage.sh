@@ -5,11 +5,11 @@ set -eu
 stage=$1
 cd "$(dirname "$0")/../.."
 command -v ninja >/dev/null || { echo "libfp4: ninja is missing; tools/setup.sh installs it" >&2 && exit 1; }
-ninja build/libfp4.a build/libfp4.so build/libfp4_checkpoint.a build/fp4run
+ninja build/libfp4.a build/libfp4.so build/libfp4_checkpoint.a build/fp4run build/fp4gen
 
 version=$(tools/package/version.sh)
 mkdir -p "$stage/bin" "$stage/include" "$stage/lib/pkgconfig" "$stage/lib/cmake/fp4" "$stage/share/libfp4/examples"
-cp build/fp4run "$stage/bin"
+cp build/fp4run build/fp4gen "$stage/bin"
 cp api/fp4.h tools/checkpoint/fp4_checkpoint.h "$stage/include"
 cp build/libfp4.a build/libfp4_checkpoint.a "$stage/lib"
 # -lfp4 would find the shared library, and build systems that read fp4.pc do not all understand -l:libfp4.a.

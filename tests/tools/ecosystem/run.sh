@@ -7,5 +7,5 @@ cd "$(dirname "$0")/../../.."
 venv=${FP4_VENV:-${XDG_CACHE_HOME:-$HOME/.cache}/libfp4/ecosystem}
 [ -x "$venv/bin/pip" ] || python3 -m venv "$venv"
 "$venv/bin/pip" install --quiet --no-compile --requirement tests/tools/ecosystem/requirements.txt
-ninja build/fp4run build/libfp4.so
+ninja build/fp4run build/fp4gen build/libfp4.so
 exec "$venv/bin/python" -m pytest -p no:cacheprovider tests/tools/ecosystem tests/tools/test_peers.py "$@"
