@@ -1,5 +1,5 @@
 """usage: python tests/tools/record_logits.py
-Rewrites tiny_logits.json with what transformers computes, in float32, for the models of tiny_models.py."""
+Rewrites tiny_logits.json with what transformers computes, in float32, for the models of tiny_checkpoints.py."""
 
 import json
 import random
@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 import transformers
-from tiny_models import CONFIGS, write_model
+from tiny_checkpoints import CONFIGS, write_model
 
 RECORD = Path(__file__).with_name("tiny_logits.json")
 # Llama's steps cross the context at which attention starts to split its keys.
@@ -51,7 +51,8 @@ def record(kind, folder):
     model = open_model(kind, folder)
     draw = random.Random(kind)
     length = PROMPT_LENGTHS[kind]
-    prompt, steps = [], None
+    prompt: list[int] = []
+    steps = None
     while not steps:
         del prompt[length - 6 :]
         while len(prompt) < length:
@@ -61,7 +62,11 @@ def record(kind, folder):
         steps = continuation(model, prompt)
     logits = forward(model, prompt)[0]
     rows = [i * (length - 1) // (RECORDED_ROWS - 1) for i in range(RECORDED_ROWS)]
-    return {"prompt": prompt, "steps": steps, "logits": {row: [round(x, 3) for x in logits[row].tolist()] for row in rows}}
+    return {
+        "prompt": prompt,
+        "steps": steps,
+        "logits": {row: [round(x, 3) for x in logits[row].tolist()] for row in rows},
+    }
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ import unittest
 from pathlib import Path
 
 from files import BUILD, ToolTest, load, safetensors
-from tiny_models import CONFIGS, config_of, tensors_of, write_model
+from tiny_checkpoints import CONFIGS, config_of, tensors_of, write_model
 
 DEVICE = os.environ.get("FP4GEN_DEVICE", "cpu")
 RECORDS = json.loads(Path(__file__).with_name("tiny_logits.json").read_text())
@@ -22,7 +22,7 @@ def listed(ids):
 
 class Fp4genTest(ToolTest):
     def fp4gen(self, *arguments, status=0, **options):
-        command = [BUILD / "fp4gen", "--device", DEVICE, *map(str, arguments)]
+        command = [str(BUILD / "fp4gen"), "--device", DEVICE, *map(str, arguments)]
         done = subprocess.run(command, capture_output=True, text=True, timeout=600, **options)
         self.assertEqual(done.returncode, status, done.stderr)
         return done

@@ -1,7 +1,7 @@
 #!/bin/sh
 # usage: run.sh [PYTEST_OPTION...]
 # Tests against the real checkpoint writers, and all that needs PyTorch. The first run installs some gigabytes of Python
-# packages into FP4_VENV (default: ~/.cache/libfp4/ecosystem), and fetches two small models from Hugging Face.
+# packages into FP4_VENV (default: ~/.cache/libfp4/ecosystem), and fetches a small model from Hugging Face.
 set -eu
 cd "$(dirname "$0")/../../.."
 venv=${FP4_VENV:-${XDG_CACHE_HOME:-$HOME/.cache}/libfp4/ecosystem}

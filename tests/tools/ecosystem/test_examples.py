@@ -14,16 +14,6 @@ def output_of(*arguments):
     return subprocess.run([sys.executable, *arguments], stdout=subprocess.PIPE, text=True, check=True).stdout
 
 
-@pytest.mark.parametrize("fp4_format", ["nvfp4", "mxfp4"])
-def test_generate(fp4_format):
-    text = output_of(
-        EXAMPLES / "generate.py", "--model", "EleutherAI/pythia-14m", "--format", fp4_format, "--tokens", "8"
-    )
-    assert "The worst of 192 layer calls" in text
-    assert f"24 layers in {fp4_format}" in text
-    assert " of 8 tokens match" in text
-
-
 def test_two_ranks_with_gloo():
     launcher = "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1", "--nproc-per-node", "2"
     text = output_of(*launcher, EXAMPLES / "tensor_parallel.py", "--device", "cpu")

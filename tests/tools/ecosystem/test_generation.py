@@ -17,8 +17,8 @@ E2M1 = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6])
 PASSAGE = (
     "A river begins as rain that falls on high ground. The water runs downhill in small streams, which join one "
     "another until they form a channel wide enough for boats. Along the way it wears down the rock and carries sand "
-    "and clay to the sea. Where the land is flat the current slows, the mud settles, and farmers find the richest soil. "
-    "For that reason many of the oldest cities in the world stand on the banks of great rivers."
+    "and clay to the sea. Where the land is flat the current slows, the mud settles, and farmers find the richest "
+    "soil. For that reason many of the oldest cities in the world stand on the banks of great rivers."
 )
 
 
@@ -52,7 +52,7 @@ def test_perplexity(folder, options, tmp_path):
             for one in joined:
                 one.weight.copy_(through_nvfp4(one.weight, peak))
     ids = Tokenizer.from_file(f"{folder}/tokenizer.json").encode(PASSAGE).ids
-    command = [ROOT / "build/fp4gen", folder, "--ids", ",".join(map(str, ids)), "--steps", "0", *options]
+    command = [f"{ROOT}/build/fp4gen", folder, "--ids", ",".join(map(str, ids)), "--steps", "0", *options]
     subprocess.run([*command, "--logits", tmp_path / "logits"], check=True)
     ours = perplexity(load_file(tmp_path / "logits")["logits"], ids)
     theirs = perplexity(model(torch.tensor([ids])).logits[0], ids)
@@ -62,7 +62,7 @@ def test_perplexity(folder, options, tmp_path):
 
 def test_text(folder):
     question = "<|im_start|>user\nWhat is the capital of France?<|im_end|>\n<|im_start|>assistant\n"
-    command = [sys.executable, ROOT / "tools/fp4gen/text.py", folder, question, "--quantize", "nvfp4", "--steps", "12"]
+    command = [sys.executable, f"{ROOT}/tools/fp4gen/text.py", folder, question, "--quantize=nvfp4", "--steps=12"]
     assert "Paris" in subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
 
 
