@@ -30,6 +30,12 @@ static inline uint32_t fp4_cuda_cluster_capacity(const fp4_cuda_gpu *gpu, uint32
   return blocks > (uint32_t)gpu->most_cluster_blocks ? 0 : (uint32_t)gpu->sm_count * on_132_sms[blocks] / 132;
 }
 
+/* The microseconds for a byte to reach an SM while that many blocks read. Not measured: L2 is taken to keep two thirds
+ * of the SMs at their own limit. */
+static inline float fp4_cuda_l2_byte(const fp4_cuda_gpu *gpu, int64_t blocks) {
+  return gpu->costs->sm90.l2_byte * fp4_larger(1, 1.5F * (float)fp4_min(blocks, gpu->sm_count) / (float)gpu->sm_count);
+}
+
 typedef struct fp4_cuda_kernel {
   const char *name; /* the PTX entry, and the name that users see */
   int threads;

@@ -169,21 +169,23 @@ m4_define(`EXPAND_IN_ORDER', `IF(NATIVE, `EXPAND($1, $2, $3, $4, $5, $6, 0)', `{
     APPLY_FACTOR($1, $2, $3, order_pair, $5, $6)
   }')')
 
-// EXPAND_FP8(pairs, first, stride, word, optionally the result of MX_SCALES): two pairs, in the order of memory. Like a
-// code, a byte goes to the foot of the exponent. That reads the NaN byte as 480, which alone overflows the probe.
-m4_define(`EXPAND_FP8', `{
+// EXPAND_FP8_PAIR(pair, word, which half of it, optionally the result of MX_SCALES). Like a code, a byte goes to the
+// foot of the exponent. That reads the NaN byte as 480, which alone overflows the probe.
+m4_define(`EXPAND_FP8_PAIR', `{
     .reg .b16 fp8_half<2>;
-    .reg .b32 fp8_pair, fp8_probe;
-    mov.b32 {fp8_half0, fp8_half1}, $4;
-    FOR(`FP8_AT', 2, `IF(SM >= 89 && !IS_BF16, `
-    cvt.rn.f16x2.e4m3x2 fp8_pair, REG(fp8_half, FP8_AT);', `
-    prmt.b32 fp8_pair, $4, 0, IF(FP8_AT, 0xB3A2, 0x9180);  // each byte, with its sign spread above it
-    shl.b32 fp8_pair, fp8_pair, IF(IS_BF16, 4, 7);
-    and.b32 fp8_pair, fp8_pair, IF(IS_BF16, 0x87F087F0, 0xBF80BF80);
-    TIMES(fp8_pair, fp8_pair, IF(IS_BF16, 0x7B807B80, 0x5C005C00))
-    TIMES(fp8_probe, fp8_pair, IF(IS_BF16, 0x7B107B10, 0x58805880))
-    NAN_IF_INFINITE(fp8_pair, fp8_probe)')
-    m4_ifelse($5, `', `', `TIMES(fp8_pair, fp8_pair, $5)')
-    mov.b32 REG($1, ($2) + FP8_AT * ($3)), fp8_pair;')
+    .reg .b32 fp8_probe;
+  IF(SM >= 89 && !IS_BF16, `
+    mov.b32 {fp8_half0, fp8_half1}, $2;
+    cvt.rn.f16x2.e4m3x2 $1, REG(fp8_half, $3);', `
+    prmt.b32 $1, $2, 0, IF($3, 0xB3A2, 0x9180);  // each byte, with its sign spread above it
+    shl.b32 $1, $1, IF(IS_BF16, 4, 7);
+    and.b32 $1, $1, IF(IS_BF16, 0x87F087F0, 0xBF80BF80);
+    TIMES($1, $1, IF(IS_BF16, 0x7B807B80, 0x5C005C00))
+    TIMES(fp8_probe, $1, IF(IS_BF16, 0x7B107B10, 0x58805880))
+    NAN_IF_INFINITE($1, fp8_probe)')
+    m4_ifelse($4, `', `', `TIMES($1, $1, $4)')
   }')
+
+// EXPAND_FP8(pairs, first, stride, word, optionally that scale): both halves, in the order of memory.
+m4_define(`EXPAND_FP8', `FOR(`FP8_AT', 2, `EXPAND_FP8_PAIR(REG($1, ($2) + FP8_AT * ($3)), $4, FP8_AT, $5)')')
 m4_divert(0)m4_dnl

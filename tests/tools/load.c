@@ -37,12 +37,13 @@ static void print_product(fp4_device *device, const fp4_weights *weights) {
   uint16_t *a = calloc((size_t)(rows * weights->k), sizeof *a);
   float *c = calloc((size_t)(rows * weights->n), sizeof *c);
   int32_t offsets[FP4_MAX_EXPERTS + 1];
+  fp4_type a_type = weights->matrix.type == FP4_F16 ? FP4_F16 : FP4_BF16;
   for (int64_t row = 0; row < rows; row++)
-    a[row * weights->k + row % weights->k] = 0x3F80;
+    a[row * weights->k + row % weights->k] = a_type == FP4_F16 ? 0x3C00 : 0x3F80;
   for (int64_t expert = 0; expert <= experts; expert++)
     offsets[expert] = (int32_t)(expert * weights->k);
   fp4_gemm_desc gemm = {FP4_INIT(gemm), rows, weights->n, weights->k, .b = weights->matrix, .bias = weights->bias};
-  gemm.a = (fp4_matrix){FP4_BF16, .data = a};
+  gemm.a = (fp4_matrix){a_type, .data = a};
   gemm.c = (fp4_matrix){FP4_F32, .data = c};
   fp4_routing routing = {FP4_INIT(routing), .experts = experts, .offsets = offsets};
   check(weights->experts ? fp4_moe(device, &gemm, &routing, NULL, &error) : fp4_gemm(device, &gemm, NULL, &error));
@@ -73,12 +74,10 @@ static void print_weights(fp4_device *device, const fp4_checkpoint *model, const
   print_floats("bias", weights->bias.data, rows);
   print_floats("input_globals", weights->input_globals, experts);
   print_floats("pre_quant_scale", weights->pre_quant_scale, weights->k);
-  if (matrix->type == FP4_NVFP4 || matrix->type == FP4_MXFP4) {
+  if (matrix->type != FP4_F32 && weights->k % 16 == 0)
     print_product(device, weights);
-  } else {
-    int is_fp8 = matrix->type == FP4_FP8 || matrix->type == FP4_MXFP8;
-    print_bytes("data", matrix->data,
-                is_fp8 ? rows * weights->k : (int64_t)fp4_data_size(matrix->type, rows, weights->k));
+  if (matrix->type != FP4_NVFP4 && matrix->type != FP4_MXFP4) {
+    print_bytes("data", matrix->data, (int64_t)fp4_data_size(matrix->type, rows, weights->k));
     print_bytes("scales", matrix->scales, rows * weights->k / 32);
   }
   puts("}");

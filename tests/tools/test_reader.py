@@ -16,6 +16,10 @@ Q, KEY, V = Matrix(6, 32), Matrix(2, 32), Matrix(2, 32, seed=1)
 FP8_BYTES = bytes((0x30 + i * 7 % 40) | (i % 3 == 0) << 7 for i in range(130 * 160))
 
 
+def fp8_rows(n, k, scale):
+    return [[e4m3_value(FP8_BYTES[row * k + column]) * scale(row, column) for column in range(k)] for row in range(n)]
+
+
 def fp8(n, k):
     return "F8_E4M3", [n, k], FP8_BYTES[: n * k]
 
@@ -167,6 +171,10 @@ class Reader(ModelTest):
             self.assertEqual((loaded["shape"], loaded["data"]), ([2, n, k], bf16([], range(2 * n * k))[2].hex()))
         self.assert_refused("only config.json tells", self.model(tensors), "e.gate_up_proj")
 
+    def test_16_bit_layers_multiply(self):
+        for tensor in bf16([2, 16], range(32)), numbers("F16", [2, 16], *range(32)):
+            self.assert_multiplies(self.load(self.model({"x.weight": tensor}), "x"), [[range(16), range(16, 32)]])
+
     def test_fp8(self):
         for scale, key, wanted in (([], "global", 2), ([2, 1], "row_globals", [2, 3]), ([2], "row_globals", [2, 3])):
             path = self.model(
@@ -174,6 +182,8 @@ class Reader(ModelTest):
             )
             loaded = self.load(path, "x")
             self.assertEqual((loaded["type"], loaded["data"], loaded[key]), (FP8, FP8_BYTES[:96].hex(), wanted))
+            factors = wanted if scale else [wanted] * 2
+            self.assert_multiplies(loaded, [fp8_rows(2, 48, lambda row, column, factors=factors: factors[row])])
         values = [e4m3_value(byte) * (2 + i // 48) for i, byte in enumerate(FP8_BYTES[:96])]
         self.assertEqual(floats(self.load(path, "x", f"type={F32}")), values)
         bare = {"x.weight": fp8(2, 48)}
@@ -196,6 +206,9 @@ class Reader(ModelTest):
             self.assertEqual(
                 (loaded["type"], loaded["data"], loaded["scales"]), (MXFP8, FP8_BYTES[:128].hex(), "7e7f8081")
             )
+            self.assert_multiplies(
+                loaded, [fp8_rows(2, 64, lambda row, column: 2 ** (scales[row][column // 32] - 127))]
+            )
 
     def test_fp8_in_blocks(self):
         for scales in (0.5, 1, 2, 4), (0.5, 1, 2, 3):
@@ -208,6 +221,9 @@ class Reader(ModelTest):
                 self.assert_refused("loads only as floats", path, "x")
             else:
                 self.assertEqual(self.load(path, "x")["scales"], "7e7e7e7e7f" * 128 + "8080808081" * 2)
+                self.assert_multiplies(
+                    self.load(path, "x"), [[values[at : at + 160] for at in range(0, len(values), 160)]]
+                )
 
     def test_fp8_blocks_are_not_taken_for_others(self):
         tensors = {"gate_up_proj.weight": fp8(130, 32), "gate_up_proj.weight_scale": numbers("F32", [2, 1], 1, 2)}

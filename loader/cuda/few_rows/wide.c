@@ -82,6 +82,16 @@ static void tile(const fp4_job *job, const fp4_cuda_gpu *gpu, fp4_cuda_choice *c
   choice->detail[WARPS] = (int)fp4_max(fp4_min(SM_WARPS / blocks_on_sm, runs), FEWEST_WARPS);
 }
 
+/* With several tiles of tokens, the pace is set by what the busiest SM fetches from L2. */
+static float crowded_time(const fp4_job *job, const fp4_cuda_gpu *gpu, const fp4_cuda_choice *choice) {
+  const int tokens = variants[choice->kernel].tokens;
+  const int64_t blocks = token_tiles(job, tokens) * fp4_ceil_div(position_count(job), choice->detail[POSITIONS]);
+  const int64_t bytes =
+      fp4_row_size(job->gemm.b.type, job->gemm.k) * 2 * choice->detail[POSITIONS] + job->gemm.k * 2 * tokens;
+  return gpu->costs->sm90.start +
+         (float)fp4_ceil_div(blocks, gpu->sm_count) * (float)bytes * fp4_cuda_l2_byte(gpu, blocks);
+}
+
 bool fp4_wide_choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int wanted, fp4_cuda_choice *choice) {
   if (!takes(job))
     return false;
@@ -89,6 +99,8 @@ bool fp4_wide_choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int wanted, fp
   if (choice->kernel < 0 || !has_types(choice->kernel, &job->gemm))
     return false;
   tile(job, gpu, choice);
+  choice->is_open = wanted == FP4_CUDA_ANY_KERNEL && busy_rows(job) > 16;
+  choice->microseconds = choice->is_open ? crowded_time(job, gpu, choice) : 0;
   return true;
 }
 

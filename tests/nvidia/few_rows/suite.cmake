@@ -53,6 +53,7 @@ endforeach()
 # Several runs for each warp, with a short one at the end; and blocks with all their positions.
 few_rows_harness(wide_weights.deep sm_90 12 --kernel wide_ --cases 4 --shape 11,5,8768 --align dense)
 few_rows_harness(wide_weights.broad sm_86 13 --kernel wide_ --op gemm,gated --cases 2 --shape 17,2801,64 --align dense)
+fp4_test(few_rows.wide_weights.choice "${OUT}/tests/nvidia/few_rows/wide_weights")
 fp4_test(few_rows.chosen "${simulated}" sm_90 "${OUT}/tests/core/harness" --device cuda --kernel default
          --op gemm,gated,batched,moe --cases 6 --shape 7,80,2880 --align dense)
 fp4_test(few_rows.choice "${OUT}/tests/nvidia/few_rows/choice")

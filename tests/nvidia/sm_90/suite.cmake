@@ -34,4 +34,11 @@ sm_90_path(rest 13 2 prepare_rest --kernel nvfp4_bf16_128x256 --op gemm,moe --ca
 sm_90_harness(invariant 14 12 --kernel default --op gemm --cases 24 --shape 100,16,4096 --align dense)
 sm_90_harness(many_parts 7 4 --kernel sm90_nvfp4_f16_128x160 --op grouped,moe --cases 40 --max-work 1e6)
 
+sm_90_harness(wide_weights 20 3 --kernel wgmma_ --cases 8 --max-work 1e6)
+# Pairs that take several tiles, of more than one band; and a split whose last rank has a ragged end.
+sm_90_path(wide_weights.paired 21 2 "cluster of 2" --kernel wgmma_bf16 --cases 2 --shape 500,500,352)
+sm_90_path(wide_weights.bands 22 4 "cluster of 2" --kernel wgmma_mxfp8 --cases 2 --shape 2300,200,96)
+sm_90_path(wide_weights.split 23 132 "cluster of [3-8]" --kernel wgmma_ --cases 2 --shape 40,25,4128)
+sm_90_harness(wide_weights.deep 24 1 --kernel wgmma_ --cases 2 --shape 20,130,1600 --align dense)
+
 fp4_test(sm_90.choice "${OUT}/tests/nvidia/sm_90/choice")

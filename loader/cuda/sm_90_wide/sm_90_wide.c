@@ -1,0 +1,204 @@
+/* Hopper's loop for wide weights: what it takes, its tiling by estimated time, and its launch. */
+#include "api/layouts.h"
+#include "loader/cuda/family.h"
+#include "ptx/sm_90_wide/arguments.h"
+
+#define MOST_SIZE (1 << 23) /* of n and k */
+#define MOST_TILES (1 << 30)
+#define MOST_PITCH (INT64_C(1) << 32)
+#define FEWEST_RANK_STEPS 4
+#define FEWEST_PAIRED_PASSES 4
+#define STAGE_ROOM (MOST_SHARED_BYTES - SHARED_STAGES)
+
+enum { PASSES, SPLIT, PAIR }; /* in fp4_cuda_choice.detail */
+
+typedef struct variant {
+  fp4_type weight_type, operand_type;
+} variant;
+
+#define VARIANT(name, ...) {__VA_ARGS__},
+static const variant variants[] = {GEMM_KERNELS(VARIANT)};
+#define ENTRY(name, ...) {#name, BLOCK_THREADS, MOST_SHARED_BYTES},
+static const fp4_cuda_kernel kernels[] = {GEMM_KERNELS(ENTRY)};
+enum { KERNEL_COUNT = sizeof kernels / sizeof *kernels };
+
+static int64_t side_rows(const fp4_job *job, int side) {
+  return job->gated ? job->gemm.n : (job->gemm.n + 1 - side) / 2;
+}
+
+static int64_t column_tiles(const fp4_job *job, int pair) {
+  return fp4_ceil_div(side_rows(job, 0), (int64_t)TILE_POSITIONS * pair);
+}
+
+static int64_t token_tiles(const fp4_job *job, int passes) {
+  return fp4_ceil_div(job->gemm.m, (int64_t)PASS_TOKENS * passes);
+}
+
+static int64_t step_count(const fp4_job *job) {
+  return fp4_ceil_div(job->gemm.k, STEP_COLUMNS);
+}
+
+static int weight_stage_bytes(const fp4_job *job) {
+  return 2 * TILE_POSITIONS * (int)fp4_row_size(job->gemm.b.type, STEP_COLUMNS);
+}
+
+static int64_t resident_clusters(const fp4_cuda_gpu *gpu, int blocks) {
+  return fp4_cuda_cluster_capacity(gpu, (uint32_t)blocks);
+}
+
+static bool has_mappable_rows(const fp4_matrix *matrix) {
+  return (((uintptr_t)matrix->data | (uintptr_t)matrix->row_stride) & 15) == 0 && matrix->row_stride < MOST_PITCH;
+}
+
+static bool takes(const fp4_job *job) {
+  const fp4_gemm_desc *gemm = &job->gemm;
+  return job->kind == FP4_JOB_GEMM && gemm->batch == 1 && gemm->m > 0 && gemm->n <= MOST_SIZE && gemm->k <= MOST_SIZE &&
+         side_rows(job, 1) > 0 && token_tiles(job, 1) * column_tiles(job, 1) <= MOST_TILES &&
+         gemm->m <= INT32_MAX - MOST_PASSES * PASS_TOKENS && gemm->b.scale_layout == FP4_LINEAR &&
+         gemm->c.row_stride < MOST_PITCH && has_mappable_rows(&gemm->a) && has_mappable_rows(&gemm->b) &&
+         (!job->gated || has_mappable_rows(&gemm->b2));
+}
+
+/* Every rank gets some of K, and a block's stages hold what it is sent. */
+static bool can_split(const fp4_job *job, int passes, int split) {
+  const int64_t rank_steps = fp4_ceil_div(step_count(job), split);
+  const int64_t sent = fp4_ceil_div(CONSUMER_WARPS, split) * (split - 1) * passes * PASS_TOKENS * 16 * 4;
+  return !(job->gemm.flags & FP4_BATCH_INVARIANT) && rank_steps >= FEWEST_RANK_STEPS &&
+         (split - 1) * rank_steps < step_count(job) && sent <= STAGE_ROOM;
+}
+
+/* By the constants of the FP4 kernels, whose tiles these resemble. */
+static float estimate(const fp4_job *job, const fp4_cuda_gpu *gpu, int passes, int split) {
+  const struct fp4_sm90_costs *cost = &gpu->costs->sm90;
+  const float tokens = (float)(passes * PASS_TOKENS);
+  const float sums = 2 * TILE_POSITIONS * tokens;
+  const float issue = fp4_is_fp8(job->gemm.b.type) ? cost->two_group_issue + cost->token_issue * tokens : 0;
+  const float arithmetic = 2 * fp4_larger(cost->token * tokens, issue);
+  const int64_t tiles = token_tiles(job, passes) * column_tiles(job, 1);
+  const float fetching = ((float)weight_stage_bytes(job) + tokens * STEP_BYTES) * fp4_cuda_l2_byte(gpu, tiles * split);
+  const float step = fp4_larger(arithmetic, fetching);
+  const float waves = (float)fp4_ceil_div(tiles, fp4_max(resident_clusters(gpu, split), 1));
+  const float working = waves * (step * (float)fp4_ceil_div(step_count(job), split) + cost->tile + cost->sum * sums);
+  const float reading = (float)(column_tiles(job, 1) * step_count(job) * weight_stage_bytes(job)) * cost->memory_byte;
+  const float adding = split > 1 ? cost->split + cost->further_rank * (float)(split - 2) +
+                                       cost->partial_sum * sums * (float)(split - 1) / (float)split
+                                 : 0;
+  /* An SM at its own limit cannot make up for the moments when memory is late. */
+  const float overlapped = fp4_larger(working, reading + working / 3);
+  return gpu->costs->tiled.start + overlapped + adding;
+}
+
+/* Wide tiles that fill the GPU are near the limit of L2, so they share their tokens where that costs no wave. */
+static int pair_for(const fp4_job *job, const fp4_cuda_gpu *gpu, int passes) {
+  const int64_t pairs = resident_clusters(gpu, 2);
+  const int64_t tiles = token_tiles(job, passes) * column_tiles(job, 1);
+  if (!pairs || passes < FEWEST_PAIRED_PASSES || tiles <= pairs)
+    return 1;
+  const int64_t waves = fp4_ceil_div(token_tiles(job, passes) * column_tiles(job, 2), pairs);
+  return waves <= fp4_ceil_div(tiles, gpu->sm_count) ? 2 : 1;
+}
+
+static void tile(const fp4_job *job, const fp4_cuda_gpu *gpu, fp4_cuda_choice *choice) {
+  choice->microseconds = __builtin_inff();
+  for (int passes = (int)fp4_min(fp4_ceil_div(job->gemm.m, PASS_TOKENS), MOST_PASSES); passes > 0; passes--) {
+    const int64_t tiles = token_tiles(job, passes) * column_tiles(job, 1);
+    for (int split = 1; split == 1 || (split <= MOST_CLUSTER_BLOCKS && tiles <= resident_clusters(gpu, split));
+         split++) {
+      const float time =
+          split == 1 || can_split(job, passes, split) ? estimate(job, gpu, passes, split) : __builtin_inff();
+      if (time < choice->microseconds) {
+        choice->microseconds = time;
+        choice->detail[PASSES] = passes;
+        choice->detail[SPLIT] = split;
+      }
+    }
+  }
+  choice->detail[PAIR] = choice->detail[SPLIT] > 1 ? 1 : pair_for(job, gpu, choice->detail[PASSES]);
+}
+
+static bool choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int wanted, fp4_cuda_choice *choice) {
+  int kernel = 0;
+  while (kernel < KERNEL_COUNT &&
+         (variants[kernel].weight_type != job->gemm.b.type || variants[kernel].operand_type != job->gemm.a.type))
+    kernel++;
+  if (kernel == KERNEL_COUNT || (wanted != FP4_CUDA_ANY_KERNEL && wanted != kernel) ||
+      gpu->shared_per_block < MOST_SHARED_BYTES || !takes(job))
+    return false;
+  *choice = (fp4_cuda_choice){.kernel = kernel};
+  tile(job, gpu, choice);
+  return true;
+}
+
+static fp4_status map_rows(const fp4_cuda_call *call, const fp4_matrix *matrix, int64_t rows, int64_t k, int box_rows,
+                           fp4_cuda_tensor_map *map) {
+  const int element_bytes = (int)fp4_element_size(matrix->type);
+  const fp4_cuda_tensor tensor = {.base = matrix->data,
+                                  .element_bytes = element_bytes,
+                                  .rank = 2,
+                                  .size = {(uint64_t)k, (uint64_t)rows},
+                                  .stride = {(uint64_t)matrix->row_stride},
+                                  .box = {STEP_COLUMNS, (uint32_t)box_rows},
+                                  .swizzle_bytes = STEP_COLUMNS * element_bytes,
+                                  .promotion_bytes = 128};
+  return fp4_cuda_encode(call, &tensor, map);
+}
+
+/* The two sides are b and b2, or b's even and odd rows. */
+static fp4_status describe_side(const fp4_cuda_call *call, const fp4_job *job, int side, fp4_sm90_wide_args *args) {
+  fp4_matrix rows = job->gated && side ? job->gemm.b2 : job->gemm.b;
+  args->scales[side] = (fp4_reals_args){.data = rows.scales, .stride = rows.scale_row_stride};
+  if (!job->gated) {
+    rows.data = (const char *)rows.data + side * rows.row_stride;
+    rows.row_stride *= 2;
+  }
+  return map_rows(call, &rows, side_rows(job, side), job->gemm.k, TILE_POSITIONS, &args->maps[side]);
+}
+
+static fp4_status launch(const fp4_cuda_call *call, const fp4_job *job, const fp4_cuda_choice *choice) {
+  const fp4_gemm_desc *gemm = &job->gemm;
+  const int passes = choice->detail[PASSES];
+  const int pair = choice->detail[PAIR];
+  const int blocks = choice->detail[SPLIT] * pair;
+  const int stage_bytes = weight_stage_bytes(job) + passes * PASS_TOKENS * STEP_BYTES;
+  fp4_sm90_wide_args args = {
+      .passes = (uint32_t)passes,
+      .stages = (uint32_t)fp4_min(STAGE_ROOM / stage_bytes, MOST_STAGES),
+      .stage_bytes = (uint32_t)stage_bytes,
+      .split = (uint32_t)choice->detail[SPLIT],
+      .pair = (uint32_t)pair,
+      .steps = (uint32_t)step_count(job),
+      .rank_steps = (uint32_t)fp4_ceil_div(step_count(job), choice->detail[SPLIT]),
+      .token_tiles = (uint32_t)token_tiles(job, passes),
+      .column_tiles = (uint32_t)column_tiles(job, pair),
+      .tile_count = (uint32_t)(token_tiles(job, passes) * column_tiles(job, pair)),
+      .m = (uint32_t)gemm->m,
+      .n = (uint32_t)gemm->n,
+      .blocks = (uint32_t)(gemm->k / 32),
+      .rows_apart = job->gated ? 1 : 2,
+      .stores_pairs = gemm->c.type != FP4_F32 && gemm->n % 2 == 0 &&
+                      (((uintptr_t)gemm->c.data | (uintptr_t)gemm->c.row_stride) & 3) == 0,
+  };
+  fp4_fill_finish(&args.finish, job, gemm, 1);
+  fp4_status status = map_rows(call, &gemm->a, gemm->m, gemm->k, passes * PASS_TOKENS / pair, &args.maps[2]);
+  for (int side = 0; side < 2 && !status; side++)
+    status = describe_side(call, job, side, &args);
+  const fp4_cuda_launch settings = {
+      .kernel = choice->kernel,
+      .grid = {(unsigned)blocks, (unsigned)fp4_min(args.tile_count, resident_clusters(call->gpu, blocks))},
+      .cluster = {blocks > 1 ? (unsigned)blocks : 0},
+      .shared_bytes = MOST_SHARED_BYTES,
+      .overlap = gemm->flags & FP4_CONSTANT_WEIGHTS,
+      .arguments = &args,
+  };
+  return status ? status : fp4_cuda_run(call, &settings);
+}
+
+const fp4_cuda_family fp4_cuda_sm_90_wide_family = {
+    .kernels = kernels,
+    .kernel_count = KERNEL_COUNT,
+    .product_count = KERNEL_COUNT,
+    .can_be_invariant = true,
+    .takes_wide_weights = true,
+    .choose = choose,
+    .launch = launch,
+};
