@@ -21,7 +21,7 @@ sed "s/@VERSION@/$version/" tools/package/fp4-config-version.cmake.in >"$stage/l
 for package in fp4 fp4_checkpoint; do
   sed "s/@VERSION@/$version/" tools/package/$package.pc.in >"$stage/lib/pkgconfig/$package.pc"
 done
-cp tools/examples/*.c tools/examples/CMakeLists.txt tools/examples/*.py tools/fp4gen/text.py \
+cp tools/examples/*.c tools/examples/CMakeLists.txt tools/fp4gen/text.py \
   "$stage/share/libfp4/examples"
 for manual in README.md docs; do
   [ ! -e $manual ] || cp -R $manual "$stage/share/libfp4"

@@ -1,6 +1,6 @@
 #!/bin/sh
 # usage: run.sh [PYTEST_OPTION...]
-# Tests against the real checkpoint writers, and all that needs PyTorch. The first run installs some gigabytes of Python
+# Tests against the real checkpoint writers, and the tools that need PyTorch. The first run installs gigabytes of Python
 # packages into FP4_VENV (default: ~/.cache/libfp4/ecosystem), and fetches a small model from Hugging Face.
 set -eu
 cd "$(dirname "$0")/../../.."
