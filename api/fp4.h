@@ -293,6 +293,9 @@ typedef struct fp4_norm {
 #define FP4_BATCH_INVARIANT 2U
 /* There is no b2, and c is the gate's f(x) alone. */
 #define FP4_ACTIVATE 4U
+/* Activations, and NVFP4 weights, may be rounded to 8-bit floats where that is expected to be faster. It costs about 3%
+ * of a result's size; docs/formats.md says where it applies, and gives the arithmetic. */
+#define FP4_ALLOW_8_BITS 8U
 
 /* c = a * transpose(b) + bias; with b2, the gated product of that and a * transpose(b2) + bias2. The addend comes last.
  * Products are exact, sums are float32, and the result is rounded once. F32 and normed rows may be rounded to 16 bits
@@ -381,7 +384,7 @@ typedef struct fp4_layer_desc {
   fp4_norm norm;
   fp4_gate gate;
   fp4_quantizer quantize; /* for both products */
-  uint32_t flags;         /* FP4_CONSTANT_WEIGHTS, FP4_BATCH_INVARIANT */
+  uint32_t flags;         /* FP4_CONSTANT_WEIGHTS, FP4_BATCH_INVARIANT, FP4_ALLOW_8_BITS */
   /* With FP4_QUANTIZE_NVFP4, these are to h what global, global_stride and global_ptr are to a. */
   float down_input_global;
   int32_t down_input_global_stride;

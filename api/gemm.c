@@ -2,7 +2,7 @@
 #include "check.h"
 #include "numbers.h"
 
-#define KNOWN_FLAGS (FP4_CONSTANT_WEIGHTS | FP4_BATCH_INVARIANT | FP4_ACTIVATE)
+#define KNOWN_FLAGS (FP4_CONSTANT_WEIGHTS | FP4_BATCH_INVARIANT | FP4_ACTIVATE | FP4_ALLOW_8_BITS)
 
 static bool is_gated(const fp4_gemm_desc *gemm) {
   return gemm->b2.data || gemm->b2.type;

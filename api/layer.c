@@ -3,7 +3,7 @@
 #include "numbers.h"
 #include "overlap.h"
 
-#define KNOWN_FLAGS (FP4_CONSTANT_WEIGHTS | FP4_BATCH_INVARIANT)
+#define KNOWN_FLAGS (FP4_CONSTANT_WEIGHTS | FP4_BATCH_INVARIANT | FP4_ALLOW_8_BITS)
 
 /* ---- The router ---- */
 

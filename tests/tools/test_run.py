@@ -97,6 +97,7 @@ BAD_CASES = [
     ("call for the shape [1, 2]", case({**CASE, "addend": numbers("F32", [2], 0, 0)})),
     ("call for the shape [2]", case({**CASE, "b_row_global": numbers("F32", [1], 1)})),
     ("unknown invariant 'yes'", case(invariant="yes")),
+    ("unknown precision '4'", case(precision="4")),
     ("FP4_SITU needs one", case(GATED, activation="situ")),
     ("only FP4_SITU has one", case(GATED, act_up_limit="3")),
     ("'down' is missing", case(op="layer")),

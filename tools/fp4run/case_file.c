@@ -95,6 +95,7 @@ void case_open(case_file *subject, const char *path) {
     subject->gate.up_limit = nonzero(number_setting(subject, "act_up_limit", 0));
   subject->names_activation = setting(subject, "activation");
   subject->flags = word_setting(subject, "invariant", switch_words, false) ? FP4_BATCH_INVARIANT : 0;
+  subject->flags |= (uint32_t)word_setting(subject, "precision", precision_words, 0);
   if (subject->gate.limit < 0)
     die("%s: act_limit is %g, but it cannot be negative", path, subject->gate.limit);
   if (subject->layout == FP4_AITER && subject->format != FP4_MXFP4)

@@ -12,7 +12,7 @@
 
 /* Each list has a space round every word. */
 static const char keys[] = " op format out layout quantize activation act_alpha act_limit act_offset act_up_limit"
-                           " norm_eps invariant top_k scoring groups top_groups normalize routed_scale ";
+                           " norm_eps invariant precision top_k scoring groups top_groups normalize routed_scale ";
 static const char key_starts[] = " act activation norm quantize out layout top routed ";
 static const char key_ends[] = " alpha limit offset eps epsilon global scale invariant invariance ";
 static const char tensors[] = " a b b2 bias bias2 a_scale b_scale b2_scale a_global b_global b2_global offsets norm"

@@ -36,7 +36,7 @@ static const char help[] =
     "  nvfp4|mxfp4  b=bf16|f16|fp8|mxfp8  a=fp4|f16|bf16|f32|fp8|mxfp8\n"
     "  quantize=nvfp4|floor|even|ceil  out=f16|bf16|f32  layout=LAYOUT\n"
     "  gated[=silu|gelu_tanh|gpt-oss]  bias  batch=L  experts=E  top=K  uneven\n"
-    "  norm  addend  rows  derived  invariant  layer  routing=choices|logits|router  relu2  steps\n"
+    "  norm  addend  rows  derived  invariant  precision=8  layer  routing=choices|logits|router  relu2  steps\n"
     "\n"
     "  --layout LAYOUT       linear (the default), tiled or aiter\n"
     "  --kernel TEXT         time each kernel whose name holds TEXT\n"

@@ -71,6 +71,7 @@ enum {
   KEY_LAYOUT,
   KEY_BATCH,
   KEY_ROUTING,
+  KEY_PRECISION,
   KEY_EXPERTS,
   KEY_TOP
 };
@@ -94,6 +95,7 @@ static const word keys[] = {{"nvfp4", KEY_NVFP4},
                             {"layout", KEY_LAYOUT},
                             {"batch", KEY_BATCH},
                             {"routing", KEY_ROUTING},
+                            {"precision", KEY_PRECISION},
                             {"experts", KEY_EXPERTS},
                             {"top", KEY_TOP},
                             {NULL, 0}};
@@ -129,7 +131,11 @@ static void apply_word(spec *to, char *value) {
   case KEY_NORM: to->norm = true; break;
   case KEY_ADDEND: to->addend = true; break;
   case KEY_ROWS: to->row_globals = true; break;
-  case KEY_INVARIANT: to->invariant = true; break;
+  case KEY_INVARIANT: to->flags |= FP4_BATCH_INVARIANT; break;
+  case KEY_PRECISION:
+    to->flags &= ~FP4_ALLOW_8_BITS;
+    to->flags |= (uint32_t)word_value(precision_words, value, "precision", die_of_usage);
+    break;
   case KEY_DERIVED: to->derived = true; break;
   case KEY_UNEVEN: to->uneven = true; break;
   case KEY_LAYER: to->layer = true; break;

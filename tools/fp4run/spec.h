@@ -19,7 +19,8 @@ typedef struct spec {
   fp4_quantizer quantize;
   fp4_layout layout;
   fp4_gate gate;
-  bool gated, bias, norm, addend, row_globals, invariant;
+  bool gated, bias, norm, addend, row_globals;
+  uint32_t flags;
   bool derived;      /* an NVFP4 quantiser is given no scale */
   bool even_routing; /* tokens go to the experts in turn, not at random */
   bool uneven;       /* half of all choices go to a tenth of the experts */

@@ -15,6 +15,7 @@
 const word float_words[] = {{"f16", FP4_F16}, {"bf16", FP4_BF16}, {"f32", FP4_F32}, {NULL, 0}};
 const word layout_words[] = {
     {"linear", FP4_LINEAR}, {"tiled", FP4_TILED}, {"blocked", FP4_TILED}, {"aiter", FP4_AITER}, {NULL, 0}};
+const word precision_words[] = {{"8", FP4_ALLOW_8_BITS}, {"16", 0}, {NULL, 0}};
 const word quantizer_words[] = {{"nvfp4", FP4_QUANTIZE_NVFP4},
                                 {"floor", FP4_QUANTIZE_MX_FLOOR},
                                 {"even", FP4_QUANTIZE_MX_EVEN},

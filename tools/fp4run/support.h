@@ -53,7 +53,7 @@ typedef struct word {
   int value;
 } word;
 
-extern const word float_words[], layout_words[], quantizer_words[];
+extern const word float_words[], layout_words[], precision_words[], quantizer_words[];
 
 /* Matches in any letter case. Dies, naming `what` and the valid words, where none does. */
 int word_value(const word *words, const char *text, const char *what, void (*complain)(const char *format, ...));

@@ -142,6 +142,7 @@ static fp4_gemm_desc gather_problem(const verifier *with, const part *piece, sam
   const fp4_gemm_desc *gemm = piece->gemm;
   fp4_gemm_desc small = {FP4_INIT(small), .m = rows.count,    .n = columns.count,
                          .k = gemm->k,    .gate = gemm->gate, .quantize = gemm->quantize};
+  small.flags = gemm->flags & FP4_ALLOW_8_BITS;
   small.a = gather_activations(with, piece, rows);
   small.norm = gemm->norm;
   if (gemm->norm.weight)
@@ -231,12 +232,13 @@ static void free_reference(const reference *made) {
     free(made->result);
 }
 
-/* F32 and normed rows may be rounded to 16 bits, which may also change an FP4 code. Such errors are independent, so
- * their share of the terms' magnitudes falls with the root of k. */
+/* F32 and normed rows may be rounded to 16 bits, which may also change an FP4 code, and under the flag any to 8. Such
+ * errors are independent, so their share of the terms' magnitudes falls with the root of k. */
 static double rounding_share(const fp4_gemm_desc *small) {
-  if (small->a.type != FP4_F32 && !small->norm.weight)
-    return 0;
-  return (small->quantize ? 1 : 0x1p-5) / sqrt((double)small->k);
+  double share = small->flags & FP4_ALLOW_8_BITS ? 0.5 : 0;
+  if (small->a.type == FP4_F32 || small->norm.weight)
+    share += small->quantize ? 1 : 0x1p-5;
+  return share / sqrt((double)small->k);
 }
 
 static double sum_slack(const fp4_gemm_desc *small, const reference *made, int side, int64_t index) {

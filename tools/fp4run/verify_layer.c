@@ -10,7 +10,7 @@
 
 #define MOST_TOKENS 2         /* of a sample; each takes a copy of all its experts' weights */
 #define ROUNDED_SHARE 0.04    /* of a row's size: a few roundings to bf16, at several deviations */
-#define QUANTIZED_SHARE 0.4   /* a rounding may change an FP4 code */
+#define QUANTIZED_SHARE 0.4   /* a rounding may change an FP4 code, or be to 8 bits */
 #define LEAST_LOGIT_GAP 0.02F /* between the last expert chosen and the next, for rounding not to swap them */
 
 /* Host memory that is freed together. */
@@ -151,7 +151,7 @@ static bool verify_token(const verifier *with, const fp4_layer_desc *layer, cons
   for (int64_t i = 0; is_clear && i < layer->k; i++, result->checked++) {
     double want = sums[i] + (addend ? value_at(layer->c.type, addend, i) : 0);
     double value = value_at(layer->c.type, got, i);
-    if (!(fabs(value - want) <= (layer->quantize ? QUANTIZED_SHARE : ROUNDED_SHARE) * size + 0x1p-7 * fabs(want)))
+    if (!(fabs(value - want) <= (layer->quantize || layer->flags & FP4_ALLOW_8_BITS ? QUANTIZED_SHARE : ROUNDED_SHARE) * size + 0x1p-7 * fabs(want)))
       count_wrong(result, "token %" PRId64 ", column %" PRId64 " is %.7g, not %.7g", number, i, value, want);
   }
   free_copies(&held);

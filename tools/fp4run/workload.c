@@ -302,7 +302,7 @@ static fp4_layer_desc as_layer(const turn *steps) {
 
 static void configure(const workload *work, const char *kernel, uint32_t flags) {
   for (int64_t i = 0; i < work->turn_count * gemms_per_turn(work->of); i++)
-    work->gemms[i].flags = flags | (work->of->invariant ? FP4_BATCH_INVARIANT : 0);
+    work->gemms[i].flags = flags | work->of->flags;
   for (int64_t i = 0; i < work->turn_count * work->product_count; i++) {
     product *next = &work->turns[i / work->product_count].products[i % work->product_count];
     next->kernel = kernel;
