@@ -39,6 +39,7 @@ next_tile:
   and.b32 batch_rows, batch_rows, ~7;
   @!routed mad.lo.u32 first_row, stack, batch_rows, first_row;
   cvt.u64.u32 from, first_row;
+  IF(PLANE_STEPS > 1, `DIVIDE(first_step, first_step, PLANE_STEPS)')
   mad.wide.u32 from, first_step, x_rows, from;
   mad.lo.u64 from, from, STEP_BYTES, x;
   mul.lo.u32 bytes, tokens, STEP_BYTES;
@@ -57,7 +58,7 @@ next_batch:
   mad.wide.u32 from, x_rows, STEP_BYTES, from;
   add.u32 to, to, token_step_bytes;')
   NEXT_STAGE(stage, parity, token_stages)
-  sub.s32 steps, steps, BATCH;
+  sub.s32 steps, steps, EVAL(BATCH * PLANE_STEPS);
   setp.gt.s32 is, steps, 0;
   @is bra.uni next_batch;
   IF(TWINS, `EVEN_OUT_STAGES')

@@ -9,14 +9,16 @@ m4_divert(-1)
 // warpgroups of the smallest tile share their rows (twins.m4). Blocks are persistent, unless K is split over a cluster
 // (split.m4); then each cluster has one tile. Assistants may take the end of K (assist.m4). Grid: (split, clusters).
 //
-// Shared memory (SHARED_ in arguments.h): barriers, the warps' corners, the token stages, the weight stages, and
-// the partial sums of a split.
+// Shared memory (SHARED_ in arguments.h): barriers, the warps' corners, the family's TABLE_BYTES, the token stages, the
+// weight stages, and the partial sums of a split. STEP_BYTES of a token hold the family's PLANE_STEPS steps.
 //
 // Who waits on what:
 //   token warp     the kernel that writes its rows of x; TOKENS_EMPTY (each consumer warp that reads the stage)
 //   weight warps   WEIGHTS_EMPTY (likewise). They start while the first kernel still runs
 //   consumers      WEIGHTS_FULL (32 lanes' copies); TOKENS_FULL (the bulk copy); their turn; the barriers of split.m4;
 //                  the count of assist.m4
+
+m4_define(`SET_MODE', `SET_OPERANDS(IF($1 == MODE_MX_BF16, TYPE_MXFP4, TYPE_NVFP4), IF($1 == MODE_NV_F16, TYPE_F16, TYPE_BF16))')
 
 // Named barriers. 1 to 3 are the consumer warpgroups' own.
 DEF(`CONSUMERS_BARRIER', 0)
@@ -53,11 +55,11 @@ DEF(`ROW_GROUPS', $3 / GROUP_ROWS)
 DEF(`TWINS', GROUPS > ROW_GROUPS)
 DEF(`MOST_TOKENS', $4)
 DEF(`BATCH', $5)
-DEF(`ASSISTS', $4 == ASSISTED_TILE_TOKENS)
+DEF(`ASSISTS', $4 == ASSISTED_TILE_TOKENS && PLANE_STEPS == 1)
 DEF(`MOST_PASSES', CEIL_DIV(MOST_TOKENS, PASS_TOKENS << TWINS))
 m4_define(`SUMS', IF(TWINS, folded, sum))
 DEF(`CORNER_BYTES', LEAST_CORNER_BYTES << 2 * TWINS)
-DEF(`TOKENS_AT', SHARED_CORNERS + 4 * GROUPS * CORNER_BYTES)
+DEF(`TOKENS_AT', SHARED_CORNERS + 4 * GROUPS * CORNER_BYTES + TABLE_BYTES)
 ASSERT(GROUPS <= 3, `a weight warp for each warpgroup, and the token warp, make one warpgroup')
 .visible .entry sm90_$1_$3x$4(.param .align 16 .b8 arguments[PRODUCT_BYTES])
 .maxnreg $7
@@ -105,6 +107,7 @@ consume:
   SET_UP_BARRIERS
   @is_split barrier.cluster.arrive.relaxed.aligned;
   bar.arrive TOKENS_START;
+  IF(TABLE_BYTES, `FILL_TABLE')
   bar.sync WEIGHTS_START;
   setmaxnreg.inc.sync.aligned.u32 EVAL($7 + ($7 - PRODUCER_REGISTERS) / GROUPS / 8 * 8);
   shr.u32 group, warp, 2;

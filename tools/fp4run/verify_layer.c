@@ -151,7 +151,9 @@ static bool verify_token(const verifier *with, const fp4_layer_desc *layer, cons
   for (int64_t i = 0; is_clear && i < layer->k; i++, result->checked++) {
     double want = sums[i] + (addend ? value_at(layer->c.type, addend, i) : 0);
     double value = value_at(layer->c.type, got, i);
-    if (!(fabs(value - want) <= (layer->quantize || layer->flags & FP4_ALLOW_8_BITS ? QUANTIZED_SHARE : ROUNDED_SHARE) * size + 0x1p-7 * fabs(want)))
+    if (!(fabs(value - want) <=
+          (layer->quantize || layer->flags & FP4_ALLOW_8_BITS ? QUANTIZED_SHARE : ROUNDED_SHARE) * size +
+              0x1p-7 * fabs(want)))
       count_wrong(result, "token %" PRId64 ", column %" PRId64 " is %.7g, not %.7g", number, i, value, want);
   }
   free_copies(&held);

@@ -80,15 +80,10 @@ static totals add_up(const fp4_job *job, fp4_sm90_summary *summary) {
   return sum;
 }
 
-/* f16 cannot hold MXFP4's range, and wgmma cannot mix it with bf16. */
-static bool takes_types(const fp4_gemm_desc *gemm) {
-  return gemm->b.type != FP4_MXFP4 || gemm->a.type != FP4_F16;
-}
-
 bool fp4_sm90_summarize(const fp4_job *job, fp4_sm90_summary *summary) {
   const totals sum = add_up(job, summary);
   summary->spare_workspace = sum.activation_bytes + WORKSPACE_ALLOWANCE - summary->workspace;
-  return sum.taken && summary->shape_count > 0 && takes_types(&job->gemm) && sum.smallest_tiles < MOST_COUNT &&
+  return sum.taken && summary->shape_count > 0 && sum.smallest_tiles < MOST_COUNT &&
          summary->workspace <= sum.activation_bytes + WORKSPACE_ALLOWANCE;
 }
 
@@ -102,11 +97,13 @@ static size_t assistance_bound(const fp4_job *job, const fp4_cuda_gpu *gpu) {
   return fp4_sm90_assistance_bytes((uint32_t)(tiles < gpu->sm_count ? tiles : gpu->sm_count), (uint32_t)tokens);
 }
 
-size_t fp4_sm90_workspace_bound(const fp4_job *job, const fp4_cuda_gpu *gpu) {
-  if (!takes_types(&job->gemm))
-    return 0;
+size_t fp4_sm90_x_bound(const fp4_job *job, const fp4_cuda_gpu *gpu) {
   fp4_sm90_summary summary;
   const size_t allowed = add_up(job, &summary).activation_bytes + WORKSPACE_ALLOWANCE;
   const size_t wanted = summary.workspace + assistance_bound(job, gpu);
   return wanted < allowed ? wanted : allowed;
+}
+
+size_t fp4_sm90_workspace_bound(const fp4_job *job, const fp4_cuda_gpu *gpu) {
+  return fp4_sm90_has_mode(&job->gemm) ? fp4_sm90_x_bound(job, gpu) : 0;
 }

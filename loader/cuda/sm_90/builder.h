@@ -8,19 +8,35 @@
 #define PREPARE_SHARED_BYTES(steps) (PREPARE_WARPS * PREPARE_ROWS * STEP_BYTES * (steps))
 #define PREPARE_DUMP_BYTES (8 * PREPARE_THREADS) /* more, for one that quantises */
 
+#define SM90_PRODUCT_ENTRY(name, mode, rows, most_tokens, batch_steps, warpgroups, ...)                                \
+  {"sm90_" #name "_" #rows "x" #most_tokens, 128 * (warpgroups) + 128, MOST_SHARED_BYTES},
+
 typedef struct fp4_sm90_builder {
   const fp4_cuda_call *call;
   const fp4_job *job;
   const fp4_cuda_choice *choice;
   const fp4_sm90_tile *tile;
+  const struct fp4_sm90_input *input;
   char *next_x;
   int pending; /* problems that are not yet launched */
   bool launched;
   uint32_t prepare_room; /* in shared memory, that the product should leave to the kernel before it */
   fp4_sm90_product_args product;
   fp4_sm90_prepare_args prepare;
+  fp4_reals_args a_multipliers[MOST_PROBLEMS]; /* for a first kernel that applies them */
   fp4_sm90_runs runs;
 } fp4_sm90_builder;
+
+/* How the activations become x. */
+typedef struct fp4_sm90_input {
+  /* Fills a problem's finish, and what the first kernel needs of it. */
+  void (*describe)(fp4_sm90_builder *build, const fp4_gemm_desc *gemm, fp4_sm90_problem *problem);
+  /* Launches what precedes the pending problems' product, and sets prepare_room and the product's early_rows. */
+  fp4_status (*launch)(fp4_sm90_builder *build);
+} fp4_sm90_input;
+
+fp4_status fp4_sm90_launch(const fp4_cuda_call *call, const fp4_job *job, const fp4_cuda_choice *choice,
+                           const fp4_sm90_tile *tile, const fp4_sm90_input *input);
 
 static inline uint32_t at_most(uint32_t value, uint32_t limit) {
   return value < limit ? value : limit;
@@ -32,9 +48,7 @@ static inline uint32_t at_least(uint32_t value, uint32_t limit) {
 
 /* Sets all of `prepare` but its sources. */
 void fp4_sm90_start_preparing(fp4_sm90_builder *build);
-void fp4_sm90_describe_source(const fp4_sm90_builder *build, const fp4_gemm_desc *gemm, const fp4_sm90_problem *problem,
-                              fp4_sm90_source *source);
-/* Launches what precedes the pending problems' product, and sets prepare_room and the product's early_rows. */
+void fp4_sm90_describe_source(fp4_sm90_builder *build, const fp4_gemm_desc *gemm, const fp4_sm90_problem *problem);
 fp4_status fp4_sm90_launch_preparing(fp4_sm90_builder *build);
 
 #endif

@@ -12,6 +12,7 @@
 #define FEW_COPYING_WARPS 3  /* the same where they do not quantise */
 #define MANY_PREPARE_WARPS 80
 #define MOST_ASSISTED_SPLIT 2
+#define ROW_SCALE_STORING 2.0F /* of a plain finish */
 
 typedef struct candidate {
   int kernel;
@@ -26,6 +27,7 @@ typedef struct search {
   const fp4_cuda_gpu *gpu;
   const struct fp4_sm90_costs *cost;
   const fp4_sm90_summary *summary;
+  const fp4_sm90_tile *tiles;
   uint32_t sm_count;
   uint32_t spread;
   bool invariant;
@@ -53,7 +55,7 @@ static uint32_t routing_spread(uint32_t m) {
 
 /* Counts the row tiles. False where even the widest tiles, spread evenly, could not beat the best so far. */
 static bool start_kernel(search *all, int kernel) {
-  const fp4_sm90_tile *tile = &fp4_sm90_tiles[kernel];
+  const fp4_sm90_tile *tile = &all->tiles[kernel];
   float row_steps = 0;
   float token_steps = 0;
   for (int i = 0; i < all->summary->shape_count; i++) {
@@ -100,7 +102,7 @@ static float lost_time(const search *all, const fp4_sm90_tile *tile, const fp4_s
   float lost = heat_time(all, widest, each);
   if (wide && tile->warpgroups == 3 && split > 1)
     lost += all->cost->crowded_split;
-  if (wide && tile->batch_steps == 2)
+  if (wide && tile->batch_steps == 2 && !fp4_sm90_has_8_bits(tile))
     lost += share * all->cost->shallow_ring_loss;
   if (narrow && runs->tiles > all->sm_count)
     lost += share * all->cost->narrow_waves_loss;
@@ -110,9 +112,9 @@ static float lost_time(const search *all, const fp4_sm90_tile *tile, const fp4_s
 }
 
 static void consider(search *all, int kernel, uint32_t most_tokens, uint32_t split) {
-  const fp4_sm90_tile *tile = &fp4_sm90_tiles[kernel];
+  const fp4_sm90_tile *tile = &all->tiles[kernel];
   const float rows = (float)tile->rows;
-  const float storing = all->cost->sum * rows / (float)split;
+  const float storing = all->cost->sum * rows * (fp4_sm90_has_8_bits(tile) ? ROW_SCALE_STORING : 1) / (float)split;
   fp4_sm90_runs runs;
   fp4_sm90_clear_runs(&runs);
   uint32_t widest = 0;
@@ -123,7 +125,8 @@ static void consider(search *all, int kernel, uint32_t most_tokens, uint32_t spl
     const uint32_t tokens =
         (token_tiles == 1 ? fp4_sm90_ceil_div(shape->m, 8) : fp4_sm90_ceil_div(shape->m, 8 * token_tiles)) * 8;
     const float steps = (float)(split > 1 ? fp4_sm90_rank_steps(shape->steps, (int)split) : shape->steps);
-    const float traffic = ((float)(tokens * STEP_BYTES) + rows * WEIGHT_ROW_STEP_BYTES) * all->cost->l2_byte;
+    const float traffic =
+        ((float)(tokens * STEP_BYTES) / (float)tile->plane_steps + rows * WEIGHT_ROW_STEP_BYTES) * all->cost->l2_byte;
     const float time = steps * fp4_larger(fp4_sm90_step_time(all->cost, tile, tokens), traffic) + all->cost->tile +
                        storing * (float)tokens;
     fp4_sm90_add_run(&runs, time, all->row_tiles[i] * token_tiles);
@@ -155,7 +158,7 @@ static bool is_promising(const search *all, const fp4_sm90_tile *tile, uint32_t 
 
 /* One shape: as many token tiles as fill the fewest waves, or one wave more; or one wave of clusters. */
 static void consider_filling(search *all, int kernel) {
-  const fp4_sm90_tile *tile = &fp4_sm90_tiles[kernel];
+  const fp4_sm90_tile *tile = &all->tiles[kernel];
   const fp4_sm90_shape *shape = &all->summary->shapes[0];
   const uint32_t row_tiles = all->row_tiles[0];
   const uint32_t fewest_tiles = row_tiles * fp4_sm90_ceil_div(shape->m, tile->most_tokens);
@@ -163,15 +166,16 @@ static void consider_filling(search *all, int kernel) {
   for (uint32_t more = 0; more <= (waves > 1) && is_promising(all, tile, 1); more++)
     consider(all, kernel, fp4_sm90_ceil_div(shape->m, (waves + more) * all->sm_count / row_tiles * 8) * 8, 1);
   for (uint32_t split = 2; split <= MOST_CLUSTER_BLOCKS && fewest_tiles <= fp4_cuda_cluster_capacity(all->gpu, split);
-       split++)
-    if (!all->invariant && is_promising(all, tile, split) && can_split(all, split))
-      consider(all, kernel, fp4_sm90_ceil_div(shape->m, fp4_cuda_cluster_capacity(all->gpu, split) / row_tiles * 8) * 8,
-               split);
+       split++) {
+    const uint32_t room = fp4_cuda_cluster_capacity(all->gpu, split) / row_tiles;
+    if (room && !all->invariant && is_promising(all, tile, split) && can_split(all, split))
+      consider(all, kernel, fp4_sm90_ceil_div(shape->m, 8 * room) * 8, split);
+  }
 }
 
 /* Less than a wave of the widest tiles: the other SMs take as much of the end of K as they can finish in time. */
 static void consider_assisting(search *all, int kernel) {
-  const fp4_sm90_tile *tile = &fp4_sm90_tiles[kernel];
+  const fp4_sm90_tile *tile = &all->tiles[kernel];
   const fp4_sm90_shape *shape = &all->summary->shapes[0];
   const uint32_t token_tiles = fp4_sm90_ceil_div(shape->m, SM90_LONG_BATCH_TOKENS);
   const uint32_t tokens = fp4_sm90_ceil_div(shape->m, 8 * token_tiles) * 8;
@@ -197,7 +201,7 @@ static void consider_assisting(search *all, int kernel) {
 
 /* Groups: the widest tiles and, where there are few groups, those that cut the largest into one or two more. */
 static void consider_cutting(search *all, int kernel) {
-  const fp4_sm90_tile *tile = &fp4_sm90_tiles[kernel];
+  const fp4_sm90_tile *tile = &all->tiles[kernel];
   const uint32_t most_m = all->summary->most_m;
   const bool few_groups = all->summary->shape_count <= FEW_GROUPS;
   const uint32_t fewest = fp4_sm90_ceil_div(most_m, tile->most_tokens);
@@ -225,7 +229,7 @@ static uint32_t invariant_split(const search *all) {
 
 /* With a split, as many token tiles as fill one wave of clusters, or else wide ones in many waves. */
 static void consider_invariant(search *all, int kernel, uint32_t split) {
-  const fp4_sm90_tile *tile = &fp4_sm90_tiles[kernel];
+  const fp4_sm90_tile *tile = &all->tiles[kernel];
   const uint32_t room = fp4_cuda_cluster_capacity(all->gpu, split) / all->row_tiles[0];
   const uint32_t filling = fp4_sm90_ceil_div(all->summary->most_m, 8 * (room ? room : 1)) * 8;
   consider(all, kernel, filling < tile->most_tokens ? filling : tile->most_tokens, split);
@@ -249,18 +253,53 @@ static float call_time(const search *all) {
   return all->cost->start + ragged - all->cost->rank_saving * (float)all->best.split + all->best.time;
 }
 
+static search start_search(const fp4_job *job, const fp4_cuda_gpu *gpu, const fp4_sm90_summary *summary,
+                           const fp4_sm90_tile *tiles) {
+  return (search){.job = job,
+                  .gpu = gpu,
+                  .cost = &gpu->costs->sm90,
+                  .summary = summary,
+                  .tiles = tiles,
+                  .sm_count = (uint32_t)gpu->sm_count,
+                  .spread = job->kind == FP4_JOB_MOE ? routing_spread(summary->most_m) : 0,
+                  .invariant = job->gemm.flags & FP4_BATCH_INVARIANT,
+                  .best.kernel = -1};
+}
+
+static void consider_widths(search *all, int kernel) {
+  if (all->job->kind == FP4_JOB_MOE)
+    consider(all, kernel, all->tiles[kernel].most_tokens, 1);
+  else if (all->summary->shape_count == 1)
+    consider_filling(all, kernel);
+  else
+    consider_cutting(all, kernel);
+}
+
+static bool end_search(const search *all, fp4_cuda_choice *choice) {
+  *choice = (fp4_cuda_choice){.kernel = all->best.kernel,
+                              .workspace = all->summary->workspace + all->best.assistance_bytes,
+                              .detail = {[SM90_TOKENS] = (int)all->best.tokens,
+                                         [SM90_SPLIT] = (int)all->best.split,
+                                         [SM90_PREPARE_STEPS] = prepare_steps(all->job, all->summary, all->gpu),
+                                         [SM90_ASSISTANTS] = (int)all->best.assistants,
+                                         [SM90_ASSISTED_RANK_STEPS] = (int)all->best.rank_steps},
+                              .microseconds = call_time(all)};
+  return all->best.kernel >= 0 && all->gpu->shared_per_block >= MOST_SHARED_BYTES;
+}
+
+bool fp4_sm90_choose_tile(const fp4_job *job, const fp4_cuda_gpu *gpu, const fp4_sm90_summary *summary,
+                          const fp4_sm90_tile *tile, fp4_cuda_choice *choice) {
+  search all = start_search(job, gpu, summary, tile);
+  if (start_kernel(&all, 0))
+    consider_widths(&all, 0);
+  return end_search(&all, choice);
+}
+
 bool fp4_sm90_choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int kernel, fp4_cuda_choice *choice) {
   fp4_sm90_summary summary;
-  if (gpu->shared_per_block < MOST_SHARED_BYTES || !fp4_sm90_summarize(job, &summary))
+  if (!fp4_sm90_has_mode(&job->gemm) || !fp4_sm90_summarize(job, &summary))
     return false;
-  search all = {.job = job,
-                .gpu = gpu,
-                .cost = &gpu->costs->sm90,
-                .summary = &summary,
-                .sm_count = (uint32_t)gpu->sm_count,
-                .spread = job->kind == FP4_JOB_MOE ? routing_spread(summary.most_m) : 0,
-                .invariant = job->gemm.flags & FP4_BATCH_INVARIANT,
-                .best.kernel = -1};
+  search all = start_search(job, gpu, &summary, fp4_sm90_tiles);
   const uint32_t fixed_split = all.invariant ? invariant_split(&all) : 0;
   /* The likeliest winner comes first, to rule others out early: the largest tile, or for few rows the smallest. */
   const int first = fp4_sm90_mode(&job->gemm) * KERNELS_PER_MODE;
@@ -273,22 +312,10 @@ bool fp4_sm90_choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int kernel, fp
       continue;
     if (fixed_split > 1)
       consider_invariant(&all, i, fixed_split);
-    else if (job->kind == FP4_JOB_MOE)
-      consider(&all, i, fp4_sm90_tiles[i].most_tokens, 1);
-    else if (summary.shape_count == 1)
-      consider_filling(&all, i);
     else
-      consider_cutting(&all, i);
+      consider_widths(&all, i);
     if (fp4_sm90_tiles[i].most_tokens == ASSISTED_TILE_TOKENS && !all.invariant && fp4_sm90_may_be_assisted(job))
       consider_assisting(&all, i);
   }
-  *choice = (fp4_cuda_choice){.kernel = all.best.kernel,
-                              .workspace = summary.workspace + all.best.assistance_bytes,
-                              .detail = {[SM90_TOKENS] = (int)all.best.tokens,
-                                         [SM90_SPLIT] = (int)all.best.split,
-                                         [SM90_PREPARE_STEPS] = prepare_steps(job, &summary, gpu),
-                                         [SM90_ASSISTANTS] = (int)all.best.assistants,
-                                         [SM90_ASSISTED_RANK_STEPS] = (int)all.best.rank_steps},
-                              .microseconds = call_time(&all)};
-  return all.best.kernel >= 0;
+  return end_search(&all, choice);
 }

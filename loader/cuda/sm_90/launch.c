@@ -4,13 +4,12 @@
 #include <string.h>
 
 #define FEWEST_TOKEN_STAGES 5 /* two are being multiplied, and one is probed for */
+#define FEWEST_8_BIT_STAGES 3 /* the warpgroups may be a stage apart, and one is on its way */
 #define FEWEST_TWIN_STAGES 4  /* for each, one is being multiplied and one on its way */
 
-#define PRODUCT_ENTRY(name, mode, rows, most_tokens, batch_steps, warpgroups, ...)                                     \
-  {"sm90_" #name "_" #rows "x" #most_tokens, 128 * (warpgroups) + 128, MOST_SHARED_BYTES},
 #define PREPARE_ENTRY(name, steps, ...)                                                                                \
   {"sm90_prepare" #name, PREPARE_THREADS, PREPARE_SHARED_BYTES(steps) + PREPARE_DUMP_BYTES},
-static const fp4_cuda_kernel kernels[] = {PRODUCT_KERNELS(PRODUCT_ENTRY) PREPARE_KERNELS(PREPARE_ENTRY)};
+static const fp4_cuda_kernel kernels[] = {PRODUCT_KERNELS(SM90_PRODUCT_ENTRY) PREPARE_KERNELS(PREPARE_ENTRY)};
 
 static fp4_sm90_weights side_of(const fp4_matrix *b) {
   return (fp4_sm90_weights){b->data, b->scales, b->batch_stride, b->scale_batch_stride};
@@ -55,13 +54,13 @@ static void describe_problem(const fp4_sm90_builder *build, const fp4_gemm_desc 
       .rank_steps = rank_steps_of(build->choice, gemm),
       .turned_stores = has_turned_stores(gemm),
   };
-  fp4_fill_finish(&problem->finish, build->job, gemm, fp4_cuda_unscale(gemm));
 }
 
 /* Problems are kept longest tile first, the order in which tiles are dealt out evenly. */
 static void add_problem(fp4_sm90_builder *build, const fp4_gemm_desc *gemm) {
   fp4_sm90_problem problem;
   describe_problem(build, gemm, &problem);
+  build->input->describe(build, gemm, &problem);
   fp4_sm90_problem *problems = build->product.problems;
   const struct fp4_sm90_costs *cost = &build->call->gpu->costs->sm90;
   const float time =
@@ -69,7 +68,7 @@ static void add_problem(fp4_sm90_builder *build, const fp4_gemm_desc *gemm) {
   const int at = fp4_sm90_add_run(&build->runs, time, problem.tile_end);
   memmove(&problems[at + 1], &problems[at], (size_t)(build->pending - at) * sizeof problem);
   problems[at] = problem;
-  fp4_sm90_describe_source(build, gemm, &problem, &build->prepare.sources[build->pending++]);
+  build->pending++;
   build->next_x += fp4_sm90_x_bytes(gemm);
 }
 
@@ -78,7 +77,9 @@ static void divide_stages(fp4_sm90_product_args *args, const fp4_sm90_tile *tile
   const uint32_t token_bytes = args->token_step_bytes * tile->batch_steps;
   const uint32_t weight_bytes = fp4_sm90_weight_stage_bytes(tile);
   const uint32_t weight_stages =
-      at_most(room / (weight_bytes + STEPS_PER_WEIGHT_STAGE * args->token_step_bytes) + 1, MAX_WEIGHT_STAGES);
+      at_most(room / (weight_bytes + STEPS_PER_WEIGHT_STAGE / tile->plane_steps * args->token_step_bytes) +
+                  !fp4_sm90_has_8_bits(tile),
+              MAX_WEIGHT_STAGES);
   args->token_stages = at_most((room - weight_stages * weight_bytes) / token_bytes, MAX_TOKEN_STAGES);
   if (fp4_sm90_has_twins(tile))
     args->token_stages &= ~1U;
@@ -92,7 +93,9 @@ static uint32_t divide_shared_memory(fp4_sm90_product_args *args, const fp4_sm90
                                      uint32_t wanted) {
   const uint32_t partial_bytes = fp4_sm90_partial_bytes(tile, tokens, args->split);
   args->token_step_bytes = tokens * STEP_BYTES;
-  const uint32_t fewest_stages = fp4_sm90_has_twins(tile) ? FEWEST_TWIN_STAGES : FEWEST_TOKEN_STAGES;
+  const uint32_t fewest_stages = fp4_sm90_has_twins(tile)    ? FEWEST_TWIN_STAGES
+                                 : fp4_sm90_has_8_bits(tile) ? FEWEST_8_BIT_STAGES
+                                                             : FEWEST_TOKEN_STAGES;
   const uint32_t least = fp4_sm90_tokens_at(tile) + fewest_stages * args->token_step_bytes * tile->batch_steps +
                          2 * fp4_sm90_weight_stage_bytes(tile);
   const bool own_room = least + partial_bytes <= MOST_SHARED_BYTES;
@@ -140,7 +143,7 @@ static fp4_status launch_product(fp4_sm90_builder *build) {
 }
 
 static fp4_status launch_pending(fp4_sm90_builder *build) {
-  fp4_status status = fp4_sm90_launch_preparing(build);
+  fp4_status status = build->input->launch(build);
   if (!status)
     status = launch_product(build);
   build->pending = 0;
@@ -177,13 +180,15 @@ static void start_arguments(fp4_sm90_builder *build) {
   product->scale_layout = gemm->b.scale_layout;
 }
 
-static fp4_status launch(const fp4_cuda_call *call, const fp4_job *job, const fp4_cuda_choice *choice) {
+fp4_status fp4_sm90_launch(const fp4_cuda_call *call, const fp4_job *job, const fp4_cuda_choice *choice,
+                           const fp4_sm90_tile *tile, const fp4_sm90_input *input) {
   fp4_sm90_builder build;
   memset(&build, 0, offsetof(fp4_sm90_builder, product));
   build.call = call;
   build.job = job;
   build.choice = choice;
-  build.tile = &fp4_sm90_tiles[choice->kernel];
+  build.tile = tile;
+  build.input = input;
   build.next_x = (char *)job->gemm.workspace + fp4_sm90_list_bytes(job);
   fp4_sm90_clear_runs(&build.runs);
   start_arguments(&build);
@@ -191,6 +196,16 @@ static fp4_status launch(const fp4_cuda_call *call, const fp4_job *job, const fp
     return launch_groups(&build);
   add_problem(&build, &job->gemm);
   return launch_pending(&build);
+}
+
+static void describe_input(fp4_sm90_builder *build, const fp4_gemm_desc *gemm, fp4_sm90_problem *problem) {
+  fp4_fill_finish(&problem->finish, build->job, gemm, fp4_cuda_unscale(gemm));
+  fp4_sm90_describe_source(build, gemm, problem);
+}
+
+static fp4_status launch(const fp4_cuda_call *call, const fp4_job *job, const fp4_cuda_choice *choice) {
+  static const fp4_sm90_input input = {describe_input, fp4_sm90_launch_preparing};
+  return fp4_sm90_launch(call, job, choice, &fp4_sm90_tiles[choice->kernel], &input);
 }
 
 /* The first kernel reads FP4, which is the less to write. */

@@ -48,8 +48,8 @@ static uint32_t rows_to_prefetch(const fp4_sm90_builder *build, const fp4_gemm_d
                  wave_rows / (uint32_t)(build->job->kind == FP4_JOB_GROUPED ? build->job->group_count : 1) * 2);
 }
 
-void fp4_sm90_describe_source(const fp4_sm90_builder *build, const fp4_gemm_desc *gemm, const fp4_sm90_problem *problem,
-                              fp4_sm90_source *source) {
+void fp4_sm90_describe_source(fp4_sm90_builder *build, const fp4_gemm_desc *gemm, const fp4_sm90_problem *problem) {
+  fp4_sm90_source *source = &build->prepare.sources[build->pending];
   const bool linear_scales = gemm->b.scale_layout == FP4_LINEAR;
   *source = (fp4_sm90_source){
       .x = problem->x,

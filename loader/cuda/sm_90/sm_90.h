@@ -8,9 +8,10 @@
 
 typedef struct fp4_sm90_tile {
   uint32_t mode, rows, most_tokens, batch_steps, warpgroups, registers;
+  uint32_t plane_steps, table_bytes; /* as in ptx/sm_90/product.m4 */
 } fp4_sm90_tile;
 
-#define SM90_TILE(name, ...) {__VA_ARGS__},
+#define SM90_TILE(name, ...) {__VA_ARGS__, 1, 0},
 static const fp4_sm90_tile fp4_sm90_tiles[] = {PRODUCT_KERNELS(SM90_TILE)};
 #define SM90_PRODUCT_COUNT ((int)(sizeof fp4_sm90_tiles / sizeof *fp4_sm90_tiles))
 
@@ -23,8 +24,13 @@ static inline bool fp4_sm90_has_twins(const fp4_sm90_tile *tile) {
   return tile->warpgroups * GROUP_ROWS > tile->rows;
 }
 
+static inline bool fp4_sm90_has_8_bits(const fp4_sm90_tile *tile) {
+  return tile->plane_steps > 1;
+}
+
 static inline uint32_t fp4_sm90_tokens_at(const fp4_sm90_tile *tile) {
-  return SHARED_CORNERS + 4 * tile->warpgroups * (LEAST_CORNER_BYTES << 2 * fp4_sm90_has_twins(tile));
+  return SHARED_CORNERS + 4 * tile->warpgroups * (LEAST_CORNER_BYTES << 2 * fp4_sm90_has_twins(tile)) +
+         tile->table_bytes;
 }
 
 static inline uint32_t fp4_sm90_weight_stage_bytes(const fp4_sm90_tile *tile) {
@@ -44,6 +50,11 @@ enum {
   SM90_ASSISTANTS,         /* clusters */
   SM90_ASSISTED_RANK_STEPS /* what they leave to each other block */
 };
+
+/* f16 cannot hold MXFP4's range, and wgmma cannot mix it with bf16. */
+static inline bool fp4_sm90_has_mode(const fp4_gemm_desc *gemm) {
+  return gemm->b.type != FP4_MXFP4 || gemm->a.type != FP4_F16;
+}
 
 static inline int fp4_sm90_mode(const fp4_gemm_desc *gemm) {
   if (gemm->b.type == FP4_MXFP4)
@@ -67,8 +78,13 @@ typedef struct fp4_sm90_summary {
 
 /* False where the kernels cannot take the job. */
 bool fp4_sm90_summarize(const fp4_job *job, fp4_sm90_summary *summary);
+size_t fp4_sm90_x_bound(const fp4_job *job, const fp4_cuda_gpu *gpu);
+/* That, where the 16-bit kernels take the job's types. */
 size_t fp4_sm90_workspace_bound(const fp4_job *job, const fp4_cuda_gpu *gpu);
 bool fp4_sm90_choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int kernel, fp4_cuda_choice *choice);
+/* The width and split for a tile that is not in fp4_sm90_tiles. */
+bool fp4_sm90_choose_tile(const fp4_job *job, const fp4_cuda_gpu *gpu, const fp4_sm90_summary *summary,
+                          const fp4_sm90_tile *tile, fp4_cuda_choice *choice);
 
 /* Runs of equal tiles, longest first. */
 typedef struct fp4_sm90_runs {
@@ -97,9 +113,15 @@ int fp4_sm90_add_run(fp4_sm90_runs *runs, float time, uint32_t tiles);
 fp4_sm90_deal fp4_sm90_deal_out(const fp4_sm90_runs *runs, uint32_t blocks);
 
 #define SM90_LONG_BATCH_TOKENS 128 /* the widest tile whose long batches leave enough stages */
+#define SM90_8_BIT_ISSUE 0.85F     /* of a long batch's instructions, for each step: counted, with room for waits */
 
 /* One step where memory keeps up: the tensor cores' own time, or that of issuing the warps' instructions. */
 static inline float fp4_sm90_step_time(const struct fp4_sm90_costs *cost, const fp4_sm90_tile *tile, uint32_t tokens) {
+  if (fp4_sm90_has_8_bits(tile)) {
+    const float multiplying = cost->token * (float)tokens / 2;
+    const float issuing = SM90_8_BIT_ISSUE * cost->long_batch_issue + cost->token_issue * (float)tokens / 2;
+    return 2 * fp4_larger(multiplying, issuing);
+  }
   const float instructions = tile->batch_steps == 2         ? cost->long_batch_issue
                              : tile->rows == 2 * GROUP_ROWS ? cost->two_group_issue
                                                             : cost->issue;

@@ -45,6 +45,9 @@ static fp4_gemm_desc draw_choices(trial *test) {
   }
   if (one_in(random, 6))
     gemm.flags |= FP4_BATCH_INVARIANT;
+  generator aside = {~random->state};
+  if (test->kernel ? rounds_to_8_bits(test->kernel) : one_in(&aside, 4))
+    gemm.flags |= FP4_ALLOW_8_BITS;
   return gemm;
 }
 
@@ -88,6 +91,8 @@ static void draw_ranges(trial *test, const fp4_gemm_desc *gemm, product_case *pr
   fp4_type type = gemm->b.type;
   int reach = activation_reach(gemm);
   int most = has_short_range(type) ? 8 : (int)least_of(type == FP4_BF16 ? 100 : 127, reach + 80);
+  if (gemm->flags & FP4_ALLOW_8_BITS)
+    most = (int)least_of(most, 100);
   int exponent = 0;
   if (one_in(random, 3))
     exponent =
@@ -229,7 +234,7 @@ void draw_product(trial *test, product_case *product) {
   generator *random = &test->random;
   fp4_gemm_desc *first = &product->gemms[0];
   *first = draw_choices(test);
-  draw_input(test, first->a.type, first->quantize, &first->norm, &product->input);
+  draw_input(test, first->a.type, first->quantize || first->flags & FP4_ALLOW_8_BITS, &first->norm, &product->input);
   draw_ranges(test, first, product);
   product->routing = (fp4_routing){0};
   product->falling_offsets = false;

@@ -5,6 +5,8 @@
 #include "arena.h"
 #include "tests/core/support/random.h"
 
+#include <string.h>
+
 #define MAX_GROUPS 160
 #define NAN_BYTE 0xFF /* NaN in every float type and in E8M0, and -1 as an integer */
 
@@ -154,6 +156,7 @@ typedef struct product_case {
   fp4_routing routing;
   value_range a_range, b_range;
   input_style input;
+  const char *kernel;   /* the plan's */
   bool falling_offsets; /* which leave the values of c unspecified */
 } product_case;
 
@@ -169,6 +172,14 @@ void draw_product(trial *test, product_case *product);
 void fill_product(trial *test, product_case *product);
 /* Checks the values of c, and copies those that may have been written to the expected side. */
 bool verify_product(trial *test, const product_case *product);
+
+/* eight_bits.c. Every other kernel is held to the usual rule, also under FP4_ALLOW_8_BITS. */
+static inline bool rounds_to_8_bits(const char *kernel) {
+  return kernel && strstr(kernel, "eight_");
+}
+
+/* A product of dense matrices, and the sums of its terms' magnitudes. */
+void multiply_in_8_bits(const char *kernel, const fp4_gemm_desc *dense, float *sums, float *magnitudes);
 
 /* A value before rounding, and how far from it a result may lie. */
 typedef struct estimate {

@@ -176,6 +176,7 @@ outcome run_product_case(trial *test) {
   fp4_status status = plan_product(test, &run.product, &run.plan, NULL);
   if (status == FP4_ERROR_KERNEL && test->kernel)
     return OUTCOME_DECLINED;
+  run.product.kernel = run.plan.kernel;
   size_workspace(test, &run);
   bool is_invariant = run.product.gemms->flags & FP4_BATCH_INVARIANT;
   if (is_invariant && test->op == OP_MOE)

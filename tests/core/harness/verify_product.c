@@ -89,11 +89,9 @@ static double whole_global(const fp4_matrix *matrix, int64_t expert) {
   return (double)matrix->global * (matrix->global_ptr ? matrix->global_ptr[expert * matrix->global_stride / 4] : 1);
 }
 
-static float *multiply_dense(const trial *test, fp4_gemm_desc *dense) {
-  float *sums = allocate((size_t)(dense->m * dense->n) * sizeof *sums);
+static void multiply_dense(const trial *test, fp4_gemm_desc *dense, void *sums) {
   dense->c = (fp4_matrix){.type = FP4_F32, .data = sums};
   MUST(fp4_gemm(test->cpu, dense, NULL, &error));
-  return sums;
 }
 
 /* How much of the terms' magnitudes a sum may be off by. */
@@ -123,11 +121,17 @@ static estimate *estimate_linear(const verification *all, const patch *part, boo
   dense.a = gather_rows(&a, a_rows, gemm->k, row_index, part->first_row, part->rows);
   dense.a.global = divides ? input_scale(test, &gemm->a, part->entry) : 1;
   dense.b = gather_rows(&b, gemm->n, gemm->k, NULL, part->first_column, part->columns);
-  float *sums = multiply_dense(test, &dense);
-  drop_signs(&dense.a);
-  drop_signs(&dense.b);
-  drop_signs(&norm);
-  float *magnitudes = multiply_dense(test, &dense);
+  float *sums = allocate((size_t)(dense.m * dense.n) * sizeof *sums);
+  float *magnitudes = allocate((size_t)(dense.m * dense.n) * sizeof *magnitudes);
+  if (rounds_to_8_bits(all->product->kernel)) {
+    multiply_in_8_bits(all->product->kernel, &dense, sums, magnitudes);
+  } else {
+    multiply_dense(test, &dense, sums);
+    drop_signs(&dense.a);
+    drop_signs(&dense.b);
+    drop_signs(&norm);
+    multiply_dense(test, &dense, magnitudes);
+  }
 
   double globals = (divides ? 1 : whole_global(&a, expert)) * whole_global(&b, 0);
   double share = share_of_magnitudes(all->product, gemm);

@@ -109,6 +109,23 @@ static void leaves_the_rest_to_the_portable_family(void) {
   EXPECT(blocks_chosen(&h100, job) == 0);
 }
 
+extern const fp4_cuda_family fp4_cuda_sm_90_eight_family;
+
+static bool rounds_to_8_bits(fp4_job job, uint32_t flags) {
+  fp4_cuda_choice choice;
+  job.gemm.flags = flags;
+  return fp4_cuda_sm_90_eight_family.choose(&job, &h100, FP4_CUDA_ANY_KERNEL, &choice);
+}
+
+static void gives_up_precision_only_when_allowed_and_for_a_gain(void) {
+  const fp4_job large = gemm_job(3072, 12288, 6144, FP4_MXFP4);
+  EXPECT(rounds_to_8_bits(large, FP4_ALLOW_8_BITS));
+  EXPECT(rounds_to_8_bits(gemm_job(1536, 5120, 25600, FP4_NVFP4), FP4_ALLOW_8_BITS));
+  EXPECT(!rounds_to_8_bits(large, 0));
+  EXPECT(!rounds_to_8_bits(large, FP4_ALLOW_8_BITS | FP4_BATCH_INVARIANT));
+  EXPECT(!rounds_to_8_bits(gemm_job(48, 3840, 2560, FP4_NVFP4), FP4_ALLOW_8_BITS));
+}
+
 int main(void) {
   every_choice_can_be_launched(&h100);
   every_choice_can_be_launched(&h100_pcie);
@@ -116,5 +133,6 @@ int main(void) {
   fills_the_device();
   tells_close_tiles_apart();
   leaves_the_rest_to_the_portable_family();
+  gives_up_precision_only_when_allowed_and_for_a_gain();
   return finish_expectations();
 }

@@ -41,4 +41,10 @@ sm_90_path(wide_weights.bands 22 4 "cluster of 2" --kernel wgmma_mxfp8 --cases 2
 sm_90_path(wide_weights.split 23 132 "cluster of [3-8]" --kernel wgmma_ --cases 2 --shape 40,25,4128)
 sm_90_harness(wide_weights.deep 24 1 --kernel wgmma_ --cases 2 --shape 20,130,1600 --align dense)
 
+sm_90_harness(eight.widest 15 2 --kernel eight_ --op gemm,gated --cases 2 --shape 288,136,288 --align dense)
+# Both rings wrap, scale rows start off a word, and the first kernel's loops go round again.
+sm_90_harness(eight.deep 16 1 --kernel eight_ --op gemm,moe --cases 2 --shape 40,24,4416 --align dense)
+sm_90_path(eight.split 17 132 "grid .[2-8],[0-9]+,1" --kernel eight_ --op gemm,gated --cases 2 --shape 40,24,4096)
+sm_90_harness(eight.many_parts 18 4 --kernel eight_mxfp4 --op grouped,moe --cases 24 --max-work 1e6)
+
 fp4_test(sm_90.choice "${OUT}/tests/nvidia/sm_90/choice")

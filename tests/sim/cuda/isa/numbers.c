@@ -13,7 +13,9 @@ const real_format *format_of(ptx_type type) {
   case BF16:
   case BF16X2: return &bf16;
   case UE4M3:
+  case E4M3:
   case E4M3X2: return &e4m3;
+  case E5M2:
   case E5M2X2: return &e5m2;
   case E2M1:
   case E2M1X2: return &e2m1;

@@ -81,6 +81,33 @@ void multiply_halves(const half_tile *a, const half_tile *b, float sums[TILE_ROW
   memcpy(sums, flat, sizeof flat);
 }
 
+void decode_bytes(const void *codes, int rows, ptx_type type, bool negate, byte_tile *tile) {
+  for (int i = 0; i < rows * BYTE_K; i++) {
+    float value = (float)decode_real(format_of(type), ((const uint8_t *)codes)[i] ^ (negate ? 0x80U : 0));
+    tile->value[i / BYTE_K][i % BYTE_K] = value;
+    tile->exponent[i / BYTE_K][i % BYTE_K] = exponent_of(value, type == E4M3 ? -6 : -14);
+  }
+}
+
+/* wgmma adds 32 products of 8-bit floats in the same way, but keeps only this many bits, also of the result. */
+enum { NARROW_BITS = 13 };
+
+void multiply_bytes(const byte_tile *a, const byte_tile *b, float sums[TILE_ROWS][TILE_COLUMNS]) {
+  for (size_t m = 0; m < TILE_ROWS; m++)
+    for (size_t n = 0; n < TILE_COLUMNS; n++) {
+      int32_t top = sums[m][n] == 0 ? LEAST_TOP : exponent_of(sums[m][n], -126);
+      for (size_t k = 0; k < BYTE_K; k++) {
+        int32_t exponent = a->exponent[m][k] + b->exponent[n][k];
+        top = exponent > top ? exponent : top;
+      }
+      double scale = power_of_two(NARROW_BITS - top);
+      double total = trunc(sums[m][n] * scale);
+      for (size_t k = 0; k < BYTE_K; k++)
+        total += trunc((double)(a->value[m][k] * b->value[n][k]) * scale);
+      sums[m][n] = as_float(float_bits(truncated((total + 0.0) / scale)) & ~0U << (23 - NARROW_BITS));
+    }
+}
+
 bool decode_scale(uint32_t word, ptx_type type, bool four, uint32_t first_byte, int group, double *scale) {
   uint32_t code = word >> 8 * (four ? (uint32_t)group : first_byte + (uint32_t)group / 2) & 0xff;
   *scale = type == UE8M0 ? decode_ue8m0(code) : decode_real(format_of(UE4M3), code & 0x7f);

@@ -15,6 +15,16 @@ typedef struct half_tile {
 void decode_halves(const uint16_t *codes, int count, ptx_type type, bool negate, half_tile *tile);
 void multiply_halves(const half_tile *a, const half_tile *b, float sums[TILE_ROWS][TILE_COLUMNS]);
 
+/* Elements of E4M3 or E5M2, as [row of A or column of B][k]. */
+enum { BYTE_K = 32 };
+typedef struct byte_tile {
+  float value[TILE_ROWS][BYTE_K];
+  int32_t exponent[TILE_ROWS][BYTE_K];
+} byte_tile;
+
+void decode_bytes(const void *codes, int rows, ptx_type type, bool negate, byte_tile *tile);
+void multiply_bytes(const byte_tile *a, const byte_tile *b, float sums[TILE_ROWS][TILE_COLUMNS]);
+
 /* A row of A, and 8 columns of B, with a scale for each 16 elements. */
 typedef struct fp4_row {
   float value[FP4_K];

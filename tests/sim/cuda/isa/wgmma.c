@@ -56,9 +56,9 @@ static void read_rows(const shared_matrix *m, bool transposed, uint32_t first, u
   }
 }
 
-static void read_a(warp *w, const instruction *in, const accessor *by, half_tile *a) {
+/* As [row][k] of 16-bit codes. Each pair of 8-bit ones lies where one of those does. */
+static void read_a(warp *w, const instruction *in, const accessor *by, bool transposed, uint16_t *codes) {
   const operand *o = in->operands;
-  uint16_t codes[TILE_ROWS * HALF_K];
   if (o[1].kind == VECTOR) {
     check_fenced(w, &o[1], false);
     hold_registers(w, &o[1], by->when);
@@ -66,10 +66,30 @@ static void read_a(warp *w, const instruction *in, const accessor *by, half_tile
   } else {
     shared_matrix m = hopper_matrix(by, uniform_value(w, &o[1], "A's descriptor"));
     for (uint32_t first = 0; first < TILE_ROWS; first += SIDE)
-      read_rows(&m, o[6].value, w->index % WARPS_PER_GROUP * TILE_ROWS + first, &codes[(size_t)first * HALF_K], HALF_K,
+      read_rows(&m, transposed, w->index % WARPS_PER_GROUP * TILE_ROWS + first, &codes[(size_t)first * HALF_K], HALF_K,
                 1);
   }
-  decode_halves(codes, (int)COUNT(codes), in->type[1], o[4].value < 0, a);
+}
+
+typedef union any_tile {
+  half_tile halves;
+  byte_tile bytes;
+} any_tile;
+
+static void add_columns(const instruction *in, const any_tile *a, const shared_matrix *m, uint32_t n,
+                        float sums[TILE_ROWS][TILE_COLUMNS]) {
+  const operand *o = in->operands;
+  uint16_t codes[HALF_K * TILE_COLUMNS];
+  any_tile b;
+  if (type_bits[in->type[2]] == 8) {
+    read_rows(m, false, n, codes, HALF_K, 1);
+    decode_bytes(codes, TILE_COLUMNS, in->type[2], o[5].value < 0, &b.bytes);
+    multiply_bytes(&a->bytes, &b.bytes, sums);
+  } else {
+    read_rows(m, o[in->operand_count - 1].value, n, codes, 1, TILE_COLUMNS);
+    decode_halves(codes, (int)COUNT(codes), in->type[2], o[5].value < 0, &b.halves);
+    multiply_halves(&a->halves, &b.halves, sums);
+  }
 }
 
 static void multiply(warp *w, const instruction *in) {
@@ -82,20 +102,22 @@ static void multiply(warp *w, const instruction *in) {
     fault(w, WHOLE_WARP, "scale-d differs between the threads of a warp");
   accessor by = {.warp = w, .lane = WHOLE_WARP, .clock = w->clock, .view = FENCED};
   by.when = issue(w, &w->matrix_products, NULL);
-  half_tile a;
-  read_a(w, in, &by, &a);
+  const bool has_bytes = type_bits[in->type[1]] == 8;
+  uint16_t codes[TILE_ROWS * HALF_K];
+  any_tile a;
+  read_a(w, in, &by, !has_bytes && o[6].value, codes);
+  if (has_bytes)
+    decode_bytes(codes, TILE_ROWS, in->type[1], o[4].value < 0, &a.bytes);
+  else
+    decode_halves(codes, (int)COUNT(codes), in->type[1], o[4].value < 0, &a.halves);
   check_fenced(w, &o[0], true);
   hold_registers(w, &o[0], by.when);
   shared_matrix m = hopper_matrix(&by, uniform_value(w, &o[2], "B's descriptor"));
   for (uint32_t n = 0; n < in->number[1]; n += TILE_COLUMNS) {
-    uint16_t codes[HALF_K * TILE_COLUMNS];
-    half_tile b;
     float sums[TILE_ROWS][TILE_COLUMNS] = {{0}};
-    read_rows(&m, o[in->operand_count - 1].value, n, codes, 1, TILE_COLUMNS);
-    decode_halves(codes, (int)COUNT(codes), in->type[2], o[5].value < 0, &b);
     if (accumulate)
       gather_accumulators(w, &o[0].elements[n / 2], sums);
-    multiply_halves(&a, &b, sums);
+    add_columns(in, &a, &m, n, sums);
     scatter_accumulators(w, &o[0].elements[n / 2], sums);
   }
 }
@@ -139,6 +161,7 @@ static void wait(warp *w, const instruction *in) {
 
 const form wgmma_forms[] = {
     {"wgmma.mma_async.sync.aligned.m#n#k16", OF(F32), "", multiply, ALIGNED | ASYNC_REGISTERS},
+    {"wgmma.mma_async.sync.aligned.m#n#k32", OF(F32), "", multiply, ALIGNED | ASYNC_REGISTERS},
     {"wgmma.fence.sync.aligned", UNTYPED, "", fence, ALIGNED},
     {"wgmma.commit_group.sync.aligned", UNTYPED, "", commit, ALIGNED},
     {"wgmma.wait_group.sync.aligned", UNTYPED, "", wait, ALIGNED},

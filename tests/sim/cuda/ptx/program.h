@@ -15,7 +15,7 @@ enum { LANES = 32 };
   X(S64, "s64", 64) X(F16, "f16", 16) X(F16X2, "f16x2", 32) X(BF16, "bf16", 16) X(BF16X2, "bf16x2", 32)                \
   X(F32, "f32", 32) X(F32X2, "f32x2", 64) X(F64, "f64", 64) X(U16X2, "u16x2", 32) X(S16X2, "s16x2", 32)                \
   X(E4M3X2, "e4m3x2", 16) X(E5M2X2, "e5m2x2", 16) X(E2M1X2, "e2m1x2", 8) X(UE8M0X2, "ue8m0x2", 16) X(E2M1, "e2m1", 4)  \
-  X(UE8M0, "ue8m0", 8) X(UE4M3, "ue4m3", 8)
+  X(UE8M0, "ue8m0", 8) X(UE4M3, "ue4m3", 8) X(E4M3, "e4m3", 8) X(E5M2, "e5m2", 8)
 
 /* The modifiers that handlers ask about. Others need only be listed in a form (isa/forms.h). */
 #define PTX_MODIFIERS(X)                                                                                               \
