@@ -10,6 +10,7 @@ WORDS: dict[str, dict[str, Any]] = {
     "a=bf16": {"activations": "bf16"},
     "quantize=even": {"activations": "quantized", "block": 32},
     "gated": {"gated": True},
+    "precision=8": {"allows_8_bits": True},
     "layer": {"activations": "bf16", "gated": True},
 }
 COUNTS = {"experts": "experts", "top": "top_k"}
@@ -62,6 +63,7 @@ class Case:
     gated: bool = False
     experts: int = 0  # of a whole MoE layer
     top_k: int = 1
+    allows_8_bits: bool = False
 
     @property
     def matrices(self) -> int:

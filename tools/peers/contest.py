@@ -37,7 +37,7 @@ class Graph:
         output.fill_(float("nan") if output.is_floating_point() else -1)
 
     def fault(self) -> str | None:
-        return find_fault(self.candidate.output, self.candidate.expected())
+        return find_fault(self.candidate.output, self.candidate.expected(), self.candidate.slack)
 
     def replay_us(self) -> float:
         start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)

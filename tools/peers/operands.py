@@ -15,6 +15,7 @@ SCALE_BYTES = {16: (0x18, 0x30), 32: (120, 125)}  # keeps gated products within 
 # The peers round partial results to 16 bits.
 TOTAL_TOLERANCE = 0.01  # of the whole output's norm
 VALUE_TOLERANCE = 0.2  # of each value plus the outputs' typical size
+EIGHT_BIT_SLACK = 8  # times those: a product costs 3.6%, and a layer has three
 
 
 @dataclass
@@ -83,6 +84,7 @@ class Candidate:
     output: torch.Tensor
     expected: Callable[[], torch.Tensor]
     kernels: str = ""
+    slack: float = 1
 
 
 class Problem:
@@ -148,12 +150,12 @@ class Problem:
         return self.references[quantized]
 
 
-def find_fault(output: torch.Tensor, expected: torch.Tensor) -> str | None:
+def find_fault(output: torch.Tensor, expected: torch.Tensor, slack: float = 1) -> str | None:
     if not expected.is_floating_point():
         return None if torch.equal(output, expected) else "the sums are wrong"
     error, norm = (output.float() - expected).abs(), expected.norm()
-    right = error <= VALUE_TOLERANCE * (expected.abs() + norm / expected.numel() ** 0.5)
+    right = error <= slack * VALUE_TOLERANCE * (expected.abs() + norm / expected.numel() ** 0.5)
     if wrong := right.numel() - int(right.sum()):
         return f"{wrong} of {right.numel()} outputs are wrong"
     total = float(error.norm() / norm)
-    return f"the output is off by {total:.1%}" if total > TOTAL_TOLERANCE else None
+    return f"the output is off by {total:.1%}" if total > slack * TOTAL_TOLERANCE else None

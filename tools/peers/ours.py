@@ -6,13 +6,14 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from operands import Candidate, Problem, Route, Weights
+from operands import EIGHT_BIT_SLACK, Candidate, Problem, Route, Weights
 
 FP4_TYPES = {16: 1, 32: 2}
 FLOAT_TYPES = {torch.float16: 3, torch.bfloat16: 4}
 BACKENDS = {"cpu": 1, "cuda": 2}
 QUANTIZE_MX_EVEN = 3
 CONSTANT_WEIGHTS = 1
+ALLOW_8_BITS = 8
 DEVICE_MAX_SIZE = 32768
 
 
@@ -154,8 +155,8 @@ class Ours:
 
 
 def our_candidate(problem: Problem, build: Build, flags: int = 0) -> Candidate:
+    flags |= ALLOW_8_BITS if problem.case.allows_8_bits else 0
     ours, quantized = Ours(problem, build, flags), problem.case.activations == "quantized"
     ours.call(0, problem.routes[0])  # finds the kernels
-    return Candidate(
-        problem.copies(), ours.call, ours.output, lambda: problem.reference(quantized), " ".join(ours.kernels)
-    )
+    kernels, slack = " ".join(ours.kernels), EIGHT_BIT_SLACK if problem.case.allows_8_bits else 1
+    return Candidate(problem.copies(), ours.call, ours.output, lambda: problem.reference(quantized), kernels, slack)

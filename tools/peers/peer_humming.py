@@ -1,5 +1,6 @@
 """Humming, on its own repacked weights."""
 
+import functools
 import importlib
 import importlib.metadata
 import json
@@ -8,7 +9,7 @@ from typing import Any
 
 import torch
 from cases import Case
-from operands import Problem, Route, Weights, copies_of
+from operands import EIGHT_BIT_SLACK, Candidate, Problem, Route, Weights, copies_of
 from peer import Maker, Product, whole_case
 
 
@@ -17,12 +18,16 @@ def load(arguments: Namespace) -> str:
     return importlib.metadata.version("humming-kernels")
 
 
-def set_ups(case: Case) -> dict[str, bool]:
-    return {"default": False, "stream-K switched": True}
+def set_ups(case: Case) -> dict[str, tuple[bool, bool]]:
+    """Whether activations become FP8, which needs MXFP4 weights, and whether stream-K is switched."""
+    exact = {"default": (False, False), "stream-K switched": (False, True)}
+    if case.allows_8_bits and case.block == 32 and case.product_rows >= 16:
+        return {"FP8": (True, False), "FP8, stream-K switched": (True, True)} | exact
+    return exact
 
 
 class Stage:
-    def __init__(self, problem: Problem, weights: Weights) -> None:
+    def __init__(self, problem: Problem, weights: Weights, fp8: bool) -> None:
         from humming.layer import HummingLayer
 
         matrices, n, code_bytes = weights.codes.shape
@@ -44,6 +49,7 @@ class Stage:
                 pad_k_to_multiple=128,
                 num_experts=matrices if matrices > 1 else None,
                 torch_dtype=problem.activations.dtype,
+                **({"input_config": {"dtype": "float8e4m3", "group_size": 0}} if fp8 else {}),
             )
         self.layer.load_from_tensors(tensors)
         self.layer.transform()
@@ -77,5 +83,12 @@ class Stage:
 
 
 def prepare(problem: Problem) -> Maker:
-    stages = [Stage(problem, weights) for weights in problem.stages]
-    return lambda switch: whole_case(problem, problem.copies(), [stage.product(switch) for stage in stages])
+    stages = functools.cache(lambda fp8: [Stage(problem, weights, fp8) for weights in problem.stages])
+
+    def make(setting: tuple[bool, bool]) -> Candidate:
+        fp8, switch = setting
+        candidate = whole_case(problem, problem.copies(), [stage.product(switch) for stage in stages(fp8)])
+        candidate.slack = EIGHT_BIT_SLACK if fp8 else 1
+        return candidate
+
+    return make
