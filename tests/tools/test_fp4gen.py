@@ -6,6 +6,7 @@ import struct
 import subprocess
 import unittest
 from pathlib import Path
+from unittest import mock
 
 from files import BUILD, ToolTest, load, safetensors
 from tiny_checkpoints import CONFIGS, config_of, tensors_of, write_model
@@ -89,6 +90,18 @@ class AnyDevice(Fp4genTest):
                 self.assertLess(self.largest_error(logits, {0: wanted[0], 520: wanted[520]}), 0.02)
                 self.assertEqual(ids, [logits[-1].index(max(logits[-1]))])
 
+    def test_precision_8_changes_the_logits_a_little(self):
+        """Two simulated SMs make so small a product worth rounding."""
+        sizes = {"hidden_size": 256, "intermediate_size": 2048, "num_attention_heads": 2, "num_hidden_layers": 1}
+        config = self.write("config.json", json.dumps(config_of("llama") | sizes).encode())
+        arguments = config, [i * 7 % 40 for i in range(512)], 2, "--random", "--quantize", "mxfp4", "--batch", 512
+        with mock.patch.dict(os.environ, FP4_SIM_SMS="2"):
+            rounded, exact = (self.continued(*arguments, "--precision", bits)[1] for bits in (8, 16))
+        error = self.largest_error(rounded, dict(enumerate(exact)))
+        self.assertLess(error, 0.1 * max(map(max, exact)))
+        if DEVICE == "cpu" or "FP4_SIM_TARGET" in os.environ:
+            self.assertEqual(error > 0, os.environ.get("FP4_SIM_TARGET") == "sm_90")
+
     def test_a_stop_id_is_the_last(self):
         record = RECORDS["gpt_oss"]
         stop = record["steps"][3]
@@ -147,6 +160,7 @@ class HostOnly(Fp4genTest):
             ("more layers than", {"num_hidden_layers": 1}),
             ("quantised already", {}, "--quantize", "mxfp4"),
             ("must be nvfp4 or mxfp4", {}, "--quantize", "int4"),
+            ("must be 8 or 16", {}, "--precision", "4"),
             ("no option --temperature", {}, "--temperature"),
         ):
             with self.subTest(cause):

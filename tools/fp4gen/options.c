@@ -16,6 +16,7 @@ static const char usage[] = "usage: fp4gen MODEL --ids 1,2,3 [OPTION...]\n"
                             "  --steps N                 print at most N new ids; default 128\n"
                             "  --logits OUT              write the prompt's logits as safetensors\n"
                             "  --quantize nvfp4|mxfp4    quantise a float model's layers as they load\n"
+                            "  --precision 8|16          8 allows 8-bit arithmetic for the prompt; default 16\n"
                             "  --batch N                 the most tokens of the prompt in one pass\n"
                             "  --device cpu|cuda[:N]     default: the first GPU, or the CPU if there is none\n"
                             "  --random                  random weights of the model's shapes\n"
@@ -69,12 +70,24 @@ static fp4_type format_named(const char *name) {
   return name[0] == 'n' ? FP4_NVFP4 : FP4_MXFP4;
 }
 
+static uint32_t flag_for_precision(const char *bits) {
+  if (strcmp(bits, "8") != 0 && strcmp(bits, "16") != 0)
+    die("--precision is '%.40s'; it must be 8 or 16", bits);
+  return bits[0] == '8' ? FP4_ALLOW_8_BITS : 0;
+}
+
 options read_options(int argc, char **argv) {
-  static const struct option known[] = {{"ids", 1, NULL, 'i'},    {"steps", 1, NULL, 's'},
-                                        {"logits", 1, NULL, 'l'}, {"quantize", 1, NULL, 'q'},
-                                        {"batch", 1, NULL, 'n'},  {"device", 1, NULL, 'd'},
-                                        {"random", 0, NULL, 'r'}, {"bench", 0, NULL, 'b'},
-                                        {"help", 0, NULL, 'h'},   {0}};
+  static const struct option known[] = {{"ids", 1, NULL, 'i'},
+                                        {"steps", 1, NULL, 's'},
+                                        {"logits", 1, NULL, 'l'},
+                                        {"quantize", 1, NULL, 'q'},
+                                        {"batch", 1, NULL, 'n'},
+                                        {"device", 1, NULL, 'd'},
+                                        {"random", 0, NULL, 'r'},
+                                        {"bench", 0, NULL, 'b'},
+                                        {"precision", 1, NULL, 'p'},
+                                        {"help", 0, NULL, 'h'},
+                                        {0}};
   options given = {.steps = -1, .batch = -1, .device = {FP4_INIT(given.device)}};
   for (int letter; (letter = getopt_long(argc, argv, ":h", known, NULL)) != -1;)
     switch (letter) {
@@ -82,6 +95,7 @@ options read_options(int argc, char **argv) {
     case 's': given.steps = whole_number(optarg, "--steps", 0, INT32_MAX); break;
     case 'l': given.logits = optarg; break;
     case 'q': given.quantize = format_named(optarg); break;
+    case 'p': given.flags = flag_for_precision(optarg); break;
     case 'n': given.batch = whole_number(optarg, "--batch", 1, MOST_BATCH); break;
     case 'd': given.device = device_named(optarg); break;
     case 'r': given.is_random = true; break;

@@ -11,7 +11,7 @@ typedef struct options {
   int32_t prompt_count;
   int32_t steps, batch; /* -1 where not given */
   fp4_type quantize;
-  uint32_t flags; /* for the library's calls */
+  uint32_t flags; /* for the prompt's calls */
   fp4_device_desc device;
   bool is_random, benches;
 } options;

@@ -25,13 +25,18 @@ static void note_plan(sequence *run, const fp4_plan *plan) {
     run->workspace_size = plan->workspace_size;
 }
 
+/* A step has one row, and keeps its precision. */
+static uint32_t flags_for(const sequence *run, int64_t rows) {
+  return rows > 1 ? run->flags : run->flags & ~FP4_ALLOW_8_BITS;
+}
+
 static void multiply(sequence *run, fp4_gemm_desc gemm, const fp4_weights *weights, bool plans) {
   gemm.size = sizeof gemm;
   gemm.n = weights->n;
   gemm.k = weights->k;
   gemm.b = weights->matrix;
   gemm.bias = weights->bias;
-  gemm.flags = run->flags;
+  gemm.flags = flags_for(run, gemm.m);
   gemm.workspace = run->workspace;
   gemm.workspace_size = plans ? 0 : run->workspace_size;
   fp4_plan plan = {FP4_INIT(plan)};
@@ -62,7 +67,7 @@ static void feed_forward(sequence *run, const layer *weights, int32_t count, boo
                          .down_bias = weights->down.bias,
                          .addend = rows,
                          .c = rows,
-                         .flags = run->flags,
+                         .flags = flags_for(run, count),
                          .workspace = run->workspace,
                          .workspace_size = plans ? 0 : run->workspace_size};
   fp4_router router = {FP4_INIT(router),
