@@ -79,6 +79,7 @@ typedef struct fp4_cuda_family {
   /* The products start beside the helpers, and take most of an SM's shared memory. Two kernels share an SM only if they
    * divide it alike between that and L1. */
   bool starts_beside_helpers;
+  bool starts_beside_stage; /* the same of the frame's kernels */
   /* Whether the device can run a product kernel at all; only those are loaded and listed. NULL means that it can. */
   bool (*fits)(int kernel, const fp4_cuda_gpu *gpu);
   bool can_be_invariant;   /* `choose` heeds FP4_BATCH_INVARIANT; other families are not asked under it */

@@ -1,4 +1,5 @@
 /* Opening a CUDA device: choose the context, learn the GPU, find its target and load every kernel. */
+#include "frame/frame.h"
 #include "state.h"
 
 #include <string.h>
@@ -119,6 +120,13 @@ static fp4_status find_target(fp4_cuda_state *state, const fp4_device_info *info
   return fp4_cuda_require_driver(&state->driver, state->target->oldest_driver, info->target, error);
 }
 
+static bool leaves_l1_least(const fp4_cuda_target *target, const fp4_cuda_family *family) {
+  for (const fp4_cuda_module *module = target->modules; module->family; module++)
+    if (module->family->starts_beside_stage && (family == module->family || family == &fp4_cuda_frame_family))
+      return true;
+  return family->starts_beside_helpers;
+}
+
 /* Every function is fetched now, because the driver loads one when it is first asked for, which a capture forbids. */
 static fp4_status load_module(fp4_cuda_state *state, int index, fp4_error *error) {
   const fp4_cuda_driver *driver = &state->driver;
@@ -139,7 +147,7 @@ static fp4_status load_module(fp4_cuda_state *state, int index, fp4_error *error
     if (!result && kernel->shared_bytes > SHARED_WITHOUT_OPT_IN)
       result = driver->function_set(state->functions[index][i], CU_FUNCTION_MAX_DYNAMIC_SHARED,
                                     kernel->shared_bytes < limit ? kernel->shared_bytes : limit);
-    if (!result && module->family->starts_beside_helpers)
+    if (!result && leaves_l1_least(state->target, module->family))
       result = driver->function_set(state->functions[index][i], CU_FUNCTION_SHARED_PERCENT, 100);
     if (result) {
       char doing[128];

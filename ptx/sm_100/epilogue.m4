@@ -1,7 +1,7 @@
 // The epilogue, eight warps: from sums in tensor memory to stored results.
 //
 // Warps w and w + 4 reach lanes 32w to 32w + 31 and take alternate chunks of tokens. A thread keeps one column of the
-// result, so it needs one bias, and each store of a warp covers 32 neighbouring values.
+// result, so it needs one bias. Where 16-bit rows are aligned, lanes then trade values until each has a vector of a row.
 DEF(`CHUNKS', WIDTH / CHUNK)
 DEF(`QUAD_BYTES', TILE_COLUMNS * 16) // partial sums lie by fours of tokens, a column after another
 
@@ -24,12 +24,29 @@ m4_define(`RELEASE_AFTER', `{
   kept:
   }')
 
-// STORE_CHUNK(type): each row that exists.
-m4_define(`STORE_CHUNK', `FOR(`I', CHUNK, `
+// EACH_ROW(`stores of row I, under test')
+m4_define(`EACH_ROW', `FOR(`I', CHUNK, `
   setp.gt.s32 test, rows_left, I;
-  m4_ifelse($1, f32, `@test st.global.f32 [address], REG(sum, I);', `cvt.rn.$1.f32 narrow, REG(sum, I);
-  @test st.global.b16 [address], narrow;')
+  $1
   add.u64 address, address, row_stride;')')
+
+// TRANSPOSE: pair<j> holds tokens 2j and 2j + 1 of a lane's column. In each run of CHUNK lanes, lane t is left with token t
+// of the run's columns. Each round swaps a bit of the lane's number with that bit of a value's place.
+m4_define(`TRANSPOSE', `{
+  .reg .pred upper;
+  .reg .b32 traded, picks;
+  FOR(`ROUND', LOG2(CHUNK), `
+  and.b32 picks, lane, EVAL(1 << ROUND);
+  setp.ne.u32 upper, picks, 0;
+  IF(ROUND == 0, `selp.b32 picks, 0x3276, 0x5410, upper;')
+  FOR(`J', CHUNK / 2, `IF(ROUND == 0, `
+  shfl.sync.bfly.b32 traded, REG(pair, J), 1, 31, ALL_LANES;
+  prmt.b32 REG(pair, J), REG(pair, J), traded, picks;', `DEF(`FAR', 1 << ROUND >> 1)IF(!(J & FAR), `
+  selp.b32 traded, REG(pair, J), REG(pair, J + FAR), upper;
+  shfl.sync.bfly.b32 traded, traded, EVAL(1 << ROUND), 31, ALL_LANES;
+  selp.b32 REG(pair, J), traded, REG(pair, J), upper;
+  selp.b32 REG(pair, J + FAR), REG(pair, J + FAR), traded, upper;')')')')
+  }')
 
 m4_define(`OWN_COLUMN', `
   mov.b32 $1, column;
@@ -40,11 +57,11 @@ m4_define(`OWN_TOKENS', `
   add.u32 $1, token, $2;
   mov.b32 $3, tokens;')
 {
-  .reg .pred in_range, needed, plain, gated, is_f16, is_f32;
-  .reg .b16 narrow;
-  .reg .b64 problem, result, row_stride, chunk_rows, address;
+  .reg .pred in_range, needed, plain, gated, is_f16, is_f32, in_vectors;
+  .reg .b16 narrow<2>;
+  .reg .b64 problem, result, row_stride, chunk_rows, address, vector;
   .reg .b32 buffer, parity, barriers, lanes, sums, tile_column, half, position, chunk, columns_left, rows_left;
-  .reg .b32 other, split, partials, peer, remote;
+  .reg .b32 other, split, partials, peer, remote, reach, pair<EVAL(CHUNK / 2)>;
   .reg .f32 sum<EVAL(PRODUCTS * CHUNK)>;
   OPEN_FINISH(`', problem + PROBLEM_FINISH, entry, CHUNK, `ROW', 1, IF(PRODUCTS == 2, TWO_SIDES, ONE_SIDE), `OWN_COLUMN', `OWN_TOKENS')
 
@@ -127,23 +144,40 @@ sums_loaded:
   IF(TEAM != TEAM_SPLIT, `RELEASE_AFTER(CHUNKS, barriers + SUMS_FREE)')
   @!needed bra.uni chunk_done;
 
-  @plain bra.uni plainly;
+  IF(PRODUCTS == 1, `@plain bra.uni plainly;')
   FINISH_FULLY(sum, finished, finished)
+  IF(PRODUCTS == 1, `
 plainly:
-  SCALE(sum)
+  SCALE(sum)')
 finished:
   selp.s32 rows_left, rows_left, 0, in_range;
   mul.wide.u32 chunk_rows, chunk, CHUNK;
   mad.lo.u64 address, chunk_rows, row_stride, result;
   @is_f32 bra.uni store_f32;
-  @!is_f16 bra.uni store_bf16;
-  STORE_CHUNK(f16)
+  FOR(`J', CHUNK / 2, `ROUND_PAIR(REG(pair, J), REG(sum, 2 * J), REG(sum, 2 * J + 1), is_f16)')
+  and.b32 other, lane, EVAL(CHUNK - 1);
+  // Whether each run of lanes has one aligned vector of every row, or no column at all.
+  mad.wide.s32 vector, other, -2, address;
+  or.b64 chunk_rows, vector, row_stride;
+  and.b64 chunk_rows, chunk_rows, EVAL(2 * CHUNK - 1);
+  add.s32 reach, other, columns_left;
+  setp.ge.s32 in_vectors, reach, CHUNK;
+  setp.le.or.s32 in_vectors, reach, 0, in_vectors;
+  setp.eq.and.u64 in_vectors, chunk_rows, 0, in_vectors;
+  vote.sync.all.pred in_vectors, in_vectors, ALL_LANES;
+  @!in_vectors bra.uni store_singly;
+  TRANSPOSE
+  setp.gt.s32 test, rows_left, other;
+  cvt.u64.u32 chunk_rows, other;
+  mad.lo.u64 address, chunk_rows, row_stride, vector;
+  @test st.global.v`'EVAL(CHUNK / 2).b32 [address], REGS(pair, 0, CHUNK / 2);
   bra.uni chunk_done;
-store_bf16:
-  STORE_CHUNK(bf16)
+store_singly:
+  EACH_ROW(`IF(I % 2 == 0, `mov.b32 {narrow0, narrow1}, REG(pair, I / 2);')
+  @test st.global.b16 [address], REG(narrow, I % 2);')
   bra.uni chunk_done;
 store_f32:
-  STORE_CHUNK(f32)
+  EACH_ROW(`@test st.global.f32 [address], REG(sum, I);')
 chunk_done:
   add.u32 position, position, 2;
   setp.lt.u32 test, position, CHUNKS;

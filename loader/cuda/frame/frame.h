@@ -5,6 +5,8 @@
 #include "loader/cuda/family.h"
 #include "ptx/frame/frame.h"
 
+extern const fp4_cuda_family fp4_cuda_frame_family;
+
 fp4_status fp4_cuda_stage(const fp4_cuda_call *call, fp4_staging *staging);
 
 /* `block` is followed by UPLOAD_MOST_BYTES, of which the first `bytes` go to `to`. */

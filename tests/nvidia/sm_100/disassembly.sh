@@ -8,7 +8,7 @@ if [ ! -s "$cubin" ] || ! command -v nvdisasm >/dev/null; then
   echo "skipped: $1 is left out of the build, or nvdisasm is missing"
   exit 77
 fi
-products=$(grep -c '^  X(' ptx/sm_100/arguments.h)
+products=$(grep -c '^  X(' ptx/sm_100/sm_100.h)
 
 # The disassembler has two names for the NVFP4 instruction.
 nvdisasm --print-code --no-dataflow "$cubin" | sed 's/UTCOMMA.BLOCK16/UTCOMMA.4X/' | awk -v expected="$products" '
@@ -29,6 +29,7 @@ nvdisasm --print-code --no-dataflow "$cubin" | sed 's/UTCOMMA.BLOCK16/UTCOMMA.4X
         found++
         need("UTCOMMA.4X")
         need("UTCOMMA")
+        need(name ~ /gated/ ? "STG.E.128" : "STG.E.ENL2.256")
         need("UTCCP.T.S.4x32dp128bit")
         need("UTMALDG.3D" (name ~ /pair|stack/ ? ".MULTICAST" : ""))
         need("UTCBAR" (name ~ /pair|stack/ ? ".MULTICAST" : ""))

@@ -1,16 +1,16 @@
 /* One problem as the kernels see it: which operands they can read, their tensor maps and their facts. */
-#include "sm_100.h"
+#include "persistent.h"
 
 #define MAP_ALIGNMENT 16
 #define MAP_STRIDE_LIMIT (UINT64_C(1) << 40)
 #define AITER_ROWS 16 /* a shuffled run is 16 bytes of each of these */
 #define AITER_RUN_BYTES 256
 
-int64_t fp4_sm100_part_count(const fp4_job *job) {
+int64_t fp4_persistent_part_count(const fp4_job *job) {
   return job->kind == FP4_JOB_GROUPED ? job->group_count : 1;
 }
 
-const fp4_gemm_desc *fp4_sm100_part(const fp4_job *job, int64_t index, fp4_gemm_desc *storage) {
+const fp4_gemm_desc *fp4_persistent_part(const fp4_job *job, int64_t index, fp4_gemm_desc *storage) {
   if (job->kind != FP4_JOB_GROUPED)
     return job->gemm.m ? &job->gemm : NULL;
   fp4_job_group(job, index, storage);
@@ -24,7 +24,7 @@ static bool is_aligned(const fp4_matrix *matrix, int64_t entries) {
          (matrix->row_stride || matrix->data_layout != FP4_LINEAR);
 }
 
-bool fp4_sm100_can_read(const fp4_job *job, const fp4_gemm_desc *part) {
+bool fp4_persistent_can_read(const fp4_job *job, const fp4_gemm_desc *part) {
   const int64_t entries = fp4_weight_entries(job, part);
   return is_aligned(&part->a, part->batch) && is_aligned(&part->b, entries) &&
          (!job->gated || is_aligned(&part->b2, entries));
@@ -40,13 +40,13 @@ static uint16_t scale_access(const fp4_matrix *matrix, int64_t entry_stride) {
   return matrix->scale_layout == FP4_LINEAR && address_bits % step_bytes == 0 ? ACCESS_STEP : ACCESS_WORD;
 }
 
-static fp4_sm100_operand describe_operand(const fp4_matrix *matrix, int64_t k, int64_t entries) {
+static fp4_persistent_operand describe_operand(const fp4_matrix *matrix, int64_t k, int64_t entries) {
   const int64_t entry_stride = entries > 1 ? matrix->scale_batch_stride : 0;
-  return (fp4_sm100_operand){.scales = matrix->scales,
-                             .scale_pitch = fp4_scale_pitch(matrix, k),
-                             .scale_entry_stride = entry_stride,
-                             .entry_mask = entries > 1 && matrix->batch_stride ? UINT32_MAX : 0,
-                             .access = scale_access(matrix, entry_stride)};
+  return (fp4_persistent_operand){.scales = matrix->scales,
+                                  .scale_pitch = fp4_scale_pitch(matrix, k),
+                                  .scale_entry_stride = entry_stride,
+                                  .entry_mask = entries > 1 && matrix->batch_stride ? UINT32_MAX : 0,
+                                  .access = scale_access(matrix, entry_stride)};
 }
 
 /* The rows of codes in a stage, and the CTAs that each fetch a part of them. */
@@ -79,9 +79,9 @@ static fp4_cuda_tensor describe_codes(const fp4_matrix *matrix, int64_t rows, in
       .promotion_bytes = 256};
 }
 
-fp4_status fp4_sm100_describe(const fp4_cuda_call *call, const fp4_job *job, const fp4_gemm_desc *part,
-                              const fp4_sm100_shape *shape, fp4_sm100_problem *problem) {
-  problem->facts = (fp4_sm100_facts){
+fp4_status fp4_persistent_describe(const fp4_cuda_call *call, const fp4_job *job, const fp4_gemm_desc *part,
+                                   const fp4_persistent_shape *shape, fp4_persistent_problem *problem) {
+  problem->facts = (fp4_persistent_facts){
       .m = (uint32_t)part->m, .n = (uint32_t)part->n, .k = (uint32_t)part->k, .batch = (uint32_t)part->batch};
   fp4_fill_finish(&problem->finish, job, part, 1);
   const box token_box = {shape->width, shape->team == TEAM_TOKENS ? 2 : 1};
@@ -90,7 +90,7 @@ fp4_status fp4_sm100_describe(const fp4_cuda_call *call, const fp4_job *job, con
   fp4_status status = fp4_cuda_encode(call, &tensor, &problem->maps[0]);
 
   const int64_t entries = fp4_weight_entries(job, part);
-  const box weight_box = {TILE_COLUMNS, shape->team == TEAM_WEIGHTS ? 2 : 1};
+  const box weight_box = {shape->columns, shape->team == TEAM_WEIGHTS ? 2 : 1};
   for (int product = 0; product < shape->products && !status; product++) {
     const fp4_matrix *weights = product ? &part->b2 : &part->b;
     problem->facts.operands[1 + product] = describe_operand(weights, part->k, entries);
@@ -98,4 +98,16 @@ fp4_status fp4_sm100_describe(const fp4_cuda_call *call, const fp4_job *job, con
     status = fp4_cuda_encode(call, &tensor, &problem->maps[1 + product]);
   }
   return status;
+}
+
+/* Tiles of scales would pad a small matrix to 128 rows, or a grid past its limit. */
+fp4_stage_form fp4_persistent_form(const fp4_job *job) {
+  const bool tiles =
+      job->kind == FP4_JOB_GEMM && job->gemm.batch == 1 && job->gemm.m >= PANEL_ROWS && job->gemm.m <= INT32_MAX / 2;
+  return (fp4_stage_form){job->gemm.b.type, tiles ? FP4_TILED : FP4_LINEAR, true};
+}
+
+size_t fp4_persistent_workspace_bound(const fp4_job *job, const fp4_cuda_gpu *gpu) {
+  (void)gpu;
+  return fp4_is_packed(job->gemm.a.type) ? fp4_persistent_table_bytes(fp4_persistent_part_count(job)) : 0;
 }

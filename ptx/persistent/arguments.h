@@ -1,6 +1,6 @@
-/* The kernels of the sm_100 family and their argument blocks, for C and for PTX. */
-#ifndef FP4_PTX_SM_100_ARGUMENTS_H
-#define FP4_PTX_SM_100_ARGUMENTS_H
+/* The argument block of the persistent TMA kernels, which the sm_100 and sm_120_tma families share. */
+#ifndef FP4_PTX_PERSISTENT_ARGUMENTS_H
+#define FP4_PTX_PERSISTENT_ARGUMENTS_H
 
 #include "api/frame/arguments.h"
 #include "ptx/frame/tensor_map.h"
@@ -11,32 +11,9 @@
 #define TEAM_WEIGHTS 2 /* two take the same weights, by multicast, and neighbouring tokens */
 #define TEAM_SPLIT 3   /* two or four take parts of one tile's K */
 
-/* X(name, products, tokens in a tile, team). Each takes both formats. */
-// clang-format off
-#define SM100_SHAPES(X) \
-  X(64, 1, 64, TEAM_SOLO) \
-  X(128, 1, 128, TEAM_SOLO) \
-  X(64_split, 1, 64, TEAM_SPLIT) \
-  X(128_split, 1, 128, TEAM_SPLIT) \
-  X(128_pair, 1, 128, TEAM_TOKENS) \
-  X(192_pair, 1, 192, TEAM_TOKENS) \
-  X(256_pair, 1, 256, TEAM_TOKENS) \
-  X(gated_64, 2, 64, TEAM_SOLO) \
-  X(gated_64_split, 2, 64, TEAM_SPLIT) \
-  X(gated_128_split, 2, 128, TEAM_SPLIT) \
-  X(gated_128_pair, 2, 128, TEAM_TOKENS) \
-  X(gated_128_stack, 2, 128, TEAM_WEIGHTS)
-// clang-format on
-
-#define TILE_COLUMNS 128 /* the weight rows in a tile, which are columns of the result */
-#define STEP_K 256       /* the values of K in a stage */
-#define PANEL_ROWS 128   /* the rows whose scales move together */
-
-#define EPILOGUE_WARPS 8
-#define FIXED_WARPS 11 /* those, the scheduler, the loader and the multiplier */
-#define MAX_SCALE_WARPS 9
-#define MAX_SCALE_TURNS 4
-#define SM100_SHARED_BYTES 231424
+#define STEP_K 256         /* the values of K in a stage */
+#define PANEL_ROWS 128     /* the rows whose scales move together */
+#define CONTROL_BYTES 1024 /* of shared memory, after the stages */
 
 /* A scale warp's widest load; the numbers are bytes. Pairs and steps are for linear scales only. */
 #define ACCESS_BYTE 1
@@ -53,23 +30,23 @@ typedef struct OPERAND {
   int64_t scale_pitch, scale_entry_stride;
   uint32_t entry_mask; /* 0 where every entry has the same codes, else all ones */
   uint16_t access;
-} fp4_sm100_operand;
+} fp4_persistent_operand;
 
 /* What the scheduler copies to shared memory with each tile. */
 typedef struct FACTS {
-  _Alignas(128) fp4_sm100_operand operands[3];
+  _Alignas(128) fp4_persistent_operand operands[3];
   uint32_t m, n, k, batch;
-} fp4_sm100_facts;
+} fp4_persistent_facts;
 
 typedef struct PROBLEM {
   fp4_cuda_tensor_map maps[3];
-  fp4_sm100_facts facts;
+  fp4_persistent_facts facts;
   fp4_finish_args finish;
-} fp4_sm100_problem;
+} fp4_persistent_problem;
 
 /* A kernel that splits K declares only the first problem. */
 typedef struct JOB {
-  const fp4_sm100_problem *table; /* in the workspace, where `problems` is too short; else NULL */
+  const fp4_persistent_problem *table; /* in the workspace, where `problems` is too short; else NULL */
   const int32_t *offsets;
   uint32_t segments; /* experts, or else problems */
   uint32_t token_scale_layout, weight_scale_layout, weight_layout;
@@ -78,7 +55,7 @@ typedef struct JOB {
   uint32_t scale_turns;  /* the warps that take turns at each panel */
   uint32_t block_shift;  /* 4 for NVFP4, 5 for MXFP4 */
   uint32_t starts_early; /* whether the preceding kernel may still be running */
-  fp4_sm100_problem problems[INLINE_PROBLEMS];
-} fp4_sm100_job;
+  fp4_persistent_problem problems[INLINE_PROBLEMS];
+} fp4_persistent_job;
 
 #endif

@@ -1,5 +1,6 @@
 /* Which tcgen05 kernel takes a job: the one that a model of an SM expects to finish first. */
-#include "sm_100.h"
+#include "ptx/sm_100/sm_100.h"
+#include "loader/cuda/persistent/persistent.h"
 
 /* Microseconds, from the B200's published rates. None has been measured. */
 #define CYCLE 0x1p-11F          /* about 2 GHz; a power of two keeps equal counts of cycles equal */
@@ -12,11 +13,11 @@
 #define CLUSTER_BARRIERS (600 * CYCLE)
 
 #define MAX_SPLIT 4
-#define MAX_COUNT (INT64_C(1) << 30) /* of tiles, or of the first kernel's items: the kernels count in 32 bits */
 
 #define THREADS (32 * (FIXED_WARPS + MAX_SCALE_WARPS))
 #define KERNEL(name, products, width, team) {"sm100_" #name, THREADS, SM100_SHARED_BYTES},
-#define SHAPE(name, products, width, team) {products, width, team},
+#define SHAPE(name, products, width, team)                                                                             \
+  {products, width, TILE_COLUMNS, team, FIXED_WARPS, MAX_SCALE_WARPS, MAX_SCALE_TURNS, SM100_SHARED_BYTES},
 
 // clang-format off
 static const fp4_cuda_kernel kernels[] = {
@@ -24,11 +25,8 @@ static const fp4_cuda_kernel kernels[] = {
 };
 // clang-format on
 
-static const fp4_sm100_shape shapes[] = {SM100_SHAPES(SHAPE)};
-
-const fp4_sm100_shape *fp4_sm100_shape_of(int kernel) {
-  return &shapes[kernel];
-}
+static const fp4_persistent_shape shapes[] = {SM100_SHAPES(SHAPE)};
+enum { SHAPE_COUNT = sizeof shapes / sizeof *shapes };
 
 /* A job as one shape would cut it. A unit is what one cluster covers at a time. */
 typedef struct cut {
@@ -38,7 +36,7 @@ typedef struct cut {
 
 typedef struct survey {
   int64_t problems;
-  cut cuts[FP4_SM100_SHAPE_COUNT];
+  cut cuts[SHAPE_COUNT];
 } survey;
 
 /* Sizes are below 2^31, and a 32-bit division is the quicker. */
@@ -46,7 +44,7 @@ static int64_t pieces(int64_t size, int piece) {
   return (uint32_t)(size + piece - 1) / (uint32_t)piece;
 }
 
-static void add_to_cut(const fp4_job *job, const fp4_gemm_desc *part, const fp4_sm100_shape *shape, cut *sum) {
+static void add_to_cut(const fp4_job *job, const fp4_gemm_desc *part, const fp4_persistent_shape *shape, cut *sum) {
   const int unit_tokens = shape->team == TEAM_WEIGHTS ? 2 * shape->width : shape->width;
   const int64_t across = pieces(part->n, shape->team == TEAM_TOKENS ? 2 * TILE_COLUMNS : TILE_COLUMNS);
   int64_t matrices = part->batch;
@@ -60,7 +58,7 @@ static void add_to_cut(const fp4_job *job, const fp4_gemm_desc *part, const fp4_
     const int64_t share = pieces(part->m, (int)matrices);
     down = pieces(share + share / 4, unit_tokens);
   }
-  sum->most_units += most_down < MAX_COUNT ? most_down * across : MAX_COUNT;
+  sum->most_units += most_down < FP4_PERSISTENT_MOST_TILES ? most_down * across : FP4_PERSISTENT_MOST_TILES;
   const float units = (float)matrices * (float)down * (float)across;
   const float steps = (float)pieces(part->k, STEP_K);
   sum->units += units;
@@ -68,30 +66,30 @@ static void add_to_cut(const fp4_job *job, const fp4_gemm_desc *part, const fp4_
   sum->rows += (float)part->m * (float)part->batch * (float)across * steps;
 }
 
-static bool suits(const fp4_job *job, const fp4_sm100_shape *shape) {
+static bool suits(const fp4_job *job, const fp4_persistent_shape *shape) {
   return shape->products == 1 + job->gated &&
          (shape->team != TEAM_SPLIT || (job->kind == FP4_JOB_GEMM && !(job->gemm.flags & FP4_BATCH_INVARIANT)));
 }
 
 /* False where the family cannot read an operand. */
 static bool survey_job(const fp4_job *job, survey *found) {
-  for (int64_t index = 0; index < fp4_sm100_part_count(job); index++) {
+  for (int64_t index = 0; index < fp4_persistent_part_count(job); index++) {
     fp4_gemm_desc storage;
-    const fp4_gemm_desc *part = fp4_sm100_part(job, index, &storage);
+    const fp4_gemm_desc *part = fp4_persistent_part(job, index, &storage);
     if (!part)
       continue;
-    if (!fp4_sm100_can_read(job, part))
+    if (!fp4_persistent_can_read(job, part))
       return false;
     found->problems++;
-    for (int shape = 0; shape < FP4_SM100_SHAPE_COUNT; shape++)
-      if (suits(job, &shapes[shape]) && found->cuts[shape].most_units < MAX_COUNT)
+    for (int shape = 0; shape < SHAPE_COUNT; shape++)
+      if (suits(job, &shapes[shape]) && found->cuts[shape].most_units < FP4_PERSISTENT_MOST_TILES)
         add_to_cut(job, part, &shapes[shape], &found->cuts[shape]);
   }
   return true;
 }
 
 /* The slowest of the tensor cores, shared memory and the way in from L2, for a tile that has this many tokens. */
-static float step_time(const fp4_sm100_shape *shape, float tokens) {
+static float step_time(const fp4_persistent_shape *shape, float tokens) {
   const float products = (float)shape->products;
   const float weights = products * TILE_COLUMNS;
   const float width = (float)shape->width;
@@ -111,7 +109,7 @@ static int resident_clusters(const fp4_cuda_gpu *gpu, int cluster_size) {
   return usable >= cluster_size ? usable / cluster_size : 1;
 }
 
-static float job_time(const fp4_sm100_shape *shape, const cut *sum, int cluster_size, int resident) {
+static float job_time(const fp4_persistent_shape *shape, const cut *sum, int cluster_size, int resident) {
   const float waves = (float)fp4_ceil_div((int64_t)sum->units, resident);
   const float steps = sum->steps / sum->units;
   const float tokens = sum->rows / sum->steps / (shape->team == TEAM_WEIGHTS ? 2.0F : 1.0F);
@@ -130,9 +128,9 @@ static float job_time(const fp4_sm100_shape *shape, const cut *sum, int cluster_
 /* Makes `kernel` the choice if, at some cluster size, it takes less time than `best`, which is 0 at first. */
 static void consider(const fp4_job *job, const fp4_cuda_gpu *gpu, const survey *found, int kernel, float *best,
                      fp4_cuda_choice *choice) {
-  const fp4_sm100_shape *shape = fp4_sm100_shape_of(kernel);
+  const fp4_persistent_shape *shape = &shapes[kernel];
   const cut *sum = &found->cuts[kernel];
-  if (!suits(job, shape) || sum->most_units >= MAX_COUNT / MAX_SPLIT)
+  if (!suits(job, shape) || sum->most_units >= FP4_PERSISTENT_MOST_TILES / MAX_SPLIT)
     return;
   const bool splits = shape->team == TEAM_SPLIT;
   const int smallest = shape->team == TEAM_SOLO ? 1 : 2;
@@ -144,47 +142,43 @@ static void consider(const fp4_job *job, const fp4_cuda_gpu *gpu, const survey *
       continue;
     *best = time;
     choice->kernel = kernel;
-    choice->detail[FP4_SM100_CLUSTER_SIZE] = size;
-    choice->detail[FP4_SM100_CLUSTERS] = splits || sum->most_units < resident ? (int)sum->most_units : resident;
+    choice->detail[FP4_PERSISTENT_CLUSTER_SIZE] = size;
+    choice->detail[FP4_PERSISTENT_CLUSTERS] = splits || sum->most_units < resident ? (int)sum->most_units : resident;
   }
 }
 
-/* A tensor map cannot gather. Tiles of scales would pad a small matrix to 128 rows, or a grid past its limit. */
+/* A tensor map cannot gather. */
 static fp4_stage_form form(const fp4_job *job) {
-  const bool routed = job->kind == FP4_JOB_MOE;
-  if (!job->gemm.quantize && !(routed && job->routing.row_index && fp4_is_packed(job->gemm.a.type)))
-    return (fp4_stage_form){0};
-  const bool tiles =
-      job->kind == FP4_JOB_GEMM && job->gemm.batch == 1 && job->gemm.m >= PANEL_ROWS && job->gemm.m <= INT32_MAX / 2;
-  return (fp4_stage_form){job->gemm.b.type, tiles ? FP4_TILED : FP4_LINEAR, true};
+  const bool gathers = job->kind == FP4_JOB_MOE && job->routing.row_index && fp4_is_packed(job->gemm.a.type);
+  return job->gemm.quantize || gathers ? fp4_persistent_form(job) : (fp4_stage_form){0};
 }
 
 static bool choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int kernel, fp4_cuda_choice *choice) {
   survey found = {0};
   if (!fp4_is_packed(job->gemm.a.type) || gpu->shared_per_block < SM100_SHARED_BYTES || !survey_job(job, &found))
     return false;
-  choice->workspace = fp4_sm100_table_bytes(found.problems);
-  choice->detail[FP4_SM100_PROBLEMS] = (int)found.problems;
+  choice->workspace = fp4_persistent_table_bytes(found.problems);
+  choice->detail[FP4_PERSISTENT_PROBLEMS] = (int)found.problems;
 
   float best = 0;
-  for (int candidate = 0; candidate < FP4_SM100_SHAPE_COUNT; candidate++)
+  for (int candidate = 0; candidate < SHAPE_COUNT; candidate++)
     if (kernel == FP4_CUDA_ANY_KERNEL || kernel == candidate)
       consider(job, gpu, &found, candidate, &best, choice);
   return best > 0;
 }
 
-static size_t workspace_bound(const fp4_job *job, const fp4_cuda_gpu *gpu) {
-  (void)gpu;
-  return fp4_is_packed(job->gemm.a.type) ? fp4_sm100_table_bytes(fp4_sm100_part_count(job)) : 0;
+static fp4_status launch(const fp4_cuda_call *call, const fp4_job *job, const fp4_cuda_choice *choice) {
+  return fp4_persistent_launch(call, job, &shapes[choice->kernel], choice);
 }
 
 const fp4_cuda_family fp4_cuda_sm_100_family = {
     .kernels = kernels,
     .kernel_count = sizeof kernels / sizeof *kernels,
-    .product_count = FP4_SM100_SHAPE_COUNT,
+    .product_count = SHAPE_COUNT,
+    .starts_beside_stage = true,
     .can_be_invariant = true,
     .form = form,
     .choose = choose,
-    .workspace_bound = workspace_bound,
-    .launch = fp4_sm100_launch,
+    .workspace_bound = fp4_persistent_workspace_bound,
+    .launch = launch,
 };

@@ -3,6 +3,8 @@
 // A pair shares one operand. Each CTA fetches half of its codes, and its scales on every other step, for both. Either way
 // a CTA expects a whole stage on its own barrier, and a stage is free only once both multipliers have left it.
 m4_define(`BYTES_LANDED', `mbarrier::complete_tx::bytes`'IF($1, `.multicast::cluster')')
+// sm_120 takes a copy to shared::cluster through a call to the driver, which reserves gigabytes for it.
+m4_define(`INTO_STAGE', `IF(SM == 120, shared::cta, shared::cluster)')
 m4_define(`TO_BOTH', `IF($1, `, both')')
 DEF(`SHARED_TOKENS', TEAM == TEAM_TOKENS)
 DEF(`SHARED_WEIGHTS', TEAM == TEAM_WEIGHTS)
@@ -111,30 +113,31 @@ next_step:
   mad.lo.u32 base, stage, STAGE_BYTES, stages;
 
   WAIT(barriers + STAGE_FREE, parity)
+  IF(WARPS_READ_STAGES, `fence.proxy.async.shared::cta;')
   mbarrier.arrive.expect_tx.shared::cta.b64 _, [barriers + STAGE_FULL], bytes;
 
   mad.lo.u32 to, rank, EVAL(SHARED_WEIGHTS * WEIGHT_BYTES / 2), base;
   @shuffled bra shuffled_weights;
   FOR(`P', PRODUCTS, `
-  cp.async.bulk.tensor.3d.shared::cluster.global.BYTES_LANDED(SHARED_WEIGHTS).L2::cache_hint [to + EVAL(P * WEIGHT_BYTES)], LINEAR_BOX(P), [barriers + STAGE_FULL]TO_BOTH(SHARED_WEIGHTS), policy;')
+  cp.async.bulk.tensor.3d.INTO_STAGE.global.BYTES_LANDED(SHARED_WEIGHTS).L2::cache_hint [to + EVAL(P * WEIGHT_BYTES)], LINEAR_BOX(P), [barriers + STAGE_FULL]TO_BOTH(SHARED_WEIGHTS), policy;')
   bra weights_requested;
 shuffled_weights:
   FIND_CHUNK
   FOR(`P', PRODUCTS, `
-  cp.async.bulk.tensor.4d.shared::cluster.global.BYTES_LANDED(SHARED_WEIGHTS).L2::cache_hint [to + EVAL(P * WEIGHT_BYTES)], SHUFFLED_BOX(P), [barriers + STAGE_FULL]TO_BOTH(SHARED_WEIGHTS), policy;')
+  cp.async.bulk.tensor.4d.INTO_STAGE.global.BYTES_LANDED(SHARED_WEIGHTS).L2::cache_hint [to + EVAL(P * WEIGHT_BYTES)], SHUFFLED_BOX(P), [barriers + STAGE_FULL]TO_BOTH(SHARED_WEIGHTS), policy;')
 weights_requested:
   mad.lo.u32 to, rank, EVAL(SHARED_TOKENS * WIDTH / 2 * ROW_BYTES), base;
-  cp.async.bulk.tensor.3d.shared::cluster.global.BYTES_LANDED(SHARED_TOKENS) [to + STAGE_TOKENS], [map0, {byte, box_token, map_entry0}], [barriers + STAGE_FULL]TO_BOTH(SHARED_TOKENS);
+  cp.async.bulk.tensor.3d.INTO_STAGE.global.BYTES_LANDED(SHARED_TOKENS) [to + STAGE_TOKENS], [map0, {byte, box_token, map_entry0}], [barriers + STAGE_FULL]TO_BOTH(SHARED_TOKENS);
 
   IF(SHARED_WEIGHTS, `and.pred test, copy_weights, my_turn;', `mov.pred test, copy_weights;')
   FOR(`P', PRODUCTS, `
   mad.wide.u32 address, step, step_bytes, REG(scales, 1 + P);
-  @test cp.async.bulk.shared::cluster.global.BYTES_LANDED(SHARED_WEIGHTS).L2::cache_hint [base + EVAL(STAGE_WEIGHT_SCALES + P * PANEL_BYTES)], [address], panel_bytes, [barriers + STAGE_FULL]TO_BOTH(SHARED_WEIGHTS), policy;')
+  @test cp.async.bulk.INTO_STAGE.global.BYTES_LANDED(SHARED_WEIGHTS).L2::cache_hint [base + EVAL(STAGE_WEIGHT_SCALES + P * PANEL_BYTES)], [address], panel_bytes, [barriers + STAGE_FULL]TO_BOTH(SHARED_WEIGHTS), policy;')
   mad.wide.u32 address, step, step_bytes, scales0;
   FOR(`I', TOKEN_PANELS, `
   mov.pred test, IF(I == 0, copy_tokens, copy_second_panel);
   IF(SHARED_TOKENS, `and.pred test, test, my_turn;')
-  @test cp.async.bulk.shared::cluster.global.BYTES_LANDED(SHARED_TOKENS) [base + EVAL(STAGE_TOKEN_SCALES + I * PANEL_BYTES)], [address], panel_bytes, [barriers + STAGE_FULL]TO_BOTH(SHARED_TOKENS);
+  @test cp.async.bulk.INTO_STAGE.global.BYTES_LANDED(SHARED_TOKENS) [base + EVAL(STAGE_TOKEN_SCALES + I * PANEL_BYTES)], [address], panel_bytes, [barriers + STAGE_FULL]TO_BOTH(SHARED_TOKENS);
   mad.lo.u64 address, token_pitch, PANEL_ROWS, address;')
 
   NEXT_STAGE(stage, parity, STAGES)

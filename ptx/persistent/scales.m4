@@ -1,4 +1,4 @@
-// The scale warps: bring scales of any layout and alignment into the tiles that tcgen05.cp takes, with zeros past K.
+// The scale warps: bring scales of any layout and alignment into tiles of the 128x4 layout, with zeros past K.
 //
 // A warp serves one panel, and takes turns at it with others, so that several steps' loads are in flight. Lane l holds
 // rows l, l + 32, l + 64 and l + 96, whose words lie side by side in a tile. Rows past the end repeat the last one.
