@@ -76,8 +76,8 @@ m4_define(`READ_HALF', `{
 
 // MULTIPLY_HALF(half)
 m4_define(`MULTIPLY_HALF', `FOR(`ROW_TILE', ROW_TILES, `FOR(`TOKEN_TILE', TOKEN_TILES, `
-  SCALED_MMA(SUM_INDEX(ROW_TILE, TOKEN_TILE), 4 * ($1 * ROW_TILES + ROW_TILE), 2 * ($1 * TOKEN_TILES + TOKEN_TILE),
-      REG(weight_scales, $1 * ROW_TILES + ROW_TILE), REG(token_scales, $1 * TOKEN_TILES + TOKEN_TILE))')')')
+  SCALED_MMA(SUM_INDEX(ROW_TILE, TOKEN_TILE), weights, 4 * ($1 * ROW_TILES + ROW_TILE),
+      tokens, 2 * ($1 * TOKEN_TILES + TOKEN_TILE), REG(weight_scales, $1 * ROW_TILES + ROW_TILE), REG(token_scales, $1 * TOKEN_TILES + TOKEN_TILE))')')')
 
 m4_define(`FIRST_FRAGMENTS', `READ_HALF(0, next_at, next_scale)')
 

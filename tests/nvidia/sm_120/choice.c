@@ -1,4 +1,4 @@
-/* usage: choice PTX
+/* usage: choice TILED.ptx TMA.ptx
  * On an sm_120 or sm_121 device, every FP4 x FP4 product gets a kernel whose text in PTX has the block-scaled mma. */
 #include "tests/core/support/support.h"
 
@@ -6,9 +6,10 @@
 #include <string.h>
 
 static fp4_device *device;
-static const char *ptx_path;
+static char **ptx_paths;
 
 static bool is_native(const char *kernel) {
+  const char *ptx_path = ptx_paths[strstr(kernel, "_tma_") != NULL];
   FILE *ptx = fopen(ptx_path, "r");
   if (!ptx)
     die("cannot read %s", ptx_path);
@@ -58,20 +59,21 @@ static bool gets_tile(int64_t m, int64_t n, int64_t k, fp4_type format, const ch
   return strstr(plan.kernel, tile);
 }
 
-/* Smaller tiles would even out the last wave, but fetch up to twice as much from L2. */
-static void large_products_get_the_largest_tile(fp4_type format) {
+static void large_products_get_the_persistent_kernel(fp4_type format) {
   static const int64_t sides[] = {4096, 5120, 8192, 14336};
   for (int i = 0; i < COUNT_OF(sides); i++)
     for (int j = 0; j < COUNT_OF(sides); j++)
-      EXPECT_THAT(gets_tile(sides[i], sides[j], 8192, format, "128x128"), "%d x %d", (int)sides[i], (int)sides[j]);
+      EXPECT_THAT(gets_tile(sides[i], sides[j], 8192, format, "_tma_"), "%d x %d", (int)sides[i], (int)sides[j]);
+  /* TMA cannot read these rows. Smaller tiles would even out the last wave, but fetch up to twice as much from L2. */
+  EXPECT(format != FP4_NVFP4 || gets_tile(8192, 8192, 8208, format, "128x128"));
   EXPECT(gets_tile(32, 1024, 8192, format, "32x64"));
 }
 
 int main(int argc, char **argv) {
   static const int64_t shapes[][3] = {{1, 4096, 4096}, {133, 201, 480}, {256, 4096, 7168}, {4096, 2880, 2880}};
-  if (argc != 2)
-    die("usage: choice PTX");
-  ptx_path = argv[1];
+  if (argc != 3)
+    die("usage: choice TILED.ptx TMA.ptx");
+  ptx_paths = argv + 1;
   device = open_device("cuda");
   for (int i = 0; i < COUNT_OF(shapes); i++)
     for (fp4_type format = FP4_NVFP4; format <= FP4_MXFP4; format++) {
@@ -83,8 +85,8 @@ int main(int argc, char **argv) {
       if (gemm.m > 16)
         check_operations(gemm);
     }
-  large_products_get_the_largest_tile(FP4_NVFP4);
-  large_products_get_the_largest_tile(FP4_MXFP4);
+  large_products_get_the_persistent_kernel(FP4_NVFP4);
+  large_products_get_the_persistent_kernel(FP4_MXFP4);
   close_device(device);
   return finish_expectations();
 }

@@ -19,9 +19,9 @@ m4_define(`SCALED_MMA', `{
   .param .align 16 .b8 new_sums[16];
   .param .align 16 .b8 operands[64];
   st.param.v4.f32 [operands], REGS(sum, $1, 4);
-  st.param.v4.b32 [operands + 16], REGS(weights, $2, 4);
-  st.param.v2.b32 [operands + 32], REGS(tokens, $3, 2);
-  st.param.v2.b32 [operands + 40], {$4, $5};
+  st.param.v4.b32 [operands + 16], REGS($2, $3, 4);
+  st.param.v2.b32 [operands + 32], REGS($4, $5, 2);
+  st.param.v2.b32 [operands + 40], {$6, $7};
   st.param.b32 [operands + 48], block_shift;
   call.uni (new_sums), stand_in, (operands);
   ld.param.v4.f32 REGS(sum, $1, 4), [new_sums];
