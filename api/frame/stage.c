@@ -19,7 +19,7 @@ static int64_t padded_rows(const fp4_stage_form *form, int64_t rows) {
 }
 
 static int64_t scale_pitch(const fp4_stage_form *form, int64_t k) {
-  return fp4_is_packed(form->type) ? fp4_round_up(k / fp4_block_length(form->type), 4) : 0;
+  return fp4_has_scales(form->type) ? fp4_round_up(k / fp4_block_length(form->type), 4) : 0;
 }
 
 /* The staged view, for a part that starts at `at`. Returns where the part ends. */
@@ -130,7 +130,7 @@ bool fp4_fill_stage(fp4_stage_args *arguments, fp4_staging *staging, int64_t ind
   fp4_matrix to;
   lay_out(form, size, (uintptr_t)job->gemm.workspace + group_start(staging, index), &to);
   const int64_t padded_k =
-      fp4_is_packed(form->type) ? scale_pitch(form, size.k) * fp4_block_length(form->type) : size.k;
+      fp4_has_scales(form->type) ? scale_pitch(form, size.k) * fp4_block_length(form->type) : size.k;
   const bool by_expert = job->kind == FP4_JOB_MOE && gemm->a.global_ptr && gemm->a.global_stride;
   *arguments = (fp4_stage_args){.rows = (uint32_t)size.rows,
                                 .units = (uint32_t)(size.k / UNIT),

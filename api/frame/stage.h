@@ -7,8 +7,8 @@
 #include "fill.h"
 
 typedef struct fp4_stage_form {
-  fp4_type type;           /* F16, BF16 or b's; 0 where the activations serve as they are */
-  fp4_layout scale_layout; /* of FP4 */
+  fp4_type type;           /* F16, BF16, MXFP8 or b's; 0 where the activations serve as they are */
+  fp4_layout scale_layout; /* of a type with scales */
   bool gathers;            /* the product must be left with no row index */
 } fp4_stage_form;
 
@@ -31,6 +31,15 @@ static inline bool fp4_must_stage(const fp4_job *job) {
 
 static inline bool fp4_has_fp4_activations(const fp4_job *job) {
   return fp4_is_packed(job->gemm.a.type) || job->gemm.quantize;
+}
+
+static inline bool fp4_allows_8_bits(const fp4_job *job) {
+  return (job->gemm.flags & (FP4_ALLOW_8_BITS | FP4_BATCH_INVARIANT)) == FP4_ALLOW_8_BITS;
+}
+
+/* Whether the activations may be staged as MXFP8, for tensor cores that multiply that by MXFP4. */
+static inline bool fp4_may_round_to_mxfp8(const fp4_job *job) {
+  return fp4_allows_8_bits(job) && job->gemm.b.type == FP4_MXFP4 && !fp4_has_fp4_activations(job);
 }
 
 /* The 16 bits that suit the activations. bf16 holds every FP4 and FP8 value exactly, and f16 those of NVFP4. */

@@ -5,6 +5,7 @@
 
 #define V2(first) v[first:(first)+1]
 #define V4(first) v[first:(first)+3]
+#define V8(first) v[first:(first)+7]
 #define S2(first) s[first:(first)+1]
 #define S4(first) s[first:(first)+3]
 #define S8(first) s[first:(first)+7]

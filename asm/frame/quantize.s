@@ -77,6 +77,33 @@
   end_scope quantize
 .endm
 
+// 32 float32 values as eight words of E4M3, under the least scale from 2^-126 that leaves none above 448.
+.macro round_to_mxfp8 words, scale, values
+  scope round_to_mxfp8
+  vgprs peak, factor
+  block_peak peak, \values, 32
+  clear \words, 8
+  // 448 is 1.75 * 2^8, and a larger fraction carries into the exponent.
+  v_add_u32 v[\scale], 0x1FFFFF, v[peak]
+  v_lshrrev_b32 v[\scale], 23, v[\scale]
+  v_max_u32 v[\scale], 9, v[\scale]
+  v_add_u32 v[\scale], -8, v[\scale]
+  v_cmp_gt_u32 vcc, F32_INFINITY, v[peak]
+  v_sub_u32 v[factor], 254, v[\scale]
+  v_lshlrev_b32 v[factor], 23, v[factor]
+  s_mov_b64 exec, vcc
+  each 16, round_pair_to_fp8, \words, \values, factor
+  s_not_b64 exec, vcc
+  v_mov_b32 v[\scale], 0xFF
+  s_mov_b64 exec, -1
+  end_scope round_to_mxfp8
+.endm
+
+.macro round_pair_to_fp8 pair, words, values, factor
+  each 2, multiply_each, \values+2*\pair, \factor, 0
+  v_cvt_pk_fp8_f32 v[\words+\pair/2], v[\values+2*\pair], v[\values+2*\pair+1] op_sel:[0,0,\pair%2]
+.endm
+
 .macro multiply_by ratio, value, factor
   v_mul_f32 v[\ratio], v[\value], v[\factor]
 .endm

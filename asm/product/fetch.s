@@ -3,6 +3,7 @@
 // A fetched fragment is a lane's run of 32 values: 4, 8 or 16 words, and then its scale bytes, one a register.
 // Nothing past K is read, so padding never is: those lanes get zeros, as do rows that are not live.
 // A side that is DIRECT has only its scales in registers. The family's load_to_stage puts its values in LDS.
+// One that is HALVED lies as the FP8 MFMA wants it: a lane has the scale of its run, but 16 values of each half step.
 
 #define FETCHED(side, buffer, fragment) (side\()_fetched+side\()_SIZE*(side\()_FETCHES*(buffer)+(fragment)))
 
@@ -174,15 +175,42 @@
   sgpr runs_inside
   .set RUN_PIECES, 2 - B_SCALES % 2
   clear FETCHED(\side,\buffer,0), \side\()_SIZE*\side\()_FETCHES
-  each RUN_PIECES, fetch_pieces, \side, \buffer
+  .if \side\()_HALVED
+    each 2, fetch_half_step
+    find_inside A, 0, 5
+    each A_FETCHES, fetch_inside_scale, \buffer
+  .else
+    each RUN_PIECES, fetch_pieces, \side, \buffer
+  .endif
   end_scope partial_step
 .endm
 
-.macro fetch_pieces piece, side, buffer
-  s_add_u32 s[runs_inside], s[\side\()_k_left], 16 - 16 * \piece
-  s_lshr_b32 s[runs_inside], s[runs_inside], 5
+// Sets s[inside] to the lanes whose share of 2^`shift` columns ends within K, or within `slack` more.
+.macro find_inside side, slack, shift
+  s_add_i32 s[runs_inside], s[\side\()_k_left], \slack
+  s_ashr_i32 s[runs_inside], s[runs_inside], \shift
   s_mov_b64 exec, -1
-  v_cmp_gt_u32 S2(inside), s[runs_inside], v[\side\()_run]
+  v_cmp_gt_i32 S2(inside), s[runs_inside], v[\side\()_run]
+.endm
+
+.macro fetch_half_step half
+  find_inside A, -STEP_K/2*\half, 4
+  each A_FETCHES, fetch_inside_half, \half
+.endm
+
+.macro fetch_inside_half fragment, half
+  s_and_b64 exec, S2(inside), S2(live_rows+2*\fragment)
+  fetch_values A, \fragment, 4*\half, 4
+.endm
+
+.macro fetch_inside_scale fragment, buffer
+  .set run_at, FETCHED(A,\buffer,\fragment)
+  s_and_b64 exec, S2(inside), S2(live_rows+2*\fragment)
+  fetch_scale 0, A, \fragment
+.endm
+
+.macro fetch_pieces piece, side, buffer
+  find_inside \side, 16-16*\piece, 5
   each \side\()_FETCHES, fetch_piece, \piece, \side, \buffer
 .endm
 

@@ -2,6 +2,7 @@
 //
 //   activations      weights   instruction               operands
 //   MXFP4, TO_MXFP4  MXFP4     scaled FP4, 16x16x128     one chunk and a scale
+//   MXFP8            MXFP4     the same, FP4 by FP8      two chunks of activations, 64 columns apart
 //   NVFP4, F16       not MX    F16, 16x16x32             four chunks
 //   BF16             any       BF16, 16x16x32            four chunks
 //   F16              MX        BF16, 16x16x32            four chunks of weights, eight of split activations
@@ -13,12 +14,14 @@
 #define SUMS(row_fragment, column_fragment) (sums+4*(COLUMN_FRAGMENTS*(row_fragment)+(column_fragment)))
 
 .macro describe_arithmetic
-  .set SCALED, A_TYPE == TYPE_MXFP4 || A_TYPE == TYPE_TO_MXFP4
+  .set IN_FP8, A_TYPE == TYPE_MXFP8
+  .set SCALED, A_TYPE == TYPE_MXFP4 || A_TYPE == TYPE_TO_MXFP4 || IN_FP8
+  .set OPERAND_CHUNKS, 1 + (IN_FP8 & 1)
   .set SPLIT, A_TYPE == TYPE_F16 && (B_TYPE == TYPE_MXFP4 || B_TYPE == TYPE_MXFP8)
   .set IN_BF16, A_TYPE == TYPE_BF16 || SPLIT
   .set A_NEEDS_WORK, A_TYPE == TYPE_TO_MXFP4 || A_TYPE == TYPE_NVFP4 || SPLIT
   .if SCALED
-    .set A_CHUNKS, 1
+    .set A_CHUNKS, OPERAND_CHUNKS
     .set A_READY_SIZE, 6
     .set B_READY_SIZE, 6
   .else
@@ -73,7 +76,10 @@
 .macro multiply column_fragment, row_fragment, chunk, values, scale, byte
   .set sum_at, SUMS(\row_fragment,\column_fragment)
   .set weights_at, B_ready + B_READY_SIZE * \column_fragment + 4 * (\chunk % 4)
-  .if SCALED
+  .if IN_FP8
+    v_mfma_scale_f32_16x16x128_f8f6f4 V4(sum_at), V4(weights_at), V8(\values), V4(sum_at), v[weights_at+4], v[\scale] \
+        op_sel:[0,(\byte)&1,0] op_sel_hi:[0,(\byte)>>1,0] cbsz:4 blgp:0
+  .elseif SCALED
     v_mfma_scale_f32_16x16x128_f8f6f4 V4(sum_at), V4(weights_at), V4(\values), V4(sum_at), v[weights_at+4], v[\scale] \
         op_sel:[0,(\byte)&1,0] op_sel_hi:[0,(\byte)>>1,0] cbsz:4 blgp:4
   .elseif IN_BF16

@@ -18,6 +18,9 @@
   describe_arithmetic
   .set A_DIRECT, \staged && !A_NEEDS_WORK
   .set B_DIRECT, 0
+  .set A_HALVED, IN_FP8
+  .set B_HALVED, 0
+  require A_DIRECT||!A_HALVED, "only loads to LDS take a run in halves"
   .set A_ODD_RUNS, RUNS_IN_ROWS
   .if \staged
     .set A_ODD_RUNS, RUNS_IN_QUADS
@@ -139,7 +142,7 @@
 .endm
 
 .macro point_at_run side, fragment, view, row, run
-  data_address \side\()_pointers+4*\fragment, \view, \row, \run, 4*\side\()_WORDS
+  data_address \side\()_pointers+4*\fragment, \view, \row, \run, 4*\side\()_WORDS>>(\side\()_HALVED&1)
   .if \side\()_SCALES
     scope point_at_run
     vgpr first_block

@@ -7,13 +7,14 @@
 //          [row fragment][chunk][slot], 16 bytes each, and then, for the scaled MFMA, [row fragment / 4][slot] words of
 //          four fragments' scales. A lane fetches for the slot of its number. Row r and run q have slot
 //          4r + (q xor (r / 4 and 2)): four neighbouring lanes fetch from one row, and no access has a bank conflict.
-// Pipeline Global loads run DEPTH steps ahead, staging one step, and LDS reads RING chunks.
+// Pipeline Global loads run DEPTH steps ahead, staging one step, and LDS reads RING operands.
 // Waits    One barrier a step, after a wave's last read of this stage and before its first of the next. By then its
 //          share of the next is there. It writes this stage again only in the following step.
 //
 // Codes and 16-bit activations must lie on multiples of four bytes.
 
 #define RING 4
+#define IN_RING(turn) (ring+4*OPERAND_CHUNKS*((turn)%RING))
 #define ROW_BATCH 4
 #define SCALE_WORD_BYTES (4 * WAVE_LANES)
 
@@ -23,6 +24,7 @@
   begin_product \name, \activations, \weights, \tile_rows/16, \tile_columns/16/\wave_count, \
       \tile_rows/16/\wave_count, \depth, 1
   .set STAGE_CHUNKS, ROW_FRAGMENTS * A_CHUNKS
+  .set TURNS, STAGE_CHUNKS / OPERAND_CHUNKS
   .set ROW_SCALE_WORDS, 0
   .if SCALED
     .set ROW_SCALE_WORDS, ROW_FRAGMENTS / 4
@@ -50,9 +52,9 @@
   each A_FETCHES, stage_fragment, DEPTH-1
   fetch_both DEPTH-1
   vgpr B_ready, B_READY_SIZE*COLUMN_FRAGMENTS
-  vgpr ring, 4*RING
+  vgpr ring, 4*OPERAND_CHUNKS*RING
   vgpr row_scales, 2*ROW_SCALE_WORDS
-  each RING, read_chunk, 0
+  each RING, read_operand, 0
 
 .Lsteps\@:
   each DEPTH, tiled_step, .Lsummed\@
@@ -124,10 +126,11 @@
 // The instruction's offset moves both addresses.
 .macro load_to_stage index, fragment, first_chunk, address
   .set landing_chunk, \first_chunk + \index
+  .set chunk_distance, 16 + (A_HALVED & (STEP_K / 2 - 16))
   s_add_u32 m0, s[landing], s[own_chunks]
-  s_add_u32 m0, m0, FRAGMENT_BYTES * (A_CHUNKS * \fragment + landing_chunk) - 16 * landing_chunk
+  s_add_u32 m0, m0, FRAGMENT_BYTES * (A_CHUNKS * \fragment + landing_chunk) - chunk_distance * landing_chunk
   s_nop 0
-  global_load_lds_dwordx4 V2(\address), off offset:16*landing_chunk
+  global_load_lds_dwordx4 V2(\address), off offset:chunk_distance*landing_chunk
 .endm
 
 .macro leave_stage
@@ -197,7 +200,7 @@
 .endm
 
 // Chunks are used row fragment by row fragment, so that the same sums are not needed twice running.
-.macro read_chunk turn, parity
+.macro read_operand turn, parity
   .if \turn == 0
     s_waitcnt lgkmcnt(0)
     s_barrier
@@ -209,7 +212,11 @@
     advance_stage next_stage
   .endif
   .set chunk_offset, FRAGMENT_BYTES * (A_CHUNKS * (\turn % ROW_FRAGMENTS) + \turn / ROW_FRAGMENTS)
-  ds_read_b128 V4(ring+4*(\turn%RING)), v[read_address] offset:chunk_offset
+  each OPERAND_CHUNKS, read_chunk, IN_RING(\turn)
+.endm
+
+.macro read_chunk chunk, operand
+  ds_read_b128 V4(\operand+4*\chunk), v[read_address] offset:chunk_offset+FRAGMENT_BYTES*\chunk
 .endm
 
 .macro read_row_scales word, scales
@@ -222,27 +229,27 @@
   spread_scale_words B, \buffer
   each COLUMN_FRAGMENTS, prepare_weights, \buffer
   s_nop 1
-  each STAGE_CHUNKS, tiled_turn, \buffer, (\buffer%2)
+  each TURNS, tiled_turn, \buffer, (\buffer%2)
   count_step
   s_cbranch_scc0 \no_more
 .endm
 
 .macro tiled_turn turn, buffer, parity
   .set turn_fragment, \turn % ROW_FRAGMENTS
-  // LDS works in order, and at least RING - 1 reads have followed this chunk's.
-  s_waitcnt lgkmcnt(RING - 1)
-  each COLUMN_FRAGMENTS, multiply, turn_fragment, (\turn/ROW_FRAGMENTS), ring+4*(\turn%RING), \
+  // LDS works in order, and at least RING - 1 operands have followed this one.
+  s_waitcnt lgkmcnt(OPERAND_CHUNKS * (RING - 1))
+  each COLUMN_FRAGMENTS, multiply, turn_fragment, (\turn/ROW_FRAGMENTS), IN_RING(\turn), \
       row_scales+ROW_SCALE_WORDS*\parity+turn_fragment/4, turn_fragment%4
   // Staging a third of the way in lets another wave's MFMAs cover it.
-  .if \turn == (STAGE_CHUNKS - RING) / 3
+  .if \turn == (TURNS - RING) / 3
     spread_scale_words A, \buffer, 1
     each A_FETCHES, stage_fragment, \buffer
     fetch_both \buffer
   .endif
-  .if \turn + RING < STAGE_CHUNKS
-    read_chunk (\turn+RING), \parity
+  .if \turn + RING < TURNS
+    read_operand (\turn+RING), \parity
   .else
-    read_chunk (\turn+RING-STAGE_CHUNKS), (1-\parity)
+    read_operand (\turn+RING-TURNS), (1-\parity)
   .endif
 .endm
 

@@ -1,5 +1,5 @@
 // Staging (api/frame/stage.h): makes of a's rows what a main loop reads. They are gathered, normed, and then rounded to
-// 16 bits or quantised, with linear scales whose padding is left alone.
+// 16 or 8 bits or quantised, with linear scales whose padding is left alone.
 //
 // Tiling   A workgroup takes one row, and a thread one block of it at a time. The row is read once for each of its sum
 //          of squares, its peak and its values, as far as those are needed.
@@ -15,7 +15,7 @@
   begin_kernel \name
   .set TO_TYPE, \type
   .set BLOCK_VALUES, UNIT_VALUES
-  .if TO_TYPE == TYPE_MXFP4
+  .if TO_TYPE == TYPE_MXFP4 || TO_TYPE == TYPE_MXFP8
     .set BLOCK_VALUES, 2 * UNIT_VALUES
   .endif
   sgprs row, row_end
@@ -99,10 +99,10 @@
   s_mov_b64 exec, S2(live_lanes)
   s_cmp_eq_u32 s[has_source], 0
   s_cbranch_scc1 .Lread\@
-  .if TO_TYPE == TYPE_BF16 && \normed
+  .if TO_TYPE > TYPE_MXFP4 && \normed
     s_cmp_ge_u32 s[source_type], TYPE_FP8
     s_cbranch_scc0 .Lreals\@
-    read_fp8_unit block_values, source, source_row, block, source_type, alignment
+    each BLOCK_VALUES/UNIT_VALUES, read_source_unit
     s_branch .Lread\@
 .Lreals\@:
   .endif
@@ -121,6 +121,14 @@
   receive_reals block_values, BLOCK_VALUES, source_type
 .Lread\@:
   end_scope read_source_block
+.endm
+
+.macro read_source_unit index
+  scope read_source_unit
+  vgpr source_unit
+  v_lshl_add_u32 v[source_unit], v[block], BLOCK_VALUES / UNIT_VALUES - 1, \index
+  read_fp8_unit block_values+UNIT_VALUES*\index, source, source_row, source_unit, source_type, alignment
+  end_scope read_source_unit
 .endm
 
 .macro find_row_factor
@@ -188,17 +196,25 @@
     store_words block_values+4, 4, place, 16
   .else
     sgpr usable, 2
-    vgpr block_codes, BLOCK_VALUES/8
+    .set CODE_WORDS, BLOCK_VALUES / 8 << ((TO_TYPE == TYPE_MXFP8) & 1)
+    vgpr block_codes, CODE_WORDS
     vgpr scale_byte
     s_mov_b64 exec, -1
     .if TO_TYPE == TYPE_NVFP4
       quantize_nv block_codes, scale_byte, usable, block_values, row_global, one
+    .elseif TO_TYPE == TYPE_MXFP8
+      round_to_mxfp8 block_codes, scale_byte, block_values
     .else
       quantize_mx block_codes, scale_byte, usable, block_values, carry, one
     .endif
     s_mov_b64 exec, S2(live_lanes)
-    v_mad_u64_u32 V2(place), vcc, v[block], BLOCK_VALUES / 2, S2(FIELD(target,VIEW_DATA))
-    store_words block_codes, BLOCK_VALUES/8, place, 0
+    v_mad_u64_u32 V2(place), vcc, v[block], 4 * CODE_WORDS, S2(FIELD(target,VIEW_DATA))
+    .if CODE_WORDS == 8
+      store_words block_codes, 4, place, 0
+      store_words block_codes+4, 4, place, 16
+    .else
+      store_words block_codes, CODE_WORDS, place, 0
+    .endif
     global_store_byte v[block], v[scale_byte], S2(FIELD(target,VIEW_SCALES))
   .endif
   end_scope stage_block

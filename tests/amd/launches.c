@@ -105,6 +105,20 @@ static void test_families(void) {
   EXPECT(fp4_gfx_variants[choice.kernel].family == FP4_GFX_FAMILY_tiled && choice.staged_type);
 }
 
+static bool rounds_to_8_bits(int64_t m, fp4_type weights, uint32_t flags) {
+  fp4_gemm_desc gemm = product(m, 4096, 4096, FP4_BF16, weights, FP4_QUANTIZE_NONE);
+  gemm.flags = flags;
+  return fp4_gfx_variants[choice_for(&gemm).kernel].activations == TYPE_MXFP8;
+}
+
+static void test_8_bits(void) {
+  EXPECT(rounds_to_8_bits(4096, FP4_MXFP4, FP4_ALLOW_8_BITS));
+  EXPECT(!rounds_to_8_bits(4096, FP4_MXFP4, 0));
+  EXPECT(!rounds_to_8_bits(4096, FP4_MXFP4, FP4_ALLOW_8_BITS | FP4_BATCH_INVARIANT));
+  EXPECT(!rounds_to_8_bits(4096, FP4_NVFP4, FP4_ALLOW_8_BITS));
+  EXPECT(!rounds_to_8_bits(16, FP4_MXFP4, FP4_ALLOW_8_BITS));
+}
+
 /* `busy_rows` each of `busy` experts, or of one plain product. */
 static void expect_filled(const fp4_job *job, int64_t busy, int64_t busy_rows) {
   const fp4_gemm_desc *gemm = &job->gemm;
@@ -206,6 +220,7 @@ static void test_long_grids(void) {
 int main(void) {
   test_choices();
   test_families();
+  test_8_bits();
   test_products_fill_the_gpu();
   test_layers_fill_the_gpu();
   test_slices_fit();

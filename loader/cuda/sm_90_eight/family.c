@@ -14,13 +14,9 @@ enum { PRODUCT_COUNT = sizeof tiles / sizeof *tiles };
 static const fp4_cuda_kernel kernels[] = {
     EIGHT_KERNELS(SM90_PRODUCT_ENTRY){"sm90_eight_round", PREPARE_THREADS, PREPARE_WARPS * sizeof(uint32_t)}};
 
-static bool is_allowed(const fp4_job *job) {
-  return (job->gemm.flags & (FP4_ALLOW_8_BITS | FP4_BATCH_INVARIANT)) == FP4_ALLOW_8_BITS;
-}
-
 static fp4_stage_form form(const fp4_job *job) {
   const bool staged = fp4_must_stage(job) || fp4_has_fp4_activations(job);
-  return is_allowed(job) && staged ? fp4_sixteen_bits(job) : (fp4_stage_form){0};
+  return fp4_allows_8_bits(job) && staged ? fp4_sixteen_bits(job) : (fp4_stage_form){0};
 }
 
 /* Each kernel before the product passes over the activations, and nothing hides that. */
@@ -34,8 +30,9 @@ static bool choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int kernel, fp4_
   const int own = job->gemm.b.type == FP4_MXFP4;
   fp4_sm90_summary summary;
   /* x has the room of its 16-bit form, which holds the rows' multipliers too once K passes one plane. */
-  if (!is_allowed(job) || (kernel != FP4_CUDA_ANY_KERNEL && kernel != own) || !fp4_sm90_summarize(job, &summary) ||
-      summary.fewest_steps <= EIGHT_PLANE_STEPS || !fp4_sm90_choose_tile(job, gpu, &summary, &tiles[own], choice))
+  if (!fp4_allows_8_bits(job) || (kernel != FP4_CUDA_ANY_KERNEL && kernel != own) ||
+      !fp4_sm90_summarize(job, &summary) || summary.fewest_steps <= EIGHT_PLANE_STEPS ||
+      !fp4_sm90_choose_tile(job, gpu, &summary, &tiles[own], choice))
     return false;
   choice->kernel = own;
   choice->microseconds += input_time(job, gpu, &summary);
@@ -45,7 +42,7 @@ static bool choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int kernel, fp4_
 }
 
 static size_t workspace_bound(const fp4_job *job, const fp4_cuda_gpu *gpu) {
-  return is_allowed(job) ? fp4_sm90_x_bound(job, gpu) : 0;
+  return fp4_allows_8_bits(job) ? fp4_sm90_x_bound(job, gpu) : 0;
 }
 
 /* The first kernel takes over a's row multipliers, and gives the finish its own. */

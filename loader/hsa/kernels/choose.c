@@ -6,6 +6,7 @@ enum {
   ALWAYS_FUSED_ROWS = 32,
   /* With more rows than this, only where that quantises none more than twice. */
   MOST_FUSED_ROWS = 64,
+  MOST_UNROUNDED_ROWS = 32,    /* in all: no 8-bit kernel is tried, and no workspace is asked for one */
   SHORTEST_SLICE = 8,          /* steps: one for each wave */
   SLICE_ROOM_PER_UNIT = 16384, /* bytes: the sums of two of the largest stream tiles */
 };
@@ -67,8 +68,12 @@ static bool can_fuse(const fp4_job *job) {
   return staged_type(job) == FP4_MXFP4 && !job->normed && job->gemm.a.type != FP4_F32;
 }
 
+static bool rounds(const fp4_gfx_variant *variant) {
+  return variant->activations == TYPE_MXFP8;
+}
+
 static bool stages(const fp4_gfx_variant *variant, const fp4_job *job) {
-  return variant->activations == (int)staged_type(job);
+  return rounds(variant) || variant->activations == (int)staged_type(job);
 }
 
 /* Why the kernel cannot take the job, or NULL. */
@@ -76,7 +81,9 @@ static inline const char *obstacle(const fp4_gfx_variant *variant, const fp4_job
   const fp4_gemm_desc *gemm = &job->gemm;
   int activations = (int)(staged_type(job) ? staged_type(job) : gemm->a.type);
   bool fuses = variant->activations == TYPE_TO_MXFP4 && can_fuse(job);
-  if (variant->weights != (int)gemm->b.type || (variant->activations != activations && !fuses))
+  if (rounds(variant) && !fp4_may_round_to_mxfp8(job))
+    return "it needs FP4_ALLOW_8_BITS without FP4_BATCH_INVARIANT, MXFP4 weights and wider activations";
+  if (variant->weights != (int)gemm->b.type || (variant->activations != activations && !fuses && !rounds(variant)))
     return "it is for other types";
   if (job->gated && variant->columns == FRAGMENT_ROWS)
     return "its tile is too narrow for a gate";
@@ -137,7 +144,7 @@ static fp4_gfx_choice arrange(const fp4_hsa_gpu *gpu, const fp4_job *job, const 
   fp4_gfx_choice choice = {.kernel = kernel,
                            .slices = 1,
                            .slice_steps = (int)fp4_round_up(found->steps, 2),
-                           .staged_type = stages(variant, job) ? staged_type(job) : FP4_TYPE_DEFAULT};
+                           .staged_type = stages(variant, job) ? (fp4_type)variant->activations : FP4_TYPE_DEFAULT};
   if (variant->family != FP4_GFX_FAMILY_tiled && tiles > 0 && leaves_most_idle(gpu, tiles) &&
       2 * found->slice_size <= (double)room) {
     int64_t most = fp4_min((int64_t)((double)room / found->slice_size), found->steps / SHORTEST_SLICE);
@@ -153,7 +160,13 @@ static bool always_fuses(const fp4_job *job) {
   return can_fuse(job) && job->gemm.m <= ALWAYS_FUSED_ROWS;
 }
 
+static bool may_round(const fp4_job *job) {
+  return fp4_may_round_to_mxfp8(job) && job->gemm.m > MOST_UNROUNDED_ROWS;
+}
+
 static bool is_wasteful(const fp4_gfx_variant *variant, const fp4_job *job, const fp4_gfx_survey *found) {
+  if (rounds(variant))
+    return !may_round(job);
   if (variant->family == FP4_GFX_FAMILY_bytewise && found->a_aligned && found->weights_aligned)
     return true;
   if (variant->activations == TYPE_TO_MXFP4)
@@ -185,22 +198,30 @@ static fp4_gfx_choice best_choice(const fp4_hsa_gpu *gpu, const fp4_job *job, co
   return best;
 }
 
+static size_t staged_bytes(const fp4_job *job, fp4_type type) {
+  fp4_staging staging;
+  fp4_stage(&staging, job, (fp4_stage_form){.type = type});
+  return staging.bytes;
+}
+
 /* The workspace that it asks for depends on no address and grows with m, whichever kernel wins. */
 fp4_status fp4_gfx_choose(const fp4_hsa_gpu *gpu, const fp4_job *job, size_t workspace_size, fp4_gfx_choice *choice,
                           fp4_error *error) {
   const fp4_gemm_desc *gemm = &job->gemm;
   fp4_gfx_survey found = survey_job(job);
   bool may_stage = !always_fuses(job);
+  bool rounding = may_round(job);
   int named = 0;
   if (gemm->kernel) {
     fp4_status status = choose_by_name(job, &found, &named, error);
     if (status != FP4_OK)
       return status;
     may_stage = stages(&fp4_gfx_variants[named], job);
+    rounding = rounds(&fp4_gfx_variants[named]);
   }
-  fp4_staging staging;
-  fp4_stage(&staging, job, (fp4_stage_form){.type = may_stage ? staged_type(job) : FP4_TYPE_DEFAULT});
-  size_t needed = staging.bytes;
+  size_t exact = may_stage ? staged_bytes(job, staged_type(job)) : 0;
+  size_t rounded = rounding ? staged_bytes(job, FP4_MXFP8) : 0;
+  size_t needed = exact > rounded ? exact : rounded;
   size_t wanted = needed + slice_room(gpu, job, &found);
   size_t usable = workspace_size < wanted ? workspace_size : wanted;
   size_t room = usable > needed ? usable - needed : 0;

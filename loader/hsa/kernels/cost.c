@@ -28,6 +28,7 @@ static bool splits(const fp4_gfx_variant *variant) {
 static fragment_cost activation_cost(const fp4_gfx_variant *variant) {
   switch (variant->activations) {
   case TYPE_MXFP4: return (fragment_cost){2, 0};
+  case TYPE_MXFP8: return (fragment_cost){3, 0};
   case TYPE_NVFP4: return (fragment_cost){2, 36};
   case TYPE_TO_MXFP4: return (fragment_cost){4, 65};
   case TYPE_F16: return (fragment_cost){4, splits(variant) ? 160 : 0};
@@ -36,7 +37,8 @@ static fragment_cost activation_cost(const fp4_gfx_variant *variant) {
 }
 
 static bool is_scaled(const fp4_gfx_variant *variant) {
-  return variant->activations == TYPE_MXFP4 || variant->activations == TYPE_TO_MXFP4;
+  return variant->activations == TYPE_MXFP4 || variant->activations == TYPE_TO_MXFP4 ||
+         variant->activations == TYPE_MXFP8;
 }
 
 static int weight_instructions(const fp4_gfx_variant *variant) {
@@ -51,7 +53,7 @@ static int weight_instructions(const fp4_gfx_variant *variant) {
 
 static int mfmas_per_fragment(const fp4_gfx_variant *variant) {
   if (is_scaled(variant))
-    return 1;
+    return variant->activations == TYPE_MXFP8 ? 2 : 1; /* one of twice the length */
   return splits(variant) ? 8 : 4;
 }
 

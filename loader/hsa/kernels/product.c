@@ -9,13 +9,13 @@ static int64_t problem_count(const fp4_job *job) {
 static int staging_kernel(fp4_type type) {
   if (fp4_is_packed(type))
     return type == FP4_NVFP4 ? FP4_GFX_stage_nv : FP4_GFX_stage_mx;
-  return FP4_GFX_stage_16;
+  return type == FP4_MXFP8 ? FP4_GFX_stage_mxfp8 : FP4_GFX_stage_16;
 }
 
 /* A row's totals have the same bits with any number of waves that gives no thread a second block. */
 static fp4_status launch_staging(const fp4_hsa_call *call, fp4_staging *staging, fp4_gfx_batch *batch) {
   const fp4_job *job = staging->source;
-  int block_values = staging->form.type == FP4_MXFP4 ? 2 * UNIT_VALUES : UNIT_VALUES;
+  int block_values = fp4_block_length(staging->form.type);
   int64_t waves = fp4_min(fp4_gfx_tiles(job->gemm.k, block_values * WAVE_LANES), STAGE_WAVES);
   fp4_gfx_begin(batch, staging_kernel(staging->form.type), 1);
   batch->arguments.header.waves = (uint32_t)waves;

@@ -206,14 +206,15 @@ static void decode_mfma(uint64_t word, instruction *in, bool scaled) {
     return;
   const opcode *op = in->op;
   const bool four_bits = op->depth * op->side == 32 * LANES;
-  const uint32_t format = four_bits ? FORMAT_FP4 : 0;
-  refuse_if(in, field(word, 8, 3) != format || field(word, 61, 3) != format,
-            four_bits ? "is modelled for FP4 only: cbsz:4 blgp:4" : "broadcasts, which is not modelled");
+  const uint32_t formats[] = {[MATRIX_A] = field(word, 8, 3), [MATRIX_B] = field(word, 61, 3)};
+  refuse_if(in, (formats[MATRIX_A] | formats[MATRIX_B]) & ~(four_bits ? FORMAT_FP4 : 0U),
+            four_bits ? "is modelled for FP4 and E4M3 only" : "broadcasts, which is not modelled");
+  in->passes = (uint8_t)(op->passes << (four_bits && !(formats[MATRIX_A] && formats[MATRIX_B])));
   refuse_if(in, field(word, 11, 4) != scaled || (scaled && !four_bits), "has an abid that is not modelled");
-  const uint32_t input_words = four_bits ? 4 : op->depth * op->side / LANES / 2U;
   const uint32_t output_words = (uint32_t)op->side * op->side / LANES;
   const uint32_t output_file = field(word, 15, 1) ? A0 : V0;
   for (int i = MATRIX_A; i <= MATRIX_B; i++) {
+    const uint32_t input_words = !four_bits ? op->depth * op->side / LANES / 2U : formats[i] ? 4 : 8;
     refuse_if(in, field(word, 32 + 9 * i, 9) < V0, "multiplies something other than vector registers");
     in->src[i] = registers(field(word, 32 + 9 * i, 8) + (field(word, 59 + i, 1) ? A0 : V0), input_words);
   }

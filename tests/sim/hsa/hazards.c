@@ -55,7 +55,7 @@ static bool writes_exec(const instruction *in) {
 
 static void after_mfma(const instruction *first, const instruction *second, demand *most) {
   const operand *result = &first->dst[0];
-  const int passes = first->op->passes;
+  const int passes = first->passes;
   if (!is_mfma(second)) {
     need(most, reads(second, result) || writes(second, result), passes + 4, "an MFMA's result is touched");
     need(most, writes(second, &first->src[MATRIX_C]), passes - 1, "an MFMA's addend is overwritten");
@@ -63,7 +63,7 @@ static void after_mfma(const instruction *first, const instruction *second, dema
   }
   const operand *addend = &second->src[MATRIX_C];
   const bool chained = addend->reg == result->reg && addend->count == result->count;
-  need(most, overlap(addend, result) && !(chained && passes == second->op->passes), passes + 2,
+  need(most, overlap(addend, result) && !(chained && passes == second->passes), passes + 2,
        "an MFMA's result is part of another's addend");
   for (int i = 0; i < SOURCE_COUNT; i++)
     need(most, i != MATRIX_C && overlap(&second->src[i], result), passes + 4, "an MFMA's result is another's factor");
@@ -177,7 +177,7 @@ bool find_hazard(const kernel *it, hazard *found) {
   *found = (hazard){0};
   for (int i = 0; i < it->length && !found->rule; i++) {
     const instruction *first = &it->code[i];
-    walk state = {it, first, is_mfma(first) ? first->op->passes + 4 : LONGEST_ALU_WAIT, 0, found};
+    walk state = {it, first, is_mfma(first) ? first->passes + 4 : LONGEST_ALU_WAIT, 0, found};
     visit_successors(it, i, step, &state);
     if (it->object->may_replay && !first->problem && !found->rule)
       check_clause(it, i, found);

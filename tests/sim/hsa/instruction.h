@@ -112,6 +112,7 @@ struct instruction {
   int32_t target; /* of a branch: an index into the kernel's instructions */
 
   other_bits other_bits; /* of a destination that is written in part */
+  uint8_t passes;        /* MFMA: the opcode's, or twice that with FP8 */
   bool sdwa, clamp;
   bool packed; /* two halves at once; these pick each source's half and sign, for the low and the high result */
   uint8_t half_select[2], half_negate[2];

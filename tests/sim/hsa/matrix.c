@@ -1,4 +1,4 @@
-/* The matrix instructions (CDNA4 ISA guide, 7.1.4 and 7.2.1). The guide does not say how the hardware orders and
+/* The matrix instructions (CDNA4 ISA guide, 7.1.4, 7.1.5 and 7.2.1). The guide does not say how the hardware orders and
  * rounds the terms of a sum; here they are added as doubles, and rounded once. */
 #include "numbers.h"
 #include "wave.h"
@@ -20,22 +20,24 @@ static double scale_of_lane(wave *self, const operand *scale, int lane) {
   return exponent == 255 ? NAN : power_of_two(exponent - 127);
 }
 
-/* Lane l holds consecutive k of row or column l % side. The result is indexed [k * side + row]. */
+/* Lane l holds consecutive k of row or column l % side; with FP8, of each half of K. The result is indexed [k * side +
+ * row]. */
 static void unpack(wave *self, const instruction *in, int which, double *values) {
   const opcode *op = in->op;
   const operand *source = &in->src[which];
   const int per_lane = op->depth * op->side / LANES;
   const int per_word = per_lane / source->count;
   const int bits = 32 / per_word;
-  for (int lane = 0; lane < LANES; lane++) {
-    const double scale = scale_of_lane(self, &in->src[SCALE_A + which], lane);
-    double *to = &values[lane / op->side * per_lane * op->side + lane % op->side];
+  const int run = bits == 8 ? per_lane / 2 : per_lane;
+  for (int lane = 0; lane < LANES; lane++)
     for (int word = 0; word < source->count; word++) {
+      const int k = word * per_word / run * op->depth / 2 + lane / op->side * run + word * per_word % run;
+      const double scale = scale_of_lane(self, &in->src[SCALE_A + which], k / per_lane * op->side + lane % op->side);
+      double *to = &values[k * op->side + lane % op->side];
       uint32_t packed = lanes_of(self, source->reg + word)[lane];
       for (int i = 0; i < per_word; i++, packed >>= bits, to += op->side)
-        *to = (bits == 4 ? from_fp4(packed) : op->element(packed)) * scale;
+        *to = (bits == 4 ? from_fp4(packed) : bits == 8 ? from_fp8(packed) : op->element(packed)) * scale;
     }
-  }
 }
 
 WIDE_VECTORS static void add_products(size_t side, size_t depth, const double *a, const double *b, double *sums) {

@@ -13,6 +13,7 @@ drop() { # INSTRUCTION MESSAGE_PATTERN
     quantize* | relayout*) selection="--op ${kernel%_*} --cases 20" ;;
     add_slices) selection="--kernel stream_mx_16x32 --cases 1 --shape 3,20,4096" ;;
     stage_16) selection="--kernel stream_bf16_nv_16x32 --cases 30 --shape 3,16,2048" ;;
+    stage_mxfp8) selection="--kernel tiled_eight_mx_64x128 --cases 30 --shape 3,16,4096" ;;
     stage_*) selection="--kernel stream_${kernel#stage_}_16x32 --cases 30 --shape 3,16,4096" ;;
     find_global) selection="--op quantize --cases 40" ;;
     moe_logits | moe_choose) selection="--op layer --cases 20" ;;

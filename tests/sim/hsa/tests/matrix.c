@@ -7,32 +7,39 @@
 #include <math.h>
 
 /* A lane's words in memory, and in v8 and up. */
-enum { A_AT = 0, B_AT = 4, SCALES_AT = 8, C_AT = 12, LANE_WORDS = 28 };
+enum { A_AT = 0, B_AT = 8, SCALES_AT = 16, C_AT = 20, LANE_WORDS = 36 };
 
 typedef struct matrix_case {
   int side, depth;
   const char *format;
   int scale_byte[2]; /* -1: an instruction without scales */
   bool agprs, zero_addend;
+  bool in_fp8[2];
 } matrix_case;
 
-static int element_bits(const matrix_case *it) {
-  return strcmp(it->format, "f8f6f4") == 0 ? 4 : 16;
+static int element_bits(const matrix_case *it, int factor) {
+  return strcmp(it->format, "f8f6f4") == 0 ? 4 << it->in_fp8[factor] : 16;
+}
+
+static int input_words(const matrix_case *it, int factor) {
+  return it->side * it->depth * element_bits(it, factor) / 32 / LANES;
 }
 
 static void format_mfma(char *text, size_t size, const matrix_case *it) {
   const char file = it->agprs ? 'a' : 'v';
-  const int inputs = it->side * it->depth * element_bits(it) / 32 / LANES;
   const bool scaled = it->scale_byte[0] >= 0;
   char result[16];
   char scales[96] = "";
-  (void)snprintf(result, sizeof result, "%c[20:%d]", file, 19 + it->side * it->side / LANES);
+  char formats[32] = "";
+  if (element_bits(it, 0) < 16)
+    (void)snprintf(formats, sizeof formats, " cbsz:%d blgp:%d", it->in_fp8[0] ? 0 : 4, it->in_fp8[1] ? 0 : 4);
+  (void)snprintf(result, sizeof result, "%c[28:%d]", file, 27 + it->side * it->side / LANES);
   if (scaled)
-    (void)snprintf(scales, sizeof scales, ", v16, v17 op_sel:[%d,%d,0] op_sel_hi:[%d,%d,0]", it->scale_byte[0] % 2,
+    (void)snprintf(scales, sizeof scales, ", v24, v25 op_sel:[%d,%d,0] op_sel_hi:[%d,%d,0]", it->scale_byte[0] % 2,
                    it->scale_byte[1] % 2, it->scale_byte[0] / 2, it->scale_byte[1] / 2);
-  (void)snprintf(text, size, "v_mfma%s_f32_%dx%dx%d_%s %s, %c[8:%d], v[12:%d], %s%s%s", scaled ? "_scale" : "",
-                 it->side, it->side, it->depth, it->format, result, file, 7 + inputs, 11 + inputs,
-                 it->zero_addend ? "0" : result, scales, element_bits(it) == 4 ? " cbsz:4 blgp:4" : "");
+  (void)snprintf(text, size, "v_mfma%s_f32_%dx%dx%d_%s %s, %c[8:%d], v[16:%d], %s%s%s", scaled ? "_scale" : "",
+                 it->side, it->side, it->depth, it->format, result, file, 7 + input_words(it, 0),
+                 15 + input_words(it, 1), it->zero_addend ? "0" : result, scales, formats);
 }
 
 /* The MFMA runs with half of EXEC off, which it must ignore. */
@@ -40,14 +47,14 @@ static void write_case(FILE *text, int number, const matrix_case *it) {
   char mfma[256];
   format_mfma(mfma, sizeof mfma, it);
   static const char load[] =
-      "s_load_dwordx2 s[4:5], s[0:1], 0; v_mul_u32_u24 v0, 112, v0; s_waitcnt 0; .irp i,0,4,8,12,16,20,24;"
+      "s_load_dwordx2 s[4:5], s[0:1], 0; v_mul_u32_u24 v0, 144, v0; s_waitcnt 0; .irp i,0,4,8,12,16,20,24,28,32;"
       "global_load_dwordx4 v[8+\\i:11+\\i], v0, s[4:5] offset:4*\\i;"
       "global_load_dwordx4 a[8+\\i:11+\\i], v0, s[4:5] offset:4*\\i; .endr; s_waitcnt 0; s_mov_b32 exec_lo, 0";
   const char *store = it->agprs ? "global_store_dwordx4 v0, a[8+\\i:11+\\i], s[4:5] offset:4*\\i"
                                 : "global_store_dwordx4 v0, v[8+\\i:11+\\i], s[4:5] offset:4*\\i";
   const char *const pieces[] = {
-      load, mfma, "s_mov_b64 exec, -1; s_nop 11; .irp i,12,16,20,24", store, ".endr; s_endpgm", NULL};
-  write_kernel(text, number, ".amdhsa_next_free_vgpr 80; .amdhsa_accum_offset 40; .amdhsa_next_free_sgpr 8", pieces);
+      load, mfma, "s_mov_b64 exec, -1; s_nop 15; s_nop 3; .irp i,20,24,28,32", store, ".endr; s_endpgm", NULL};
+  write_kernel(text, number, ".amdhsa_next_free_vgpr 96; .amdhsa_accum_offset 48; .amdhsa_next_free_sgpr 8", pieces);
 }
 
 static uint32_t lanes[LANES][LANE_WORDS];
@@ -55,17 +62,23 @@ static uint32_t lanes[LANES][LANE_WORDS];
 /* Places a random element [index][k] of A (operand 0) or transposed B (1), and returns its scaled value. */
 static double place_element(const matrix_case *it, int factor, int index, int k, generator *source) {
   const int per_lane = it->depth / (LANES / it->side);
-  uint32_t *words = lanes[index + it->side * (k / per_lane)];
-  const int bit = k % per_lane * element_bits(it);
+  const int bits = element_bits(it, factor);
+  /* FP8 deals out each half of K by itself (7.1.5.1). A scale lies where FP4's does. */
+  const int span = bits == 8 ? it->depth / 2 : it->depth;
+  const int run = per_lane * span / it->depth;
+  uint32_t *words = lanes[index + it->side * (k % span / run)];
+  const uint32_t scales = lanes[index + it->side * (k / per_lane)][SCALES_AT + factor];
+  const int bit = (k / span * run + k % run) * bits;
   const uint32_t code = (uint32_t)random_between(source, 0, 15);
   const float value = fp4_e2m1_to_float(code);
-  const uint32_t stored = element_bits(it) == 4  ? code
+  const uint32_t stored = bits == 4              ? code
+                          : bits == 8            ? fp4_float_to_e4m3(fabsf(value)) | (code & 8) << 4
                           : it->format[0] == 'b' ? fp4_float_to_bf16(value)
                                                  : fp4_float_to_f16(value);
   words[(factor ? B_AT : A_AT) + bit / 32] |= stored << bit % 32;
   if (it->scale_byte[0] < 0)
     return value;
-  return value * fp4_e8m0_to_float((uint8_t)(words[SCALES_AT + factor] >> 8 * it->scale_byte[factor]));
+  return value * fp4_e8m0_to_float((uint8_t)(scales >> 8 * it->scale_byte[factor]));
 }
 
 static uint32_t *output_word(const matrix_case *it, int row, int column) {
@@ -114,10 +127,13 @@ static int list_cases(matrix_case *cases) {
   int count = 0;
   for (int side = 16; side <= 32; side += 16) {
     for (int i = 0; i < 16; i++)
-      cases[count++] = (matrix_case){side, 2048 / side, "f8f6f4", {i % 4, i / 4}, i % 3 == 0, i % 5 == 0};
-    cases[count++] = (matrix_case){side, 2048 / side, "f8f6f4", {-1, -1}, false, false};
+      cases[count++] = (matrix_case){side, 2048 / side, "f8f6f4", {i % 4, i / 4}, i % 3 == 0, i % 5 == 0, {0}};
+    for (int i = 1; i < 4; i++)
+      cases[count++] = (matrix_case){side, 2048 / side, "f8f6f4", {i, 3 - i}, false, false, {i & 1, i & 2}};
+    cases[count++] = (matrix_case){side, 2048 / side, "f8f6f4", {-1, -1}, false, false, {0}};
     for (int i = 0; i < 8; i++)
-      cases[count++] = (matrix_case){side, (i & 1 ? 512 : 256) / side, i & 2 ? "bf16" : "f16", {-1, -1}, i & 4, i == 5};
+      cases[count++] =
+          (matrix_case){side, (i & 1 ? 512 : 256) / side, i & 2 ? "bf16" : "f16", {-1, -1}, i & 4, i == 5, {0}};
   }
   return count;
 }
