@@ -70,7 +70,7 @@ static void load_lanes(warp *w, const instruction *in) {
   ptx_type type = in->type[0];
   uint32_t size = type_bits[type] / 8;
   uint32_t count = element_count(to);
-  access_kind kind = has(in, NC) ? LOAD_READ_ONLY : LOAD;
+  access_kind kind = has(in, NC) ? LOAD_READ_ONLY : has(in, RELAXED) ? LOAD_RELAXED : LOAD;
   const uint8_t *sources[LANES];
   location last = {0};
   const uint8_t *last_source = NULL;

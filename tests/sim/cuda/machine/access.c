@@ -100,6 +100,15 @@ static void add_states(uint8_t *states, uint64_t size, uint8_t added) {
     states[i] |= added;
 }
 
+/* A relaxed load may run ahead of the kernel that writes its bytes, and then finds anything at all. */
+static uint8_t *arbitrary_bytes(const accessor *by, uint64_t address) {
+  static _Thread_local uint8_t of_lanes[LANES][2 * GRANULE];
+  uint64_t random = address + settings.seed;
+  for (size_t i = 0; i < sizeof *of_lanes; i++)
+    of_lanes[by->lane][i] = (uint8_t)random_below(&random, UINT8_MAX + 1);
+  return of_lanes[by->lane];
+}
+
 uint8_t *touch_global(const accessor *by, uint64_t address, uint64_t size, access_kind kind) {
   allocation *memory = find_allocation(address, size);
   if (!memory)
@@ -110,8 +119,11 @@ uint8_t *touch_global(const accessor *by, uint64_t address, uint64_t size, acces
   uint8_t forbidden = kind == LOAD_READ_ONLY ? WRITTEN_NOW : 0;
   if (!has_seen(by->clock, SEEN, by->warp->cluster->earlier_grids))
     forbidden |= WRITTEN_BEFORE | (writes ? READ_BEFORE : 0);
-  if (!states_allow(memory->states + offset, size, required, forbidden))
+  if (!states_allow(memory->states + offset, size, required, forbidden)) {
+    if (kind == LOAD_RELAXED && forbidden)
+      return arbitrary_bytes(by, address);
     explain_states(by, memory, offset, required, forbidden);
+  }
   add_states(memory->states + offset, size, writes ? WRITTEN | WRITTEN_NOW : READ_NOW);
   for (uint64_t page = offset / PAGE_BYTES; page * PAGE_BYTES < offset + size; page++)
     memory->touched_pages[page] = true;

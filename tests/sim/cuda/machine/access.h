@@ -4,7 +4,7 @@
 
 #include "machine.h"
 
-typedef enum access_kind { LOAD, STORE, UPDATE, LOAD_READ_ONLY } access_kind;
+typedef enum access_kind { LOAD, STORE, UPDATE, LOAD_READ_ONLY, LOAD_RELAXED } access_kind;
 
 /* Where a space other than global lies among generic addresses. */
 static inline uint64_t window(state_space space) {
