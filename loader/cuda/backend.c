@@ -163,6 +163,32 @@ static fp4_status multiply(fp4_device *device, const fp4_job *job, void *stream,
   return status;
 }
 
+/* The module whose family takes whole layers, or else the one that ends the list. */
+static const fp4_cuda_module *layer_module(const fp4_cuda_state *state) {
+  const fp4_cuda_module *module = state->target->modules;
+  while (module->family && !module->family->layer)
+    module++;
+  return module;
+}
+
+static void plan_layer(const fp4_device *device, const fp4_layer_job *job, fp4_plan *result) {
+  const fp4_cuda_state *state = fp4_cuda_state_of(device);
+  const fp4_cuda_family *family = layer_module(state)->family;
+  if (family)
+    family->plan_layer(job, &state->gpu, result);
+}
+
+static fp4_status layer(fp4_device *device, const fp4_layer_job *job, bool *taken, void *stream, fp4_error *error) {
+  const fp4_cuda_state *state = fp4_cuda_state_of(device);
+  const fp4_cuda_module *module = layer_module(state);
+  if (!module->family)
+    return FP4_OK;
+  const fp4_cuda_call call = {state, &state->gpu, (int)(module - state->target->modules), stream, error};
+  bool pushed = false;
+  const fp4_status status = fp4_cuda_enter(state, &pushed, error);
+  return status ? status : fp4_cuda_leave(state, pushed, module->family->layer(&call, device, job, taken));
+}
+
 /* Defines the back end's operation `name`, which runs fp4_cuda_NAME in the device's context. */
 #define UTILITY_OPERATION(name, descriptor)                                                                            \
   static fp4_status name(fp4_device *device, const descriptor *desc, void *stream, fp4_error *error) {                 \
@@ -199,4 +225,6 @@ const fp4_backend_ops fp4_cuda_ops = {
     .moe_route = moe_route,
     .moe_sum = moe_sum,
     .moe_choose = moe_choose,
+    .plan_layer = plan_layer,
+    .layer = layer,
 };

@@ -82,6 +82,7 @@ typedef struct fp4_cuda_family {
   bool starts_beside_stage; /* the same of the frame's kernels */
   /* Whether the device can run a product kernel at all; only those are loaded and listed. NULL means that it can. */
   bool (*fits)(int kernel, const fp4_cuda_gpu *gpu);
+  bool is_untried;         /* on a GPU, so that `choose` and `layer` take only calls that name a kernel */
   bool can_be_invariant;   /* `choose` heeds FP4_BATCH_INVARIANT; other families are not asked under it */
   bool takes_wide_weights; /* `choose` heeds b.type; other families are asked only about FP4 weights */
   /* The form in which the family wants a job's activations. The hooks below see the job as it is once staged. NULL
@@ -93,6 +94,9 @@ typedef struct fp4_cuda_family {
   /* At least what any choice for this job needs, at any addresses and with any smaller m. NULL means none. */
   size_t (*workspace_bound)(const fp4_job *job, const fp4_cuda_gpu *gpu);
   fp4_status (*launch)(const fp4_cuda_call *call, const fp4_job *job, const fp4_cuda_choice *choice);
+  /* The back end's operations of these names, in one family of a target at most. */
+  void (*plan_layer)(const fp4_layer_job *job, const fp4_cuda_gpu *gpu, fp4_plan *plan);
+  fp4_status (*layer)(const fp4_cuda_call *call, fp4_device *device, const fp4_layer_job *job, bool *taken);
 } fp4_cuda_family;
 
 /* What a kernel that expands its operands to 16 bits leaves to the finish. */

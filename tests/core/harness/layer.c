@@ -34,6 +34,7 @@ static fp4_status call_layer(const trial *test, const void *details, memory_side
     biases[i]->data = locate(memory, biases[i]->data, side);
   layer.norm.weight = locate(memory, layer.norm.weight, side);
   layer.down_input_global_ptr = locate(memory, layer.down_input_global_ptr, side);
+  layer.kernel = test->kernel;
   layer.workspace = locate(memory, layer.workspace, side);
   router.choices = locate(memory, router.choices, side);
   router.weights = locate(memory, router.weights, side);
@@ -72,11 +73,16 @@ static void print_layer(const trial *test, const void *details) {
   describe_bias("router.bias", &router->bias);
 }
 
-/* Half of the cases take the workspace of a plan for more tokens, made before the rows have addresses. */
-static void plan_layer(trial *test, layer_run *run) {
+/* Half of the cases take the workspace of a plan for more tokens, made before the rows have addresses.
+ * False where the kernel declines. */
+static bool plan_layer(trial *test, layer_run *run) {
   fp4_layer_desc layer = run->made.layer;
   fp4_router router = run->made.router;
   fp4_plan plan = {FP4_INIT(plan)};
+  layer.kernel = test->kernel;
+  if (test->kernel &&
+      fp4_layer_plan(test->memory.device, &layer, router.experts ? &router : NULL, &plan, NULL) == FP4_ERROR_KERNEL)
+    return false;
   MUST(fp4_layer_plan(test->memory.device, &layer, router.experts ? &router : NULL, &plan, &error));
   run->kernel = plan.kernel;
   if (one_in(&test->random, 2)) {
@@ -84,17 +90,20 @@ static void plan_layer(trial *test, layer_run *run) {
     layer.a.data = layer.c.data = layer.addend.data = router.matrix.data = NULL;
     layer.a.global_ptr = layer.down_input_global_ptr = router.logits = router.weights = NULL;
     router.choices = NULL;
+    layer.kernel = NULL;
     MUST(fp4_layer_plan(test->memory.device, &layer, router.experts ? &router : NULL, &plan, &error));
   }
   run->made.layer.workspace_size = plan.workspace_size;
   run->made.layer.workspace = place_workspace(test, plan.workspace_size);
+  return true;
 }
 
 outcome run_layer_case(trial *test) {
   static layer_run run;
   const fp4_layer_desc *layer = &run.made.layer;
   draw_layer(test, &run.made);
-  plan_layer(test, &run);
+  if (!plan_layer(test, &run))
+    return OUTCOME_DECLINED;
   arena_create(&test->memory);
   fill_layer(test, &run.made);
   announce(test, print_layer, &run);

@@ -158,7 +158,8 @@ static tally run_kernel(trial *test, const char *name) {
   const unsigned product_ops = (1U << PRODUCT_OP_COUNT) - 1;
   tally counts = {0};
   test->kernel = strcmp(name, CHOOSER) == 0 ? NULL : name;
-  unsigned ops = test->kernel ? chosen.ops & product_ops : chosen.ops;
+  const unsigned named_ops = chosen.ops == 1U << OP_LAYER ? chosen.ops : chosen.ops & product_ops;
+  unsigned ops = test->kernel ? named_ops : chosen.ops;
   if (!ops)
     return counts;
   int cases = test->kernel ? chosen.cases : chosen.cases * __builtin_popcount(ops);

@@ -14,7 +14,7 @@ static const char usage[] =
     "  --device D      auto (the default), cpu, cuda[:N], hsa[:N] or hip[:N]\n"
     "  --kernel TEXT   the kernel of that name, or else those whose names hold TEXT; 'default' is the chooser\n"
     "  --op A,B        of gemm, gated, batched, grouped, moe, quantize, relayout, route, sum, layer\n"
-    "                  (default: all, or the first five with --kernel)\n"
+    "                  (default: all, or the first five with --kernel, which also takes layer alone)\n"
     "  --cases N       for each kernel, and for each operation under the chooser (default 5)\n"
     "  --seed S        (default 1)\n"
     "  --max-work W    about the most multiply-adds in a case (default 4e6)\n"

@@ -1,0 +1,83 @@
+/* The experts family's kernels, and which of them takes a job. */
+#include "experts.h"
+
+#define MOST_SINGLE_ROWS 32
+#define ANY_SHARED_BYTES (227 << 10)
+
+#define SINGLE_KERNEL(name, weights, operands) {"experts_single_" #name, SINGLE_THREADS, ANY_SHARED_BYTES},
+#define WIDE_KERNEL(name, weights, operands, groups, tokens)                                                           \
+  {"experts_wide_" #name, 128 * ((groups) + 1), ANY_SHARED_BYTES},
+#define ARRANGE_KERNEL                                                                                                 \
+  { "experts_arrange", ARRANGE_THREADS, 0 }
+static const fp4_cuda_kernel kernels[] = {SINGLE_KERNELS(SINGLE_KERNEL) WIDE_KERNELS(WIDE_KERNEL) ARRANGE_KERNEL};
+
+#define SINGLE_TYPES(name, weights, operands) {weights, operands},
+#define WIDE_TYPES(name, weights, operands, groups, tokens) {weights, operands},
+static const struct { uint8_t weights, operands; } types[] = {SINGLE_KERNELS(SINGLE_TYPES) WIDE_KERNELS(WIDE_TYPES)};
+
+static bool has_types(const fp4_job *job, int kernel) {
+  return job->gemm.b.type == types[kernel].weights && job->gemm.a.type == types[kernel].operands &&
+         job->gemm.quantize == FP4_QUANTIZE_NONE;
+}
+
+int fp4_experts_kernel_for(const fp4_job *job, int first) {
+  while (first < KERNEL_ARRANGE && !has_types(job, first))
+    first++;
+  return first;
+}
+
+bool fp4_experts_is_preferred(const fp4_job *job) {
+  return !fp4_cuda_experts_family.is_untried && job->kind == FP4_JOB_MOE;
+}
+
+bool fp4_experts_has_few_rows(const fp4_job *job) {
+  return job->gemm.m <= MOST_SINGLE_ROWS;
+}
+
+static bool plan(const fp4_job *job, const fp4_cuda_gpu *gpu, int kernel, fp4_cuda_choice *choice) {
+  if (kernel == KERNEL_ARRANGE || !has_types(job, kernel))
+    return false;
+  *choice = (fp4_cuda_choice){.kernel = kernel};
+  return kernel < FIRST_WIDE_KERNEL ? fp4_experts_plan_single(job, gpu, NULL, choice)
+                                    : fp4_experts_plan_wide(job, gpu, choice);
+}
+
+static fp4_stage_form form(const fp4_job *job) {
+  const bool staged = fp4_must_stage(job) || (job->kind == FP4_JOB_MOE && fp4_has_fp4_activations(job));
+  return staged ? fp4_sixteen_bits(job) : (fp4_stage_form){0};
+}
+
+static bool choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int kernel, fp4_cuda_choice *choice) {
+  if (kernel != FP4_CUDA_ANY_KERNEL)
+    return plan(job, gpu, kernel, choice);
+  if (!fp4_experts_is_preferred(job))
+    return false;
+  return (fp4_experts_has_few_rows(job) && plan(job, gpu, fp4_experts_kernel_for(job, 0), choice)) ||
+         plan(job, gpu, fp4_experts_kernel_for(job, FIRST_WIDE_KERNEL), choice);
+}
+
+static size_t workspace_bound(const fp4_job *job, const fp4_cuda_gpu *gpu) {
+  const bool may_take = job->kind != FP4_JOB_GROUPED && fp4_experts_kernel_for(job, FIRST_WIDE_KERNEL) < KERNEL_ARRANGE;
+  return may_take ? fp4_experts_wide_workspace(job, gpu) : 0;
+}
+
+static fp4_status launch(const fp4_cuda_call *call, const fp4_job *job, const fp4_cuda_choice *choice) {
+  if (choice->kernel < FIRST_WIDE_KERNEL)
+    return fp4_experts_launch_single(call, job, choice, NULL);
+  char *x = job->gemm.workspace;
+  return fp4_experts_launch_wide(call, job, choice, &(fp4_wide_links){.x = x, .scratch = x + fp4_experts_x_bytes(job)});
+}
+
+const fp4_cuda_family fp4_cuda_experts_family = {
+    .kernels = kernels,
+    .kernel_count = KERNEL_COUNT,
+    .product_count = KERNEL_ARRANGE,
+    .starts_beside_helpers = true,
+    .is_untried = true,
+    .form = form,
+    .choose = choose,
+    .workspace_bound = workspace_bound,
+    .launch = launch,
+    .plan_layer = fp4_experts_plan_layer,
+    .layer = fp4_experts_layer,
+};

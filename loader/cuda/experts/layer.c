@@ -1,0 +1,150 @@
+/* A whole MoE layer with fewer kernels than its composition. A few tokens need neither the sort nor the sum. With more,
+ * the first product writes its rows as the second reads them.
+ *
+ * The workspace holds the routes, the hidden rows and the staged tokens; then, for the wide kernels, the arranged
+ * tokens, the experts' outputs and the scratch. */
+#include "api/compose.h"
+#include "experts.h"
+#include "loader/cuda/frame/frame.h"
+
+#include <string.h>
+
+typedef struct layer_plan {
+  fp4_job source, down;
+  fp4_staging staging;
+  fp4_job *up; /* `source`, or its staged form */
+  fp4_cuda_choice choices[2];
+  size_t hidden_at, staged_at, x_at, outputs_at, scratch_at, bytes;
+} layer_plan;
+
+static size_t aligned(int64_t bytes) {
+  return (size_t)fp4_round_up(bytes, FP4_WORKSPACE_ALIGNMENT);
+}
+
+static bool may_take(const fp4_layer_job *job) {
+  const bool stages_by_routes = fp4_must_stage(&job->up) && job->router.top_k == 1;
+  return job->router.experts && !(job->flags & FP4_BATCH_INVARIANT) && !job->up.gemm.quantize && !stages_by_routes &&
+         fp4_experts_kernel_for(&job->down, 0) < KERNEL_ARRANGE;
+}
+
+static void lay_out(layer_plan *plan, const fp4_layer_job *job) {
+  plan->source = job->up;
+  plan->down = job->down;
+  plan->source.gemm.c.row_stride = plan->down.gemm.a.row_stride = fp4_experts_x_pitch(&job->down);
+  plan->hidden_at = fp4_routes_size(job);
+  plan->staged_at = plan->hidden_at + fp4_experts_x_bytes(&job->down);
+  plan->source.gemm.workspace = (void *)((uintptr_t)job->workspace + plan->staged_at);
+  plan->source.gemm.c.data = plan->down.gemm.a.data = (void *)((uintptr_t)job->workspace + plan->hidden_at);
+  const bool staged = fp4_must_stage(&job->up);
+  if (staged)
+    fp4_stage(&plan->staging, &plan->source, fp4_sixteen_bits(&job->up));
+  plan->up = staged ? &plan->staging.job : &plan->source;
+  plan->x_at = plan->staged_at + plan->staging.bytes;
+  plan->outputs_at = plan->x_at + fp4_experts_x_bytes(plan->up);
+  plan->scratch_at = plan->outputs_at + aligned(job->down.gemm.m * job->down.gemm.c.row_stride);
+}
+
+static bool plan_single(layer_plan *plan, const fp4_layer_job *job, const fp4_cuda_gpu *gpu) {
+  const fp4_job *products[] = {plan->up, &plan->down};
+  for (int i = 0; i < 2; i++) {
+    const fp4_single_links links = {.top_k = job->router.top_k, .sums_choices = i};
+    plan->choices[i].kernel = fp4_experts_kernel_for(products[i], 0);
+    if (plan->choices[i].kernel >= FIRST_WIDE_KERNEL || products[i]->gemm.a.row_globals ||
+        !fp4_experts_plan_single(products[i], gpu, &links, &plan->choices[i]))
+      return false;
+  }
+  plan->bytes = plan->x_at;
+  return true;
+}
+
+static bool plan_wide(layer_plan *plan, const fp4_cuda_gpu *gpu) {
+  const fp4_job *products[] = {plan->up, &plan->down};
+  size_t scratch = 0;
+  for (int i = 0; i < 2; i++) {
+    plan->choices[i].kernel = fp4_experts_kernel_for(products[i], FIRST_WIDE_KERNEL);
+    if (plan->choices[i].kernel == KERNEL_ARRANGE || !fp4_experts_plan_wide(products[i], gpu, &plan->choices[i]))
+      return false;
+    const size_t own = plan->choices[i].workspace - fp4_experts_x_bytes(products[i]);
+    scratch = own > scratch ? own : scratch;
+  }
+  plan->bytes = plan->scratch_at + scratch;
+  return plan->up->gated;
+}
+
+/* A layer goes by the name of its first product's kernel. */
+static const char *name_of(const layer_plan *plan) {
+  return fp4_cuda_experts_family.kernels[plan->choices[0].kernel].name;
+}
+
+static bool choose(layer_plan *plan, const fp4_layer_job *job, const fp4_cuda_gpu *gpu) {
+  if (job->kernel)
+    return (plan_single(plan, job, gpu) && strcmp(job->kernel, name_of(plan)) == 0) ||
+           (plan_wide(plan, gpu) && strcmp(job->kernel, name_of(plan)) == 0);
+  if (!fp4_experts_is_preferred(plan->up))
+    return false;
+  return fp4_experts_has_few_rows(plan->up) ? plan_single(plan, job, gpu) : plan_wide(plan, gpu);
+}
+
+void fp4_experts_plan_layer(const fp4_layer_job *job, const fp4_cuda_gpu *gpu, fp4_plan *result) {
+  if (!may_take(job) || job->tokens == 0)
+    return;
+  layer_plan plan = {0};
+  lay_out(&plan, job);
+  const size_t bytes = plan.scratch_at + fp4_experts_scratch_bound(plan.up, gpu);
+  result->workspace_size = bytes > result->workspace_size ? bytes : result->workspace_size;
+  if (choose(&plan, job, gpu))
+    result->kernel = name_of(&plan);
+}
+
+static fp4_status run_single(const fp4_cuda_call *call, layer_plan *plan, const fp4_layer_job *job,
+                             const fp4_routes *routes) {
+  fp4_single_links links = {routes->route.choices, routes->weights, job->router.top_k, false};
+  const fp4_status status = fp4_experts_launch_single(call, plan->up, &plan->choices[0], &links);
+  if (status)
+    return status;
+  links.sums_choices = true;
+  plan->down.gemm.c = job->c;
+  plan->down.gemm.addend = job->addend;
+  return fp4_experts_launch_single(call, &plan->down, &plan->choices[1], &links);
+}
+
+static fp4_status run_wide(const fp4_cuda_call *call, layer_plan *plan, const fp4_layer_job *job,
+                           const fp4_routes *routes) {
+  char *workspace = job->workspace;
+  const fp4_gemm_desc *down = &plan->down.gemm;
+  plan->up->routing.offsets = plan->down.routing.offsets = routes->route.offsets;
+  plan->up->routing.row_index = routes->route.row_index;
+  plan->down.gemm.c.data = workspace + plan->outputs_at;
+  const fp4_wide_links first = {workspace + plan->x_at, workspace + plan->scratch_at, .arranges_c = true};
+  const fp4_wide_links second = {workspace + plan->hidden_at, first.scratch, .has_x = true};
+  const fp4_moe_sum_desc sum = {
+      FP4_INIT(sum), .tokens = job->tokens,        .top_k = job->router.top_k, .rows = down->m,
+      .n = down->n,  .slots = routes->route.slots, .weights = routes->weights, .in = down->c,
+      .out = job->c, .addend = job->addend};
+  fp4_status status = fp4_cuda_moe_route(call, &routes->route);
+  if (!status)
+    status = fp4_experts_launch_wide(call, plan->up, &plan->choices[0], &first);
+  if (!status)
+    status = fp4_experts_launch_wide(call, &plan->down, &plan->choices[1], &second);
+  return status ? status : fp4_cuda_moe_sum(call, &sum);
+}
+
+fp4_status fp4_experts_layer(const fp4_cuda_call *call, fp4_device *device, const fp4_layer_job *job, bool *taken) {
+  if (!may_take(job))
+    return FP4_OK;
+  layer_plan plan = {0};
+  lay_out(&plan, job);
+  *taken = choose(&plan, job, call->gpu);
+  if (!*taken)
+    return FP4_OK;
+  fp4_routes routes;
+  fp4_status status = fp4_require_room(job->workspace_size, plan.bytes, call->error);
+  if (!status)
+    status = fp4_choose_experts(device, job, &routes, call->stream, call->error);
+  if (!status && plan.up != &plan.source)
+    status = fp4_cuda_stage(call, &plan.staging);
+  if (status)
+    return status;
+  return plan.choices[0].kernel < FIRST_WIDE_KERNEL ? run_single(call, &plan, job, &routes)
+                                                    : run_wide(call, &plan, job, &routes);
+}
