@@ -47,6 +47,18 @@ static inline const fp4_gemm_desc *fp4_group_sizes(const fp4_job *job, int64_t i
   return (const fp4_gemm_desc *)((const char *)job->groups + (size_t)index * job->groups->size);
 }
 
+/* For code that treats all kinds alike: a job's problems are its groups, or else its one product. */
+static inline int64_t fp4_problem_count(const fp4_job *job) {
+  return job->kind == FP4_JOB_GROUPED ? job->group_count : 1;
+}
+
+static inline const fp4_gemm_desc *fp4_problem(const fp4_job *job, int64_t index, fp4_gemm_desc *storage) {
+  if (job->kind != FP4_JOB_GROUPED)
+    return &job->gemm;
+  fp4_job_group(job, index, storage);
+  return storage;
+}
+
 /* From logits, or from a and the router's matrix, to each token's experts and their weights. A token with a NaN score
  * gets NaN weights, and any experts that exist. */
 typedef struct fp4_choice_job {

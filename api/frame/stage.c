@@ -122,9 +122,7 @@ const fp4_job *fp4_stage(fp4_staging *staging, const fp4_job *job, fp4_stage_for
 bool fp4_fill_stage(fp4_stage_args *arguments, fp4_staging *staging, int64_t index) {
   const fp4_job *job = staging->source;
   fp4_gemm_desc group;
-  if (job->kind == FP4_JOB_GROUPED)
-    fp4_job_group(job, index, &group);
-  const fp4_gemm_desc *gemm = job->kind == FP4_JOB_GROUPED ? &group : &job->gemm;
+  const fp4_gemm_desc *gemm = fp4_problem(job, index, &group);
   const fp4_stage_form *form = &staging->form;
   const extent size = extent_of(staging, gemm);
   fp4_matrix to;

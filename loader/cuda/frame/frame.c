@@ -42,7 +42,7 @@ static fp4_status run_stage(const fp4_cuda_call *call, fp4_stage_args *problems,
 
 fp4_status fp4_cuda_stage(const fp4_cuda_call *call, fp4_staging *staging) {
   const fp4_job *job = staging->source;
-  const int64_t total = job->kind == FP4_JOB_GROUPED ? job->group_count : 1;
+  const int64_t total = fp4_problem_count(job);
   fp4_stage_args problems[STAGE_MOST_PROBLEMS];
   fp4_status status = FP4_OK;
   int count = 0;

@@ -2,10 +2,6 @@
  * after it. */
 #include "kernels.h"
 
-static int64_t problem_count(const fp4_job *job) {
-  return job->kind == FP4_JOB_GROUPED ? job->group_count : 1;
-}
-
 static int staging_kernel(fp4_type type) {
   if (fp4_is_packed(type))
     return type == FP4_NVFP4 ? FP4_GFX_stage_nv : FP4_GFX_stage_mx;
@@ -21,7 +17,7 @@ static fp4_status launch_staging(const fp4_hsa_call *call, fp4_staging *staging,
   batch->arguments.header.waves = (uint32_t)waves;
   batch->launch.threads = (uint32_t)(waves * WAVE_LANES);
   fp4_status status = FP4_OK;
-  for (int64_t index = 0; index < problem_count(job) && status == FP4_OK; index++) {
+  for (int64_t index = 0; index < fp4_problem_count(job) && status == FP4_OK; index++) {
     fp4_gfx_staging *record = &batch->arguments.stagings[batch->arguments.header.problem_count];
     if (!fp4_fill_stage(&record->staging, staging, index))
       continue;
@@ -79,11 +75,9 @@ static fp4_status launch_products(const fp4_hsa_call *call, int kernel, const fp
   begin_products(batch, kernel, job, choice);
   size_t used = choice->staged_type ? 0 : choice->needed_size;
   fp4_status status = FP4_OK;
-  for (int64_t index = 0; index < problem_count(job) && status == FP4_OK; index++) {
+  for (int64_t index = 0; index < fp4_problem_count(job) && status == FP4_OK; index++) {
     fp4_gemm_desc group;
-    if (job->kind == FP4_JOB_GROUPED)
-      fp4_job_group(job, index, &group);
-    const fp4_gemm_desc *gemm = job->kind == FP4_JOB_GROUPED ? &group : &job->gemm;
+    const fp4_gemm_desc *gemm = fp4_problem(job, index, &group);
     if (gemm->m == 0)
       continue;
     fp4_gfx_product *record = &batch->arguments.products[batch->arguments.header.problem_count];
