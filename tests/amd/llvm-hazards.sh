@@ -1,5 +1,8 @@
 #!/bin/sh
 set -eu
-[ -s build/gpu/gfx950/kernels.hsaco ] || { echo "skipped: the build left gfx950 out" && exit 77; }
-command -v python3 >/dev/null || { echo "skipped: Python is absent" && exit 77; }
-exec python3 tests/amd/llvm_hazards.py build/gpu/gfx950/kernels.s
+LLVM_MC=''
+# shellcheck source=/dev/null
+. build/config/gfx950
+llc=$(dirname "$LLVM_MC")/$(basename "$LLVM_MC" | sed 's/llvm-mc/llc/')
+tests/needs gfx950 python3 "$llc"
+exec python3 tests/amd/llvm_hazards.py build/gpu/gfx950/kernels.s "$LLVM_MC" "$llc"

@@ -1,20 +1,17 @@
 #!/usr/bin/env python3
 """A second opinion on wait states: LLVM's own hazard pass must find no s_nop missing from the gfx950 kernels.
 
-usage: llvm_hazards.py build/gpu/gfx950/kernels.s
+usage: llvm_hazards.py build/gpu/gfx950/kernels.s LLVM_MC LLC
 
 The pass reads MIR, not assembly, so each instruction is translated from the operands that `llvm-mc -show-inst` lists.
 """
 
 import re
-import shutil
 import subprocess
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
 
-SKIPPED = 77
 TARGET = ["-mcpu=gfx950", "-mattr=+xnack"]  # replayed loads ask for the most nops
 NO_RESULT = re.compile(
     r"S_(CMP|BITCMP|C?BRANCH|NOP|WAITCNT|BARRIER|ENDPGM)|.*_(STORE|WRITE|LOAD_LDS|ATOMIC)_|V_CMP_.*_e32"
@@ -112,13 +109,9 @@ def added_nops(llc: str, mir: str) -> list[str]:
 
 
 def main() -> int:
-    source = Path(sys.argv[1])
-    assembler, llc = shutil.which("llvm-mc-22"), shutil.which("llc-22")
-    if not assembler or not llc or not source.exists():
-        print("skipped: llvm-mc-22, llc-22 or the gfx950 build is absent")
-        return SKIPPED
+    source, assembler, llc = sys.argv[1:]
     options = ["-triple=amdgcn-amd-amdhsa", "-mcpu=gfx950", "-asm-macro-max-nesting-depth=64", "-show-inst"]
-    kernels = read_kernels(output_of([assembler, *options, str(source)]))
+    kernels = read_kernels(output_of([assembler, *options, source]))
     functions = [to_mir(name, blocks) for name, blocks in kernels.items()]
     missing = added_nops(llc, "".join(functions))
     # The translation is only worth trusting if the pass misses our own nops once they are gone.

@@ -3,8 +3,7 @@
 # ptxas gives some copies with a cache policy an odd descriptor register, which the GPU refuses to execute and a PTX
 # simulator cannot see. The idesc[] of a tcgen05 MMA is a single register, and may be odd.
 set -eu
-[ -s "build/gpu/$1/utility.cubin" ] || { echo "skipped: the build left $1 out" && exit 77; }
-command -v nvdisasm >/dev/null || { echo "skipped: nvdisasm is not installed" && exit 77; }
+tests/needs "$1" nvdisasm
 listing=$(mktemp)
 trap 'rm -f "$listing"' EXIT
 for family in $(tools/build/targets.sh families "$1"); do

@@ -4,11 +4,8 @@
 # and compares two releases of one commit. By default it builds no GPU target and does not optimise, to stay quick;
 # `tests/tools/install.sh all` tries the real release.
 set -eu
-for tool in git cmake pkg-config; do
-  command -v $tool >/dev/null || { echo "skipped: $tool is absent" && exit 77; }
-done
 root=$(cd "$(dirname "$0")/../.." && pwd)
-[ -e "$root/.git" ] || { echo "skipped: this is no git clone" && exit 77; }
+"$root/tests/needs" git ./.git cmake pkg-config
 export FP4_TARGETS="${1:-none}"
 [ $# != 0 ] || export CFLAGS=-O0 CUDA_VISIBLE_DEVICES='' ROCR_VISIBLE_DEVICES=''
 scratch=$(mktemp -d)

@@ -7,4 +7,8 @@ python3 -c 'import sys; sys.exit(sys.version_info < (3, 10))' 2>/dev/null ||
 cd "$(dirname "$0")"
 report=$(python3 -B -m unittest -v "$1" 2>&1) && status=0 || status=$?
 printf '%s\n' "$report"
-case $status:$report in 0:*'... ok'*) ;; 0:*) exit 77 ;; *) exit "$status" ;; esac
+case $status:$report in
+0:*'... ok'*) ;;
+0:*) printf '%s\n' "$report" | sed -n "s/.* skipped '\(.*\)'$/skipped: \1/p" | sort -u && exit 77 ;;
+*) exit "$status" ;;
+esac

@@ -4,10 +4,7 @@
 # quantisers convert natively.
 set -eu
 cubin=build/gpu/$1/sm_100.cubin
-if [ ! -s "$cubin" ] || ! command -v nvdisasm >/dev/null; then
-  echo "skipped: $1 is left out of the build, or nvdisasm is missing"
-  exit 77
-fi
+tests/needs "$1" nvdisasm
 products=$(grep -c '^  X(' ptx/sm_100/sm_100.h)
 
 # The disassembler has two names for the NVFP4 instruction.

@@ -6,7 +6,7 @@ for headers in /opt/rocm/include "$triton/backends/amd/include" ''; do
   [ ! -f "$headers/hip/hip_runtime_api.h" ] || break
 done
 if [ -z "$headers" ]; then
-  echo "skipped: neither ROCm nor Triton is installed"
+  echo "skipped: HIP's headers, which come with ROCm or Triton, are not installed"
   exit 77
 fi
 work=$(mktemp -d)

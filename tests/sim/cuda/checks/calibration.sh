@@ -5,10 +5,7 @@ sources=../shared/calibration/sm100
 PTXAS=
 # shellcheck source=/dev/null
 . build/config/sm_100
-if [ -z "$PTXAS" ] || [ ! -d $sources ]; then
-  echo "skipped: sm_100 is left out of the build, or $sources is absent"
-  exit 77
-fi
+tests/needs sm_100 $sources
 folder=$(mktemp -d)
 trap 'rm -rf "$folder"' EXIT
 export FP4_SIM_CUBINS="$folder"

@@ -3,9 +3,6 @@
 # running the same program on one.
 set -eu
 stem=build/gpu/sim_checks/instructions
-if [ ! -s $stem.cubin ]; then
-  echo "skipped: sm_90 is left out of the build"
-  exit 77
-fi
+tests/needs sm_90
 tests/simulate sm_90 "${FP4_BUILD:-build}/tests/sim/cuda/checks/instructions" $stem.cubin $stem.ptx |
   diff tests/sim/cuda/checks/instructions.h100 -

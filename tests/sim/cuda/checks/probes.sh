@@ -4,10 +4,7 @@
 set -eu
 target=$1
 stem=build/gpu/sim_checks/probes_$target
-if [ ! -s "$stem.cubin" ]; then
-  echo "skipped: $target is left out of the build"
-  exit 77
-fi
+tests/needs "$target"
 
 probe() { # SEED KERNEL sound|faulty
   FP4_SIM_SEED=$1 tests/simulate "$target" "${FP4_BUILD:-build}/tests/sim/cuda/checks/probe" "$stem.cubin" "$2" "$3" 2>&1

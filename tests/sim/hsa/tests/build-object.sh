@@ -7,10 +7,8 @@ LLVM_MC='' LLD=''
 # shellcheck source=/dev/null
 . build/config/gfx950
 llc=$(dirname "$LLVM_MC")/$(basename "$LLVM_MC" | sed 's/llvm-mc/llc/')
-if [ -z "$LLVM_MC" ] || { [ "$source" != "$stem.s" ] && [ ! -x "$llc" ]; }; then
-  echo "skipped: gfx950 is left out of the build, or llc is not beside llvm-mc"
-  exit 77
-fi
+tests/needs gfx950
+[ "$source" = "$stem.s" ] || tests/needs "$llc"
 compile() {
   "$llc" -mtriple=amdgcn-amd-amdhsa -mcpu=gfx950 -filetype=obj "$@" "$source" -o "$stem.o"
 }

@@ -2,7 +2,7 @@
 # Drops every s_waitcnt, s_barrier, s_nop or load straight to LDS from each of the library's kernels that has one, and
 # requires the simulator to stop the harness for that reason.
 set -eu
-[ -s build/gpu/gfx950/kernels.hsaco ] || { echo "skipped: gfx950 is left out of the build" && exit 77; }
+tests/needs gfx950
 listing=$("$FP4_BUILD/tests/sim/hsa/inspect" list build/gpu/gfx950/kernels.hsaco)
 harness=$FP4_BUILD/tests/core/harness
 caught=0 missed=0

@@ -15,7 +15,7 @@ uint8_t *read_input(const char *path, size_t *size) {
   FILE *file = fopen(path, "rb");
   *size = file && fseek(file, 0, SEEK_END) == 0 ? (size_t)ftell(file) : 0;
   if (!*size) {
-    printf("skipped: %s is absent, or gfx950 is left out of the build\n", path);
+    printf("skipped: %s is %s\n", path, file ? "empty, since the build left gfx950 out" : "absent");
     exit(SKIPPED);
   }
   uint8_t *bytes = allocate_zeroed(*size, 1);

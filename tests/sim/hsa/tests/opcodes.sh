@@ -4,7 +4,7 @@ set -eu
 LLVM_MC=''
 # shellcheck source=/dev/null
 . build/config/gfx950
-[ -n "$LLVM_MC" ] || { echo "skipped: gfx950 is left out of the build" && exit 77; }
+tests/needs gfx950
 inspect=$FP4_BUILD/tests/sim/hsa/inspect
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
@@ -17,7 +17,7 @@ sed 's/^[^ ]* \(.*\)/[\1]/' "$work/rows" | "$LLVM_MC" -triple=amdgcn -mcpu=gfx95
 echo "$(wc -l <"$work/ours") opcodes have LLVM's names"
 
 objdump=$(dirname "$LLVM_MC")/$(basename "$LLVM_MC" | sed 's/llvm-mc/llvm-objdump/')
-[ -x "$objdump" ] || { echo "skipped: llvm-objdump is not beside llvm-mc" && exit 77; }
+tests/needs "$objdump"
 "$inspect" list build/gpu/gfx950/kernels.hsaco | cut -d ' ' -f 1,2 | sort -u >"$work/ours"
 "$objdump" -d build/gpu/gfx950/kernels.hsaco | sed -n 's|^\t\([a-z0-9_]*\).*// 0*\([0-9A-F]*\):.*|\2 \1|p' |
   sed "$plain" | sort >"$work/theirs"

@@ -4,7 +4,7 @@ set -eu
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 if ! echo '#include <hsa/hsa_ext_amd.h>' | cc -E - >/dev/null 2>&1; then
-  echo "skipped: the HSA runtime's headers are not installed"
+  echo "skipped: the HSA runtime's headers (libhsa-runtime-dev) are not installed"
   exit 77
 fi
 cc -std=c11 -Werror -I. tests/sim/hsa/tests/declarations.c -o "$work/ours"
