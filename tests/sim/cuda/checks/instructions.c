@@ -1,7 +1,7 @@
 /* usage: instructions CUBIN PTX [DUMP]
  * Runs each case of instructions.ptx.m4 on seeded inputs, and prints a hash of its results beside it. */
-#include "gpu.h"
 #include "instructions.h"
+#include "gpu.h"
 
 #include "tests/core/support/random.h"
 
