@@ -32,7 +32,8 @@ enum {
   CU_TENSOR_U8 = 0,
   CU_TENSOR_U16 = 1,
   CU_TENSOR_U32 = 2,
-  CU_TENSOR_U64 = 4
+  CU_TENSOR_U64 = 4,
+  CU_TENSOR_U4_PADDED = 14
 };
 
 typedef struct cu_launch_attribute {

@@ -76,6 +76,7 @@ typedef struct fp4_cuda_family {
   const fp4_cuda_kernel *kernels; /* the product kernels, then the helpers that they launch */
   int kernel_count;
   int product_count; /* how many of them can be asked for by name */
+  int entry_count;   /* if not 0, the kernels from here on are second names for the first ones' PTX entries */
   /* The products start beside the helpers, and take most of an SM's shared memory. Two kernels share an SM only if they
    * divide it alike between that and L1. */
   bool starts_beside_helpers;
@@ -104,6 +105,17 @@ static inline float fp4_cuda_unscale(const fp4_gemm_desc *gemm) {
   return (gemm->b.type == FP4_NVFP4 ? NVFP4_UNSCALE : 1.0F) * (gemm->a.type == FP4_NVFP4 ? NVFP4_UNSCALE : 1.0F);
 }
 
+/* Whether MXFP8 rows should beat 16-bit ones. Not measured: at the published rates, 16-bit tensor cores keep up with
+ * memory to about 32 rows a matrix, and 2^20 multiply-adds on each SM take about as long as a launch. */
+static inline bool fp4_cuda_mxfp8_pays(const fp4_job *job, const fp4_cuda_gpu *gpu) {
+  const fp4_gemm_desc *gemm = &job->gemm;
+  const int64_t matrices = job->kind == FP4_JOB_MOE       ? job->routing.experts
+                           : job->kind == FP4_JOB_GROUPED ? job->group_count
+                                                          : 1;
+  const float work = (float)gemm->m * (float)gemm->batch * (float)(gemm->n << job->gated) * (float)gemm->k;
+  return gemm->m > 32 * matrices && work >= 0x1p20F * (float)gpu->sm_count;
+}
+
 typedef struct fp4_cuda_launch {
   int kernel;
   unsigned grid[3];    /* 0 means 1 */
@@ -122,7 +134,7 @@ fp4_status fp4_cuda_run(const fp4_cuda_call *call, const fp4_cuda_launch *launch
 /* A tiled tensor map of unsigned elements, innermost dimension first. What lies out of bounds loads as zero. */
 typedef struct fp4_cuda_tensor {
   const void *base;
-  int element_bytes; /* 1, 2, 4 or 8 */
+  int element_bytes; /* 1, 2, 4 or 8; or 0 for four bits, which land with 8 bytes of padding after each 16 */
   int rank;
   uint64_t size[5];
   uint64_t stride[4]; /* in bytes, of dimensions 1 and up */

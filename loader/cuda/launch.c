@@ -43,7 +43,7 @@ static int size_code(int bytes, int smallest) {
 }
 
 static uint64_t span_of(const fp4_cuda_tensor *tensor) {
-  uint64_t bytes = tensor->size[0] * (uint64_t)tensor->element_bytes;
+  uint64_t bytes = tensor->element_bytes ? tensor->size[0] * (uint64_t)tensor->element_bytes : tensor->size[0] / 2;
   for (int i = 1; i < tensor->rank; i++)
     bytes += (tensor->size[i] - 1) * tensor->stride[i - 1];
   return bytes;
@@ -51,7 +51,8 @@ static uint64_t span_of(const fp4_cuda_tensor *tensor) {
 
 fp4_status fp4_cuda_encode(const fp4_cuda_call *call, const fp4_cuda_tensor *tensor, fp4_cuda_tensor_map *map) {
   static const uint32_t every_element[5] = {1, 1, 1, 1, 1};
-  static const int types[] = {[1] = CU_TENSOR_U8, [2] = CU_TENSOR_U16, [4] = CU_TENSOR_U32, [8] = CU_TENSOR_U64};
+  static const int types[] = {
+      CU_TENSOR_U4_PADDED, [1] = CU_TENSOR_U8, [2] = CU_TENSOR_U16, [4] = CU_TENSOR_U32, [8] = CU_TENSOR_U64};
   const fp4_cuda_driver *driver = &call->state->driver;
   const int result = driver->encode_tiled(
       map, types[tensor->element_bytes], (uint32_t)tensor->rank, tensor->base, tensor->size, tensor->stride,

@@ -143,7 +143,8 @@ static fp4_status load_module(fp4_cuda_state *state, int index, fp4_error *error
     if (!fp4_cuda_has_kernel(module->family, i, &state->gpu))
       continue;
     const int limit = state->gpu.shared_per_block;
-    result = driver->module_function(&state->functions[index][i], state->modules[index], kernel->name);
+    const char *entry = module->family->kernels[module->family->entry_count ? i % module->family->entry_count : i].name;
+    result = driver->module_function(&state->functions[index][i], state->modules[index], entry);
     if (!result && kernel->shared_bytes > SHARED_WITHOUT_OPT_IN)
       result = driver->function_set(state->functions[index][i], CU_FUNCTION_MAX_DYNAMIC_SHARED,
                                     kernel->shared_bytes < limit ? kernel->shared_bytes : limit);

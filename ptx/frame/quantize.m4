@@ -2,21 +2,47 @@ m4_divert(-1)
 // The block quantiser, bit for bit like the C back end. A zero code keeps its value's sign. A block that holds NaN or
 // infinity, or whose step is 0, has codes of 0.
 
+// QUANTIZE_PEAK(NV or MX, 16 float32 values): sets q_peak to the block's largest magnitude, by way of q_other.
+m4_define(`QUANTIZE_PEAK', `
+  mov.b32 q_peak, 0;
+  FOR(`Q_AT', 16, `
+  abs.f32 q_other, REG($2, Q_AT);
+  max.NaN.f32 q_peak, q_peak, q_other;')
+  m4_ifelse($1, MX, `
+  shfl.sync.bfly.b32 q_other, q_peak, 1, 31, ALL_LANES;
+  max.NaN.f32 q_peak, q_peak, q_other;')')
+
 // QUANTIZE_UNIT(NV or MX, two words of codes, scale byte, 16 float32 values, the global scale or the rule's carry).
 // Neighbouring lanes share an MXFP4 block, and the whole warp takes part.
 m4_define(`QUANTIZE_UNIT', `{
   .reg .pred q_usable;
   .reg .b32 q_peak, q_other, q_scale, q_divisor<3>;
-  mov.b32 q_peak, 0;
-  FOR(`Q_AT', 16, `
-  abs.f32 q_other, REG($4, Q_AT);
-  max.NaN.f32 q_peak, q_peak, q_other;')
+  QUANTIZE_PEAK($1, $4)
   m4_ifelse($1, NV, `QUANTIZE_NV_SCALE($3, q_scale, q_divisor, q_usable, q_peak, $5)', `
-  shfl.sync.bfly.b32 q_other, q_peak, 1, 31, ALL_LANES;
-  max.NaN.f32 q_peak, q_peak, q_other;
   QUANTIZE_MX_SCALE($3, q_scale, q_usable, q_peak, $5)')
   FOR(`Q_WORD', 2, `
   QUANTIZE_$1_CODES(REG($2, Q_WORD), $4, 8 * Q_WORD, m4_ifelse($1, NV, q_divisor, q_scale), q_usable)')
+  }')
+
+// ROUND_UNIT_TO_MXFP8(four words, scale byte, 16 float32 values): under the least scale from 2^-126 that leaves no value
+// above 448. Neighbouring lanes share a block, and the whole warp takes part.
+m4_define(`ROUND_UNIT_TO_MXFP8', `{
+  .reg .pred q_usable;
+  .reg .b16 q_half<2>;
+  .reg .b32 q_peak, q_other, q_inverse, q_ratio<2>;
+  QUANTIZE_PEAK(MX, $3)
+  // 448 is 1.75 * 2^8, and a larger fraction carries into the exponent.
+  add.u32 $2, q_peak, 0x1FFFFF;
+  shr.u32 $2, $2, 23;
+  max.u32 $2, $2, 9;
+  sub.u32 $2, $2, 8;
+  mad.lo.s32 q_inverse, $2, -0x800000, 0x7F000000;
+  setp.lt.u32 q_usable, q_peak, 0x7F800000;
+  selp.b32 $2, $2, 0xFF, q_usable;
+  FOR(`Q_PAIR', 8, `FOR(`Q_AT', 2, `
+  mul.rn.f32 REG(q_ratio, Q_AT), REG($3, 2 * Q_PAIR + Q_AT), q_inverse;')
+  cvt.rn.satfinite.e4m3x2.f32 REG(q_half, Q_PAIR % 2), q_ratio1, q_ratio0;
+  IF(Q_PAIR % 2, `mov.b32 REG($1, Q_PAIR / 2), {q_half0, q_half1};')')
   }')
 
 // QUANTIZE_MX_SCALE(byte, inverse, usable, peak, carry): the E8M0 byte, the f32 reciprocal of its value, and a

@@ -1,5 +1,6 @@
 // stage_PROBLEMS: the input of every product whose main loop cannot read the activations as they are. It gathers,
-// norms and quantises rows, and writes them as FP4 or in 16 bits. fp4_stage_args is the contract; `to' is aligned.
+// norms and quantises rows, and writes them as FP4, in 16 bits or, from sm_100, as MXFP8. fp4_stage_args is the
+// contract; `to' is aligned.
 //
 // Tiling. A block takes a row, and a thread every (threads)th unit of it. It passes over the row up to three times: for
 // the squares of a norm, for the peak of a derived scale, and to write. Later passes find the row in L1, and the code
@@ -238,6 +239,8 @@ SQUARED:
   @present mul.rn.f32 REG(value, AT), REG(value, AT), inverse_rms;
   mul.rn.f32 REG(value, AT), REG(value, AT), REG(weight, AT);')
 NORMED:
+  IF(SM >= 100, `setp.eq.u32 is, to_type, TYPE_MXFP8;
+  @is bra.uni TO_MXFP8;')
   setp.ne.u32 is, rule, QUANTIZE_NONE;
   @is bra.uni QUANTIZE;
   setp.eq.u32 is, to_type, TYPE_F16;
@@ -281,7 +284,18 @@ TO_MXFP4:
   bra.uni HAVE_CODES;
 READ_FP8:
   EXPAND_FP8_UNIT
-  bra.uni WRITE_PAIRS;
+  IF(SM >= 100, `
+  setp.ne.u32 is, to_type, TYPE_MXFP8;
+  @is bra.uni WRITE_PAIRS;
+  FOR(`AT', 8, `
+  shl.b32 REG(value, 2 * AT), REG(pair, AT), 16;
+  and.b32 REG(value, 2 * AT + 1), REG(pair, AT), 0xFFFF0000;')
+TO_MXFP8:
+  ROUND_UNIT_TO_MXFP8(pair, byte, value)
+  POINT_AT_UNIT(address, 16)
+  @inside st.global.v4.b32 [address], REGS(pair, 0, 4);
+  bra.uni WRITE_SCALE;', `
+  bra.uni WRITE_PAIRS;')
 READ_FP4:
   mad.wide.u32 address, unit, 8, from;
   READ_WORDS(word, 2, address, 8, present)
@@ -306,6 +320,7 @@ EXPAND_TO_F16:
 WRITE_FP4:
   POINT_AT_UNIT(address, 8)
   @inside st.global.v2.b32 [address], {word0, word1};
+WRITE_SCALE:
   setp.eq.u32 is, in_block, 0;
   setp.lt.and.u32 is, unit, padded_units, is;
   VIEW_ROW(address, .param, stage + STAGING_TO, entry, row, SCALES, block)

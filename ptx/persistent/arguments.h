@@ -12,6 +12,7 @@
 #define TEAM_SPLIT 3   /* two or four take parts of one tile's K */
 
 #define STEP_K 256         /* the values of K in a stage */
+#define STEP_K_MXFP8 128   /* with MXFP8 tokens, which only sm_100 takes; the stage has as many bytes */
 #define PANEL_ROWS 128     /* the rows whose scales move together */
 #define CONTROL_BYTES 1024 /* of shared memory, after the stages */
 
@@ -52,8 +53,9 @@ typedef struct JOB {
   uint32_t token_scale_layout, weight_scale_layout, weight_layout;
   /* Panels of scales that the scale warps bring in each step: the tokens', and those together with the weights'. */
   uint32_t staged_token_panels, staged_panels;
-  uint32_t scale_turns;  /* the warps that take turns at each panel */
-  uint32_t block_shift;  /* 4 for NVFP4, 5 for MXFP4 */
+  uint32_t scale_turns; /* the warps that take turns at each panel */
+  uint32_t block_shift; /* 4 for NVFP4, 5 for MXFP4 */
+  uint32_t step_k;
   uint32_t starts_early; /* whether the preceding kernel may still be running */
   fp4_persistent_problem problems[INLINE_PROBLEMS];
 } fp4_persistent_job;

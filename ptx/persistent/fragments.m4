@@ -2,8 +2,8 @@ m4_divert(-1)
 // What the persistent TMA kernels share. A scheduler warp deals out tiles as records, and a loader and any scale warps fill
 // a ring of stages. A family multiplies and stores. Shared memory holds the stages, and then a control area.
 //
-// A family defines PRODUCTS, WIDTH (tokens), TILE_COLUMNS, TEAM, STAGE_AREA_BYTES and WARPS_READ_STAGES, and includes
-// stage.m4. Its scale warps come last, from FIXED_WARPS.
+// A family defines PRODUCTS, WIDTH (tokens), TILE_COLUMNS, TEAM, STAGE_AREA_BYTES, WARPS_READ_STAGES and TAKES_MXFP8, and
+// includes stage.m4. Its scale warps come last, from FIXED_WARPS.
 
 DEF(`MAX_STAGES', 8)
 DEF(`RECORDS', 4)
@@ -64,8 +64,8 @@ m4_define(`FIND_PROBLEMS', `{
 
 // OPEN_ROLES: declares and sets the registers that every role uses.
 m4_define(`OPEN_ROLES', `
-  .reg .pred test, first_lane, nvfp4;
-  .reg .b32 block_shift, warp, lane, rank, stages, control, staged_token_panels, staged_panels;
+  .reg .pred test, first_lane, nvfp4, mxfp8;
+  .reg .b32 block_shift, step_k, warp, lane, rank, stages, control, staged_token_panels, staged_panels;
   .reg .b32 record_index, record_parity, record_barriers, record, token, tokens, column, entry;
 
   mov.u32 warp, %tid.x;
@@ -81,6 +81,8 @@ m4_define(`OPEN_ROLES', `
   ld.param.u32 staged_panels, [arguments + JOB_STAGED_PANELS];
   ld.param.u32 block_shift, [arguments + JOB_BLOCK_SHIFT];
   setp.eq.u32 nvfp4, block_shift, 4;
+  IF(TAKES_MXFP8, `ld.param.u32 step_k, [arguments + JOB_STEP_K];', `mov.u32 step_k, STEP_K;')
+  setp.eq.u32 mxfp8, step_k, STEP_K_MXFP8;
   mov.u32 record_index, 0;
   mov.u32 record_parity, 0;')
 

@@ -10,25 +10,33 @@ DEF(`SHARED_TOKENS', TEAM == TEAM_TOKENS)
 DEF(`SHARED_WEIGHTS', TEAM == TEAM_WEIGHTS)
 
 // AITER keeps 16 bytes of 16 rows together. They land by chunks of 16 bytes of K, all 128 rows in each, unswizzled.
+// Beside MXFP8 tokens, a chunk is a window of 128 codes, which land padded to a byte each. Where K ends in half a step,
+// windows start every 64 codes, and the last step takes the one that ends with K.
 m4_define(`LINEAR_BOX', `[REG(map, 1 + $1), {byte, box_column, REG(map_entry, 1 + $1)}]')
-m4_define(`SHUFFLED_BOX', `[REG(map, 1 + $1), {zero, box_column, chunk, REG(map_entry, 1 + $1)}]')
+m4_define(`CHUNKED_BOX', `[REG(map, 1 + $1), {zero, box_column, chunk, REG(map_entry, 1 + $1)}]')
 m4_define(`FIND_CHUNK', `shr.u32 chunk, byte, 4;
-  mad.lo.u32 chunk, rank, EVAL(SHARED_WEIGHTS * ROW_BYTES / 16 / 2), chunk;')
+  mad.lo.u32 chunk, rank, EVAL(SHARED_WEIGHTS * ROW_BYTES / 16 / 2), chunk;
+  @mxfp8 shr.u32 chunk, byte, window_shift;
+  @mxfp8 min.u32 chunk, chunk, last_window;')
 {
-  .reg .pred in_table, early, shuffled, copy_tokens, copy_weights, copy_second_panel, my_turn;
+  .reg .pred in_table, early, shuffled, chunked, copy_tokens, copy_weights, copy_second_panel, my_turn;
   .reg .b16 both;
   .reg .b64 problem, last_problem, map<3>, scales<3>, token_pitch, pitch, wide, address, policy, stream_policy, keep_policy;
   .reg .b32 stage, parity, barriers, base, to, step, end_step, k, token_units, map_entry<3>, panels, panel_row;
-  .reg .b32 step_bytes, panel_bytes, bytes, byte, chunk, box_token, box_column, zero, other;
+  .reg .b32 step_bytes, panel_bytes, code_bytes, bytes, byte, chunk, window_shift, last_window, box_token, box_column, zero, other;
 
   FIND_PROBLEMS(problem, in_table)
   ld.param.u32 other, [arguments + JOB_WEIGHT_LAYOUT];
   setp.eq.u32 shuffled, other, LAYOUT_AITER;
+  or.pred chunked, shuffled, mxfp8;
+  // A barrier does not count padding.
+  selp.u32 code_bytes, EVAL(STAGE_TOKEN_SCALES - STAGE_TOKENS / 2), STAGE_TOKEN_SCALES, mxfp8;
   setp.eq.u32 copy_tokens, staged_token_panels, 0;
   setp.eq.u32 copy_weights, staged_panels, staged_token_panels;
   createpolicy.fractional.L2::evict_first.b64 stream_policy, 1.0;
   createpolicy.fractional.L2::evict_normal.b64 keep_policy, 1.0;
-  selp.u32 step_bytes, PANEL_BYTES, EVAL(PANEL_BYTES / 2), nvfp4;
+  shr.u32 step_bytes, step_k, block_shift;
+  mul.lo.u32 step_bytes, step_bytes, PANEL_ROWS;
   mov.b16 both, 3;
   mov.u32 zero, 0;
   mov.u64 last_problem, 0;
@@ -80,6 +88,11 @@ maps_acquired:
   mad.lo.u32 box_column, rank, EVAL(SHARED_WEIGHTS * TILE_COLUMNS / 2), column;
   @shuffled shr.u32 box_column, column, 4;
 
+  bfe.u32 window_shift, k, 6, 1;
+  sub.u32 window_shift, LOG2(STEP_K_MXFP8), window_shift;
+  sub.u32 last_window, k, STEP_K_MXFP8;
+  shr.u32 last_window, last_window, window_shift;
+
   // While the preceding kernel ends, the first weights can come as far as L2, which stays coherent with its writes.
   @!early bra next_step;
   mul.lo.u32 byte, step, ROW_BYTES;
@@ -90,8 +103,8 @@ next_prefetch:
   .pragma "nounroll";
   FIND_CHUNK
   FOR(`P', PRODUCTS, `
-  @!shuffled cp.async.bulk.prefetch.tensor.3d.L2.global LINEAR_BOX(P);
-  @shuffled cp.async.bulk.prefetch.tensor.4d.L2.global SHUFFLED_BOX(P);')
+  @!chunked cp.async.bulk.prefetch.tensor.3d.L2.global LINEAR_BOX(P);
+  @chunked cp.async.bulk.prefetch.tensor.4d.L2.global CHUNKED_BOX(P);')
   add.u32 byte, byte, ROW_BYTES;
   setp.lt.u32 test, byte, bytes;
   @test bra next_prefetch;
@@ -100,12 +113,13 @@ next_prefetch:
 
 next_step:
   // The last step copies only the scale tiles that exist.
-  mad.lo.s32 panel_bytes, step, -STEP_K, k;
-  min.u32 panel_bytes, panel_bytes, STEP_K;
+  mul.lo.u32 panel_bytes, step, step_k;
+  sub.u32 panel_bytes, k, panel_bytes;
+  min.u32 panel_bytes, panel_bytes, step_k;
   shr.u32 panel_bytes, panel_bytes, block_shift;
   DIVIDE_UP(panel_bytes, panel_bytes, 4)
   mul.lo.u32 panel_bytes, panel_bytes, SCALE_TILE_BYTES;
-  mad.lo.u32 bytes, panel_bytes, panels, STAGE_TOKEN_SCALES;
+  mad.lo.u32 bytes, panel_bytes, panels, code_bytes;
   mul.lo.u32 byte, step, ROW_BYTES;
   and.b32 other, step, 1;
   setp.eq.u32 my_turn, other, rank;
@@ -117,14 +131,14 @@ next_step:
   mbarrier.arrive.expect_tx.shared::cta.b64 _, [barriers + STAGE_FULL], bytes;
 
   mad.lo.u32 to, rank, EVAL(SHARED_WEIGHTS * WEIGHT_BYTES / 2), base;
-  @shuffled bra shuffled_weights;
+  @chunked bra chunked_weights;
   FOR(`P', PRODUCTS, `
   cp.async.bulk.tensor.3d.INTO_STAGE.global.BYTES_LANDED(SHARED_WEIGHTS).L2::cache_hint [to + EVAL(P * WEIGHT_BYTES)], LINEAR_BOX(P), [barriers + STAGE_FULL]TO_BOTH(SHARED_WEIGHTS), policy;')
   bra weights_requested;
-shuffled_weights:
+chunked_weights:
   FIND_CHUNK
   FOR(`P', PRODUCTS, `
-  cp.async.bulk.tensor.4d.INTO_STAGE.global.BYTES_LANDED(SHARED_WEIGHTS).L2::cache_hint [to + EVAL(P * WEIGHT_BYTES)], SHUFFLED_BOX(P), [barriers + STAGE_FULL]TO_BOTH(SHARED_WEIGHTS), policy;')
+  cp.async.bulk.tensor.4d.INTO_STAGE.global.BYTES_LANDED(SHARED_WEIGHTS).L2::cache_hint [to + EVAL(P * WEIGHT_BYTES)], CHUNKED_BOX(P), [barriers + STAGE_FULL]TO_BOTH(SHARED_WEIGHTS), policy;')
 weights_requested:
   mad.lo.u32 to, rank, EVAL(SHARED_TOKENS * WIDTH / 2 * ROW_BYTES), base;
   cp.async.bulk.tensor.3d.INTO_STAGE.global.BYTES_LANDED(SHARED_TOKENS) [to + STAGE_TOKENS], [map0, {byte, box_token, map_entry0}], [barriers + STAGE_FULL]TO_BOTH(SHARED_TOKENS);

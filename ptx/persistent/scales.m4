@@ -3,8 +3,9 @@
 // A warp serves one panel, and takes turns at it with others, so that several steps' loads are in flight. Lane l holds
 // rows l, l + 32, l + 64 and l + 96, whose words lie side by side in a tile. Rows past the end repeat the last one.
 
-// IF_PRESENT guards an instruction on word W, since MXFP4 has only the first half of a step's words.
-m4_define(`IF_PRESENT', `IF(W >= STEP_WORDS / 2, @nvfp4)')
+// IF_PRESENT guards an instruction on word W, since MXFP4 has only the first half of a step's words, and
+// beside MXFP8 only the first.
+m4_define(`IF_PRESENT', `IF(W >= STEP_WORDS / 2, @nvfp4, `IF(W, @!mxfp8)')')
 m4_define(`ROW_WORDS', `{FOR(`W', $1, `IF(W, `, ')REG(word, 4 * W + Q)')}')
 m4_define(`EACH_WORD', `FOR(`W', STEP_WORDS, `FOR(`Q', 4, `$1')')')
 {
@@ -27,7 +28,7 @@ m4_define(`EACH_WORD', `FOR(`W', STEP_WORDS, `FOR(`Q', 4, `$1')')')
   mad.lo.u32 place, lane, 16, place;
   ld.param.u32 layout, [arguments + JOB_WEIGHT_SCALE_LAYOUT];
   @of_tokens ld.param.u32 layout, [arguments + JOB_TOKEN_SCALE_LAYOUT];
-  shr.u32 step_blocks, STEP_K, block_shift;
+  shr.u32 step_blocks, step_k, block_shift;
   mov.u32 stage, 0;
   mov.u32 parity, 1;
   griddepcontrol.wait;

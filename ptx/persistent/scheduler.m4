@@ -116,6 +116,8 @@ found:
   min.u32 tokens, tokens, WIDTH;
 
   DIVIDE_UP(steps, k, STEP_K)
+  @mxfp8 add.u32 steps, k, EVAL(STEP_K_MXFP8 - 1);
+  @mxfp8 shr.u32 steps, steps, LOG2(STEP_K_MXFP8);
   IF(TEAM == TEAM_SPLIT, `
   mov.u32 other, %cluster_nctarank;
   mul.lo.u32 first_step, steps, rank;

@@ -1,5 +1,5 @@
 m4_divert(-1)
-// One kernel's stages. The room for scales is NVFP4's, and MXFP4 uses half of it.
+// One kernel's stages. The room for scales is NVFP4's, and MXFP4 uses half of it, or a quarter beside MXFP8.
 
 DEF(`MMA_K', 64)
 DEF(`STEP_MMAS', STEP_K / MMA_K)

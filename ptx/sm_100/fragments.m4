@@ -3,6 +3,7 @@ m4_divert(-1)
 
 DEF(`STAGE_AREA_BYTES', SM100_SHARED_BYTES - CONTROL_BYTES)
 DEF(`WARPS_READ_STAGES', 0)
+DEF(`TAKES_MXFP8', 1)
 DEF(`SUMS_FULL', FAMILY_AT)
 DEF(`SUMS_FREE', SUMS_FULL + 8 * 2)
 DEF(`OVERLAP_FREE', SUMS_FREE + 8 * 2)
@@ -26,5 +27,6 @@ m4_define(`SCALE_TILE', `DESCRIPTOR(0, 8 * 16, 0)')
 DEF(`MMA_BASE', (1 << 7) | (1 << 10) | (1 << 27))
 DEF(`MMA_N_SHIFT', 17 - 3)
 DEF(`MMA_E8M0', 1 << 23)
-DEF(`MMA_UPPER_SCALES', (2 << 4) | (2 << 29))
+DEF(`MMA_NEXT_SCALE', (1 << 4) | (1 << 29)) // byte of the word, for both operands
+DEF(`MMA_BASE_MXFP8', (5 << 7) | (1 << 27)) // that kind has other numbers: E2M1 by E4M3
 m4_divert(0)m4_dnl

@@ -3,11 +3,11 @@
 // The ISA orders a copy before a later MMA, but not an MMA before a later copy. So scales go round SLOTS slots, and a slot
 // is rewritten only after the commit of the step that read it.
 
-// ISSUE_STEP(kind, the MMAs that one word of scales serves): stops where K ends.
+// ISSUE_STEP(kind, the MMAs that one word of scales serves, values in an MMA): stops where K ends, at a multiple of 64.
 m4_define(`ISSUE_STEP', `FOR(`J', STEP_MMAS, `
   DEF(`WORD', J / $2)
-  IF(J > 0, `
-  setp.le.u32 test, k_left, EVAL(J * MMA_K);
+  IF(J > 0 && J * $3 % 64 == 0, `
+  setp.le.u32 test, k_left, EVAL(J * $3);
   @test bra step_issued;')
   IF(J % $2 == 0, `FOR(`I', TOKEN_PANELS, `
   add.u64 scale_tile, base, SCALE_TILE + EVAL((STAGE_TOKEN_SCALES + I * PANEL_BYTES + WORD * SCALE_TILE_BYTES) / 16);
@@ -16,16 +16,17 @@ m4_define(`ISSUE_STEP', `FOR(`J', STEP_MMAS, `
   add.u64 scale_tile, base, SCALE_TILE + EVAL((STAGE_WEIGHT_SCALES + P * PANEL_BYTES + WORD * SCALE_TILE_BYTES) / 16);
   tcgen05.cp.cta_group::1.32x128b.warpx4 [scales + EVAL(SLOT_WEIGHTS + 4 * (WORD * PRODUCTS + P))], scale_tile;')')
   add.u64 token_codes, base, SWIZZLED_CODES + EVAL((STAGE_TOKENS + J * MMA_K / 2) / 16);
+  add.u32 instruction, first_instruction, EVAL(J % $2 * (4 / $2) * MMA_NEXT_SCALE);
   FOR(`P', PRODUCTS, `
   add.u64 operand, weights, EVAL(P * WEIGHT_BYTES / 16);
-  tcgen05.mma.cta_group::1.$1 [sums + EVAL(P * SPAN)], operand, token_codes, REG(instruction, J % $2), [scales + EVAL(SLOT_WEIGHTS + 4 * (WORD * PRODUCTS + P))], [token_scales + EVAL(4 * WORD * TOKEN_PANELS)], accumulate;')
+  tcgen05.mma.cta_group::1.$1 [sums + EVAL(P * SPAN)], operand, token_codes, instruction, [scales + EVAL(SLOT_WEIGHTS + 4 * (WORD * PRODUCTS + P))], [token_scales + EVAL(4 * WORD * TOKEN_PANELS)], accumulate;')
   add.u64 weights, weights, weight_advance;
   setp.eq.u32 accumulate, step, step;')')
 {
   .reg .pred shuffled, copied_tokens, two_panels, accumulate;
   .reg .b64 weight_form, weight_advance, base, weights, operand, token_codes, scale_tile;
   .reg .b32 stage, parity, barriers, trailing_stage, trailing_parity, trailing_barriers, slot, slot_parity;
-  .reg .b32 buffer, buffer_parity, buffer_barriers, sums, scales, token_scales, skew, instruction<2>;
+  .reg .b32 buffer, buffer_parity, buffer_barriers, sums, scales, token_scales, skew, first_instruction, instruction;
   .reg .b32 step, end_step, k, k_left, other;
 
   ld.param.u32 other, [arguments + JOB_WEIGHT_LAYOUT];
@@ -62,9 +63,9 @@ next_tile:
   setp.ne.and.u32 test, skew, 0, two_panels;
   selp.u32 other, WIDTH, other, test;')
   shl.b32 other, other, MMA_N_SHIFT;
-  or.b32 instruction0, other, MMA_BASE;
-  @!nvfp4 or.b32 instruction0, instruction0, MMA_E8M0;
-  or.b32 instruction1, instruction0, MMA_UPPER_SCALES;
+  selp.b32 first_instruction, MMA_BASE_MXFP8, MMA_BASE, mxfp8;
+  or.b32 first_instruction, first_instruction, other;
+  @!nvfp4 or.b32 first_instruction, first_instruction, MMA_E8M0;
 
   mad.lo.u32 sums, buffer, SHIFT, tmem;
   mad.lo.u32 buffer_barriers, buffer, 8, control;
@@ -75,7 +76,8 @@ next_tile:
   setp.ne.u32 accumulate, step, step;
 
 next_step:
-  mad.lo.s32 k_left, step, -STEP_K, k;
+  mul.lo.u32 k_left, step, step_k;
+  sub.u32 k_left, k, k_left;
   mad.lo.u32 barriers, stage, 8, control;
   mad.lo.u32 trailing_barriers, trailing_stage, 8, control;
   mad.lo.u32 scales, slot, SLOT_COLUMNS, tmem;
@@ -91,10 +93,17 @@ next_step:
   WAIT(barriers + STAGE_FULL, parity)
   tcgen05.fence::after_thread_sync;
   @!nvfp4 bra mxfp4_step;
-  ISSUE_STEP(kind::mxf4nvf4.block_scale.block16, 1)
+  ISSUE_STEP(kind::mxf4nvf4.block_scale.block16, 1, MMA_K)
   bra step_issued;
 mxfp4_step:
-  ISSUE_STEP(kind::mxf4.block_scale.block32, 2)
+  @mxfp8 bra mxfp8_step;
+  ISSUE_STEP(kind::mxf4.block_scale.block32, 2, MMA_K)
+  bra step_issued;
+mxfp8_step:
+  // Half a step is the second half of its window.
+  setp.lt.u32 test, k_left, STEP_K_MXFP8;
+  @test add.u64 weights, weights, EVAL(ROW_BYTES / 2 / 16);
+  ISSUE_STEP(kind::mxf8f6f4.block_scale.block32, 4, EVAL(MMA_K / 2))
 step_issued:
   IF(PAIRED, `{
     .reg .b16 both;

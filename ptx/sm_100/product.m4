@@ -1,4 +1,5 @@
-// A product kernel: GEMM, batched, grouped or MoE, plain or gated, on FP4 tokens and weights.
+// A product kernel: GEMM, batched, grouped or MoE, plain or gated, on FP4 tokens and weights, or on MXFP8 tokens and
+// MXFP4 weights with K a multiple of 64.
 //
 // Contract. Codes are reached through tensor maps, which fill what lies past M, N or K with zeros. Scales come in any
 // layout and alignment. Results need only their own alignment. A grid of any number of clusters covers all tiles, but one

@@ -4,7 +4,7 @@
 
 #include "ptx/persistent/arguments.h"
 
-/* X(name, products, tokens in a tile, team). Each takes both formats. */
+/* X(name, products, tokens in a tile, team). Each takes both formats, and MXFP8 tokens. */
 // clang-format off
 #define SM100_SHAPES(X) \
   X(64, 1, 64, TEAM_SOLO) \

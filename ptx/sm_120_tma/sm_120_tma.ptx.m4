@@ -21,6 +21,7 @@ m4_include(m4_ifdef(`MMA_SOURCE', `MMA_SOURCE', `ptx/sm_120/mma.m4'))
 DEF(`WIDTH', SM120_TMA_TOKENS)
 DEF(`TEAM', TEAM_SOLO)
 DEF(`WARPS_READ_STAGES', 1)
+DEF(`TAKES_MXFP8', 0)
 DEF(`STAGE_AREA_BYTES', SM120_TMA_SHARED_BYTES - CONTROL_BYTES)
 
 .extern .shared .align 1024 .b8 shared_memory[];

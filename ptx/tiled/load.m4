@@ -4,7 +4,7 @@ m4_divert(-1)
 // The tile has two sides, A (tokens) and B (weight rows; gate rows, then up rows). For side S the kernel defines
 //   S_FIRST, S_COUNT   its rows in the row table
 //   S_ROW_BYTES, S_AT  the bytes of a row in a stage, and where its rows start there
-//   S_SWIZZLE_SHIFT, S_SWIZZLE_MASK   chunk c of row r is stored as chunk c ^ (r >> shift & mask)
+//   S_SWIZZLE_SHIFT, S_SWIZZLE_MASK   chunk c of row r is stored as chunk c ^ (r >> shift & mask); a shift may be negative
 //   S_SCALED           whether it has scales
 // A whole stage of 16-byte aligned rows is copied directly, from addresses kept in registers. Any other stage goes in
 // pieces of 8 bytes, from the addresses in the row table. What lies past K is stored as zero. No copy
@@ -68,7 +68,7 @@ listed:
 
 // STAGED_CHUNK(S, offset, row, chunk): where a chunk lies in a stage.
 m4_define(`STAGED_CHUNK', `
-  shr.u32 $2, $3, SIDE($1, SWIZZLE_SHIFT);
+  IF(SIDE($1, SWIZZLE_SHIFT) < 0, `shl.b32 $2, $3, EVAL(0 - (SIDE($1, SWIZZLE_SHIFT)));', `shr.u32 $2, $3, SIDE($1, SWIZZLE_SHIFT);')
   and.b32 $2, $2, SIDE($1, SWIZZLE_MASK);
   xor.b32 $2, $2, $4;
   shl.b32 $2, $2, 4;

@@ -100,7 +100,7 @@ class AnyDevice(Fp4genTest):
         error = self.largest_error(rounded, dict(enumerate(exact)))
         self.assertLess(error, 0.1 * max(map(max, exact)))
         if DEVICE == "cpu" or "FP4_SIM_TARGET" in os.environ:
-            self.assertEqual(error > 0, os.environ.get("FP4_SIM_TARGET") == "sm_90")
+            self.assertEqual(error > 0, DEVICE != "cpu" and not os.environ["FP4_SIM_TARGET"].startswith("sm_8"))
 
     def test_a_stop_id_is_the_last(self):
         record = RECORDS["gpt_oss"]

@@ -73,6 +73,7 @@ static void describe_job(const fp4_job *job, uint32_t problem_count, fp4_persist
   arguments->token_scale_layout = gemm->a.scale_layout;
   arguments->weight_scale_layout = gemm->b.scale_layout;
   arguments->block_shift = gemm->b.type == FP4_NVFP4 ? 4 : 5;
+  arguments->step_k = (uint32_t)fp4_persistent_step_k(job);
   arguments->weight_layout = gemm->b.data_layout;
 }
 

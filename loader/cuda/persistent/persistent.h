@@ -28,9 +28,13 @@ bool fp4_persistent_can_read(const fp4_job *job, const fp4_gemm_desc *part);
 /* Fills a problem for a kernel of this shape. */
 fp4_status fp4_persistent_describe(const fp4_cuda_call *call, const fp4_job *job, const fp4_gemm_desc *part,
                                    const fp4_persistent_shape *shape, fp4_persistent_problem *problem);
-/* FP4 rows, gathered. */
-fp4_stage_form fp4_persistent_form(const fp4_job *job);
+/* Rows of that type, gathered. */
+fp4_stage_form fp4_persistent_form(const fp4_job *job, fp4_type type);
 size_t fp4_persistent_workspace_bound(const fp4_job *job, const fp4_cuda_gpu *gpu);
+
+static inline int fp4_persistent_step_k(const fp4_job *job) {
+  return job->gemm.a.type == FP4_MXFP8 ? STEP_K_MXFP8 : STEP_K;
+}
 
 static inline size_t fp4_persistent_table_bytes(int64_t problems) {
   return problems > INLINE_PROBLEMS ? (size_t)problems * sizeof(fp4_persistent_problem) : 0;

@@ -30,8 +30,8 @@ static void describe_operands(const fp4_job *job, const fp4_gemm_desc *gemm, fp4
   fp4_fill_view(&problem->b2, job->gated ? &gemm->b2 : &gemm->b, gemm->k, entries);
   problem->b.alignment = (uint8_t)fp4_min(problem->b.alignment, problem->b2.alignment);
   problem->b.scale_alignment = (uint8_t)fp4_min(problem->b.scale_alignment, problem->b2.scale_alignment);
-  /* Only the sm_120 family is given FP4 activations, and it expands nothing. */
-  fp4_fill_finish(&problem->finish, job, gemm, fp4_is_packed(gemm->a.type) ? 1 : fp4_cuda_unscale(gemm));
+  /* Only the sm_120 families are given activations with scales, and they expand nothing. */
+  fp4_fill_finish(&problem->finish, job, gemm, fp4_has_scales(gemm->a.type) ? 1 : fp4_cuda_unscale(gemm));
   const fp4_reals_args *c = &problem->finish.c;
   const uint64_t c_bits = (uintptr_t)c->data | (uint64_t)c->stride | (uint64_t)c->entry_stride;
   problem->c_quads = c_bits % (4 * (uint64_t)fp4_element_size(gemm->c.type)) == 0;

@@ -16,12 +16,16 @@
 
 #define THREADS (32 * (FIXED_WARPS + MAX_SCALE_WARPS))
 #define KERNEL(name, products, width, team) {"sm100_" #name, THREADS, SM100_SHARED_BYTES},
+#define EIGHT_KERNEL(name, ...) {"sm100_eight_" #name, THREADS, SM100_SHARED_BYTES},
 #define SHAPE(name, products, width, team)                                                                             \
   {products, width, TILE_COLUMNS, team, FIXED_WARPS, MAX_SCALE_WARPS, MAX_SCALE_TURNS, SM100_SHARED_BYTES},
 
+/* Each shape has a second name, under which it takes MXFP8 tokens. A step of those costs about as much, for half the K.
+ */
 // clang-format off
 static const fp4_cuda_kernel kernels[] = {
     SM100_SHAPES(KERNEL)
+    SM100_SHAPES(EIGHT_KERNEL)
 };
 // clang-format on
 
@@ -60,7 +64,7 @@ static void add_to_cut(const fp4_job *job, const fp4_gemm_desc *part, const fp4_
   }
   sum->most_units += most_down < FP4_PERSISTENT_MOST_TILES ? most_down * across : FP4_PERSISTENT_MOST_TILES;
   const float units = (float)matrices * (float)down * (float)across;
-  const float steps = (float)pieces(part->k, STEP_K);
+  const float steps = (float)pieces(part->k, fp4_persistent_step_k(job));
   sum->units += units;
   sum->steps += units * steps;
   sum->rows += (float)part->m * (float)part->batch * (float)across * steps;
@@ -134,7 +138,7 @@ static void consider(const fp4_job *job, const fp4_cuda_gpu *gpu, const survey *
     return;
   const bool splits = shape->team == TEAM_SPLIT;
   const int smallest = shape->team == TEAM_SOLO ? 1 : 2;
-  const int64_t largest = splits ? pieces(job->gemm.k, STEP_K) : smallest;
+  const int64_t largest = splits ? pieces(job->gemm.k, fp4_persistent_step_k(job)) : smallest;
   for (int size = smallest; size <= largest && size <= MAX_SPLIT && size <= gpu->most_cluster_blocks; size *= 2) {
     const int resident = resident_clusters(gpu, size);
     const float time = found->problems ? job_time(shape, sum, size, resident) : 1;
@@ -149,32 +153,41 @@ static void consider(const fp4_job *job, const fp4_cuda_gpu *gpu, const survey *
 
 /* A tensor map cannot gather. */
 static fp4_stage_form form(const fp4_job *job) {
-  const bool gathers = job->kind == FP4_JOB_MOE && job->routing.row_index && fp4_is_packed(job->gemm.a.type);
-  return job->gemm.quantize || gathers ? fp4_persistent_form(job) : (fp4_stage_form){0};
+  const bool gathers = job->kind == FP4_JOB_MOE && job->routing.row_index;
+  if (fp4_may_round_to_mxfp8(job) && (gathers || job->gemm.a.type != FP4_MXFP8))
+    return fp4_persistent_form(job, FP4_MXFP8);
+  const bool staged = job->gemm.quantize || (gathers && fp4_is_packed(job->gemm.a.type));
+  return staged ? fp4_persistent_form(job, job->gemm.b.type) : (fp4_stage_form){0};
 }
 
 static bool choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int kernel, fp4_cuda_choice *choice) {
   survey found = {0};
-  if (!fp4_is_packed(job->gemm.a.type) || gpu->shared_per_block < SM100_SHARED_BYTES || !survey_job(job, &found))
+  const bool in_8_bits =
+      fp4_may_round_to_mxfp8(job) && (kernel != FP4_CUDA_ANY_KERNEL || fp4_cuda_mxfp8_pays(job, gpu));
+  if (!(in_8_bits || fp4_is_packed(job->gemm.a.type)) || gpu->shared_per_block < SM100_SHARED_BYTES ||
+      !survey_job(job, &found))
     return false;
   choice->workspace = fp4_persistent_table_bytes(found.problems);
   choice->detail[FP4_PERSISTENT_PROBLEMS] = (int)found.problems;
 
+  const int first = in_8_bits ? SHAPE_COUNT : 0;
   float best = 0;
   for (int candidate = 0; candidate < SHAPE_COUNT; candidate++)
-    if (kernel == FP4_CUDA_ANY_KERNEL || kernel == candidate)
+    if (kernel == FP4_CUDA_ANY_KERNEL || kernel == first + candidate)
       consider(job, gpu, &found, candidate, &best, choice);
+  choice->kernel += first;
   return best > 0;
 }
 
 static fp4_status launch(const fp4_cuda_call *call, const fp4_job *job, const fp4_cuda_choice *choice) {
-  return fp4_persistent_launch(call, job, &shapes[choice->kernel], choice);
+  return fp4_persistent_launch(call, job, &shapes[choice->kernel % SHAPE_COUNT], choice);
 }
 
 const fp4_cuda_family fp4_cuda_sm_100_family = {
     .kernels = kernels,
     .kernel_count = sizeof kernels / sizeof *kernels,
-    .product_count = SHAPE_COUNT,
+    .product_count = 2 * SHAPE_COUNT,
+    .entry_count = SHAPE_COUNT,
     .starts_beside_stage = true,
     .can_be_invariant = true,
     .form = form,

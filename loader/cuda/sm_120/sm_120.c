@@ -1,6 +1,5 @@
 /* The sm_120 family: FP4 x FP4, quantised in the call or not, with the tile picked by estimated time. */
-#include "ptx/sm_120/sm_120.h"
-#include "loader/cuda/portable/tiles.h"
+#include "costs.h"
 
 /* Microseconds, from published rates. None has been measured. */
 #define CYCLE (1 / 1560.0F)         /* as on the H100, whose other costs these are weighed against */
@@ -21,18 +20,20 @@ static const fp4_cuda_kernel kernels[] = {SM120_KERNELS(PRODUCT_KERNEL) FP4_TILE
 enum { SHAPE_COUNT = sizeof shapes / sizeof *shapes };
 
 /* A row is written to shared memory once, and read by each warp that needs it; its scales add half as much again. */
-static fp4_tile_costs stage_costs(const fp4_tile_shape *shape, const fp4_cuda_gpu *gpu) {
+fp4_tile_costs fp4_sm120_stage_costs(const fp4_tile_shape *shape, const fp4_cuda_gpu *gpu) {
   (void)gpu;
-  const float multiplying = (float)(shape->tokens * shape->rows * SM120_SLICE_K) * MULTIPLY_ADD;
-  const int row_passes = shape->tokens * (1 + shape->row_warps) + shape->rows * (1 + shape->token_warps);
+  const int wide_tokens = shape->kind == FP4_MXFP8 ? 2 * shape->tokens : shape->tokens; /* in bytes, and in time */
+  const float multiplying = (float)(wide_tokens * shape->rows * SM120_SLICE_K) * MULTIPLY_ADD;
+  const int row_passes = wide_tokens * (1 + shape->row_warps) + shape->rows * (1 + shape->token_warps);
   const float moving = 1.5F * (float)row_passes * (SM120_SLICE_K / 2.0F) * SHARED_BYTE;
   const float busy = multiplying > moving ? multiplying : moving;
   const int row_bytes = SM120_SLICE_K / 2 + SM120_SLICE_K / fp4_block_length((fp4_type)shape->kind);
-  const float fetch = (float)((shape->tokens + shape->rows) * row_bytes) * L2_BYTE;
+  const float fetch = (float)((wide_tokens + shape->rows) * row_bytes) * L2_BYTE;
   return (fp4_tile_costs){.busy = busy, .serial = busy + BARRIER, .fetch = fetch};
 }
 
-static const fp4_tile_family tiles = {shapes, SHAPE_COUNT, SHAPE_COUNT, SM120_SLICE_K, SM120_SLICE_K / 2, stage_costs};
+static const fp4_tile_family tiles = {shapes,        SHAPE_COUNT,       SHAPE_COUNT,
+                                      SM120_SLICE_K, SM120_SLICE_K / 2, fp4_sm120_stage_costs};
 
 static fp4_stage_form form(const fp4_job *job) {
   return (fp4_stage_form){.type = job->gemm.quantize ? job->gemm.b.type : FP4_TYPE_DEFAULT};

@@ -52,7 +52,7 @@ static bool survey_job(const fp4_job *job, survey *found) {
 }
 
 static fp4_stage_form form(const fp4_job *job) {
-  return job->gemm.quantize ? fp4_persistent_form(job) : (fp4_stage_form){0};
+  return job->gemm.quantize ? fp4_persistent_form(job, job->gemm.b.type) : (fp4_stage_form){0};
 }
 
 static bool choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int kernel, fp4_cuda_choice *choice) {

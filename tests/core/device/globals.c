@@ -6,6 +6,8 @@
 #include "tests/core/support/random.h"
 #include "tests/core/support/support.h"
 
+#include <string.h>
+
 enum { M = 8, N = 32, K = 256, VALUES = M * N, WORKSPACE_BYTES = 1 << 24 };
 
 /* As exponents of two. */
@@ -76,6 +78,7 @@ static bool find_product(const char *kernel, fp4_gemm_desc *gemm) {
                                       {FP4_MXFP4, FP4_MXFP4}, {FP4_F16, FP4_MXFP4}, {FP4_BF16, FP4_MXFP4}};
   for (int i = 0; i < 2 * COUNT_OF(types); i++) {
     *gemm = (fp4_gemm_desc){FP4_INIT(*gemm), .m = M, .n = N, .k = K, .kernel = kernel};
+    gemm->flags = strstr(kernel, "eight_") ? FP4_ALLOW_8_BITS : 0;
     gemm->a = matrix_of(types[i / 2][0]);
     gemm->b = matrix_of(types[i / 2][1]);
     if (i % 2)

@@ -33,6 +33,9 @@ static fp4_gemm_desc draw_gemm(void) {
     gemm.b2 = gemm.b;
   if (gemm.a.type != type && one_in(&source, 3))
     gemm.quantize = type == FP4_NVFP4 ? FP4_QUANTIZE_NVFP4 : FP4_QUANTIZE_MX_EVEN;
+  /* Hopper's 8-bit kernels copy FP4 rows twice, and so ask for more than is allowed here. */
+  if (gemm.a.type != type && !gemm.quantize && one_in(&source, 2))
+    gemm.flags = FP4_ALLOW_8_BITS;
   return gemm;
 }
 

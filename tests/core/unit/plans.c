@@ -35,6 +35,8 @@ static fp4_gemm_desc draw_gemm(void) {
     gemm.b2 = gemm.b;
   if (gemm.a.type != type && one_in(&source, 2))
     gemm.quantize = type == FP4_NVFP4 ? FP4_QUANTIZE_NVFP4 : FP4_QUANTIZE_MX_EVEN;
+  if (one_in(&(generator){~source.state}, 4))
+    gemm.flags |= FP4_ALLOW_8_BITS;
   return gemm;
 }
 

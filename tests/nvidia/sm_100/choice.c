@@ -115,6 +115,23 @@ static void check_declined(void) {
   EXPECT(is_tcgen05(&plan));
 }
 
+static bool rounds_to_8_bits(shape size, fp4_type weights, uint32_t flags) {
+  fp4_gemm_desc gemm = product(size, weights, FP4_LINEAR);
+  gemm.a.type = FP4_BF16;
+  gemm.flags = flags;
+  return strstr(plan_gemm(&gemm).kernel, "sm100_eight_");
+}
+
+static void check_8_bits(void) {
+  const shape large = {4096, 2880, 2880};
+  EXPECT(rounds_to_8_bits(large, FP4_MXFP4, FP4_ALLOW_8_BITS));
+  EXPECT(!rounds_to_8_bits(large, FP4_MXFP4, 0));
+  EXPECT(!rounds_to_8_bits(large, FP4_MXFP4, FP4_ALLOW_8_BITS | FP4_BATCH_INVARIANT));
+  EXPECT(!rounds_to_8_bits(large, FP4_NVFP4, FP4_ALLOW_8_BITS));
+  EXPECT(!rounds_to_8_bits((shape){16, 8192, 8192}, FP4_MXFP4, FP4_ALLOW_8_BITS));
+  EXPECT(!rounds_to_8_bits((shape){4096, 2880, 2848}, FP4_MXFP4, FP4_ALLOW_8_BITS));
+}
+
 int main(void) {
   device = open_device("cuda");
   check_gemms(FP4_LINEAR);
@@ -125,6 +142,7 @@ int main(void) {
   check_quantized(FP4_AITER);
   check_experts();
   check_declined();
+  check_8_bits();
   close_device(device);
   return finish_expectations();
 }

@@ -1,6 +1,6 @@
 #!/bin/sh
 # usage: disassembly.sh TARGET
-# Every product kernel's machine code has both block-scaled MMAs, feeds them by TMA and touches no local memory, and the
+# Every product kernel's machine code has all three block-scaled MMAs, feeds them by TMA and touches no local memory, and the
 # quantisers convert natively.
 set -eu
 cubin=build/gpu/$1/sm_100.cubin
@@ -26,6 +26,7 @@ nvdisasm --print-code --no-dataflow "$cubin" | sed 's/UTCOMMA.BLOCK16/UTCOMMA.4X
         found++
         need("UTCOMMA.4X")
         need("UTCOMMA")
+        need("UTCQMMA")
         need(name ~ /gated/ ? "STG.E.128" : "STG.E.ENL2.256")
         need("UTCCP.T.S.4x32dp128bit")
         need("UTMALDG.3D" (name ~ /pair|stack/ ? ".MULTICAST" : ""))

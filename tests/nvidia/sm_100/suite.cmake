@@ -18,6 +18,9 @@ sm100_harness(bands sm_100 7 6 --kernel sm100_64 --cases 4 --op gemm,moe --shape
 sm100_harness(past_4_gib sm_100 8 148 --kernel sm100_ --cases 4 --max-work 1e6 --align far)
 sm100_harness(same_bits sm_100 9 148 --kernel _split --cases 1 --shape 40,48,1344 --repeat 3)
 sm100_harness(rows_of_90_scales sm_100 6 2 --kernel sm100_gated_64 --cases 6 --op moe --shape 70,48,2880 --align dense)
+# K is whole steps, and then ends in half of one.
+sm100_harness(eight.many_tiles sm_103 10 2 --kernel sm100_eight --cases 2 --op gemm,gated,moe --shape 300,144,1280)
+sm100_harness(eight.half_step sm_100 11 2 --kernel sm100_eight --cases 3 --shape 70,48,2880 --align dense)
 
 foreach(target sm_100 sm_110)
   fp4_test(sm_100.choice.${target} "${simulated}" ${target} "${OUT}/tests/nvidia/sm_100/choice")
@@ -51,8 +54,13 @@ sm100_fault(no_tensor_map_fence "/fence.proxy.tensormap::generic.acquire/d" "mis
 
 # Wrong descriptor bits.
 sm100_fault(wrong_swizzle "s/2 << 61/4 << 61/g" "descriptor" ${narrow})
-sm100_fault(wrong_element_type "s/(instruction0, other,) 134218880/\\1 134219392/" "instruction descriptor" ${narrow})
-sm100_fault(wrong_scale_id "s/(instruction1, instruction0,) [0-9]+/\\1 32/" "wrong. first" ${ragged})
+sm100_fault(wrong_element_type "s/, 134218880, mxfp8/, 134219392, mxfp8/" "instruction descriptor" ${narrow})
+sm100_fault(wrong_scale_id "s/(instruction, first_instruction,) 1073741856/\\1 32/" "wrong. first" ${ragged})
+
+# MXFP8 tokens.
+set(eight --kernel sm100_eight_64 --op gemm --cases 3 --shape 40,40,448)
+sm100_fault(eight.padding_counted "s/(selp.u32 code_bytes,) [0-9]+, ([0-9]+)/\\1 \\2, \\2/" "deadlock" ${eight})
+sm100_fault(eight.wrong_half_of_window "/@test add.u64 weights/d" "wrong. first" ${eight})
 
 # Reuse too early.
 sm100_fault(stage_reused [=[s/mbarrier.try_wait.*\[barriers \+ 64\], parity/setp.eq.u32 wait_over, 0, 0/]=]

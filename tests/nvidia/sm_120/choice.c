@@ -69,6 +69,21 @@ static void large_products_get_the_persistent_kernel(fp4_type format) {
   EXPECT(gets_tile(32, 1024, 8192, format, "32x64"));
 }
 
+static bool rounds_to_8_bits(int64_t m, fp4_type weights, uint32_t flags) {
+  const fp4_gemm_desc gemm = {FP4_INIT(gemm), m, 2880, 2880, .a.type = FP4_F16, .b.type = weights, .flags = flags};
+  fp4_plan plan = {FP4_INIT(plan)};
+  MUST(fp4_gemm_plan(device, &gemm, &plan, &error));
+  return strstr(plan.kernel, "sm120_eight_");
+}
+
+static void check_8_bits(void) {
+  EXPECT(rounds_to_8_bits(256, FP4_MXFP4, FP4_ALLOW_8_BITS));
+  EXPECT(!rounds_to_8_bits(256, FP4_MXFP4, 0));
+  EXPECT(!rounds_to_8_bits(256, FP4_MXFP4, FP4_ALLOW_8_BITS | FP4_BATCH_INVARIANT));
+  EXPECT(!rounds_to_8_bits(256, FP4_NVFP4, FP4_ALLOW_8_BITS));
+  EXPECT(!rounds_to_8_bits(16, FP4_MXFP4, FP4_ALLOW_8_BITS));
+}
+
 int main(int argc, char **argv) {
   static const int64_t shapes[][3] = {{1, 4096, 4096}, {133, 201, 480}, {256, 4096, 7168}, {4096, 2880, 2880}};
   if (argc != 3)
@@ -87,6 +102,7 @@ int main(int argc, char **argv) {
     }
   large_products_get_the_persistent_kernel(FP4_NVFP4);
   large_products_get_the_persistent_kernel(FP4_MXFP4);
+  check_8_bits();
   close_device(device);
   return finish_expectations();
 }

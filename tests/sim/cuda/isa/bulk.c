@@ -4,7 +4,7 @@
 #include "mbarrier.h"
 #include "tensor_map.h"
 
-enum { BOX_ALIGNMENT = 128, SWIZZLE_ROWS = 8 };
+enum { BOX_ALIGNMENT = 128, SWIZZLE_ROWS = 8, PADDING = 0xa7 };
 
 typedef struct bulk_copy {
   bool tiled;
@@ -46,7 +46,7 @@ static void read_map(warp *w, const operand *o, uint32_t lane, bulk_copy *copy) 
   if (at.space == GLOBAL && !map_is_acquired(w->block, at.address))
     fault(w, by.lane, "missing fence.proxy.tensormap: the block has not acquired this map in global memory");
   copy->tiled = true;
-  copy->bytes = (uint32_t)map->box[0] * map->element_bits / 8;
+  copy->bytes = box_pitch(map);
   if (map->swizzle_bytes && copy->bytes != map->swizzle_bytes)
     fault(w, by.lane, "a box narrower than its swizzle is not modelled");
   for (int i = 0; i < map->rank; i++) {
@@ -55,6 +55,8 @@ static void read_map(warp *w, const operand *o, uint32_t lane, bulk_copy *copy) 
   }
   if ((int64_t)copy->origin[0] * map->element_bits % (int64_t)(8 * GRANULE))
     fault(w, by.lane, "misaligned: the box starts at element %d, not at a multiple of 16 bytes", copy->origin[0]);
+  if (map->is_padded && copy->origin[0] % 128)
+    fault(w, by.lane, "misaligned: a padded box starts at element %d, not at a multiple of 128", copy->origin[0]);
 }
 
 /* `far` and `size` are the operands that name the other side and, without a map, the number of bytes. */
@@ -108,15 +110,21 @@ static row_span clip_row(const bulk_copy *copy, uint32_t index) {
 }
 
 static void move_box(const accessor *by, const bulk_copy *copy, uint8_t *tile, bool loading) {
-  uint32_t pitch = (uint32_t)copy->map.box[0] * copy->map.element_bits / 8;
+  uint32_t pitch = box_pitch(&copy->map);
+  uint32_t padded = copy->map.is_padded;
+  uint32_t piece = GRANULE >> padded;
+  if (padded && !loading)
+    fault(by->warp, by->lane, "padded elements cannot be stored");
   if (loading)
     memset(tile, 0, copy->bytes);
+  for (uint32_t at = piece; padded && at < copy->bytes; at += GRANULE)
+    memset(tile + at, PADDING, piece);
   for (uint32_t index = 0; index < copy->bytes / pitch; index++) {
     row_span span = clip_row(copy, index);
     uint8_t *global = span.bytes ? touch_global(by, span.address, span.bytes, loading ? LOAD : STORE) : NULL;
-    for (uint32_t at = 0; at < span.bytes; at += GRANULE) {
-      uint8_t *shared = tile + swizzle(index * pitch + span.skipped + at, copy->map.swizzle_bytes);
-      uint32_t size = span.bytes - at < GRANULE ? span.bytes - at : GRANULE;
+    for (uint32_t at = 0; at < span.bytes; at += piece) {
+      uint8_t *shared = tile + swizzle(index * pitch + ((span.skipped + at) << padded), copy->map.swizzle_bytes);
+      uint32_t size = span.bytes - at < piece ? span.bytes - at : piece;
       memcpy(loading ? shared : global + at, loading ? global + at : shared, size);
     }
   }
@@ -137,7 +145,7 @@ static void complete_load(event *e) {
     move_box(&by, &copy, tile, true);
   else if (copy.bytes)
     memmove(tile, touch(&by, copy.far, copy.bytes, LOAD), copy.bytes);
-  complete_bytes(&by, barrier, copy.bytes);
+  complete_bytes(&by, barrier, copy.bytes >> copy.map.is_padded);
 }
 
 static void load(warp *w, const instruction *in) {

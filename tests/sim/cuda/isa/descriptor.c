@@ -30,19 +30,27 @@ shared_matrix blackwell_matrix(const accessor *by, uint64_t descriptor) {
   return decode(by, descriptor, 1);
 }
 
-static const uint8_t *read_chunk(const shared_matrix *m, uint32_t offset) {
+static const uint8_t *read_chunk(const shared_matrix *m, uint32_t offset, uint32_t bytes) {
   location at = {SHARED, swizzle(m->start + offset, m->span) + (m->by->warp->block->rank << RANK_SHIFT)};
-  return touch_shared(m->by, find_shared(m->by, at, GRANULE), GRANULE, LOAD);
+  return touch_shared(m->by, find_shared(m->by, at, GRANULE), bytes, LOAD);
+}
+
+static uint32_t along_k(const shared_matrix *m, uint32_t index, uint32_t chunk) {
+  return index / 8 * m->stride + index % 8 * m->span + chunk * (m->span > GRANULE ? GRANULE : m->leading);
 }
 
 const uint8_t *read_along_k(const shared_matrix *m, uint32_t index, uint32_t chunk) {
-  return read_chunk(m,
-                    index / 8 * m->stride + index % 8 * m->span + chunk * (m->span > GRANULE ? GRANULE : m->leading));
+  return read_chunk(m, along_k(m, index, chunk), GRANULE);
+}
+
+const uint8_t *read_padded_codes(const shared_matrix *m, uint32_t index, uint32_t chunk) {
+  return read_chunk(m, along_k(m, index, chunk), GRANULE / 2);
 }
 
 const uint8_t *read_across_k(const shared_matrix *m, uint32_t chunk, uint32_t k) {
   uint32_t per_row = m->span / GRANULE;
   if (per_row == 1)
-    return read_chunk(m, chunk * m->stride + k % 8 * GRANULE + k / 8 * m->leading);
-  return read_chunk(m, chunk % per_row * GRANULE + chunk / per_row * m->leading + k % 8 * m->span + k / 8 * m->stride);
+    return read_chunk(m, chunk * m->stride + k % 8 * GRANULE + k / 8 * m->leading, GRANULE);
+  return read_chunk(m, chunk % per_row * GRANULE + chunk / per_row * m->leading + k % 8 * m->span + k / 8 * m->stride,
+                    GRANULE);
 }

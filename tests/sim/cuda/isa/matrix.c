@@ -1,6 +1,7 @@
 /* A warp's matrix instructions: ldmatrix, stmatrix, movmatrix and mma.sync. */
 #include "../machine/access.h"
 #include "forms.h"
+#include "numbers.h"
 #include "product.h"
 
 enum { SIDE = 8 };
@@ -87,7 +88,7 @@ static double selected_scale(const warp *w, const operand *o, uint32_t lane, uin
   bool four = has(in, SCALE_4X);
   uint32_t byte = row(w, &o[1].elements[0])[lane] & 0xffff;
   uint32_t thread = row(w, &o[1].elements[1])[lane] & 0xffff;
-  if ((byte != 0 && (four || byte != 2)) || thread >= 4 / step)
+  if (byte >= 4 || byte % (four ? 4 : has(in, IN_BYTES) ? 1 : 2) || thread >= 4 / step)
     fault(w, (int)lane, "the scale selector {%u, %u} is not valid", byte, thread);
   double scale = 0;
   if (!decode_scale(row(w, &o[0])[lane + thread * step], in->type[4], four, byte, group, &scale))
@@ -95,29 +96,41 @@ static double selected_scale(const warp *w, const operand *o, uint32_t lane, uin
   return scale;
 }
 
-static float nibble(const warp *w, const operand *from, uint32_t quad, uint32_t k) {
-  return e2m1_values[row(w, from)[4 * quad + k % 32 / 8] >> k % 8 * 4 & 15];
+/* Element k of the half of K that one register of a quad holds. In a byte, E2M1 has bits 2 to 5. */
+static float element_of(const warp *w, const operand *from, ptx_type type, uint32_t quad, uint32_t k) {
+  if (!has(w->instruction, IN_BYTES))
+    return e2m1_values[row(w, from)[4 * quad + k / 8] >> k % 8 * 4 & 15];
+  uint32_t lane = 4 * quad + k / 4;
+  uint32_t byte = row(w, from)[lane] >> k % 4 * 8 & 0xff;
+  if (type != E2M1)
+    return (float)decode_real(format_of(type), byte);
+  if (byte & 0xc3)
+    fault(w, (int)lane, "the padding of an e2m1 element is not zero");
+  return e2m1_values[byte >> 2];
 }
 
 static void multiply_block_scaled(warp *w, const instruction *in) {
   require_whole_warp(w);
   const operand *o = in->operands;
+  const bool in_bytes = has(in, IN_BYTES);
+  const uint32_t half = (in_bytes ? BYTE_K : FP4_K) / 2;
+  const int groups = in_bytes ? 1 : SCALE_GROUPS;
   fp4_columns b;
   for (uint32_t n = 0; n < TILE_COLUMNS; n++) {
-    for (uint32_t k = 0; k < FP4_K; k++)
-      b.value[k][n] = nibble(w, &o[2].elements[k / 32], n, k);
-    for (int g = 0; g < SCALE_GROUPS; g++)
+    for (uint32_t k = 0; k < 2 * half; k++)
+      b.value[k][n] = element_of(w, &o[2].elements[k / half], in->type[2], n, k % half);
+    for (int g = 0; g < groups; g++)
       b.scale[g][n] = selected_scale(w, &o[6], 4 * n, 1, g);
   }
   float sums[TILE_ROWS][TILE_COLUMNS];
   gather_accumulators(w, o[3].elements, sums);
   for (uint32_t m = 0; m < TILE_ROWS; m++) {
     fp4_row a;
-    for (uint32_t k = 0; k < FP4_K; k++)
-      a.value[k] = nibble(w, &o[1].elements[k / 32 * 2 + m / 8], m % 8, k);
-    for (int g = 0; g < SCALE_GROUPS; g++)
+    for (uint32_t k = 0; k < 2 * half; k++)
+      a.value[k] = element_of(w, &o[1].elements[k / half * 2 + m / 8], in->type[1], m % 8, k % half);
+    for (int g = 0; g < groups; g++)
       a.scale[g] = selected_scale(w, &o[4], 4 * (m % 8) + m / 8, 2, g);
-    multiply_fp4(&a, &b, sums[m]);
+    (in_bytes ? multiply_one_block : multiply_fp4)(&a, &b, sums[m]);
   }
   scatter_accumulators(w, o[0].elements, sums);
 }
@@ -129,5 +142,7 @@ const form matrix_forms[] = {
     {"mma.sync.aligned.row.col", OF(F32), "m16n8k16 m16n8k8", multiply_16_bit, ALIGNED},
     {"mma.sync.aligned.m16n8k64.row.col.block_scale", OF(F32), "kind::mxf4 kind::mxf4nvf4 scale_vec::2X scale_vec::4X",
      multiply_block_scaled, ALIGNED},
+    {"mma.sync.aligned.m16n8k32.row.col.block_scale.kind::mxf8f6f4", OF(F32), "scale_vec::1X", multiply_block_scaled,
+     ALIGNED},
     {0},
 };

@@ -135,6 +135,16 @@ void multiply_fp4(const fp4_row *restrict a, const fp4_columns *restrict b, floa
   }
 }
 
+void multiply_one_block(const fp4_row *restrict a, const fp4_columns *restrict b, float sums[restrict TILE_COLUMNS]) {
+  FOR_COLUMNS (n) {
+    double sum = 0;
+#pragma GCC unroll 32
+    for (size_t k = 0; k < BYTE_K; k++)
+      sum += a->value[k] * b->value[k][n];
+    sums[n] = truncated(sums[n] + sum * (a->scale[0] * b->scale[0][n]));
+  }
+}
+
 void gather_a_fragment(const warp *w, const operand *registers, uint16_t codes[TILE_ROWS * HALF_K]) {
   for (size_t i = 0; i < 4; i++)
     for (size_t group = 0; group < 8; group++)

@@ -41,6 +41,8 @@ extern const float e2m1_values[16];
 /* The scale of a group of 16, from the word that holds four, or two from `first_byte` on. False if it is invalid. */
 bool decode_scale(uint32_t word, ptx_type type, bool four, uint32_t first_byte, int group, double *scale);
 void multiply_fp4(const fp4_row *a, const fp4_columns *b, float sums[TILE_COLUMNS]);
+/* kind::mxf8f6f4: the first BYTE_K values, under the first scale. */
+void multiply_one_block(const fp4_row *a, const fp4_columns *b, float sums[TILE_COLUMNS]);
 
 struct warp;
 

@@ -19,7 +19,13 @@ typedef struct tensor_map {
   uint8_t rank;
   uint8_t element_bits;
   uint8_t swizzle_bytes;
+  uint8_t is_padded; /* in shared memory, 8 bytes of padding follow each 16 elements of four bits */
 } tensor_map;
+
+/* The shared memory that a row of the box takes. */
+static inline uint32_t box_pitch(const tensor_map *map) {
+  return (uint32_t)map->box[0] * map->element_bits / 8 << map->is_padded;
+}
 
 static inline uint64_t span_of(const tensor_map *map) {
   uint64_t bytes = map->size[0] * map->element_bits / 8;

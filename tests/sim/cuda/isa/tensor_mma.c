@@ -1,28 +1,35 @@
-/* tcgen05: the block-scaled FP4 MMA, the copy of its scales, and commit. The first two work when they are issued, and
+/* tcgen05: the block-scaled MMAs, the copy of their scales, and commit. The first two work when they are issued, and
  * what they touched stays out of reach until a commit's late arrival has been waited for. */
 #include "descriptor.h"
 #include "forms.h"
 #include "mbarrier.h"
+#include "numbers.h"
 #include "product.h"
 #include "tensor_memory.h"
 
 enum { WIDEST_TILE = 256, WORDS_PER_CHUNK = 4, SCALE_ID_SHIFT = 30 };
+enum { BYTES_OF_E4M3 = 0, BYTES_OF_E2M1 = 5 }; /* the types of kind::mxf8f6f4 that are modelled */
 
 typedef struct mma_shape {
   uint32_t columns;
   ptx_type scale_type;
-  bool four_scales;
+  bool four_scales, in_bytes;
+  uint32_t types[2];
   uint32_t first_byte[2]; /* of A's scale word, and of B's */
   bool negated[2];
 } mma_shape;
 
 static mma_shape decode_shape(const accessor *by, uint32_t bits) {
-  const uint32_t fixed = 1U << 7 | 1U << 10 | 1U << 27; /* E2M1 twice, and M = 128 */
-  const uint32_t fields = 1U << 5 | 3U << 13 | 0x7fU << 17 | 1U << 30;
   const instruction *in = by->warp->instruction;
+  const bool in_bytes = has(in, IN_BYTES);
+  const uint32_t fixed = 1U << 27 | (in_bytes ? 0 : 1U << 7 | 1U << 10); /* M = 128, and E2M1 twice */
+  const uint32_t fields =
+      1U << 5 | 3U << 13 | 0x7fU << 17 | 1U << 30 | (in_bytes ? 1U << 4 | 0x3fU << 7 | 1U << 29 : 0);
   mma_shape shape = {.columns = (bits >> 17 & 0x3f) * 8,
                      .scale_type = bits >> 23 & 1 ? UE8M0 : UE4M3,
                      .four_scales = has(in, BLOCK16) || has(in, SCALE_4X),
+                     .in_bytes = in_bytes,
+                     .types = {bits >> 7 & 7, bits >> 10 & 7},
                      .first_byte = {bits >> 29 & 3, bits >> 4 & 3},
                      .negated = {bits >> 13 & 1, bits >> 14 & 1}};
   const char *problem = NULL;
@@ -34,6 +41,9 @@ static mma_shape decode_shape(const accessor *by, uint32_t bits) {
     problem = "a scale id, though blocks of 16 use the whole word";
   else if (!shape.four_scales && shape.scale_type == UE4M3)
     problem = "ue4m3 scales for blocks of 32";
+  for (int side = 0; in_bytes && side < 2; side++)
+    if (shape.types[side] != BYTES_OF_E4M3 && shape.types[side] != BYTES_OF_E2M1)
+      problem = "a type that is not modelled";
   if (problem)
     fault(by->warp, by->lane, "the instruction descriptor 0x%08x has %s", bits, problem);
   return shape;
@@ -47,11 +57,16 @@ static accessor through_proxy(const accessor *by) {
   return reader;
 }
 
-static void read_codes(const shared_matrix *m, uint32_t index, bool negated, float *values, size_t step) {
-  uint32_t sign = negated ? 8 : 0;
+static void read_codes(const shared_matrix *m, uint32_t index, const mma_shape *shape, int side, float *values,
+                       size_t step) {
+  uint32_t sign = shape->negated[side] ? 8 : 0;
+  bool in_fp8 = shape->in_bytes && shape->types[side] == BYTES_OF_E4M3;
+  bool padded = shape->in_bytes && !in_fp8;
   for (uint32_t chunk = 0; chunk < 2; chunk++) {
-    const uint8_t *bytes = read_along_k(m, index, chunk);
-    for (size_t i = 0; i < GRANULE; i++, values += 2 * step) {
+    const uint8_t *bytes = (padded ? read_padded_codes : read_along_k)(m, index, chunk);
+    for (size_t i = 0; in_fp8 && i < GRANULE; i++, values += step)
+      *values = (float)decode_real(format_of(E4M3), bytes[i] ^ sign << 4);
+    for (size_t i = 0; !in_fp8 && i < (padded ? GRANULE / 2 : GRANULE); i++, values += 2 * step) {
       values[0] = e2m1_values[(bytes[i] & 15U) ^ sign];
       values[step] = e2m1_values[(uint32_t)bytes[i] >> 4 ^ sign];
     }
@@ -60,7 +75,7 @@ static void read_codes(const shared_matrix *m, uint32_t index, bool negated, flo
 
 static void read_scales(const accessor *by, const mma_shape *shape, int side, uint32_t word, double *scales,
                         size_t step) {
-  for (int g = 0; g < SCALE_GROUPS; g++)
+  for (int g = 0; g < (shape->in_bytes ? 1 : SCALE_GROUPS); g++)
     if (!decode_scale(word, shape->scale_type, shape->four_scales, shape->first_byte[side], g, &scales[g * step]))
       fault(by->warp, by->lane, "a ue4m3 scale has its top bit set, which the ISA leaves undefined");
 }
@@ -87,13 +102,13 @@ static void multiply_quarter(const accessor *by, product_operands *p, uint32_t q
   }
   for (uint32_t m = first; m < first + LANES; m++) {
     fp4_row a;
-    read_codes(&p->a, m, p->shape.negated[0], a.value, 1);
+    read_codes(&p->a, m, &p->shape, 0, a.value, 1);
     read_scales(by, &p->shape, 0, *tensor_word(w, p->a_scales, m, quarter), a.scale, 1);
     for (uint32_t n = 0; n < p->shape.columns; n += TILE_COLUMNS) {
       float sums[TILE_COLUMNS] = {0};
       if (p->accumulate)
         memcpy(sums, tensor_word(w, p->sums, m, n), sizeof sums);
-      multiply_fp4(&a, &p->b[n / TILE_COLUMNS], sums);
+      (p->shape.in_bytes ? multiply_one_block : multiply_fp4)(&a, &p->b[n / TILE_COLUMNS], sums);
       memcpy(tensor_word(w, p->sums, m, n), sums, sizeof sums);
     }
   }
@@ -129,7 +144,7 @@ static void multiply_lane(const accessor *by, const operand *o) {
   touch_tensor(by, p.b_scales, TENSOR_LANES, (p.shape.columns + LANES - 1) / LANES, LOAD);
   shared_matrix b = blackwell_matrix(&reader, lane_value(w, &o[2], lane));
   for (uint32_t n = 0; n < p.shape.columns; n++)
-    read_codes(&b, n, p.shape.negated[1], &p.b[n / TILE_COLUMNS].value[0][n % TILE_COLUMNS], TILE_COLUMNS);
+    read_codes(&b, n, &p.shape, 1, &p.b[n / TILE_COLUMNS].value[0][n % TILE_COLUMNS], TILE_COLUMNS);
   for (uint32_t quarter = 0; quarter < QUARTERS; quarter++)
     multiply_quarter(by, &p, quarter);
 }
@@ -211,6 +226,7 @@ static void commit(warp *w, const instruction *in) {
 const form tensor_mma_forms[] = {
     {"tcgen05.mma.cta_group::1.block_scale", UNTYPED,
      "kind::mxf4 kind::mxf4nvf4 block16 block32 scale_vec::2X scale_vec::4X", multiply, 0},
+    {"tcgen05.mma.cta_group::1.block_scale.kind::mxf8f6f4", UNTYPED, "block32 scale_vec::1X", multiply, 0},
     {"tcgen05.cp.cta_group::1.32x128b.warpx4", UNTYPED, "", copy, 0},
     {"tcgen05.commit.cta_group::1.mbarrier::arrive::one", OF(B64), "shared::cluster multicast::cluster", commit, 0},
     {0},

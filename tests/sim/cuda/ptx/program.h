@@ -29,7 +29,8 @@ enum { LANES = 32 };
   X(NC, "nc") X(VOLATILE, "volatile") X(RELAXED, "relaxed") X(ACQUIRE, "acquire") X(RELEASE, "release")                \
   X(TRANS, "trans") X(ARRIVE, "arrive") X(RED, "red") X(PARITY, "parity") X(EXPECT_TX, "expect_tx") X(NOINC, "noinc")  \
   X(CACHE_HINT, "L2::cache_hint") X(MULTICAST, "multicast::cluster") X(BLOCK16, "block16")                             \
-  X(SCALE_4X, "scale_vec::4X") X(DROP, "arrive_drop") X(SHAPE_16X128, "16x128b") X(SHAPE_16X256, "16x256b")
+  X(SCALE_4X, "scale_vec::4X") X(DROP, "arrive_drop") X(SHAPE_16X128, "16x128b") X(SHAPE_16X256, "16x256b") \
+  X(IN_BYTES, "kind::mxf8f6f4")
 // clang-format on
 
 #define AS_ENUMERATOR(name, ...) name,
