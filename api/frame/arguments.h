@@ -52,6 +52,18 @@ typedef struct INPUT {
   fp4_global_args global;   /* NVFP4's */
 } fp4_input_args;
 
+#define NORM_MOST_WARPS 16
+#define NORM_SUMS_BYTES 128
+#define NORM_ROW_VECTORS 4 /* of 8 values, that a thread holds on their way to shared memory */
+
+/* A norm that each block of a product applies itself. Rows and weights are bf16, and aligned to 16 bytes. */
+typedef struct NORM {
+  const void *weights;
+  uint32_t k, sweep; /* a row's warps hold `sweep` values in a vector each */
+  float epsilon;
+  uint32_t shared_at;
+} fp4_norm_args;
+
 /* F16, BF16 or F32 values, if `data` is not NULL. The stride is from row to row, or in a vector from value to value. */
 typedef struct REALS {
   const void *data;

@@ -50,7 +50,7 @@ static bool accepts(const fp4_cuda_family *family, const fp4_job *job, const fp4
   if (!multiplies(family, job) || ((job->gemm.flags & FP4_BATCH_INVARIANT) && !family->can_be_invariant) ||
       !family->choose(as_family_sees(family, job, &staging), gpu, kernel, choice))
     return false;
-  choice->workspace += staging.bytes;
+  choice->workspace += choice->norms ? 0 : staging.bytes;
   return true;
 }
 
@@ -142,7 +142,7 @@ static fp4_status choose_and_launch(const fp4_cuda_state *state, const fp4_cuda_
     return status;
   const fp4_cuda_call call = {state, gpu, selected.module, stream, error};
   fp4_staging staging;
-  const fp4_job *seen = as_family_sees(selected.family, job, &staging);
+  const fp4_job *seen = selected.choice.norms ? job : as_family_sees(selected.family, job, &staging);
   status = seen == job ? FP4_OK : fp4_cuda_stage(&call, &staging);
   return fp4_cuda_leave(state, pushed, status ? status : selected.family->launch(&call, seen, &selected.choice));
 }

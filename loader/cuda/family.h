@@ -30,6 +30,11 @@ static inline uint32_t fp4_cuda_cluster_capacity(const fp4_cuda_gpu *gpu, uint32
   return blocks > (uint32_t)gpu->most_cluster_blocks ? 0 : (uint32_t)gpu->sm_count * on_132_sms[blocks] / 132;
 }
 
+static inline bool fp4_cuda_blocks_fit(const fp4_cuda_gpu *gpu, int64_t blocks_on_sm, int64_t shared_bytes) {
+  return shared_bytes <= gpu->shared_per_block &&
+         blocks_on_sm * (shared_bytes + SHARED_RESERVED_PER_BLOCK) <= gpu->shared_per_sm;
+}
+
 /* The microseconds for a byte to reach an SM while that many blocks read. Not measured: L2 is taken to keep two thirds
  * of the SMs at their own limit. */
 static inline float fp4_cuda_l2_byte(const fp4_cuda_gpu *gpu, int64_t blocks) {
@@ -50,6 +55,7 @@ typedef struct fp4_cuda_choice {
   int detail[6];      /* the family's own: a split, a stage count */
   float microseconds; /* expected; 0 for no estimate. tools/costs fits those of kernels that are asked for by index */
   bool is_open;       /* the next family to accept the job gets it, if it expects to be faster */
+  bool norms;         /* the kernel applies the norm itself, and is launched with the job as it was before staging */
 } fp4_cuda_choice;
 
 #define FP4_CUDA_NO_CHOICE ((fp4_cuda_choice){.kernel = -1, .is_open = true})

@@ -15,6 +15,7 @@
 #define STEP_POSITIONS 8
 #define STEP_SUM_BYTES 64
 #define STEPS_AHEAD 2
+#define ROW_ROUNDS 2 /* the vectors of a row that a thread fetches at once */
 
 typedef struct SINGLE {
   uint32_t lines, teams, members; /* a team's warps */
@@ -23,12 +24,14 @@ typedef struct SINGLE {
   uint32_t rows_in_token;  /* with `choices`; else 0 */
   uint32_t sums_teams;     /* with `choices`: 1 where c is the sum of the teams, times `weights` unless that is NULL */
   uint32_t prefetch_bytes; /* the most of a team's codes that it asks L2 for early */
+  uint32_t norms;          /* its one team's row */
   uint32_t releases_at;    /* the steps that a warp has left when the next kernel may start */
   const int32_t *offsets, *choices;
   const float *weights;
   fp4_sides_args sides;
   fp4_input_args input;
   fp4_finish_args finish;
+  fp4_norm_args norm;
 } fp4_single_args;
 
 #endif

@@ -24,7 +24,6 @@ DEF(`STAGE_SCALES', 2 * STEP_POSITIONS * 128)
 DEF(`WEIGHT_STAGE_BYTES', 2 * STEP_POSITIONS * STAGE_ROW_BYTES)
 DEF(`SHARED_ROW', SINGLE_WARPS * STEPS_AHEAD * WEIGHT_STAGE_BYTES)
 DEF(`OFFSET_ROUNDS', 3)
-DEF(`ROW_ROUNDS', 2)
 DEF(`PREFETCH_BYTES', 2048)
 DEF(`CODE_PLANE', SINGLE_SIDES + SIDES_CODES)
 DEF(`SCALE_PLANE', SINGLE_SIDES + SIDES_SCALES)
@@ -38,7 +37,7 @@ ASSERT(STEPS_AHEAD == 2, `the stages take turns')
 .visible .entry experts_single_$1(.param .align 16 .b8 arguments[SINGLE_BYTES])
 .maxnreg 64
 {
-  .reg .pred is, present, guessed, chosen, sums_teams;
+  .reg .pred is, present, guessed, chosen, sums_teams, norms;
   .reg .b32 line, team, member, members, team_at, live_positions;
   .reg .b32 thread, lane, warp, base, at, row, source, experts, expert, offset<OFFSET_ROUNDS>, raw<EVAL(4 * ROW_ROUNDS)>;
   .reg .b32 first_position, positions, odd_positions, next_position, next_step, position_stride, step_stride;
@@ -80,6 +79,8 @@ ASSERT(STEPS_AHEAD == 2, `the stages take turns')
   setp.ne.u32 guessed, at, 0;
   setp.eq.u32 present, 0, 0;
   mov.b32 expert, 0;
+  IS_SET(norms, SINGLE_NORMS)
+  OPEN_NORM(SINGLE_NORM, ROW_ROUNDS, norms)
   @!sums_teams bra.uni guess;
   READ_CHOICE
   setp.lt.u32 present, expert, experts;
@@ -112,6 +113,8 @@ check:
   @is ret;
 start:
   FETCH_ROW(0)
+  @!norms bra.uni copy;
+  FETCH_NORM_WEIGHTS(present)
 copy:
   AIM_COPIES
   COPY_STEP(stage)
@@ -130,6 +133,7 @@ await_row:
   FETCH_ROW(0)
 confirmed:
   OPEN_FINISH(.param, arguments + SINGLE_FINISH, expert, 1, `0', 1, PAIRED_SIDES, `OWN_COLUMNS', `OWN_ROWS')
+  IF(IS_BF16, `NORM_ROW')
   KEEP_ROW
   LOAD_FACTORS(`', 0)
   MAIN_LOOP

@@ -96,6 +96,16 @@ m4_define(`FETCH_ROW', `{
   mad.wide.u32 address, members, 2 * STAGE_COLUMNS, address;')
   }')
 
+// A normed row has been fetched whole. Its squares are added up where the steps' sums will lie.
+m4_define(`NORM_ROW', `{
+  and.pred is, norms, present;
+  @!is bra.uni normed;
+  ARGUMENT(at, SINGLE_SUMS_AT)
+  add.u32 at, at, team_at;
+  NORM_VECTORS(raw, at)
+normed:
+  }')
+
 // Keeps what has been fetched, and then the rest of a long row.
 m4_define(`KEEP_ROW', `{
   .reg .b32 to, pair<4>, done, left;

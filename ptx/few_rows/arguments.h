@@ -39,8 +39,8 @@
 #define QUAD_PADDING 64  /* keeps the stores of two quads in different banks */
 #define BARRIER_BYTES 16 /* before the inbox */
 
-#define OPTION_OVERLAP 1 /* the preceding kernel may still be running */
-#define OPTION_ONE_B 2   /* broadcast: the tensor map has one entry */
+#define OPTION_CONSTANT 1 /* the weights may be read while the preceding kernel runs */
+#define OPTION_ONE_B 2    /* broadcast: the tensor map has one entry */
 #define OPTION_ONE_B2 4
 #define OPTION_ONE_A 8
 #define OPTION_GATHER 16    /* a has no tensor map */
@@ -74,6 +74,7 @@ typedef struct ARG {
   uint32_t dump_at;     /* 8 bytes for each thread; only the workers' are there */
   uint32_t options;     /* OPTION_... */
   uint32_t experts;
+  uint32_t prefetched_k;         /* of weights that are not constant, while the preceding kernel ends */
   uint32_t scales_at, tokens_at; /* within a stage */
   uint32_t token_rows;           /* that a stage has room for */
   uint32_t part_bytes;           /* of one slice's sums */

@@ -32,13 +32,12 @@ m4_define(`POINT_AT_WEIGHTS', `
   FOR(`SIDE', 2, `POINT(REG(scale_at, SIDE), PAIRED_SCALES + 8 * SIDE, offset)')
   }')
 
-// Loads return in order, and the tokens, which are nearer and need work, go first. Meanwhile L2 fetches the weights: a
-// request for each 128 bytes, since every line that a warp names costs the SM some cycles.
+// L2 fetches the weights while the preceding kernel ends: a request for each 128 bytes, since every line that a warp
+// names costs the SM some cycles.
 m4_define(`PREFETCH_WEIGHTS', `{
   .reg .pred second, asks;
   .reg .b32 bits;
   .reg .b64 line;
-  bar.warp.sync ALL_LANES;  // keeps these behind the loads of tokens
   and.b32 bits, thread, 1;
   setp.ne.u32 second, bits, 0;
   and.b32 bits, thread, 64 + 2;
@@ -192,13 +191,13 @@ DEF(`SLICE_BYTES', SUMS_AT + 2 * TOKEN_TILES * PARCEL_BYTES)
   mov.u32 own_slice, shared_memory;
   mad.lo.u32 own_slice, slice, SLICE_BYTES, own_slice;
   ARGUMENT(last_position, PAIRED_LAST_POSITION)
-  ARGUMENT(last_block, PAIRED_LAST_BLOCK)
+  ld.param.u16 last_block, [arguments + PAIRED_LAST_BLOCK];
   ARGUMENT(last_token, PAIRED_INPUT + INPUT_ROWS)
   sub.u32 last_token, last_token, 1;
   POINT_AT_WEIGHTS
+  PREFETCH_WEIGHTS
   AWAIT_PREDECESSOR
   READ_TOKENS
-  PREFETCH_WEIGHTS
   RELEASE_SUCCESSOR
   POINT_AT_RESULTS
   PLACE_TOKENS

@@ -1,6 +1,6 @@
 m4_divert(-1)
-// The tma_ring kernels' four loading warps: one for the codes, one for the activations, and two for the scales. Only the
-// activations wait for the preceding kernel. What lies past N or K arrives as zeros, up to the end of its slice.
+// The tma_ring kernels' four loading warps: one for the codes, one for the activations, and two for the scales. Those of
+// constant weights do not wait for the preceding kernel. What lies past N or K arrives as zeros, to the end of its slice.
 
 m4_define(`SLAB_K', 256) // a pair of slices
 DEF(`BOX_BYTES', GROUP_ROWS * SLAB_K / 2)
@@ -110,6 +110,41 @@ m4_define(`PASS_BARRIER_0', `
   @overlaps bar.sync 0, threads;
   @!overlaps bar.arrive 0, threads;')
 
+// EACH_BOX(`what to do with the box at {byte, row, box_entry} of `map''): of the slabs from `byte' up to `last_byte'.
+m4_define(`EACH_BOX', `{
+NEXT_BOX:
+  .pragma "nounroll";
+  setp.ge.u32 up, box_group, column_groups;
+  selp.b32 row, column_groups, 0, up;
+  sub.u32 row, box_group, row;
+  mad.lo.u32 row, row, GROUP_ROWS, first_column;
+  selp.b64 map, MAP_BYTES, 0, up;
+  add.u64 map, map, maps;
+  selp.b32 box_entry, b2_entry, b_entry, up;
+  $1
+  add.u32 box_group, box_group, 1;
+  setp.eq.u32 again, box_group, groups;
+  @again mov.b32 box_group, 0;
+  @again add.u32 byte, byte, SLAB_K / 2;
+  setp.lt.u32 again, byte, last_byte;
+  @again bra.uni NEXT_BOX;
+  }')
+
+// FIND_LAST_BYTE(values of K from `byte' on)
+m4_define(`FIND_LAST_BYTE', `
+  min.u32 last_byte, k_left, $1;
+  shr.u32 last_byte, last_byte, 1;
+  add.u32 last_byte, last_byte, byte;')
+
+m4_define(`PREFETCH_CODES', `
+  ARGUMENT(last_byte, ARG_PREFETCHED_K)
+  setp.eq.u32 again, last_byte, 0;
+  @again bra.uni PREFETCHED;
+  FIND_LAST_BYTE(last_byte)
+  EACH_BOX(`@elected cp.async.bulk.prefetch.tensor.3d.L2.global.L2::cache_hint [map, {byte, row, box_entry}], read_once;')
+  shr.u32 byte, first_k, 1;
+PREFETCHED:')
+
 m4_define(`LOAD_CODES', `{
   .reg .pred elected, up, again;
   .reg .b32 to, box_barrier, byte, last_byte, box_group, row, b_entry, b2_entry, box_entry;
@@ -122,34 +157,18 @@ m4_define(`LOAD_CODES', `{
   MAP_ENTRY(b2_entry, entry, OPTION_ONE_B2)
   shr.u32 byte, first_k, 1;
   mov.b32 box_group, 0;
+  AWAIT_WEIGHTS(overlaps, `PREFETCH_CODES')
 NEXT_CODES:
   .pragma "nounroll";
-  min.u32 last_byte, k_left, step_k;
-  shr.u32 last_byte, last_byte, 1;
-  add.u32 last_byte, last_byte, byte;
+  FIND_LAST_BYTE(step_k)
   mov.b32 to, stage;
   mov.b32 box_barrier, barrier;
   AWAIT_ROOM
-NEXT_BOX:
-  .pragma "nounroll";
-  setp.ge.u32 up, box_group, column_groups;
-  selp.b32 row, column_groups, 0, up;
-  sub.u32 row, box_group, row;
-  mad.lo.u32 row, row, GROUP_ROWS, first_column;
-  selp.b64 map, MAP_BYTES, 0, up;
-  add.u64 map, map, maps;
-  selp.b32 box_entry, b2_entry, b_entry, up;
-  @elected mbarrier.arrive.expect_tx.shared.b64 _, [box_barrier + BOX_BARRIERS], BOX_BYTES;
+  EACH_BOX(`@elected mbarrier.arrive.expect_tx.shared.b64 _, [box_barrier + BOX_BARRIERS], BOX_BYTES;
   @elected cp.async.bulk.tensor.3d.shared::cta.global.mbarrier::complete_tx::bytes.L2::cache_hint
     [to], [map, {byte, row, box_entry}], [box_barrier + BOX_BARRIERS], read_once;
   add.u32 to, to, BOX_BYTES;
-  add.u32 box_barrier, box_barrier, 8;
-  add.u32 box_group, box_group, 1;
-  setp.eq.u32 again, box_group, groups;
-  @again mov.b32 box_group, 0;
-  @again add.u32 byte, byte, SLAB_K / 2;
-  setp.lt.u32 again, byte, last_byte;
-  @again bra.uni NEXT_BOX;
+  add.u32 box_barrier, box_barrier, 8;')
   bar.sync 2, in_step;
   NEXT_STEP(NEXT_CODES)
   }')
@@ -283,6 +302,7 @@ m4_define(`LOAD_SCALES', `{
   add.u32 number, number, granule;
   mad.wide.u32 row_start, number, 1, row_start;
   mul.wide.u32 jump, rows_at_once, stride;
+  AWAIT_WEIGHTS(overlaps)
 NEXT_SCALES:
   .pragma "nounroll";
   shr.u32 count, k_left, BLOCK_SHIFT;
@@ -323,7 +343,7 @@ m4_define(`LOAD', `{
   .reg .b64 read_once;
   // The weights do not keep step with activations that may have to wait.
   ARGUMENT(options, ARG_OPTIONS)
-  and.b32 in_step, options, OPTION_OVERLAP;
+  and.b32 in_step, options, OPTION_CONSTANT;
   setp.ne.u32 overlaps, in_step, 0;
   selp.b32 in_step, 32 * (TMA_RING_LOADERS - 1), 32 * TMA_RING_LOADERS, overlaps;
   createpolicy.fractional.L2::evict_first.b64 read_once, 1.0;

@@ -23,7 +23,7 @@ SET_TYPES($2, $3, $4)
 .visible .entry $1(.param .align 16 .b8 arguments[ARG_BYTES])
 .maxnreg $5
 {
-  .reg .pred within_k, more;
+  .reg .pred within_k, more, constant;
   .reg .b32 g, chunk, first_chunk, own_k, slice_k, codes<16>, bytes<4>, ready<EVAL(16 * TOKEN_TILES)>;
   .reg .f32 sum<EVAL(8 * TOKEN_TILES)>;
   LOCATE(0)
@@ -34,6 +34,8 @@ SET_TYPES($2, $3, $4)
   shr.u32 first_chunk, first_k, 5;
   add.u32 chunk, chunk, first_chunk;
   POINT_AT_WEIGHTS
+  HAS_BITS(constant, .param, arguments + ARG_OPTIONS, OPTION_CONSTANT)
+  AWAIT_WEIGHTS(constant)
   READ_WEIGHTS
   AWAIT_PREDECESSOR
   POINT_AT_ACTIVATIONS

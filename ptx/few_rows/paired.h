@@ -8,7 +8,9 @@
 typedef struct PAIRED {
   const void *codes[2], *scales[2];
   uint32_t code_stride, scale_stride, last_position;
-  uint32_t last_block; /* of 32 values */
+  uint16_t last_block; /* of 32 values */
+  uint8_t constant_weights;
+  uint8_t norms; /* only a resident kernel does */
   fp4_input_args input;
   fp4_finish_args finish;
 } fp4_paired_arguments;

@@ -28,6 +28,7 @@ typedef struct RESIDENT {
   uint32_t rounds;      /* the most tiles that a block takes */
   uint32_t inbox_bytes; /* 0 without a cluster */
   uint32_t mail_bytes;  /* that come to each inbox */
+  fp4_norm_args norm;
 } fp4_resident_arguments;
 
 #endif

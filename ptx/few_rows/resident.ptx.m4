@@ -11,11 +11,11 @@
 // values 16t to 16t + 15 of each 64. Grid: (blocks of a cluster, clusters); before sm_90 a cluster is one block.
 //
 // Shared memory, for each slice: two stages as [side][position][codes, scales], and two sets of sums as
-// [slot / 8][position][slot % 8][side]. Then come the inboxes of resident_cluster.m4.
+// [slot / 8][position][slot % 8][side]. Then come the inboxes of resident_cluster.m4, and any rows that the block norms.
 //
 // Who waits on what. A warp copies its own weights, two steps ahead; more is slower. Barriers 1 to 5 order the first
 // copies. Barrier 0 publishes each step's sums, and thread 64 * (token / 8) + 8 * position + token % 8 adds them up in
-// order. All wait for the preceding kernel once they have asked for their first weights.
+// order. All wait for the preceding kernel, with constant weights once they have asked for the first.
 
 m4_include(`ptx/few_rows/paired.m4')
 m4_include(`ptx/few_rows/resident_cluster.m4')
@@ -25,12 +25,14 @@ DEF(`SUMS_AT', 2 * STAGE_BYTES)
 ASSERT(RESIDENT_SUMS_BYTES == RESIDENT_SLOTS * RESIDENT_POSITIONS * 8, `each position of each slot has two sums')
 ASSERT(SUMS_AT + 2 * RESIDENT_SUMS_BYTES == RESIDENT_SLICE_BYTES, `a slice has room for its stages and sums')
 
-// Slots without a token, and values past K, are zero.
-m4_define(`READ_TOKENS', `
+m4_define(`COUNT_TOKENS', `
   ARGUMENT(tokens, PAIRED_INPUT + INPUT_ROWS)
   ARGUMENT(token_shift, RESIDENT_TOKEN_SHIFT)
   shl.b32 token_mask, 1, token_shift;
-  sub.u32 token_mask, token_mask, 1;
+  sub.u32 token_mask, token_mask, 1;')
+
+// READ_TOKENS(their shared address, or nothing to read a): slots without a token, and values past K, are zero.
+m4_define(`READ_TOKENS', `
   FOR(`TILE', 2, `{
   .reg .pred present;
   .reg .b32 slot, chunk, token, own_k, offset;
@@ -41,9 +43,10 @@ m4_define(`READ_TOKENS', `
   mad.lo.u32 own_k, k_slice, RESIDENT_SLICE_K / 16, t;
   shl.b32 own_k, own_k, 4;
   mad.lo.u32 own_k, chunk, chunk_k, own_k;
-  shl.b32 offset, own_k, 1;
+  m4_ifelse($1, `', `shl.b32 offset, own_k, 1;
   ADD_ROWS(offset, token, PAIRED_A_STRIDE, offset)
-  POINT(from, PAIRED_A, offset)
+  POINT(from, PAIRED_A, offset)', `mad.lo.u32 offset, token, k, own_k;
+  mad.lo.u32 offset, offset, 2, $1;')
   setp.lt.u32 present, token, tokens;
   sub.s32 own_k, k, own_k;
   selp.b32 own_k, own_k, 0, present;
@@ -51,8 +54,29 @@ m4_define(`READ_TOKENS', `
   setp.gt.s32 present, own_k, 64 * UNIT;
   FOR(`WORD', 2, `DEF(`FIRST', 32 * TILE + 8 * UNIT + 4 * WORD)
   CLEAR(loaded, FIRST, 4)
-  @present ld.global.v4.b32 REGS(loaded, FIRST, 4), [from + EVAL(128 * UNIT + 16 * WORD)];')')
+  @present ld.m4_ifelse($1, `', global, shared).v4.b32 REGS(loaded, FIRST, 4),
+    [m4_ifelse($1, `', from, offset) + EVAL(128 * UNIT + 16 * WORD)];')')
   }')')
+
+// START_READING(`how to ask for the tokens'): between the first two steps' weights.
+m4_define(`START_READING', `
+  AWAIT_PREDECESSOR
+  COUNT_TOKENS
+  $1
+  RELEASE_SUCCESSOR
+  IF(SM >= 90, `OPEN_INBOXES')
+  bar.sync 0;  // keeps the second step behind the first
+  FETCH
+  IF(SM >= 90, `@clustered barrier.cluster.wait;')')
+
+m4_define(`NORM_TOKENS', `{
+  .reg .b32 base, normed;
+  OPEN_NORM(RESIDENT_NORM, NORM_ROW_VECTORS, norms)
+  START_READING(`FETCH_ROWS_TO_NORM(PAIRED_INPUT)')
+  mov.u32 base, shared_memory;
+  NORM_TO_SHARED(normed, base)
+  READ_TOKENS(normed)
+  }')
 
 // FIND_FACTOR(whether it is an MX_SCALE): for UNIT of 64 values and SIDE. NVFP4 makes those of two units at once.
 m4_define(`FIND_FACTOR', `IF(IS_NV, `IF(UNIT % 2 == 0, `
@@ -204,7 +228,7 @@ m4_define(`LOCATE', `
   mad.lo.u32 own_row, g, ROW_PITCH, own_slice;
   ARGUMENT(last_position, PAIRED_LAST_POSITION)
   sub.u32 last_whole, last_position, RESIDENT_POSITIONS - 1;
-  ARGUMENT(k, PAIRED_LAST_BLOCK)
+  ld.param.u16 k, [arguments + PAIRED_LAST_BLOCK];
   mad.lo.u32 k, k, 32, 32;
   shr.u32 slices, threads, 5;
   mov.u32 k_slice, %ctaid.x;
@@ -238,7 +262,7 @@ SET_OPERANDS($2, $3)
 .visible .entry $1(.param .align 16 .b8 arguments[RESIDENT_BYTES])
 .maxnreg RESIDENT_REGISTERS
 {
-  .reg .pred more, two_tiles, adds, clustered;
+  .reg .pred more, two_tiles, adds, clustered, constant, norms;
   .reg .b32 thread, threads, lane, slice, k_slice, slices, g, t;
   .reg .b32 own_slice, own_row, own_bytes, own_slot, g_of_sums, inbox;
   .reg .b32 k, chunk_k, token_shift, token_mask, tokens, position, position_step, last_position, last_whole;
@@ -251,15 +275,14 @@ SET_OPERANDS($2, $3)
   LOCATE
   createpolicy.fractional.L2::evict_first.b64 read_once, 1.0;
   START_FETCHING
+  IS_SET(constant, PAIRED_CONSTANT_WEIGHTS)
+  AWAIT_WEIGHTS(constant, `PREFETCH_STEP')
   FETCH
   PASS_TURN
-  AWAIT_PREDECESSOR
-  READ_TOKENS
-  RELEASE_SUCCESSOR
-  IF(SM >= 90, `OPEN_INBOXES')
-  bar.sync 0;  // keeps the second step behind the first
-  FETCH
-  IF(SM >= 90, `@clustered barrier.cluster.wait;')
+  IF(IS_BF16, `IS_SET(norms, PAIRED_NORMS)
+  @norms bra.uni NORM_FIRST;')
+  START_READING(`READ_TOKENS()')
+HAVE_TOKENS:
   START_STEPS
 NEXT_STEP:
   .pragma "nounroll";
@@ -274,6 +297,10 @@ NEXT_STEP:
   setp.le.u32 more, position, last_position;
   @more bra.uni NEXT_STEP;
   ret;
+  IF(IS_BF16, `
+NORM_FIRST:
+  NORM_TOKENS
+  bra.uni HAVE_TOKENS;')
 }')
 
 RESIDENT_KERNELS(`KERNEL')

@@ -89,6 +89,48 @@ FETCHED:
   cp.async.commit_group;
   }')
 
+// The first warps ask L2 for the block's first step, a row of both sides at a time: what of it fills whole 16 bytes.
+m4_define(`PREFETCH_STEP', `{
+  .reg .pred done, elected;
+  .reg .b32 row, end_row, first_k, end_k, offset, size, skipped;
+  .reg .b64 from;
+  mov.u32 row, slice;
+  UNIFORM(row)
+  min.u32 end_row, position, last_whole;
+  add.u32 row, row, end_row;
+  add.u32 end_row, end_row, RESIDENT_POSITIONS;
+  mov.u32 first_k, %ctaid.x;
+  mul.lo.u32 end_k, slices, RESIDENT_SLICE_K;
+  mul.lo.u32 first_k, first_k, end_k;
+  add.u32 end_k, end_k, first_k;
+  min.u32 end_k, end_k, k;
+NEXT_ROW:
+  .pragma "nounroll";
+  setp.ge.u32 done, row, end_row;
+  @done bra.uni ASKED;
+  FOR(`PLANE', 2, `FOR(`SIDE', 2, `{
+  shr.u32 offset, first_k, IF(PLANE, 1, BLOCK_SHIFT);
+  shr.u32 size, end_k, IF(PLANE, 1, BLOCK_SHIFT);
+  sub.s32 size, size, offset;
+  ADD_ROWS(offset, row, IF(PLANE, PAIRED_CODE_STRIDE, PAIRED_SCALE_STRIDE), offset)
+  POINT(from, IF(PLANE, PAIRED_CODES, PAIRED_SCALES) + 8 * SIDE, offset)
+  IF(PLANE, `', `cvt.u32.u64 skipped, from;
+  neg.s32 skipped, skipped;
+  and.b32 skipped, skipped, 15;
+  mad.wide.u32 from, skipped, 1, from;
+  sub.s32 size, size, skipped;
+  and.b32 size, size, -16;')
+  setp.le.s32 done, size, 0;
+  @done bra.uni EMPTY;
+  elect.sync _|elected, ALL_LANES;
+  @elected cp.async.bulk.prefetch.L2.global.L2::cache_hint [from], size, read_once;
+EMPTY:
+  }')')
+  add.u32 row, row, slices;
+  bra.uni NEXT_ROW;
+ASKED:
+  }')
+
 // An SM's loads return in order. So the warpgroups start one after the other, at about the pace of memory, and the
 // first multiplies while the last still waits. From sm_110 on an SM has too few barriers for several such blocks.
 DEF(`RELAYS', SM < 110)

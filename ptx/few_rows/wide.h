@@ -22,10 +22,12 @@ typedef struct WIDE {
   uint32_t steps, n, m;
   const int32_t *offsets; /* MoE only */
   uint32_t experts;
-  uint32_t rows_apart; /* from one position to the next: 1 with a gate, else 2 */
+  uint8_t rows_apart; /* from one position to the next: 1 with a gate, else 2 */
+  uint8_t constant_weights, norms;
   fp4_view_args sides[2];
   fp4_input_args input;
   fp4_finish_args finish;
+  fp4_norm_args norm;
 } fp4_wide_arguments;
 
 #endif

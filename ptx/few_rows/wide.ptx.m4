@@ -10,7 +10,8 @@
 // registers as soon as they are used.
 //   grid x: tile of tokens, through the experts;  y: tile of positions;  z: batch entry
 //
-// Shared memory: the sums, as [warp][parcel][lane] of 16 bytes. A parcel is 8 positions by 8 tokens.
+// Shared memory: the sums, as [warp][parcel][lane] of 16 bytes. A parcel is 8 positions by 8 tokens. Any rows that the
+// block norms follow, which is why tokens are read by generic addresses.
 //
 // Who waits on what. All wait for the preceding kernel, after asking for their first weights unless they have to find
 // an expert. Barrier 0 publishes the sums. Warp p adds up the parcels number p, in the order of the warps.
@@ -75,8 +76,25 @@ m4_define(`POINT_AT_TOKENS', `FOR(`OCTET', OCTETS, `{
   setp.lt.u32 present`'OCTET, token, end_token;
   GATHER(token, present`'OCTET, .param, arguments + WIDE_INPUT)
   INPUT_ROW(tokens_at`'OCTET, .param, arguments + WIDE_INPUT, entry, token)
-  mad.wide.u32 tokens_at`'OCTET, piece, EVAL(4 * TOKEN_WORDS), tokens_at`'OCTET;
+  cvta.global.u64 tokens_at`'OCTET, tokens_at`'OCTET;
   }')')
+
+// Of a product with one octet of bf16 tokens.
+m4_define(`NORM_TOKENS', `{
+  .reg .b32 base, normed, row_bytes;
+  .reg .b64 first;
+  OPEN_NORM(WIDE_NORM, NORM_ROW_VECTORS, norms)
+  AWAIT_PREDECESSOR
+  FETCH_ROWS_TO_NORM(WIDE_INPUT)
+  mov.u32 base, shared_memory;
+  NORM_TO_SHARED(normed, base)
+  cvt.u64.u32 first, normed;
+  cvta.shared.u64 first, first;
+  ARGUMENT(row_bytes, WIDE_NORM + NORM_K)
+  shl.b32 row_bytes, row_bytes, 1;
+  setp.lt.u32 present0, g, end_token;
+  mad.wide.u32 tokens_at0, g, row_bytes, first;
+  }')
 
 // READ_WEIGHTS(step of the run, whether there may be scales) and READ_TOKENS(step): unless it lies past the `unread' steps.
 m4_define(`READ_WEIGHTS', `
@@ -88,10 +106,22 @@ m4_define(`READ_WEIGHTS', `
   FOR(`OCTET', OCTETS, `
   @is ld.global.u8 REG(byte, OCTETS * $1 + OCTET), [scales_at`'OCTET + EVAL(2 * $1)];')')')
 
+// Lane t asks L2 for steps 2t and 2t + 1.
+m4_define(`PREFETCH_RUN', `{
+  .reg .b32 step, steps;
+  .reg .b64 line;
+  shl.b32 step, t, 1;
+  min.s32 steps, unread, DEPTH;
+  setp.lt.s32 is, step, steps;
+  FOR(`LINE', LINES, `
+  mad.wide.u32 line, t, EVAL(2 * WIDE_STEP_BYTES - 16), weights_at`'LINE;
+  @is prefetch.global.L2 [line];')
+  }')
+
 m4_define(`READ_TOKENS', `FOR(`OCTET', OCTETS, `
   setp.gt.and.s32 is, unread, $1, present`'OCTET;
   FOR(`PART', TOKEN_WORDS / 4, `
-  @is ld.global.v4.b32 REGS(tokens, TOKEN_WORDS * (OCTETS * $1 + OCTET) + 4 * PART, 4),
+  @is ld.v4.b32 REGS(tokens, TOKEN_WORDS * (OCTETS * $1 + OCTET) + 4 * PART, 4),
       [tokens_at`'OCTET + EVAL(16 * ($1 * TOKEN_WORDS + PART))];')')')
 
 m4_define(`WITHIN_FOURS', `0x1C1F')
@@ -212,11 +242,12 @@ DEF(`DEPTH', $4)
 DEF(`OCTETS', TOKENS / 8)
 DEF(`LINES', 2 * OCTETS)
 DEF(`PARCELS', OCTETS * OCTETS)
+DEF(`CAN_NORM', TOKENS == 8 && BITS == 16)
 DEF(`FETCHES_AHEAD', TOKENS == 8 || BITS == 16)
 .visible .entry $1(.param .align 16 .b8 arguments[WIDE_BYTES])
 .maxnreg WIDE_REGISTERS
 {
-  .reg .pred is, idles, scaled, present<OCTETS>;
+  .reg .pred is, idles, scaled, norms, present<OCTETS>;
   .reg .b32 thread, warp, warps, g, t, piece, entry, first_token, end_token, first_position, positions, rows_apart, n;
   .reg .b32 unread, left, stride, stored<EVAL(4 * LINES * DEPTH)>, byte<EVAL(OCTETS * DEPTH)>;
   .reg .b32 tokens<EVAL(TOKEN_WORDS * OCTETS * DEPTH)>;
@@ -232,7 +263,7 @@ DEF(`FETCHES_AHEAD', TOKENS == 8 || BITS == 16)
   mad.lo.u32 piece, warp, EVAL(4 * DEPTH), t;
   mul.lo.u32 stride, warps, DEPTH;
   ARGUMENT(positions, WIDE_POSITIONS)
-  ARGUMENT(rows_apart, WIDE_ROWS_APART)
+  ld.param.u8 rows_apart, [arguments + WIDE_ROWS_APART];
   ARGUMENT(n, WIDE_N)
   ARGUMENT(unread, WIDE_STEPS)
   mad.lo.s32 unread, warp, -DEPTH, unread;
@@ -242,11 +273,18 @@ DEF(`FETCHES_AHEAD', TOKENS == 8 || BITS == 16)
   setp.eq.u32 scaled, left, TYPE_MXFP8;
   FIND_TOKENS
   POINT_AT_WEIGHTS
+  IS_SET(is, WIDE_CONSTANT_WEIGHTS)
+  AWAIT_WEIGHTS(is, `PREFETCH_RUN')
   FOR(`STEP', DEPTH, `READ_WEIGHTS(STEP, BITS == 8)')
-  CLEAR(tokens, 0, TOKEN_WORDS * OCTETS * DEPTH)
-  CLEAR(sum, 0, 4 * PARCELS)
+  IF(CAN_NORM, `IS_SET(norms, WIDE_NORMS)
+  @norms bra.uni NORM_FIRST;')
   AWAIT_PREDECESSOR
   POINT_AT_TOKENS
+HAVE_TOKENS:
+  FOR(`OCTET', OCTETS, `
+  mad.wide.u32 tokens_at`'OCTET, piece, EVAL(4 * TOKEN_WORDS), tokens_at`'OCTET;')
+  CLEAR(tokens, 0, TOKEN_WORDS * OCTETS * DEPTH)
+  CLEAR(sum, 0, 4 * PARCELS)
   FOR(`STEP', DEPTH, `READ_TOKENS(STEP)')
   RELEASE_SUCCESSOR
   setp.ge.u32 idles, warp, PARCELS;
@@ -257,6 +295,10 @@ DEF(`FETCHES_AHEAD', TOKENS == 8 || BITS == 16)
   ADD_WARPS
   STORE_PARCEL
   FIND_ROUTED_TOKENS
+  IF(CAN_NORM, `
+NORM_FIRST:
+  NORM_TOKENS
+  bra.uni HAVE_TOKENS;')
 }')
 
 m4_define(`LOAD_OWN_FACTORS', `

@@ -22,6 +22,13 @@ m4_define(`HAS_BITS', `{
   setp.ne.u32 $1, has_bits, 0;
   }')
 
+// IS_SET(predicate, offset of a bool among the arguments)
+m4_define(`IS_SET', `{
+  .reg .b32 is_set;
+  ld.param.u8 is_set, [arguments + $2];
+  setp.ne.u32 $1, is_set, 0;
+  }')
+
 // DIVIDE(quotient, value up to 2^31, constant), DIVIDE_UP and REMAINDER. ptxas would divide at run time.
 m4_define(`DIVIDE', `IF(($3) & (($3) - 1), `mul.hi.u32 $1, $2, (1 << EVAL(32 + LOG2($3))) / EVAL($3) + 1;
   shr.u32 $1, $1, LOG2($3);', `shr.u32 $1, $2, LOG2($3);')')

@@ -4,6 +4,15 @@ m4_divert(-1)
 m4_define(`AWAIT_PREDECESSOR', `IF(SM >= 90, `griddepcontrol.wait;')')
 m4_define(`RELEASE_SUCCESSOR', `IF(SM >= 90, `griddepcontrol.launch_dependents;')')
 
+// AWAIT_WEIGHTS(predicate that they are constant, `how to ask L2 for the first'). Otherwise the kernel before may still
+// write them. A prefetch does no harm then, since all writes pass through L2.
+m4_define(`AWAIT_WEIGHTS', `IF(SM >= 90, `{
+  @$1 bra.uni weights_settled;
+  $2
+  griddepcontrol.wait;
+weights_settled:
+  }')')
+
 // WAIT(address of an mbarrier, parity): until the phase of that parity is over. On a new one, parity 1 passes at once.
 m4_define(`WAIT', `{
   .reg .pred wait_over;

@@ -9,6 +9,7 @@ m4_include(`ptx/frame/reals.m4')m4_dnl
 m4_include(`ptx/frame/layout.m4')m4_dnl
 m4_include(`ptx/frame/find.m4')m4_dnl
 m4_include(`ptx/frame/input.m4')m4_dnl
+m4_include(`ptx/frame/norm.m4')m4_dnl
 m4_include(`ptx/frame/quantize.m4')m4_dnl
 m4_include(`ptx/frame/round.m4')m4_dnl
 m4_include(`ptx/frame/expand.m4')m4_dnl

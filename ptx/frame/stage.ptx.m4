@@ -80,26 +80,17 @@ FOUND:
   setp.eq.or.f32 derives, global, 0f7F800000, derives;
   }')
 
-// Squares that overflow are taken again, 2^140 times smaller.
 m4_define(`FIND_INVERSE_RMS', `{
   .reg .pred fits;
-  .reg .f32 count, epsilon, shrink;
+  .reg .b32 count, epsilon;
   OVER_BLOCK(add.rn, squares)
-  ld.param.f32 epsilon, [stage + STAGING_EPSILON];
-  mov.b32 shrink, ONE;
   setp.neu.f32 fits, squares, 0f7F800000;
   @fits bra.uni SUMMED;
-  mov.b32 squares, small_squares;
-  OVER_BLOCK(add.rn, squares)
-  mov.b32 epsilon, 0;
-  mov.b32 shrink, 0f1C800000;
+  OVER_BLOCK(add.rn, small_squares)
 SUMMED:
-  cvt.rn.f32.u32 count, units;
-  mul.rn.f32 count, count, 0f41800000;
-  div.rn.f32 squares, squares, count;
-  add.rn.f32 squares, squares, epsilon;
-  rsqrt.approx.f32 inverse_rms, squares;
-  mul.rn.f32 inverse_rms, inverse_rms, shrink;
+  ld.param.f32 epsilon, [stage + STAGING_EPSILON];
+  shl.b32 count, units, 4;
+  INVERSE_RMS(inverse_rms, squares, small_squares, count, epsilon)
   }')
 
 // EXPAND_UNIT(weight type, operand type): the unit's codes, as their true values.
@@ -219,10 +210,7 @@ FETCHED:
   WIDEN_UNIT(value, is_f16, is_f32)
   setp.ne.u32 is, pass, SQUARES_PASS;
   @is bra.uni SQUARED;
-  FOR(`AT', 16, `
-  fma.rn.f32 squares, REG(value, AT), REG(value, AT), squares;
-  mul.rn.f32 size, REG(value, AT), 0f1C800000;
-  fma.rn.f32 small_squares, size, size, small_squares;')
+  FOR(`AT', 16, `ADD_SQUARE(squares, small_squares, REG(value, AT))')
 UNITS_DONE:
   add.u32 first_unit, first_unit, threads;
   setp.lt.u32 is, first_unit, padded_units;

@@ -117,7 +117,8 @@ typedef struct SOURCE {
 typedef struct PREPARE {
   const int32_t *offsets;
   void *segments;
-  uint32_t read, experts, tile_tokens, segment_room, grouped;
+  uint32_t read, experts, tile_tokens, segment_room;
+  uint8_t grouped, constant_weights;
   uint32_t converting_rows; /* of blocks; the helpers follow, or the rest */
   uint32_t sides, split, step_blocks;
   uint32_t per_split; /* 2^31 over it, rounded up */

@@ -23,13 +23,18 @@ m4_define(`WARM_ARGUMENTS', `{
   mad.lo.u32 $1, value, zero, $1;
   }')
 
+// The product reads weights at once. So unless they are constant, it may start only when all earlier work has ended.
+m4_define(`TAKE_TURN', `
+  AWAIT_PREDECESSOR
+  RELEASE_SUCCESSOR')
+
 m4_define(`HELP', `IF(STEPS == ROUTED_PREPARE_STEPS, `{
   .reg .b32 block;
   .reg .b64 offsets;
   WIDE_ARGUMENT(offsets, PREPARE_OFFSETS)
   setp.eq.u64 is, offsets, 0;
   @is bra.uni prefetch_weights;
-  griddepcontrol.wait;
+  TAKE_TURN
   mov.u32 block, %ctaid.x;
   setp.ne.u32 is, block, 0;
   @is ret;
@@ -37,7 +42,12 @@ m4_define(`HELP', `IF(STEPS == ROUTED_PREPARE_STEPS, `{
   ret;
   }')
 prefetch_weights:
-  PREFETCH_WEIGHTS')
+  setp.gt.and.u32 is, read, READ_16_BIT, !constant;  // these would be copies
+  @!is bra.uni ask;
+  TAKE_TURN
+ask:
+  PREFETCH_WEIGHTS
+  @!constant AWAIT_PREDECESSOR')
 
 m4_define(`PREPARE_KERNEL', `
 DEF(`STEPS', $2)
@@ -45,13 +55,14 @@ DEF(`IS_REST', $4)
 .visible .entry sm90_prepare$1(.param .align 16 .b8 arguments[EVAL(PREPARE_SOURCES + IF(IS_REST, 1, MOST_PROBLEMS) * SOURCE_BYTES)])
 .maxnreg $3
 {
-  .reg .pred is, has_row, present<STEPS>;
+  .reg .pred is, constant, has_row, present<STEPS>;
   .reg .b32 thread, lane, warp, group, entry, m, k, first_row, row, first_step, column, columns_left, values_left, read;
   .reg .b32 converting_rows, row_blocks, corner, carry, image, matrix_row<2>;
   .reg .b32 code<EVAL(2 * STEPS)>, scale<STEPS>, ordered<EVAL(8 * STEPS)>;
   .reg .b64 source, data;
 
-  griddepcontrol.launch_dependents;
+  IS_SET(constant, PREPARE_CONSTANT_WEIGHTS)
+  IF(IS_REST, `', `@constant') RELEASE_SUCCESSOR
   mov.u32 thread, %tid.x;
   and.b32 lane, thread, 31;
   shr.u32 warp, thread, 5;
@@ -61,7 +72,7 @@ DEF(`IS_REST', $4)
   mov.u32 first_row, %ctaid.y;
   IF(IS_REST, `', `WARM_ARGUMENTS(first_row)')
   mov.u32 entry, IF(IS_REST, 0, %ctaid.z);
-  ARGUMENT(group, PREPARE_GROUPED)
+  ld.param.u8 group, [arguments + PREPARE_GROUPED];
   mul.lo.u32 group, group, entry;
   sub.u32 entry, entry, group;
   mov.u64 source, arguments;
@@ -72,7 +83,7 @@ DEF(`IS_REST', $4)
   ARGUMENT(converting_rows, PREPARE_CONVERTING_ROWS)
   IF(IS_REST, `add.u32 first_row, first_row, converting_rows;', `setp.ge.u32 is, first_row, converting_rows;
   @is bra.uni help;
-  griddepcontrol.wait;')
+  TAKE_TURN')
   mul.lo.u32 first_row, first_row, PREPARE_ROWS;
   IF(!IS_REST && STEPS <= MOST_16_BIT_STEPS, `setp.le.u32 is, read, READ_16_BIT;
   @is bra.uni next_rows;

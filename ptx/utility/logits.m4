@@ -6,14 +6,14 @@
 // A row times the norm's weights goes in as two bf16 terms, so that few choices turn on rounding, and the sums are
 // divided by the root mean square afterwards.
 //
-// Shared memory: for each warp and lane, four sums for each tile, then the squares of its two rows. One barrier.
+// Shared memory: for each warp and lane, four sums for each tile, then both kinds of its two rows' squares. One barrier.
 
 // LOGITS_SPLIT(half): the unit of token `half' as high and low terms, and its squares.
 m4_define(`LOGITS_SPLIT', `{
   WIDEN_UNIT(value$1_, is_f16, is_f32)
   @!normed bra.uni NORMED;
   FOR(`AT', 16, `
-  fma.rn.f32 squares$1, REG(value$1_, AT), REG(value$1_, AT), squares$1;
+  ADD_SQUARE(squares$1, REG(squares, 2 + $1), REG(value$1_, AT))
   mul.rn.f32 REG(value$1_, AT), REG(value$1_, AT), REG(factor, AT);')
 NORMED:
   FOR(`AT', 8, `
@@ -50,10 +50,10 @@ AHEAD:
   @inside bra AHEAD;
   }')
 
-// A warp for each tile of 16 tokens by 8 experts adds the slices in order. Squares that overflowed give NaN.
+// A warp for each tile of 16 tokens by 8 experts adds the slices in order.
 m4_define(`LOGITS_FINISH', `{
   .reg .pred bias_is_f16, bias_is_f32, biased;
-  .reg .b32 tile, part<6>, bias<2>, count, epsilon;
+  .reg .b32 tile, part<8>, bias<2>, count, epsilon;
   .reg .b64 biases, row_at;
   shr.u32 tile, warp, LOG2(TOKEN_WARPS);
   setp.ge.u32 wanted, tile, TILES;
@@ -71,28 +71,24 @@ m4_define(`LOGITS_FINISH', `{
   mov.b64 real_at, biases;
   ADD_STRIDES(real_at, number, .param, arguments + LOGITS_BIAS + REALS_STRIDE)')
   CLEAR(sum, 0, 4)
-  CLEAR(squares, 0, 2)
+  CLEAR(squares, 0, 4)
   mad.lo.u32 cell, slice, -EVAL(TOKEN_WARPS * WARP_BYTES), cell;
   mov.b32 count, slices;
 NEXT_SLICE:
   mad.lo.u32 number, tile, 512, cell;
   ld.shared.v4.f32 REGS(part, 0, 4), [number];
-  ld.shared.v2.f32 {part4, part5}, [cell + EVAL(512 * TILES)];
-  FOR(`AT', 6, `
+  ld.shared.v4.f32 REGS(part, 4, 4), [cell + EVAL(512 * TILES)];
+  FOR(`AT', 8, `
   add.rn.f32 IF(AT < 4, `REG(sum, AT), REG(sum, AT)', `REG(squares, AT - 4), REG(squares, AT - 4)'), REG(part, AT);')
   add.u32 cell, cell, EVAL(TOKEN_WARPS * WARP_BYTES);
   sub.u32 count, count, 1;
   setp.ne.u32 more, count, 0;
   @more bra.uni NEXT_SLICE;
   shl.b32 count, units, 4;
-  cvt.rn.f32.u32 count, count;
-  rcp.approx.ftz.f32 count, count;
   ARGUMENT(epsilon, LOGITS_EPSILON)
   FOR(`AT', 2, `WIDEN_REAL(REG(bias, AT), REG(bias, AT), bias_is_f16, bias_is_f32)')
   FOR(`HALF', 2, `
-  fma.rn.f32 part0, REG(squares, HALF), count, epsilon;
-  rsqrt.approx.f32 part0, part0;
-  fma.rn.f32 part0, REG(squares, HALF), 0f00000000, part0;
+  INVERSE_RMS(part0, REG(squares, HALF), REG(squares, 2 + HALF), count, epsilon)
   selp.b32 part0, part0, ONE, normed;
   WIDE_ARGUMENT(row_at, LOGITS_OUT)
   add.u32 number, token, 8 * HALF;
@@ -114,7 +110,7 @@ DEF(`WARP_BYTES', 512 * (TILES + 1))
 {
   .reg .pred is_f16, is_f32, norm_is_f16, norm_is_f32, normed, is_split, has_token<2>, inside, wanted, more;
   .reg .b32 lane, warp, slice, slices, token, tokens, expert, experts, unit, units, number, cell;
-  .reg .b32 value0_<16>, value1_<16>, factor<16>, high<16>, low<16>, rest<2>, squares<2>, sum<EVAL(4 * TILES)>;
+  .reg .b32 value0_<16>, value1_<16>, factor<16>, high<16>, low<16>, rest<2>, squares<4>, sum<EVAL(4 * TILES)>;
   FOR(`TILE', GROUP, `.reg .b32 REG(weight, TILE)_<8>;
   ')
   .reg .b64 row<2>, weights, norm, address;
@@ -148,7 +144,7 @@ DEF(`WARP_BYTES', 512 * (TILES + 1))
   or.pred is_split, is_f16, is_f32;
   or.pred is_split, is_split, normed;
   CLEAR(sum, 0, 4 * TILES)
-  CLEAR(squares, 0, 2)
+  CLEAR(squares, 0, 4)
   AWAIT_PREDECESSOR
   RELEASE_SUCCESSOR
 NEXT_UNITS:
@@ -182,15 +178,15 @@ MULTIPLIED:
   mad.lo.u32 unit, slices, 4, unit;
   bra.uni NEXT_UNITS;
 SUMMED:
-  FOR(`AT', 4, `
-  shfl.sync.bfly.b32 number, REG(squares, AT % 2), EVAL(1 + AT / 2), 31, ALL_LANES;
-  add.rn.f32 REG(squares, AT % 2), REG(squares, AT % 2), number;')
+  FOR(`AT', 8, `
+  shfl.sync.bfly.b32 number, REG(squares, AT % 4), EVAL(1 + AT / 4), 31, ALL_LANES;
+  add.rn.f32 REG(squares, AT % 4), REG(squares, AT % 4), number;')
   mov.u32 cell, shared_memory;
   mad.lo.u32 cell, warp, WARP_BYTES, cell;
   mad.lo.u32 cell, lane, 16, cell;
   FOR(`TILE', TILES, `
   st.shared.v4.f32 [cell + EVAL(512 * TILE)], REGS(sum, 4 * TILE, 4);')
-  st.shared.v2.f32 [cell + EVAL(512 * TILES)], {squares0, squares1};
+  st.shared.v4.f32 [cell + EVAL(512 * TILES)], REGS(squares, 0, 4);
   bar.sync 0;
   LOGITS_FINISH
   ret;

@@ -30,7 +30,6 @@ m4_define(`ROUTE_REPEAT', `
   .reg .b32 thread, lane, warp, warps, expert, experts, top_k, share, first, end, at, position;
   .reg .b32 key<ROUTE_UNROLL>, lower, equal, cell, next_row, matches, before, lanes_before, row, token;
   .reg .b64 choices, row_index, slots, address;
-  RELEASE_SUCCESSOR
   ld.param.u64 choices, [arguments + ROUTE_CHOICES];
   ld.param.u32 experts, [arguments + ROUTE_EXPERTS];
   ld.param.u32 share, [arguments + ROUTE_WARP_SHARE];
@@ -42,6 +41,8 @@ m4_define(`ROUTE_REPEAT', `
   mul.lo.u32 first, warp, share;
   add.u32 position, first, share;
   min.u32 end, end, position;
+  AWAIT_PREDECESSOR
+  RELEASE_SUCCESSOR
 
   mov.b32 lower, 0;
   mov.b32 equal, 0;

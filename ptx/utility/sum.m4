@@ -68,7 +68,6 @@ m4_define(`SUM_KERNEL', `DEF(`WIDTH', $2)
   .reg .b32 token, column, columns, choice, top_k, rows, slot, number, element_bytes, term;
   .reg .b32 weight<SUM_UNROLL>, raw<EVAL(WIDTH * SUM_UNROLL)>, value<4>, sum<4>, pair<2>;
   .reg .b64 first_choice, slot_address, weight_address, in, in_stride, address;
-  RELEASE_SUCCESSOR
   ld.param.u32 columns, [arguments + SUM_COLUMNS];
   ld.param.u32 top_k, [arguments + SUM_TOP_K];
   ld.param.u32 rows, [arguments + SUM_ROWS];
@@ -85,6 +84,8 @@ m4_define(`SUM_KERNEL', `DEF(`WIDTH', $2)
   mov.u32 number, %ctaid.y;
   mad.lo.u32 column, number, UTILITY_THREADS, column;
   mul.lo.u32 column, column, WIDTH;
+  AWAIT_PREDECESSOR
+  RELEASE_SUCCESSOR
 NEXT_COLUMNS:
   setp.ge.u32 done, column, columns;
   @done ret;

@@ -5,6 +5,7 @@ fp4_test(amd.resources "${OUT}/tests/amd/resources")
 fp4_test(amd.smoke "${on_gfx950}" "${OUT}/fp4run" --device hsa)
 fp4_test(amd.limits "${on_gfx950}" "${OUT}/tests/amd/limits")
 fp4_test(amd.globals "${on_gfx950}" "${OUT}/tests/core/globals" hsa)
+fp4_test(amd.norms "${on_gfx950}" "${OUT}/tests/core/norms" hsa)
 fp4_test(amd.defaults "${on_gfx950}" "${OUT}/tests/core/defaults" hsa)
 fp4_test(amd.harness "${on_gfx950}" "${OUT}/tests/core/harness" --device hsa --cases 6)
 # Several tiles each way, and more steps of K than any pipeline holds, with a partial one at the end. The

@@ -4,6 +4,10 @@ foreach(target sm_80 sm_90 sm_100 sm_120)
   fp4_test(${target}.rounding "${ROOT}/tests/nvidia/simulated.sh" ${target} "${OUT}/tests/core/rounding" cuda)
   fp4_test(${target}.layers "${ROOT}/tests/nvidia/simulated.sh" ${target} "${OUT}/tests/core/harness" --device cuda
            --op layer --cases 12 --max-work 1e6 --seed 32)
+  fp4_test(${target}.norms "${ROOT}/tests/nvidia/simulated.sh" ${target} "${OUT}/tests/core/norms" cuda)
+endforeach()
+foreach(target sm_90 sm_100 sm_120)
+  fp4_test(${target}.fresh_weights "${ROOT}/tests/nvidia/simulated.sh" ${target} "${OUT}/tests/core/fresh_weights" cuda)
 endforeach()
 fp4_test(sm_90.scenarios "${ROOT}/tests/nvidia/simulated.sh" sm_90 "${OUT}/tests/core/scenarios" cuda small)
 

@@ -61,7 +61,7 @@ static bool plan_wide(layer_plan *plan, const fp4_cuda_gpu *gpu) {
   const fp4_job *products[] = {plan->up, &plan->down};
   size_t scratch = 0;
   for (int i = 0; i < 2; i++) {
-    plan->choices[i].kernel = fp4_experts_kernel_for(products[i], FIRST_WIDE_KERNEL);
+    plan->choices[i] = (fp4_cuda_choice){.kernel = fp4_experts_kernel_for(products[i], FIRST_WIDE_KERNEL)};
     if (plan->choices[i].kernel == KERNEL_ARRANGE || !fp4_experts_plan_wide(products[i], gpu, &plan->choices[i]))
       return false;
     const size_t own = plan->choices[i].workspace - fp4_experts_x_bytes(products[i]);
@@ -137,6 +137,8 @@ fp4_status fp4_experts_layer(const fp4_cuda_call *call, fp4_device *device, cons
   *taken = choose(&plan, job, call->gpu);
   if (!*taken)
     return FP4_OK;
+  if (plan.choices[0].norms)
+    plan.up = &plan.source;
   fp4_routes routes;
   fp4_status status = fp4_require_room(job->workspace_size, plan.bytes, call->error);
   if (!status)

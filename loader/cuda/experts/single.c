@@ -1,5 +1,6 @@
 /* The grid and the arguments of the single kernels. */
 #include "experts.h"
+#include "loader/cuda/frame/norm.h"
 
 #define MOST_ROWS 1024
 #define MOST_PREFETCHED_BYTES (128 << 10) /* of a block's codes: L2 must keep all blocks' */
@@ -43,6 +44,7 @@ bool fp4_experts_plan_single(const fp4_job *job, const fp4_cuda_gpu *gpu, const 
   const int64_t blocks = fp4_round_up(job->gemm.m / teams * fp4_ceil_div(positions, most), gpu->sm_count);
   choice->detail[DETAIL_BLOCKS] = (int)blocks;
   choice->detail[DETAIL_SHARED_BYTES] = (int)shared_bytes;
+  choice->norms = teams == 1 && fp4_cuda_can_norm(job, SINGLE_WARPS, ROW_ROUNDS);
   return blocks * positions <= INT32_MAX;
 }
 
@@ -68,6 +70,8 @@ fp4_status fp4_experts_launch_single(const fp4_cuda_call *call, const fp4_job *j
       .n = (uint32_t)gemm->n,
       .experts = (uint32_t)job->routing.experts,
       .prefetch_bytes = prefetches(job, links) ? (uint32_t)(MOST_PREFETCHED_BYTES / teams) : 0,
+      .norms = job->normed,
+      .norm = fp4_cuda_describe_norm(job, SINGLE_WARPS, 0),
       .releases_at = STEPS_BESIDE_NEXT,
       .offsets = job->routing.offsets,
   };

@@ -111,7 +111,7 @@ static float try_tiling(const problem *p, fp4_few_rows_tiling *tiling) {
     tiling->stages++;
   }
   /* Blocks that start early crowd onto the SMs that fall idle first, which costs a long product more than it gains. */
-  if ((p->job->gemm.flags & FP4_CONSTANT_WEIGHTS) && p->memory > LONG_PRODUCT && blocks <= resident)
+  if (p->memory > LONG_PRODUCT && blocks <= resident)
     tiling->least_shared_bytes = p->gpu->shared_per_sm / (together + 1);
   return estimate(p, tiling, &geometry, blocks, resident);
 }

@@ -54,7 +54,7 @@ fp4_status fp4_direct_launch(const fp4_cuda_call *call, const fp4_job *job, cons
       .grid = {arguments.last_position / DIRECT_POSITIONS + 1, (unsigned)fp4_ceil_div(gemm->m, tile->tokens)},
       .threads = 64 * slices_of(job),
       .shared_bytes = DIRECT_SHARED_BYTES(slices_of(job), tile->tokens),
-      .overlap = gemm->flags & FP4_CONSTANT_WEIGHTS,
+      .overlap = true,
       .arguments = &arguments,
   };
   return fp4_cuda_run(call, &settings);

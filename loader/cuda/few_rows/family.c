@@ -1,12 +1,14 @@
 /* The few-rows family: its kernels, and the choice among its main loops. */
 #include "launch.h"
+#include "loader/cuda/frame/norm.h"
 #include "main_loops.h"
 
 #define DIRECT(name, type, tokens) {#name, 64 * DIRECT_MOST_SLICES, DIRECT_SHARED_BYTES(DIRECT_MOST_SLICES, tokens)},
 #define RESIDENT(name, ...) {#name, 32 * RESIDENT_MOST_SLICES, MAX_SHARED_BYTES},
 #define TMA_RING(name, ...) {#name, TMA_RING_MAX_THREADS, MAX_SHARED_BYTES},
 #define LOOKAHEAD(name, ...) {#name, LOOKAHEAD_MAX_THREADS, MAX_SHARED_BYTES},
-#define WIDE(name, bits, tokens, ...) {#name, 32 * WIDE_MOST_WARPS, WIDE_SHARED_BYTES(WIDE_MOST_WARPS, tokens)},
+#define WIDE(name, bits, tokens, ...)                                                                                  \
+  {#name, 32 * WIDE_MOST_WARPS, WIDE_SHARED_BYTES(WIDE_MOST_WARPS, tokens) + NORM_MOST_BYTES},
 static const fp4_cuda_kernel kernels[] = {DIRECT_KERNELS(DIRECT) RESIDENT_KERNELS(RESIDENT) TMA_RING_KERNELS(TMA_RING)
                                               LOOKAHEAD_KERNELS(LOOKAHEAD) WIDE_KERNELS(WIDE)};
 

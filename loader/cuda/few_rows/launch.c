@@ -4,6 +4,7 @@
 #include <string.h>
 
 #define BOX_ROW_BYTES 128
+#define PREFETCHED_STEPS 2
 
 static fp4_few_rows_weights describe_weights(const fp4_matrix *matrix, int64_t k) {
   const uint32_t code_pitch = (uint32_t)fp4_data_pitch(matrix, k);
@@ -84,7 +85,6 @@ fp4_status fp4_few_rows_launch(const fp4_cuda_call *call, const fp4_job *job, co
   fp4_few_rows_tiling tiling;
   memcpy(&tiling, choice->detail, sizeof tiling);
   const fp4_few_rows_geometry geometry = fp4_few_rows_measure(job, &tiling);
-  const bool overlap = gemm->flags & FP4_CONSTANT_WEIGHTS;
   fp4_tma_ring_arguments block;
   fp4_few_rows_arguments *arguments = &block.common;
   *arguments = (fp4_few_rows_arguments){
@@ -113,9 +113,12 @@ fp4_status fp4_few_rows_launch(const fp4_cuda_call *call, const fp4_job *job, co
   fp4_fill_input(&arguments->input, job, gemm);
   fp4_fill_finish(&arguments->finish, job, gemm, fp4_cuda_unscale(gemm));
   /* With experts, nothing can be requested before the offsets are known. */
-  arguments->options = overlap && job->kind != FP4_JOB_MOE ? OPTION_OVERLAP : 0;
-  if (job->kind != FP4_JOB_MOE && gemm->batch == 1)
-    arguments->early_slabs = tiling.slice_shift > 1 ? 2 : 1;
+  if (job->kind != FP4_JOB_MOE && (gemm->flags & FP4_CONSTANT_WEIGHTS)) {
+    arguments->options = OPTION_CONSTANT;
+    arguments->early_slabs = gemm->batch > 1 ? 0 : tiling.slice_shift > 1 ? 2 : 1;
+  } else if (job->kind != FP4_JOB_MOE) {
+    arguments->prefetched_k = PREFETCHED_STEPS * SLICE_K << tiling.slice_shift;
+  }
   const fp4_status status = tiling.has_ring ? set_maps(call, job, &block) : FP4_OK;
   if (status)
     return status;
@@ -126,7 +129,7 @@ fp4_status fp4_few_rows_launch(const fp4_cuda_call *call, const fp4_job *job, co
       .cluster = {split > 1 ? split : 0},
       .threads = geometry.threads,
       .shared_bytes = geometry.shared_bytes,
-      .overlap = overlap,
+      .overlap = true,
       .arguments = &block,
   };
   return fp4_cuda_run(call, &settings);

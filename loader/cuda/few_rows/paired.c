@@ -45,7 +45,9 @@ void fp4_paired_describe(const fp4_job *job, fp4_paired_arguments *arguments) {
   arguments->code_stride = (uint32_t)(rows_apart * b->row_stride);
   arguments->scale_stride = (uint32_t)(rows_apart * b->scale_row_stride);
   arguments->last_position = (uint32_t)(gemm->n / rows_apart - 1);
-  arguments->last_block = (uint32_t)gemm->k / 32 - 1;
+  arguments->last_block = (uint16_t)(gemm->k / 32 - 1);
+  arguments->constant_weights = gemm->flags & FP4_CONSTANT_WEIGHTS;
+  arguments->norms = job->normed;
   fp4_fill_input(&arguments->input, job, gemm);
   fp4_fill_finish(&arguments->finish, job, gemm, fp4_cuda_unscale(gemm));
 }

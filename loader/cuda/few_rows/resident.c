@@ -1,5 +1,6 @@
 /* The resident main loop: which products it takes, and its launch. */
 #include "launch.h"
+#include "loader/cuda/frame/norm.h"
 #include "main_loops.h"
 #include "paired.h"
 #include "resident_tiling.h"
@@ -39,6 +40,12 @@ static int kernel_for(const fp4_gemm_desc *gemm) {
   return -1;
 }
 
+static bool norms_itself(const fp4_job *job, const fp4_cuda_gpu *gpu, const fp4_resident_tiling *tiling) {
+  const int64_t blocks_on_sm = fp4_ceil_div((int64_t)tiling->clusters * tiling->split, gpu->sm_count);
+  return fp4_cuda_can_norm(job, tiling->slices / fp4_max(job->gemm.m, 1), NORM_ROW_VECTORS) &&
+         fp4_cuda_blocks_fit(gpu, blocks_on_sm, fp4_cuda_with_normed_rows(job, fp4_resident_shared_bytes(tiling)));
+}
+
 bool fp4_resident_choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int wanted, fp4_cuda_choice *choice) {
   const bool forced = wanted != FP4_CUDA_ANY_KERNEL;
   const bool all_warps_work = job->gemm.k > (RESIDENT_LEAST_SLICES - 1) * RESIDENT_SLICE_K;
@@ -52,6 +59,7 @@ bool fp4_resident_choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int wanted
   memcpy(choice->detail, &tiling, sizeof tiling);
   choice->microseconds = time / LEEWAY;
   choice->is_open = time > fp4_resident_copy_time(job, gpu); /* no kernel copies faster */
+  choice->norms = time < INFINITY && norms_itself(job, gpu, &tiling);
   return time < INFINITY;
 }
 
@@ -65,13 +73,15 @@ fp4_status fp4_resident_launch(const fp4_cuda_call *call, const fp4_job *job, co
   arguments.rounds = tiling.rounds;
   arguments.inbox_bytes = fp4_resident_inbox_bytes(&tiling);
   arguments.mail_bytes = (tiling.split - 1) * (uint32_t)job->gemm.m * (RESIDENT_SUMS_BYTES / RESIDENT_SLOTS);
+  const int64_t own_bytes = fp4_resident_shared_bytes(&tiling);
+  arguments.norm = fp4_cuda_describe_norm(job, tiling.slices / job->gemm.m, own_bytes);
   const fp4_cuda_launch settings = {
       .kernel = choice->kernel,
       .grid = {tiling.split, tiling.clusters},
       .cluster = {tiling.split > 1 ? tiling.split : 0},
       .threads = 32 * tiling.slices,
-      .shared_bytes = (unsigned)fp4_resident_shared_bytes(&tiling),
-      .overlap = job->gemm.flags & FP4_CONSTANT_WEIGHTS,
+      .shared_bytes = (unsigned)(job->normed ? fp4_cuda_with_normed_rows(job, own_bytes) : own_bytes),
+      .overlap = true,
       .arguments = &arguments,
   };
   return fp4_cuda_run(call, &settings);

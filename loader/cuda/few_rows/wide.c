@@ -2,6 +2,7 @@
 #include "main_loops.h"
 
 #include "api/layouts.h"
+#include "loader/cuda/frame/norm.h"
 
 #define MOST_GRID_SIDE 65535
 #define MOST_ROWS (1 << 24)
@@ -70,6 +71,19 @@ static int pick_kernel(const fp4_job *job, const fp4_cuda_gpu *gpu) {
   return -1;
 }
 
+static int64_t own_bytes(const fp4_cuda_choice *choice) {
+  return (int64_t)WIDE_SHARED_BYTES(choice->detail[WARPS], variants[choice->kernel].tokens);
+}
+
+/* Each block would norm the rows again, which pays only where all are resident at once. */
+static bool norms_itself(const fp4_job *job, const fp4_cuda_gpu *gpu, const fp4_cuda_choice *choice, int64_t on_sm) {
+  const variant *kernel = &variants[choice->kernel];
+  return job->kind == FP4_JOB_GEMM && kernel->bits == 16 && kernel->tokens == 8 && job->gemm.m <= kernel->tokens &&
+         on_sm * choice->detail[WARPS] <= SM_WARPS &&
+         fp4_cuda_can_norm(job, choice->detail[WARPS] / fp4_max(job->gemm.m, 1), NORM_ROW_VECTORS) &&
+         fp4_cuda_blocks_fit(gpu, on_sm, fp4_cuda_with_normed_rows(job, own_bytes(choice)));
+}
+
 /* Few positions are spread over all SMs. Blocks then get as many warps as lets them all be resident at once. */
 static void tile(const fp4_job *job, const fp4_cuda_gpu *gpu, fp4_cuda_choice *choice) {
   const variant *kernel = &variants[choice->kernel];
@@ -80,6 +94,7 @@ static void tile(const fp4_job *job, const fp4_cuda_gpu *gpu, fp4_cuda_choice *c
   const int64_t runs = fp4_ceil_div(step_count(&job->gemm), kernel->depth);
   choice->detail[POSITIONS] = (int)positions;
   choice->detail[WARPS] = (int)fp4_max(fp4_min(SM_WARPS / blocks_on_sm, runs), FEWEST_WARPS);
+  choice->norms = norms_itself(job, gpu, choice, blocks_on_sm);
 }
 
 /* With several tiles of tokens, the pace is set by what the busiest SM fetches from L2. */
@@ -113,7 +128,11 @@ fp4_status fp4_wide_launch(const fp4_cuda_call *call, const fp4_job *job, const 
                                   .m = (uint32_t)gemm->m,
                                   .offsets = job->routing.offsets,
                                   .experts = (uint32_t)job->routing.experts,
-                                  .rows_apart = job->gated ? 1 : 2};
+                                  .rows_apart = job->gated ? 1 : 2,
+                                  .constant_weights = gemm->flags & FP4_CONSTANT_WEIGHTS,
+                                  .norms = job->normed,
+                                  .norm =
+                                      fp4_cuda_describe_norm(job, choice->detail[WARPS] / gemm->m, own_bytes(choice))};
   fp4_fill_view(&arguments.sides[0], &gemm->b, gemm->k, fp4_weight_entries(job, gemm));
   fp4_fill_view(&arguments.sides[1], job->gated ? &gemm->b2 : &gemm->b, gemm->k, fp4_weight_entries(job, gemm));
   fp4_fill_input(&arguments.input, job, gemm);
@@ -125,8 +144,8 @@ fp4_status fp4_wide_launch(const fp4_cuda_call *call, const fp4_job *job, const 
       .grid = {(unsigned)slots, (unsigned)fp4_ceil_div(position_count(job), arguments.positions),
                (unsigned)gemm->batch},
       .threads = 32U * (unsigned)choice->detail[WARPS],
-      .shared_bytes = (unsigned)WIDE_SHARED_BYTES(choice->detail[WARPS], tokens),
-      .overlap = gemm->flags & FP4_CONSTANT_WEIGHTS,
+      .shared_bytes = (unsigned)(job->normed ? fp4_cuda_with_normed_rows(job, own_bytes(choice)) : own_bytes(choice)),
+      .overlap = true,
       .arguments = &arguments,
   };
   return fp4_cuda_run(call, &settings);

@@ -117,7 +117,7 @@ static fp4_status run_problems(batch *work) {
   const fp4_cuda_launch launch = {.kernel = work->kernel,
                                   .grid = {work->blocks, args.parts.count},
                                   .shared_bytes = (unsigned)fit.shared_bytes,
-                                  .overlap = table || job->staging,
+                                  .overlap = true,
                                   .arguments = &args};
   work->count = work->blocks = 0;
   status = fp4_cuda_run(work->call, &launch);

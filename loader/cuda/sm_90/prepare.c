@@ -98,6 +98,7 @@ static fp4_status launch_first(fp4_sm90_builder *build) {
   }
   const uint32_t steps = (uint32_t)build->choice->detail[SM90_PREPARE_STEPS];
   const uint32_t columns = column_blocks(k, steps);
+  build->prepare.constant_weights = build->launched || (job->gemm.flags & FP4_CONSTANT_WEIGHTS);
   build->prepare.converting_rows =
       fp4_sm90_ceil_div(build->product.early_rows ? build->product.early_rows : m, PREPARE_ROWS);
   const fp4_cuda_launch launch = {
@@ -105,7 +106,7 @@ static fp4_status launch_first(fp4_sm90_builder *build) {
       .grid = {columns, build->prepare.converting_rows + helper_rows(build, weight_rows, columns),
                (unsigned)(job->kind == FP4_JOB_GROUPED ? build->pending : job->gemm.batch)},
       .shared_bytes = PREPARE_SHARED_BYTES(steps) + (job->gemm.quantize ? PREPARE_DUMP_BYTES : 0),
-      .overlap = build->launched || (job->gemm.flags & FP4_CONSTANT_WEIGHTS),
+      .overlap = true,
       .arguments = &build->prepare,
   };
   /* The product starts beside a small first kernel, and not after it. */

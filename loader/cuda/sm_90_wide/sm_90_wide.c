@@ -187,7 +187,7 @@ static fp4_status launch(const fp4_cuda_call *call, const fp4_job *job, const fp
       .grid = {(unsigned)blocks, (unsigned)fp4_min(args.tile_count, resident_clusters(call->gpu, blocks))},
       .cluster = {blocks > 1 ? (unsigned)blocks : 0},
       .shared_bytes = MOST_SHARED_BYTES,
-      .overlap = gemm->flags & FP4_CONSTANT_WEIGHTS,
+      .overlap = true,
       .arguments = &args,
   };
   return status ? status : fp4_cuda_run(call, &settings);

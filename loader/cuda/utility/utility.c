@@ -124,7 +124,7 @@ static fp4_status run_logits(const fp4_cuda_call *call, const fp4_choice_job *jo
   const int64_t expert_tiles = fp4_ceil_div(router->experts, 8);
   fp4_cuda_launch launch = {.kernel = KERNEL_LOGITS_FEW,
                             .grid = {(unsigned)token_tiles, (unsigned)expert_tiles},
-                            .overlap = job->flags & FP4_CONSTANT_WEIGHTS,
+                            .overlap = true,
                             .arguments = &arguments};
   if (token_tiles * expert_tiles > (int64_t)MOST_FEW_BLOCKS_PER_SM * call->gpu->sm_count) {
     launch.kernel = KERNEL_LOGITS_MANY;
@@ -157,7 +157,7 @@ fp4_status fp4_cuda_moe_choose(const fp4_cuda_call *call, const fp4_choice_job *
   };
   const fp4_cuda_launch launch = {.kernel = KERNEL_CHOOSE,
                                   .grid = {(unsigned)fp4_ceil_div(job->tokens, CHOOSE_WARPS)},
-                                  .overlap = router->matrix.type || job->flags & FP4_CONSTANT_WEIGHTS,
+                                  .overlap = true,
                                   .arguments = &arguments};
   return status ? status : run(call, &launch);
 }
@@ -175,8 +175,11 @@ fp4_status fp4_cuda_moe_route(const fp4_cuda_call *call, const fp4_moe_route_des
       .experts = (uint32_t)route->experts,
       .warp_share = (uint32_t)fp4_round_up(fp4_ceil_div(count, warps), 32),
   };
-  const fp4_cuda_launch launch = {
-      .kernel = KERNEL_ROUTE, .grid = {arguments.experts + 1}, .threads = 32 * warps, .arguments = &arguments};
+  const fp4_cuda_launch launch = {.kernel = KERNEL_ROUTE,
+                                  .grid = {arguments.experts + 1},
+                                  .threads = 32 * warps,
+                                  .overlap = true,
+                                  .arguments = &arguments};
   return run(call, &launch);
 }
 
@@ -207,6 +210,7 @@ fp4_status fp4_cuda_moe_sum(const fp4_cuda_call *call, const fp4_moe_sum_desc *s
   const fp4_cuda_launch launch = {
       .kernel = vectors ? KERNEL_SUM_VECTOR : KERNEL_SUM_SCALAR,
       .grid = {(unsigned)sum->tokens, at_most(fp4_ceil_div(threads_per_token, UTILITY_THREADS), MAX_GRID_Y)},
+      .overlap = true,
       .arguments = &arguments,
   };
   return run(call, &launch);
