@@ -10,7 +10,6 @@ import sys
 from pathlib import Path
 
 from tokenizers import Tokenizer
-from tokenizers.decoders import DecodeStream
 
 
 def find_program() -> str:
@@ -23,16 +22,20 @@ def main(model: str, text: str, *options: str) -> int:
     if not path.is_file():
         sys.exit(f"{path} is missing")
     tokenizer = Tokenizer.from_file(str(path))
-    prompt = tokenizer.encode(text).ids
-    decoder = DecodeStream(ids=prompt, skip_special_tokens=True)
+    if hasattr(tokenizer, "compile"):  # tokenizers 1.0 needs it, and transformers installs an earlier one
+        tokenizer = tokenizer.compile()
+    ids = list(tokenizer.encode(text).ids)
+    shown = ""
     command = [find_program(), model, "--ids", "-", *options]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as program:
         assert program.stdin and program.stdout
-        program.stdin.write(",".join(map(str, prompt)))
+        program.stdin.write(",".join(map(str, ids)))
         program.stdin.close()
         for line in program.stdout:
-            print(text + (decoder.step(tokenizer, int(line)) or ""), end="", flush=True)
-            text = ""
+            ids.append(int(line))
+            whole = tokenizer.decode(ids).rstrip("\N{REPLACEMENT CHARACTER}")  # the next id may complete it
+            print(whole[len(shown) :], end="", flush=True)
+            shown = whole
     print()
     return program.returncode
 

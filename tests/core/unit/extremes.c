@@ -33,8 +33,7 @@ static fp4_gemm_desc draw_gemm(void) {
     gemm.b2 = gemm.b;
   if (gemm.a.type != type && one_in(&source, 3))
     gemm.quantize = type == FP4_NVFP4 ? FP4_QUANTIZE_NVFP4 : FP4_QUANTIZE_MX_EVEN;
-  /* Hopper's 8-bit kernels copy FP4 rows twice, and so ask for more than is allowed here. */
-  if (gemm.a.type != type && !gemm.quantize && one_in(&source, 2))
+  if (one_in(&source, 3))
     gemm.flags = FP4_ALLOW_8_BITS;
   return gemm;
 }
@@ -51,6 +50,9 @@ static void try_product(fp4_gemm_desc *gemm, const fp4_routing *routing) {
            routing ? (long long)routing->experts : 0, (int)gemm->a.type, (int)gemm->b.type, (int)gemm->quantize);
   /* The activations in 16 bits, a multiplier for each row, and their FP4 where they are quantised. */
   double row_bytes = (gemm->quantize ? 2.5625 : 2.0) * (double)gemm->k + (gemm->quantize ? 24 : 4);
+  /* Hopper's 8-bit kernels round FP4 rows from a 16-bit copy. */
+  if (gemm->flags & FP4_ALLOW_8_BITS && (gemm->quantize || gemm->a.type == gemm->b.type))
+    row_bytes += 2.0 * (double)gemm->k;
   double allowed = row_bytes * (double)gemm->m * (double)gemm->batch + WORKSPACE_MARGIN;
   EXPECT_THAT((double)plan.workspace_size <= allowed, "%s: %zu bytes of workspace", label, plan.workspace_size);
 

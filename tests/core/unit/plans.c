@@ -35,7 +35,7 @@ static fp4_gemm_desc draw_gemm(void) {
     gemm.b2 = gemm.b;
   if (gemm.a.type != type && one_in(&source, 2))
     gemm.quantize = type == FP4_NVFP4 ? FP4_QUANTIZE_NVFP4 : FP4_QUANTIZE_MX_EVEN;
-  if (one_in(&(generator){~source.state}, 4))
+  if (one_in(&source, 4))
     gemm.flags |= FP4_ALLOW_8_BITS;
   return gemm;
 }
@@ -130,6 +130,8 @@ static fp4_status try_layer(fp4_gemm_desc up, fp4_plan *plan, fp4_error *failure
   layer.down_input_global = up.quantize == FP4_QUANTIZE_NVFP4 ? up.a.global : 0;
   fp4_router router = {FP4_INIT(router), .experts = draw_count(10)};
   router.top_k = least_of(draw_count(4), router.experts);
+  if (layer.flags & FP4_BATCH_INVARIANT) /* as many rows as a product may have above */
+    layer.m = least_of(layer.m, (1 << 14) / router.top_k);
   if (one_in(&source, 3))
     router.matrix.type = FP4_BF16;
   const fp4_router *routed = one_in(&source, 4) ? NULL : &router;

@@ -3,7 +3,7 @@
 usage: eight_bit_perplexity.py MODEL_FOLDER TEXT_FILE
 
 It emulates the roundings of docs/formats.md in numpy, on the text's first 4096 tokens in windows of 1024. Sums and all
-else are float32, and the head is not quantised. It needs numpy and tokenizers, and bf16 weights with plain RoPE.
+else are float32, and the head is not quantised. It needs numpy and tokenizers<1, and bf16 weights with plain RoPE.
 """
 
 import json
