@@ -57,5 +57,5 @@ print(info[2])
 
 
 def test_the_benchmark_runs():
-    text = output_of(sys.executable, ROOT / "tools/python/eager_speed.py", "--layers", "1", "--shrink", "16")
+    text = output_of(sys.executable, ROOT / "tools/python/bench/eager_speed.py", "--layers", "1", "--shrink", "16")
     assert len(re.findall(r"^(libfp4|bfloat16).* \d+$", text, re.MULTILINE)) == 3
