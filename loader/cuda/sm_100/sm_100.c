@@ -13,6 +13,7 @@
 #define CLUSTER_BARRIERS (600 * CYCLE)
 
 #define MAX_SPLIT 4
+#define FEW_ROWS 16
 
 #define THREADS (32 * (FIXED_WARPS + MAX_SCALE_WARPS))
 #define KERNEL(name, products, width, team) {"sm100_" #name, THREADS, SM100_SHARED_BYTES},
@@ -160,6 +161,12 @@ static fp4_stage_form form(const fp4_job *job) {
   return staged ? fp4_persistent_form(job, job->gemm.b.type) : (fp4_stage_form){0};
 }
 
+/* An expert's K is never split here. The few-rows family splits it, and is about half as fast on each SM. */
+static bool leaves_most_idle(const fp4_job *job, const fp4_cuda_gpu *gpu, const fp4_cuda_choice *choice) {
+  return job->kind == FP4_JOB_MOE && job->gemm.m <= FEW_ROWS && !(job->gemm.flags & FP4_BATCH_INVARIANT) &&
+         2 * choice->detail[FP4_PERSISTENT_CLUSTERS] * choice->detail[FP4_PERSISTENT_CLUSTER_SIZE] < gpu->sm_count;
+}
+
 static bool choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int kernel, fp4_cuda_choice *choice) {
   survey found = {0};
   const bool in_8_bits =
@@ -176,7 +183,7 @@ static bool choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int kernel, fp4_
     if (kernel == FP4_CUDA_ANY_KERNEL || kernel == first + candidate)
       consider(job, gpu, &found, candidate, &best, choice);
   choice->kernel += first;
-  return best > 0;
+  return best > 0 && (kernel != FP4_CUDA_ANY_KERNEL || !leaves_most_idle(job, gpu, choice));
 }
 
 static fp4_status launch(const fp4_cuda_call *call, const fp4_job *job, const fp4_cuda_choice *choice) {

@@ -101,8 +101,7 @@ static void test_gpu(void) {
   for (const layer *of = layers; of < layers + COUNT_OF(layers); of++)
     for (const int64_t *tokens = of->tokens; *tokens; tokens++) {
       expect_filled(of, *tokens, FP4_BF16);
-      /* sm_100's own kernels never split an expert's K, so one token's narrow experts fill only a third of a B200. */
-      if (idle.capability >= 120 || (idle.capability >= 100 && (!of->experts || *tokens > 1)))
+      if (idle.capability >= 100)
         expect_filled(of, *tokens, of->format);
     }
   runs_without_workspace();
