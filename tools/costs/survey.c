@@ -74,7 +74,7 @@ bool next_kernel(const survey *all, pick *at) {
     if (++at->choice.kernel >= family->product_count)
       *at = (pick){at->module + 1, {.kernel = -1}};
     else if (fp4_cuda_has_kernel(family, at->choice.kernel, &all->gpu) &&
-             (all->only ? strstr(kernel_name(all, at), all->only) != NULL : !family->is_untried))
+             (all->only ? strstr(kernel_name(all, at), all->only) != NULL : !family->has_no_costs))
       return true;
   }
   return false;

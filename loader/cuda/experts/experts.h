@@ -30,8 +30,8 @@ static inline int64_t fp4_experts_count(const fp4_job *job) {
 
 /* The kernel from `first` on that has the job's types; KERNEL_ARRANGE if there is none. */
 int fp4_experts_kernel_for(const fp4_job *job, int first);
-/* Whether the family runs a job that names no kernel, where it can. */
-bool fp4_experts_is_preferred(const fp4_job *job);
+/* Whether the wide kernels beat the other families on an MoE product, or on a layer with that down product. */
+bool fp4_experts_suit_wide(const fp4_job *job);
 /* Whether the single kernels beat the wide ones on a job that both take. */
 bool fp4_experts_has_few_rows(const fp4_job *job);
 

@@ -2,6 +2,9 @@
 #include "experts.h"
 
 #define MOST_SINGLE_ROWS 32
+#define SHORT_K 512
+#define NARROW_SIDE 1024
+#define FEW_EXPERT_ROWS 16
 #define ANY_SHARED_BYTES (227 << 10)
 
 #define SINGLE_KERNEL(name, weights, operands) {"experts_single_" #name, SINGLE_THREADS, ANY_SHARED_BYTES},
@@ -26,8 +29,11 @@ int fp4_experts_kernel_for(const fp4_job *job, int first) {
   return first;
 }
 
-bool fp4_experts_is_preferred(const fp4_job *job) {
-  return !fp4_cuda_experts_family.is_untried && job->kind == FP4_JOB_MOE;
+/* On an H100 the wide kernels win where K is short, and on narrow NVFP4 experts of many rows. They lose elsewhere. */
+bool fp4_experts_suit_wide(const fp4_job *job) {
+  const fp4_gemm_desc *gemm = &job->gemm;
+  return gemm->k <= SHORT_K || (gemm->b.type == FP4_NVFP4 && fp4_min(gemm->n, gemm->k) <= NARROW_SIDE &&
+                                gemm->m > FEW_EXPERT_ROWS * job->routing.experts);
 }
 
 bool fp4_experts_has_few_rows(const fp4_job *job) {
@@ -50,10 +56,10 @@ static fp4_stage_form form(const fp4_job *job) {
 static bool choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int kernel, fp4_cuda_choice *choice) {
   if (kernel != FP4_CUDA_ANY_KERNEL)
     return plan(job, gpu, kernel, choice);
-  if (!fp4_experts_is_preferred(job))
+  if (job->kind != FP4_JOB_MOE)
     return false;
   return (fp4_experts_has_few_rows(job) && plan(job, gpu, fp4_experts_kernel_for(job, 0), choice)) ||
-         plan(job, gpu, fp4_experts_kernel_for(job, FIRST_WIDE_KERNEL), choice);
+         (fp4_experts_suit_wide(job) && plan(job, gpu, fp4_experts_kernel_for(job, FIRST_WIDE_KERNEL), choice));
 }
 
 static size_t workspace_bound(const fp4_job *job, const fp4_cuda_gpu *gpu) {
@@ -73,7 +79,7 @@ const fp4_cuda_family fp4_cuda_experts_family = {
     .kernel_count = KERNEL_COUNT,
     .product_count = KERNEL_ARRANGE,
     .starts_beside_helpers = true,
-    .is_untried = true,
+    .has_no_costs = true,
     .form = form,
     .choose = choose,
     .workspace_bound = workspace_bound,

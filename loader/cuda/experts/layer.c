@@ -80,9 +80,9 @@ static bool choose(layer_plan *plan, const fp4_layer_job *job, const fp4_cuda_gp
   if (job->kernel)
     return (plan_single(plan, job, gpu) && strcmp(job->kernel, name_of(plan)) == 0) ||
            (plan_wide(plan, gpu) && strcmp(job->kernel, name_of(plan)) == 0);
-  if (!fp4_experts_is_preferred(plan->up))
-    return false;
-  return fp4_experts_has_few_rows(plan->up) ? plan_single(plan, job, gpu) : plan_wide(plan, gpu);
+  if (fp4_experts_has_few_rows(plan->up))
+    return plan_single(plan, job, gpu);
+  return fp4_experts_suit_wide(&plan->down) && plan_wide(plan, gpu);
 }
 
 void fp4_experts_plan_layer(const fp4_layer_job *job, const fp4_cuda_gpu *gpu, fp4_plan *result) {

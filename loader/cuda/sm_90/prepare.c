@@ -106,7 +106,7 @@ static fp4_status launch_first(fp4_sm90_builder *build) {
       .grid = {columns, build->prepare.converting_rows + helper_rows(build, weight_rows, columns),
                (unsigned)(job->kind == FP4_JOB_GROUPED ? build->pending : job->gemm.batch)},
       .shared_bytes = PREPARE_SHARED_BYTES(steps) + (job->gemm.quantize ? PREPARE_DUMP_BYTES : 0),
-      .overlap = true,
+      .overlap = build->prepare.constant_weights || !job->gemm.quantize, /* an early quantiser is the slower */
       .arguments = &build->prepare,
   };
   /* The product starts beside a small first kernel, and not after it. */
