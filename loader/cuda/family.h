@@ -89,7 +89,7 @@ typedef struct fp4_cuda_family {
   bool starts_beside_stage; /* the same of the frame's kernels */
   /* Whether the device can run a product kernel at all; only those are loaded and listed. NULL means that it can. */
   bool (*fits)(int kernel, const fp4_cuda_gpu *gpu);
-  bool has_no_costs;       /* it is chosen by rules, so tools/costs times it only by name */
+  bool has_no_costs;       /* it is chosen by rules, so tools/costs times it only where it is */
   bool can_be_invariant;   /* `choose` heeds FP4_BATCH_INVARIANT; other families are not asked under it */
   bool takes_wide_weights; /* `choose` heeds b.type; other families are asked only about FP4 weights */
   /* The form in which the family wants a job's activations. The hooks below see the job as it is once staged. NULL

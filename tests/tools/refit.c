@@ -5,7 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define SHAPES 600 /* several for each cost: with fewer, the fit learns its shapes by heart */
+#define SHAPES 600    /* several for each cost: with fewer, the fit learns its shapes by heart */
+#define FEW_SHAPES 40 /* enough that some held-out ones get a kernel with an estimate */
 
 static int failures;
 
@@ -73,9 +74,9 @@ static void recovers_the_truth(const costs *old, made_up *gpu) {
 
 static void fits_only_what_it_may_see(const costs *old, made_up *gpu) {
   const timer with = {time_made_up, gpu};
-  survey all = timed_survey(12, old, &with);
+  survey all = timed_survey(FEW_SHAPES, old, &with);
   gpu->held_out_noise = 1;
-  survey disturbed = timed_survey(12, old, &with);
+  survey disturbed = timed_survey(FEW_SHAPES, old, &with);
   FILE *file = tmpfile();
   write_times(file, &disturbed);
   rewind(file);

@@ -74,7 +74,7 @@ bool next_kernel(const survey *all, pick *at) {
     if (++at->choice.kernel >= family->product_count)
       *at = (pick){at->module + 1, {.kernel = -1}};
     else if (fp4_cuda_has_kernel(family, at->choice.kernel, &all->gpu) &&
-             (all->only ? strstr(kernel_name(all, at), all->only) != NULL : !family->has_no_costs))
+             (!all->only || strstr(kernel_name(all, at), all->only)))
       return true;
   }
   return false;
@@ -146,6 +146,8 @@ static void add_picks(const survey *all, shape *to, const costs *under) {
   add_if_new(to, &chosen, under, all->only != NULL);
   const float most_expected = chosen.choice.microseconds > 0 ? NO_CHANCE * chosen.choice.microseconds : INFINITY;
   for (pick at = {0}; next_kernel(all, &at);) {
+    if (!all->only && all->modules[at.module].family->has_no_costs)
+      continue;
     const tiling *own_best = fastest_tiling(to, &at);
     const bool is_out = own_best && own_best->microseconds > CONTENDER * fastest_tiling(to, NULL)->microseconds;
     if (!is_out && pick_tiling(all, to, under, &at) && at.choice.microseconds < most_expected)
