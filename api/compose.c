@@ -3,28 +3,24 @@
 
 #include "check.h"
 
-static size_t aligned(int64_t bytes) {
-  return (size_t)fp4_round_up(bytes, FP4_WORKSPACE_ALIGNMENT);
-}
-
 static size_t offsets_size(const fp4_layer_job *job) {
-  return aligned(4 * (job->router.experts + 1));
+  return fp4_workspace_part(4 * (job->router.experts + 1));
 }
 
 /* Of a word for each choice. */
 static size_t list_size(const fp4_layer_job *job) {
-  return aligned(4 * job->tokens * job->router.top_k);
+  return fp4_workspace_part(4 * job->tokens * job->router.top_k);
 }
 
 size_t fp4_routes_size(const fp4_layer_job *job) {
   if (!job->router.experts)
     return 0;
-  size_t logits = job->router.matrix.type ? aligned(4 * job->tokens * job->router.experts) : 0;
+  size_t logits = job->router.matrix.type ? fp4_workspace_part(4 * job->tokens * job->router.experts) : 0;
   return offsets_size(job) + 4 * list_size(job) + logits;
 }
 
 static size_t output_size(const fp4_job *product) {
-  return aligned(product->gemm.m * product->gemm.c.row_stride);
+  return fp4_workspace_part(product->gemm.m * product->gemm.c.row_stride);
 }
 
 static size_t own_size(const fp4_layer_job *job) {

@@ -23,4 +23,9 @@ size_t fp4_routes_size(const fp4_layer_job *job);
 fp4_status fp4_choose_experts(fp4_device *device, const fp4_layer_job *job, fp4_routes *routes, void *stream,
                               fp4_error *error);
 
+/* The room for that many bytes, which keeps the next part of a workspace aligned. */
+static inline size_t fp4_workspace_part(int64_t bytes) {
+  return (size_t)fp4_round_up(bytes, FP4_WORKSPACE_ALIGNMENT);
+}
+
 #endif

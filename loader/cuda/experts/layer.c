@@ -17,10 +17,6 @@ typedef struct layer_plan {
   size_t hidden_at, staged_at, x_at, outputs_at, scratch_at, bytes;
 } layer_plan;
 
-static size_t aligned(int64_t bytes) {
-  return (size_t)fp4_round_up(bytes, FP4_WORKSPACE_ALIGNMENT);
-}
-
 static bool may_take(const fp4_layer_job *job) {
   const bool stages_by_routes = fp4_must_stage(&job->up) && job->router.top_k == 1;
   return job->router.experts && !(job->flags & FP4_BATCH_INVARIANT) && !job->up.gemm.quantize && !stages_by_routes &&
@@ -41,7 +37,7 @@ static void lay_out(layer_plan *plan, const fp4_layer_job *job) {
   plan->up = staged ? &plan->staging.job : &plan->source;
   plan->x_at = plan->staged_at + plan->staging.bytes;
   plan->outputs_at = plan->x_at + fp4_experts_x_bytes(plan->up);
-  plan->scratch_at = plan->outputs_at + aligned(job->down.gemm.m * job->down.gemm.c.row_stride);
+  plan->scratch_at = plan->outputs_at + fp4_workspace_part(job->down.gemm.m * job->down.gemm.c.row_stride);
 }
 
 static bool plan_single(layer_plan *plan, const fp4_layer_job *job, const fp4_cuda_gpu *gpu) {

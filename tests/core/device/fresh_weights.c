@@ -20,12 +20,6 @@ static generator source = {1};
 static fp4_routing routing = {FP4_INIT(routing), .experts = 1};
 static struct { void *a, *source, *codes, *scales, *c, *workspace; } memory;
 
-static void *reserve(size_t bytes) {
-  void *reserved = NULL;
-  MUST(fp4_alloc(device, bytes, &reserved, &error));
-  return reserved;
-}
-
 /* As bf16 these are positive and modest. */
 static void fill(void *values, size_t count) {
   static uint8_t bytes[2 * SOURCE_ROWS * K];
@@ -95,14 +89,14 @@ int main(int argc, char **argv) {
   if (argc != 2)
     die("usage: fresh_weights DEVICE");
   device = open_device(argv[1]);
-  memory.a = reserve((size_t)2 * M * K);
-  memory.source = reserve((size_t)2 * SOURCE_ROWS * K);
-  memory.codes = reserve(SOURCE_ROWS * K / 2);
-  memory.scales = reserve(SOURCE_ROWS * K / 16);
-  memory.c = reserve(sizeof(float) * M * N);
-  memory.workspace = reserve(WORKSPACE_BYTES);
+  memory.a = allocate_on(device, (size_t)2 * M * K);
+  memory.source = allocate_on(device, (size_t)2 * SOURCE_ROWS * K);
+  memory.codes = allocate_on(device, SOURCE_ROWS * K / 2);
+  memory.scales = allocate_on(device, SOURCE_ROWS * K / 16);
+  memory.c = allocate_on(device, sizeof(float) * M * N);
+  memory.workspace = allocate_on(device, WORKSPACE_BYTES);
   const int32_t offsets[] = {0, M};
-  routing.offsets = reserve(sizeof offsets);
+  routing.offsets = allocate_on(device, sizeof offsets);
   MUST(fp4_upload(device, (void *)routing.offsets, offsets, sizeof offsets, NULL, &error));
   fill(memory.a, (size_t)M * K);
   int taken = 0;

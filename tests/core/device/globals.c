@@ -23,17 +23,11 @@ static fp4_device *device;
 static generator source = {1};
 static struct { void *bytes, *nvfp4_scales, *mxfp4_scales, *factors, *c, *workspace; } memory;
 
-static void *reserve(size_t bytes) {
-  void *reserved = NULL;
-  MUST(fp4_alloc(device, bytes, &reserved, &error));
-  return reserved;
-}
-
 static void *random_bytes(int least, int most) {
   uint8_t bytes[N * K];
   for (size_t i = 0; i < sizeof bytes; i++)
     bytes[i] = (uint8_t)random_between(&source, least, most);
-  void *copy = reserve(sizeof bytes);
+  void *copy = allocate_on(device, sizeof bytes);
   MUST(fp4_upload(device, copy, bytes, sizeof bytes, NULL, &error));
   return copy;
 }
@@ -100,9 +94,9 @@ int main(int argc, char **argv) {
   memory.bytes = random_bytes(0x30, 0x3F); /* as codes, F16 and BF16 alike, these are positive and modest */
   memory.nvfp4_scales = random_bytes(0x28, 0x38);
   memory.mxfp4_scales = random_bytes(125, 127);
-  memory.factors = reserve(2 * sizeof(float));
-  memory.c = reserve(VALUES * sizeof(float));
-  memory.workspace = reserve(WORKSPACE_BYTES);
+  memory.factors = allocate_on(device, 2 * sizeof(float));
+  memory.c = allocate_on(device, VALUES * sizeof(float));
+  memory.workspace = allocate_on(device, WORKSPACE_BYTES);
   int tried = 0;
   for (size_t i = 0; fp4_kernel_name(device, i); i++) {
     fp4_gemm_desc gemm;

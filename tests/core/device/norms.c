@@ -19,12 +19,6 @@ static fp4_device *device;
 static struct { void *a, *norm, *b, *scales, *c, *router, *offsets, *workspace; } memory;
 static uint16_t halves[N * MOST_K];
 
-static void *reserve(size_t bytes) {
-  void *reserved = NULL;
-  MUST(fp4_alloc(device, bytes, &reserved, &error));
-  return reserved;
-}
-
 static void upload_halves(void *to, int64_t count) {
   MUST(fp4_upload(device, to, halves, 2 * (size_t)count, NULL, &error));
 }
@@ -134,8 +128,8 @@ int main(int argc, char **argv) {
   device = open_device(argv[1]);
   void **buffers[] = {&memory.a, &memory.norm, &memory.b, &memory.scales, &memory.c, &memory.router, &memory.offsets};
   for (int i = 0; i < COUNT_OF(buffers); i++)
-    *buffers[i] = reserve(sizeof halves);
-  memory.workspace = reserve(WORKSPACE_BYTES);
+    *buffers[i] = allocate_on(device, sizeof halves);
+  memory.workspace = allocate_on(device, WORKSPACE_BYTES);
   for (const weights *of = kinds; of < kinds + COUNT_OF(kinds); of++) {
     fill(memory.b, of->ones);
     fill(memory.scales, (uint16_t)(of->unit_scale * 0x101));

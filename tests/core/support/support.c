@@ -64,6 +64,12 @@ fp4_device *open_device(const char *name) {
   return device;
 }
 
+void *allocate_on(fp4_device *device, size_t bytes) {
+  void *memory = NULL;
+  MUST(fp4_alloc(device, bytes, &memory, &error));
+  return memory;
+}
+
 void close_device(fp4_device *device) {
   fp4_close(device);
   free(device);

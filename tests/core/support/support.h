@@ -32,6 +32,7 @@ void *allocate(size_t bytes);
 /* `name` is auto, cpu, cuda[:N], hsa[:N] or hip[:N]. */
 fp4_device *open_device(const char *name);
 void close_device(fp4_device *device);
+void *allocate_on(fp4_device *device, size_t bytes);
 
 static inline int64_t least_of(int64_t one, int64_t other) {
   return one < other ? one : other;
