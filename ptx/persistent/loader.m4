@@ -2,6 +2,7 @@
 //
 // A pair shares one operand. Each CTA fetches half of its codes, and its scales on every other step, for both. Either way
 // a CTA expects a whole stage on its own barrier, and a stage is free only once both multipliers have left it.
+// The first round of stages goes out back to back, with no look at STAGE_FREE.
 m4_define(`BYTES_LANDED', `mbarrier::complete_tx::bytes`'IF($1, `.multicast::cluster')')
 // sm_120 takes a copy to shared::cluster through a call to the driver, which reserves gigabytes for it.
 m4_define(`INTO_STAGE', `IF(SM == 120, shared::cta, shared::cluster)')
@@ -19,7 +20,7 @@ m4_define(`FIND_CHUNK', `shr.u32 chunk, byte, 4;
   @mxfp8 shr.u32 chunk, byte, window_shift;
   @mxfp8 min.u32 chunk, chunk, last_window;')
 {
-  .reg .pred in_table, early, shuffled, chunked, copy_tokens, copy_weights, copy_second_panel, my_turn;
+  .reg .pred in_table, early, shuffled, chunked, copy_tokens, copy_weights, copy_second_panel, my_turn, refills;
   .reg .b16 both;
   .reg .b64 problem, last_problem, map<3>, scales<3>, token_pitch, pitch, wide, address, policy, stream_policy, keep_policy;
   .reg .b32 stage, parity, barriers, base, to, step, end_step, k, token_units, map_entry<3>, panels, panel_row;
@@ -42,6 +43,7 @@ m4_define(`FIND_CHUNK', `shr.u32 chunk, byte, 4;
   mov.u64 last_problem, 0;
   mov.u32 stage, 0;
   mov.u32 parity, 1;
+  setp.ne.u32 refills, zero, 0;
   ld.param.u32 other, [arguments + JOB_STARTS_EARLY];
   setp.ne.u32 early, other, 0;
   @in_table griddepcontrol.wait;
@@ -126,8 +128,10 @@ next_step:
   mad.lo.u32 barriers, stage, 8, control;
   mad.lo.u32 base, stage, STAGE_BYTES, stages;
 
+  @!refills bra stage_free;
   WAIT(barriers + STAGE_FREE, parity)
   IF(WARPS_READ_STAGES, `fence.proxy.async.shared::cta;')
+stage_free:
   mbarrier.arrive.expect_tx.shared::cta.b64 _, [barriers + STAGE_FULL], bytes;
 
   mad.lo.u32 to, rank, EVAL(SHARED_WEIGHTS * WEIGHT_BYTES / 2), base;
@@ -155,6 +159,7 @@ weights_requested:
   mad.lo.u64 address, token_pitch, PANEL_ROWS, address;')
 
   NEXT_STAGE(stage, parity, STAGES)
+  setp.eq.or.u32 refills, stage, 0, refills;
   add.u32 step, step, 1;
   setp.lt.u32 test, step, end_step;
   @test bra next_step;
