@@ -39,3 +39,4 @@ foreach(target sm_120 sm_121)
   fp4_test(sm_120.choice.${target} "${simulated}" ${target} "${OUT}/tests/nvidia/sm_120/choice"
            build/gpu/sm_120/sm_120.ptx build/gpu/sm_120/sm_120_tma.ptx)
 endforeach()
+fp4_test(sm_120.published "${OUT}/tests/nvidia/sm_120/published")
