@@ -89,7 +89,7 @@ choose_ptxas() { # TARGET
   if [ "$release" = 13.0 ] || [ "$driver" = 13.0 ] || [ -z "$ptxas" ]; then ptxas=$ptxas_13 driver=13.0; fi
   if [ -n "$ptxas" ] && command -v m4 >/dev/null; then
     tools="PTXAS=$(quoted "$ptxas") ARCH=$(tools/build/targets.sh architecture "$1") DRIVER=$driver"
-    [ "$driver" != 13.0 ] || tools="$tools FATBINARY=$(quoted "$fatbinary")"
+    [ -z "$fatbinary" ] || tools="$tools FATBINARY=$(quoted "$fatbinary")"
   fi
 }
 

@@ -1,7 +1,7 @@
 #!/bin/sh
 # usage: pack-cubin.sh TARGET CUBIN OUTPUT
-# Compresses a cubin to about a third, as a fat binary that the driver unpacks. The packer comes with ptxas 13.0, so a
-# target that is built for older drivers keeps its cubins as they are.
+# Compresses a cubin to about a third, as a fat binary that the driver unpacks. The packer comes with ptxas 13.0. In
+# this mode it writes the same bytes as 12.9's, in the LZ4 form that 12.1's writes too. Without it, a cubin stays as it is.
 set -eu
 ARCH='' FATBINARY=''
 . "build/config/$1"
