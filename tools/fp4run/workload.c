@@ -210,13 +210,13 @@ static int32_t draw_expert(const spec *of, uint64_t *random, bool wants_favourit
   }
 }
 
-/* All experts differ while there are enough; past that, each token draws its own. Returns how many were chosen. */
+/* All experts differ while half of them suffice; past that, each token draws its own. Returns how many were chosen. */
 static int64_t route_tokens(const workload *work, int64_t index) {
   const spec *of = work->of;
   int64_t rows = of->m[0] * of->top;
   int32_t *choices = allocate((size_t)rows, sizeof *choices);
   uint64_t random = (uint64_t)index;
-  bool in_turn = !of->uneven && (rows <= of->experts || of->even_routing);
+  bool in_turn = !of->uneven && (2 * rows <= of->experts || of->even_routing);
   int64_t first = index % turns_per_stack(of) * rows;
   for (int64_t row = 0; row < rows; row++) {
     do
