@@ -75,7 +75,7 @@ static result run_kernel(const launch *described) {
     refuse(SUCCESS, "%s: grid (%u,%u,%u), cluster of %u, %u threads, %u bytes shared, %llu warp instructions",
            l.kernel->name, l.grid[0], l.grid[1], l.grid[2], product(l.cluster), product(l.block), l.dynamic_shared,
            (unsigned long long)l.instructions);
-  last_releases_early = l.releases_early;
+  last_releases_early = !l.holds_dependents;
   return SUCCESS;
 }
 

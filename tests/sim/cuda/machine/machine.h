@@ -32,7 +32,7 @@ typedef struct launch {
   uint8_t *parameters; /* indexed by their addresses */
   uint32_t resident_clusters;
 
-  bool releases_early; /* its dependents may start before its own predecessors have ended */
+  bool holds_dependents; /* until its own predecessors have ended: one block that waits before it releases is enough */
   uint64_t random;
   uint64_t instructions;
   uint64_t idle_polls; /* since anything that a poll could be waiting for */
@@ -61,6 +61,7 @@ typedef struct warp {
   uint32_t next;   /* their next instruction */
   bool interrupted;
   bool yielded;
+  bool read_release; /* of an earlier kernel, which a fence then acquires */
   uint32_t carry;
 
   uint32_t alive;
@@ -123,7 +124,7 @@ typedef struct block {
   struct warpgroup *warpgroups;
   struct tensor_memory *tensor_memory;
   int spare_registers;
-  bool waited_for_grid;
+  bool waited_for_grid, released_early;
   uint64_t acquired_maps[ACQUIRED_MAPS]; /* the latest tensor maps in global memory that it has fenced */
   uint32_t acquired_map_count;
 } block;

@@ -104,7 +104,7 @@ void exit_lanes(warp *w) {
   check_bulk_copies_at_exit(w->block);
   check_tensor_memory_at_exit(w);
   w->cluster->live_blocks--;
-  w->launch->releases_early |= !w->block->waited_for_grid;
+  w->launch->holds_dependents |= w->block->waited_for_grid && !w->block->released_early;
 }
 
 static uint32_t lanes_at(const warp *w, uint32_t pc) {
