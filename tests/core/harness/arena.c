@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define RESET_SCRATCH_BYTES ((size_t)1 << 20)
 #define INDEX_SHIFT 40
 #define FAR_SPAN ((int64_t)5 << 30)
 
@@ -100,8 +101,7 @@ static size_t run_length(const buffer *one, size_t at, size_t end) {
   return (piece == piece_of(one, end) ? end : one->before + (piece + 1) * one->piece) - at;
 }
 
-static void upload(const arena *memory, const buffer *one, memory_side from) {
-  size_t end = total_size(one);
+static void upload(const arena *memory, const buffer *one, memory_side from, size_t end) {
   for (size_t at = 0; at < end; at += run_length(one, at, end)) {
     uint8_t *to = one->memory[SIDE_DEVICE] + device_offset(one, at);
     MUST(fp4_upload(memory->device, to, one->memory[from] + at, run_length(one, at, end), NULL, &error));
@@ -118,7 +118,7 @@ static void download(const arena *memory, const buffer *one, size_t first, size_
 
 void arena_upload(const arena *memory) {
   for (int i = 0; i < memory->count; i++)
-    upload(memory, &memory->buffers[i], SIDE_EXPECTED);
+    upload(memory, &memory->buffers[i], SIDE_EXPECTED, total_size(&memory->buffers[i]));
 }
 
 void arena_download(const arena *memory) {
@@ -163,7 +163,9 @@ void arena_reset_outputs(const arena *memory) {
   for (const buffer *one = memory->buffers; one < memory->buffers + memory->count; one++)
     if (one->role == ROLE_OUTPUT) {
       memset(one->memory[SIDE_RESULT], one->poison, total_size(one));
-      upload(memory, one, SIDE_RESULT);
+      upload(memory, one, SIDE_RESULT, total_size(one));
+    } else if (one->role == ROLE_SCRATCH) { /* or a read that came too early would find the last run's values */
+      upload(memory, one, SIDE_EXPECTED, total_size(one) < RESET_SCRATCH_BYTES ? total_size(one) : RESET_SCRATCH_BYTES);
     }
 }
 
