@@ -5,6 +5,7 @@ m4_divert(-1)
 // tokens is two swizzled blocks of 8 rows by 64 columns. Whatever lies outside the operands arrives as zeros.
 
 DEF(`COPY_WARPS', 2)
+DEF(`MARKS_AT_ONCE', 5)
 DEF(`SCALE_PLANE', WIDE_SIDES + SIDES_SCALES)
 
 // COPY_SCALES(bytes in a copy). Rows that one lane copies are a multiple of that apart, so they all start alike.
@@ -146,11 +147,45 @@ m4_define(`FIND_OWN_PLACE', `
   mad.lo.u32 own_place, side, OCTET_BYTES, own_place;
   add.u32 own_place, own_place, base;')
 
+// Raises `ready', below which all experts' rows of x are written, past this one: by the marks, or else by waiting.
+m4_define(`AWAIT_ROWS', `{
+  .reg .b32 block, blocks, mark<MARKS_AT_ONCE>;
+  .reg .b64 marks;
+  WIDE_ARGUMENT(marks, WIDE_READS_MARKS)
+  setp.eq.u64 is, marks, 0;
+  @is bra.uni await;
+  mov.b32 ready, -1;
+  mov.b32 block, lane;
+  mov.u32 blocks, %nctaid.x;
+  mad.wide.u32 marks, lane, 4, marks;
+next_marks:
+  FOR(`I', MARKS_AT_ONCE, `
+  setp.lt.u32 is, block, blocks;
+  mov.b32 REG(mark, I), -1;
+  @is ld.relaxed.gpu.global.u32 REG(mark, I), [marks + 128 * I];
+  add.u32 block, block, 32;')
+  FOR(`I', MARKS_AT_ONCE, `
+  min.u32 ready, ready, REG(mark, I);')
+  add.u64 marks, marks, 128 * MARKS_AT_ONCE;
+  setp.lt.u32 is, block, blocks;
+  vote.sync.any.pred is, is, ALL_LANES;
+  @is bra.uni next_marks;
+  fence.acq_rel.gpu;
+  bar.warp.sync ALL_LANES;
+  redux.sync.min.u32 ready, ready, ALL_LANES;
+  setp.lt.u32 is, expert, ready;
+  @is bra.uni written;
+await:
+  AWAIT_PREDECESSOR
+  mov.b32 ready, -1;
+written:
+  }')
+
 m4_define(`COPY_WARP', `{
   .reg .pred second;
   .reg .b32 tile, tile_count, tokens, slices, first_position, expert;
   .reg .b32 slice_count, offset, passed, starts, bytes, stage, last_users, at;
-  .reg .b32 scale_column, positions_left, own_token, own_place, list;
+  .reg .b32 ready, first_slice, last_stage, slice, scale_column, positions_left, own_token, own_place, list;
   .reg .b64 scales, x, field;
   mov.b32 tile_count, 0;
   mov.b32 slice_count, 0;
@@ -158,18 +193,15 @@ m4_define(`COPY_WARP', `{
   FIND_OWN_PLACE
   mov.b32 offset, 0;
   mov.b32 passed, 0;
+  mov.b32 ready, 0;
   mov.b32 starts, 0x80000000;
   mov.b32 stage, 0;
   mov.b32 last_users, -SLICE_BYTES;
 next_tile:
   TAKE_TILE(finished)
   LIST_ROWS
-  ld.shared.u32 scale_column, [tile + SHARED_TILES + TILE_FIRST_SLICE];
-  WIDE_ARGUMENT(x, WIDE_X)
-  and.b32 at, lane, 7;
-  mad.lo.u32 at, scale_column, 16, at;
-  mad.wide.u32 x, at, 16, x;
-  shl.b32 scale_column, scale_column, IF(IS_NV, 3, 2);
+  ld.shared.u32 first_slice, [tile + SHARED_TILES + TILE_FIRST_SLICE];
+  LAST_STAGE(last_stage, slices)
   RELEASE_TILE
   OCTETS(bytes, tokens)
   mul.lo.u32 bytes, bytes, OCTET_BYTES;
@@ -190,6 +222,8 @@ next_tile:
 next_stage:
   shfl.sync.idx.b32 at, last_users, stage, 31, ALL_LANES;
   AWAIT_SPENT(at)
+  NEXT_SLICES(slice, slices, first_slice, last_stage)
+  shl.b32 scale_column, slice, IF(IS_NV, 3, 2);
   IF(IS_NV, `
   ARGUMENT(at, WIDE_SIDES + SIDES_SCALE_ALIGNMENT)
   setp.ne.u32 is, at, 16;
@@ -199,9 +233,14 @@ next_stage:
 by_words:
   COPY_SCALES(4)', `COPY_SCALES(8)')
 has_scales:
-  add.u32 scale_column, scale_column, IF(IS_NV, 16, 8);
-  setp.eq.u32 is, slice_count, 0;
-  @is AWAIT_PREDECESSOR
+  and.b32 at, lane, 7;
+  mad.lo.u32 at, slice, 16, at;
+  WIDE_ARGUMENT(x, WIDE_X)
+  mad.wide.u32 x, at, 16, x;
+  setp.lt.u32 is, expert, ready;
+  @is bra.uni has_rows;
+  AWAIT_ROWS
+has_rows:
   setp.ne.u32 second, 0, 0;
 next_slice:
   MAKE_ROOM

@@ -93,16 +93,31 @@ m4_define(`FIND_MX_SCALES', `{
   add.u32 REG(own_scales, S), REG(own_scales, S), field;')
   }')
 
+// FIND_OWN_POSITION(position). Neighbouring quads are four positions apart, so that they meet other banks. Where c is
+// arranged, a warp takes those positions that are neighbours there, and its stores touch fewer sectors.
+m4_define(`FIND_OWN_POSITION', `{
+  .reg .b32 pair, part;
+  shr.u32 pair, lane, 3;
+  mad.lo.u32 $1, warp, 8, pair;
+  ARGUMENT(part, WIDE_ARRANGES)
+  setp.eq.u32 is, part, 0;
+  @is bra.uni placed;
+  and.b32 $1, warp, 3;
+  mad.lo.u32 $1, pair, IF(POSITIONS == SLICE_COLUMNS, 32, 8), $1;
+  shr.u32 part, warp, 2;
+  mad.lo.u32 $1, part, IF(POSITIONS == SLICE_COLUMNS, 8, 32), $1;
+placed:
+  and.b32 part, lane, 4;
+  add.u32 $1, $1, part;
+  }')
+
 m4_define(`CONSUMER', `{
   .reg .pred accumulating;
   .reg .b32 tile, tile_count, tokens, slices, first_position, expert;
   .reg .b32 slice, slice_count, end_count, own_chunk, own_row, own_scales<2>, width;
   .reg .f32 sum<EVAL(MOST_TOKENS / 2)>;
-  // Quad g has position 4 * (g % 2) + g / 2 of the eight of its warp, so that neighbouring quads meet other banks.
-  shr.u32 own_chunk, lane, 3;
-  and.b32 own_row, lane, 4;
-  add.u32 own_chunk, own_chunk, own_row;
-  mad.lo.u32 own_row, warp, 8, own_chunk;
+  FIND_OWN_POSITION(own_row)
+  and.b32 own_chunk, own_row, 7;
   and.b32 width, lane, 3;
   xor.b32 own_chunk, own_chunk, width;
   shl.b32 own_chunk, own_chunk, 4;

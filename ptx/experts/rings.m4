@@ -64,6 +64,33 @@ m4_define(`FIT_TOKENS', `{
   selp.b32 $2, 0, $2, $1;
   }')
 
+// LAST_STAGE(stage, slices)
+m4_define(`LAST_STAGE', `
+  sub.u32 $1, $2, 1;
+  shr.u32 $1, $1, 1;')
+
+// NEXT_SLICES(the next stage's first slice, slices left, the tile's first slice, its last stage). The stages go from
+// the middle of K outwards. Where two rows share a line, it is then used for both before it leaves L2.
+m4_define(`NEXT_SLICES', `{
+  .reg .pred from_start;
+  .reg .b32 stages_after;
+  LAST_STAGE(stages_after, $2)
+  and.b32 $1, stages_after, 1;
+  setp.ne.u32 from_start, $1, 0;
+  shr.u32 $1, stages_after, 1;
+  @!from_start sub.u32 $1, $4, $1;
+  mad.lo.u32 $1, $1, 2, $3;
+  }')
+
+// The first product of a layer has waited already, and only then released the second.
+m4_define(`AWAIT_UNLESS_MARKED', `{
+  .reg .pred unmarked;
+  .reg .b64 marks;
+  WIDE_ARGUMENT(marks, WIDE_READS_MARKS)
+  setp.eq.u64 unmarked, marks, 0;
+  @unmarked AWAIT_PREDECESSOR
+  }')
+
 // OCTETS(eights, tokens)
 m4_define(`OCTETS', `
   add.u32 $1, $2, 7;

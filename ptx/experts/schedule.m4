@@ -1,9 +1,13 @@
 m4_divert(-1)
 // The warp that finds a block's tiles, tells the other warps of each, and copies their codes.
 //
-// An expert's rows are cut evenly into segments, and a tile is a segment by some positions. Whole waves of tiles are
-// dealt out in turn, each wave starting a block later, so that no block always gets an expert's ragged tile. The tiles
-// left over come first: their stages are laid end to end and shared evenly, so a block has pieces of two at most.
+// An expert's rows are cut evenly into segments, and a tile is a segment by some positions. A block's first turn is its
+// own number, and a counter gives it the others, since memory serves some SMs a quarter faster than others. A turn is a
+// whole tile. But the tiles that do not fill a wave may be cut: their stages are laid end to end and shared evenly among
+// the last turns, each of which then has pieces of two at most.
+
+DEF(`MARKED_WAVES', 3)
+DEF(`ASKING_SLICES', 4) // those left to copy when a block asks for its next turn
 
 // READ_EXPERT(first row, rows, segments, expert): an expert past the last has no rows.
 m4_define(`READ_EXPERT', `{
@@ -54,7 +58,7 @@ count:
   mov.b32 band, -1;
   }')
 
-// Sets `tiles', `cut', the count of those that are shared out by stages, and `share', the stages for each block.
+// Sets `tiles', those that stay whole; `cut', the others; `share', the stages of these in a turn; and `last_turn'.
 m4_define(`PLAN_SHARES', `{
   .reg .b32 stages, helpers, limit;
   shfl.sync.idx.b32 tiles, bands, 31, 31, ALL_LANES;
@@ -75,7 +79,15 @@ m4_define(`PLAN_SHARES', `{
   max.u32 share, share, limit;
   ARGUMENT(limit, WIDE_MOST_STAGES)
   setp.gt.u32 is, share, limit;
-  selp.b32 share, stages, share, is;
+  ARGUMENT(limit, WIDE_MOST_TILES)
+  setp.gt.or.u32 is, tiles, limit, is;
+  selp.b32 cut, 0, cut, is;
+  mad.lo.u32 last_turn, cut, stages, share;
+  sub.u32 last_turn, last_turn, 1;
+  div.u32 last_turn, last_turn, share;
+  sub.u32 tiles, tiles, cut;
+  add.u32 last_turn, last_turn, tiles;
+  sub.u32 last_turn, last_turn, 1;
   }')
 
 // From a tile's `number' to its expert, positions and rows. The last band that was needed stays in registers.
@@ -104,8 +116,8 @@ in_band:
   shfl.sync.idx.b32 first_row, band_first, holder, 31, ALL_LANES;
   shfl.sync.idx.b32 tokens, band_rows, holder, 31, ALL_LANES;
   shfl.sync.idx.b32 segments, band_segments, holder, 31, ALL_LANES;
-  setp.eq.u32 read_once, segments, 1;
-  @read_once bra.uni found;
+  setp.eq.u32 is, segments, 1;
+  @is bra.uni found;
   shfl.sync.idx.b32 before, band_through, holder, 31, ALL_LANES;
   sub.u32 before, before, segments;
   sub.u32 segment, segment, before;
@@ -131,27 +143,58 @@ m4_define(`CLAIM_RECORD', `
   AWAIT(tile + SHARED_TILES + TILE_EMPTY, at, TILE_RING)
   add.u32 tile_count, tile_count, TILE_BYTES;')
 
+// The counter ends as 0, since each turn asks once.
+m4_define(`ASK_FOR_TURN', `{
+  .reg .b64 counter;
+  WIDE_ARGUMENT(counter, WIDE_TURNS)
+  AWAIT_UNLESS_MARKED
+  @leader atom.relaxed.gpu.global.inc.u32 turn, [counter], last_turn;
+  setp.ne.u32 wants_turn, 0, 0;
+  }')
+
+// WILL_MARK(predicate): in the last waves, for a tile that is longer than the ring.
+m4_define(`WILL_MARK', `
+  ARGUMENT(at, WIDE_STAGES)
+  shl.b32 at, at, 1;
+  setp.gt.u32 $1, slices, at;
+  mov.u32 at, %nctaid.x;
+  mad.lo.u32 at, at, MARKED_WAVES, turn;
+  setp.gt.and.s32 $1, at, last_turn, $1;')
+
+// The consumers have begun this tile, so the block has stored all its rows of earlier experts.
+m4_define(`LEAVE_MARK', `{
+  .reg .b64 mark;
+  WIDE_ARGUMENT(mark, WIDE_LEAVES_MARKS)
+  setp.ne.and.u64 is, mark, 0, leader;
+  mov.u32 at, %ctaid.x;
+  mad.wide.u32 mark, at, 4, mark;
+  @is st.release.gpu.global.u32 [mark], expert;
+  }')
+
 // Lane i of `last_users' holds the last slice that read stage i.
 m4_define(`COPY_CODES', `{
-  .reg .b32 to, column;
-  .reg .b64 map, policy, keep;
-  createpolicy.fractional.L2::evict_first.b64 policy;
-  createpolicy.fractional.L2::evict_normal.b64 keep;
-  selp.b64 policy, policy, keep, read_once;
-  shl.b32 column, first_slice, 6;
+  .reg .b32 to, column, last_stage;
+  .reg .b64 map;
+  LAST_STAGE(last_stage, slices)
 next_stage:
+  setp.le.and.s32 is, slices, ASKING_SLICES, wants_turn;
+  setp.ne.and.u32 is, slice_count, 0, is;
+  @!is bra.uni early;
+  ASK_FOR_TURN
+early:
   shfl.sync.idx.b32 to, last_users, stage, 31, ALL_LANES;
   AWAIT_SPENT(to)
   fence.proxy.async.shared::cta;
   PLACE_LANDED(at, slice_count)
   mad.lo.u32 to, stage, WEIGHT_STAGE_BYTES, base;
+  NEXT_SLICES(column, slices, first_slice, last_stage)
+  shl.b32 column, column, 6;
   elect.sync _|is, ALL_LANES;
   @is mbarrier.arrive.expect_tx.shared::cta.b64 _, [at + SLICE_LANDED], STAGE_SCALES;
   FOR(`S', 2, `
   MAP_OF(map, S)
-  @is cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint
-    [to + SHARED_STAGES + S * POSITIONS * 128], [map, {column, first_position, expert}], [at + SLICE_LANDED], policy;')
-  add.u32 column, column, 128;
+  @is cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes
+    [to + SHARED_STAGES + S * POSITIONS * 128], [map, {column, first_position, expert}], [at + SLICE_LANDED];')
   setp.gt.s32 is, slices, 1;
   @is add.u32 slice_count, slice_count, SLICE_BYTES;
   and.pred is, is, leader;
@@ -172,10 +215,48 @@ m4_define(`MAP_OF', `
   cvta.param.u64 $1, $1;
   add.u64 $1, $1, WIDE_CODES + 128 * $2;')
 
+// From the turn, and `from' within a share, to a tile's `number' and its slices. Cut tiles have numbers of their own.
+m4_define(`TAKE_PIECE', `{
+  .reg .b32 stages, begin, end, own_share;
+  ARGUMENT(slices, WIDE_SLICES)
+  add.u32 stages, slices, 1;
+  shr.u32 stages, stages, 1;
+  sub.s32 own_share, turn, tiles;
+  setp.lt.s32 is_whole, own_share, 0;
+  mov.pred wants_turn, is_whole;
+  @is_whole bra.uni whole;
+  mad.lo.u32 end, own_share, share, share;
+  mul.lo.u32 at, cut, stages;
+  min.u32 end, end, at;
+  div.u32 number, from, stages;
+  mul.lo.u32 begin, number, stages;
+  sub.u32 first_slice, from, begin;
+  add.u32 at, begin, stages;
+  min.u32 from, end, at;
+  setp.eq.u32 wants_turn, from, end;
+  sub.u32 at, at, 1;
+  div.u32 pieces, at, share;
+  div.u32 first_share, begin, share;
+  sub.u32 pieces, pieces, first_share;
+  add.u32 pieces, pieces, 1;
+  @leader st.shared.v2.u32 [tile + SHARED_TILES + TILE_FIRST_SHARE], {first_share, own_share};
+  sub.u32 end, from, begin;
+  shl.b32 end, end, 1;
+  min.u32 slices, slices, end;
+  shl.b32 first_slice, first_slice, 1;
+  sub.u32 slices, slices, first_slice;
+  bra.uni numbered;
+whole:
+  mov.b32 number, turn;
+  mov.b32 pieces, 1;
+  mov.b32 first_slice, 0;
+numbered:
+  }')
+
 m4_define(`SCHEDULE_WARP', `{
-  .reg .pred read_once;
+  .reg .pred wants_turn, goes_on, is_whole, marks;
   .reg .b32 bands, band, band_first, band_rows, band_segments, band_through;
-  .reg .b32 tiles, cut, share, from, wave, blocks, at, number, first_block, pieces;
+  .reg .b32 tiles, cut, share, from, turn, last_turn, at, number, first_share, pieces;
   .reg .b32 tile, tile_count, tokens, slices, first_position, expert, first_row, first_slice;
   .reg .b32 slice_count, stage, last_users;
   .reg .b64 map;
@@ -184,65 +265,44 @@ m4_define(`SCHEDULE_WARP', `{
   @leader prefetch.tensormap [map];')
   COUNT_SEGMENTS
   PLAN_SHARES
-  mov.u32 from, %ctaid.x;
-  mul.lo.u32 from, from, share;
-  mov.b32 wave, 0;
+  mov.u32 turn, %ctaid.x;
   mov.b32 tile_count, 0;
   mov.b32 slice_count, 0;
   mov.b32 stage, 0;
   mov.b32 last_users, -SLICE_BYTES;
   bar.sync 0;
+next_turn:
+  sub.s32 from, turn, tiles;
+  mul.lo.u32 from, from, share;
 next_tile:
   CLAIM_RECORD
-  {
-  .reg .b32 stages, begin, end, block;
-  ARGUMENT(slices, WIDE_SLICES)
-  add.u32 stages, slices, 1;
-  shr.u32 stages, stages, 1;
-  mov.u32 block, %ctaid.x;
-  mad.lo.u32 end, block, share, share;
-  mul.lo.u32 at, cut, stages;
-  min.u32 end, end, at;
-  setp.ge.u32 is, from, end;
-  @is bra.uni whole;
-  div.u32 number, from, stages;
-  mul.lo.u32 begin, number, stages;
-  sub.u32 first_slice, from, begin;
-  add.u32 at, begin, stages;
-  min.u32 from, end, at;
-  sub.u32 at, at, 1;
-  div.u32 pieces, at, share;
-  div.u32 first_block, begin, share;
-  sub.u32 pieces, pieces, first_block;
-  add.u32 pieces, pieces, 1;
-  @leader st.shared.u32 [tile + SHARED_TILES + TILE_FIRST_BLOCK], first_block;
-  sub.u32 end, from, begin;
-  shl.b32 end, end, 1;
-  min.u32 slices, slices, end;
-  shl.b32 first_slice, first_slice, 1;
-  sub.u32 slices, slices, first_slice;
-  bra.uni numbered;
-whole:
-  mov.u32 blocks, %nctaid.x;
-  add.u32 number, block, wave;
-  rem.u32 number, number, blocks;
-  mad.lo.u32 number, wave, blocks, number;
-  add.u32 number, number, cut;
-  add.u32 wave, wave, 1;
-  mov.b32 pieces, 1;
-  mov.b32 first_slice, 0;
-  setp.ge.u32 is, number, tiles;
+  setp.gt.s32 is, turn, last_turn;
   @is bra.uni finished;
-numbered:
-  }
+  TAKE_PIECE
   @leader st.shared.u32 [tile + SHARED_TILES + TILE_PIECES], pieces;
   @leader st.shared.v2.u32 [tile + SHARED_TILES + TILE_FIRST_SLICE], {first_slice, number};
+  @!is_whole add.u32 number, number, tiles;
   FIND_TILE
+  ARGUMENT(at, WIDE_SIDES + SIDES_POSITIONS)
+  setp.ge.u32 is, first_position, at;
+  @is mov.b32 slices, 1;  // it only pads c with zeros
   @leader st.shared.v4.u32 [tile + SHARED_TILES + TILE_TOKENS], {tokens, slices, first_position, expert};
   @leader st.shared.u32 [tile + SHARED_TILES + TILE_FIRST_ROW], first_row;
   @leader mbarrier.arrive.shared::cta.b64 _, [tile + SHARED_TILES + TILE_FULL];
+  not.pred goes_on, wants_turn;
+  WILL_MARK(marks)
   COPY_CODES
-  bra.uni next_tile;
+  @!marks bra.uni marked;
+  LEAVE_MARK
+marked:
+  @goes_on bra.uni next_tile;
+  @!wants_turn bra.uni asked;
+  ASK_FOR_TURN
+asked:
+  UNIFORM(turn)
+  mov.u32 at, %nctaid.x;
+  add.u32 turn, turn, at;
+  bra.uni next_turn;
 finished:
   @leader st.shared.v4.u32 [tile + SHARED_TILES + TILE_TOKENS], {0, 0, 0, 0};
   @leader mbarrier.arrive.shared::cta.b64 _, [tile + SHARED_TILES + TILE_FULL];

@@ -15,30 +15,30 @@ m4_define(`EACH_PATCH', `FOR(`P', PATCHES, `$1
 // Each warp of a piece leaves its sums in the workspace. The last to do so adds them all, in the order of K, and goes
 // on; none waits for another. The slots of a tile's pieces are neighbours. A count ends as 0, ready for another product.
 m4_define(`JOIN_PIECES', `{
-  .reg .b32 number, block, bytes, arrived;
+  .reg .b32 number, share, own, bytes, arrived;
   .reg .b64 slot, count;
   .reg .f32 part<8>;
   ld.shared.u32 number, [tile + SHARED_TILES + TILE_NUMBER];
-  ld.shared.u32 block, [tile + SHARED_TILES + TILE_FIRST_BLOCK];
+  ld.shared.v2.u32 {share, own}, [tile + SHARED_TILES + TILE_FIRST_SHARE];
   RELEASE_TILE
   WIDE_ARGUMENT(count, WIDE_COUNTS)
   mad.lo.u32 arrived, number, 4 * GROUPS, warp;
   mad.wide.u32 count, arrived, 4, count;
+  AWAIT_PREDECESSOR  // both products of a layer use these slots
   WIDE_ARGUMENT(slot, WIDE_SLOTS)
   ARGUMENT(bytes, WIDE_WARP_SLOT_BYTES)
   mad.wide.u32 slot, arrived, bytes, slot;
   mov.u32 number, %laneid;
   mad.wide.u32 slot, number, 16, slot;
   mul.lo.u32 bytes, bytes, 4 * GROUPS;
-  mov.u32 number, %ctaid.x;
-  mad.wide.u32 slot, number, bytes, slot;
-  sub.s32 block, block, number;
+  mad.wide.u32 slot, own, bytes, slot;
+  sub.s32 share, share, own;
   FOR(`O', MOST_TOKENS / 8, `
   st.global.v4.f32 [slot + 512 * O], REGS(sum, 4 * O, 4);
   setp.le.u32 is, tokens, 8 * O + 8;
   @is bra.uni left;')
 left:
-  mad.wide.s32 slot, block, bytes, slot;
+  mad.wide.s32 slot, share, bytes, slot;
   bar.warp.sync ALL_LANES;
   mov.b32 arrived, 0;
   @leader atom.acq_rel.gpu.global.add.u32 arrived, [count], 1;

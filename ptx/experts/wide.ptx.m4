@@ -13,7 +13,8 @@
 //
 // Who waits on what:
 //   schedule warp  a tile's EMPTY (all other warps); the EMPTY of the last slice in a stage (each consumer warp)
-//   copy warps     a tile's FULL; experts_arrange; the EMPTY of the slices whose place they take
+//   copy warps     a tile's FULL; the kernel before, unless its marks show that the expert's rows are written; the EMPTY
+//                  of the slices whose place they take
 //   relay warp     a tile's FULL; a slice's LANDED (the copy warps' lanes, and the schedule warp with its bytes)
 //   consumers      a tile's FULL; a slice's FULL (the relay warp)
 // No block waits for another.
@@ -41,7 +42,6 @@ ASSERT(SHARED_ROWS + 4 * ROUND_UP(MOST_TOKENS, 64) <= SHARED_STAGES, `the row nu
 {
   .reg .pred is, leader;
   .reg .b32 thread, lane, warp, side, base;
-  RELEASE_SUCCESSOR
   mov.u32 thread, %tid.x;
   and.b32 lane, thread, 31;
   setp.eq.u32 leader, lane, 0;
@@ -69,7 +69,8 @@ consume:
   SET_UP_BARRIERS
   bar.sync 0;
   setmaxnreg.inc.sync.aligned.u32 CONSUMER_REGISTERS;
-  AWAIT_PREDECESSOR
+  AWAIT_UNLESS_MARKED
+  RELEASE_SUCCESSOR
   CONSUMER
   ret;
 }

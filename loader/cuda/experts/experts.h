@@ -9,6 +9,7 @@
 #define WIDE_NUMBER(name, weights, operands, groups, tokens) KERNEL_WIDE_##name,
 enum { SINGLE_KERNELS(SINGLE_NUMBER) WIDE_KERNELS(WIDE_NUMBER) KERNEL_ARRANGE, KERNEL_COUNT };
 #define FIRST_WIDE_KERNEL KERNEL_WIDE_nvfp4_bf16
+#define FIRST_LONG_KERNEL KERNEL_WIDE_nvfp4_bf16_m192
 
 extern const fp4_cuda_family fp4_cuda_experts_family;
 
@@ -30,6 +31,8 @@ static inline int64_t fp4_experts_count(const fp4_job *job) {
 
 /* The kernel from `first` on that has the job's types; KERNEL_ARRANGE if there is none. */
 int fp4_experts_kernel_for(const fp4_job *job, int first);
+/* The best wide kernel for the job, likewise. */
+int fp4_experts_wide_kernel(const fp4_job *job);
 /* Whether the wide kernels beat the other families on an MoE product, or on a layer with that down product. */
 bool fp4_experts_suit_wide(const fp4_job *job);
 /* Whether the single kernels beat the wide ones on a job that both take. */

@@ -2,9 +2,9 @@
 #include "experts.h"
 
 #define MOST_SINGLE_ROWS 32
-#define SHORT_K 512
 #define NARROW_SIDE 1024
-#define FEW_EXPERT_ROWS 16
+#define MOST_EXPERT_ROWS 192
+#define MOST_EIGHT_BIT_ROWS 64
 #define ANY_SHARED_BYTES (227 << 10)
 
 #define SINGLE_KERNEL(name, weights, operands) {"experts_single_" #name, SINGLE_THREADS, ANY_SHARED_BYTES},
@@ -29,11 +29,11 @@ int fp4_experts_kernel_for(const fp4_job *job, int first) {
   return first;
 }
 
-/* On an H100 the wide kernels win where K is short, and on narrow NVFP4 experts of many rows. They lose elsewhere. */
+/* On an H100 the wide kernels lose only where large experts have so many rows that arithmetic alone sets the time. */
 bool fp4_experts_suit_wide(const fp4_job *job) {
   const fp4_gemm_desc *gemm = &job->gemm;
-  return gemm->k <= SHORT_K || (gemm->b.type == FP4_NVFP4 && fp4_min(gemm->n, gemm->k) <= NARROW_SIDE &&
-                                gemm->m > FEW_EXPERT_ROWS * job->routing.experts);
+  const int64_t most_rows = gemm->flags & FP4_ALLOW_8_BITS ? MOST_EIGHT_BIT_ROWS : MOST_EXPERT_ROWS;
+  return fp4_min(gemm->n, gemm->k) <= NARROW_SIDE || gemm->m <= most_rows * job->routing.experts;
 }
 
 bool fp4_experts_has_few_rows(const fp4_job *job) {
@@ -59,7 +59,7 @@ static bool choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int kernel, fp4_
   if (job->kind != FP4_JOB_MOE)
     return false;
   return (fp4_experts_has_few_rows(job) && plan(job, gpu, fp4_experts_kernel_for(job, 0), choice)) ||
-         (fp4_experts_suit_wide(job) && plan(job, gpu, fp4_experts_kernel_for(job, FIRST_WIDE_KERNEL), choice));
+         (fp4_experts_suit_wide(job) && plan(job, gpu, fp4_experts_wide_kernel(job), choice));
 }
 
 static size_t workspace_bound(const fp4_job *job, const fp4_cuda_gpu *gpu) {

@@ -53,11 +53,12 @@ static bool plan_single(layer_plan *plan, const fp4_layer_job *job, const fp4_cu
   return true;
 }
 
-static bool plan_wide(layer_plan *plan, const fp4_cuda_gpu *gpu) {
+/* `first` is the first product's kernel. */
+static bool plan_wide(layer_plan *plan, const fp4_cuda_gpu *gpu, int first) {
   const fp4_job *products[] = {plan->up, &plan->down};
   size_t scratch = 0;
   for (int i = 0; i < 2; i++) {
-    plan->choices[i] = (fp4_cuda_choice){.kernel = fp4_experts_kernel_for(products[i], FIRST_WIDE_KERNEL)};
+    plan->choices[i] = (fp4_cuda_choice){.kernel = i ? fp4_experts_wide_kernel(products[i]) : first};
     if (plan->choices[i].kernel == KERNEL_ARRANGE || !fp4_experts_plan_wide(products[i], gpu, &plan->choices[i]))
       return false;
     const size_t own = plan->choices[i].workspace - fp4_experts_x_bytes(products[i]);
@@ -72,13 +73,17 @@ static const char *name_of(const layer_plan *plan) {
   return fp4_cuda_experts_family.kernels[plan->choices[0].kernel].name;
 }
 
+static bool is_named(const layer_plan *plan, const fp4_layer_job *job) {
+  return strcmp(job->kernel, name_of(plan)) == 0;
+}
+
 static bool choose(layer_plan *plan, const fp4_layer_job *job, const fp4_cuda_gpu *gpu) {
   if (job->kernel)
-    return (plan_single(plan, job, gpu) && strcmp(job->kernel, name_of(plan)) == 0) ||
-           (plan_wide(plan, gpu) && strcmp(job->kernel, name_of(plan)) == 0);
-  if (fp4_experts_has_few_rows(plan->up))
-    return plan_single(plan, job, gpu);
-  return fp4_experts_suit_wide(&plan->down) && plan_wide(plan, gpu);
+    return (plan_single(plan, job, gpu) && is_named(plan, job)) ||
+           (plan_wide(plan, gpu, fp4_experts_kernel_for(plan->up, FIRST_WIDE_KERNEL)) && is_named(plan, job)) ||
+           (plan_wide(plan, gpu, fp4_experts_kernel_for(plan->up, FIRST_LONG_KERNEL)) && is_named(plan, job));
+  return (fp4_experts_has_few_rows(plan->up) && plan_single(plan, job, gpu)) ||
+         (fp4_experts_suit_wide(&plan->down) && plan_wide(plan, gpu, fp4_experts_wide_kernel(plan->up)));
 }
 
 void fp4_experts_plan_layer(const fp4_layer_job *job, const fp4_cuda_gpu *gpu, fp4_plan *result) {

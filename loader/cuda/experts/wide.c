@@ -5,6 +5,9 @@
 #define OCTET_BYTES (8 * 2 * SLICE_COLUMNS)
 #define MOST_C_STRIDE (1 << 29)
 #define MOST_STAGES 4
+#define LINE_WORDS 32
+#define LONG_STAGES 16 /* from here on, evening out a last wave gains more than joining its pieces costs */
+#define FEW_WAVES 2
 
 enum { DETAIL_OCTETS, DETAIL_STAGES, DETAIL_SLOTS };
 
@@ -14,6 +17,22 @@ typedef struct shape {
 
 #define SHAPE(name, weights, operands, groups, tokens) {groups, tokens},
 static const shape shapes[] = {WIDE_KERNELS(SHAPE)};
+#define LONG_SHAPE (FIRST_LONG_KERNEL - FIRST_WIDE_KERNEL)
+
+static int64_t padded_positions(const fp4_job *job, const shape *of) {
+  return fp4_round_up(fp4_experts_positions(job), of->groups * GROUP_POSITIONS);
+}
+
+/* The longer tiles win where they pad the weights less, or hold a usual expert's rows that the others would halve. */
+int fp4_experts_wide_kernel(const fp4_job *job) {
+  const shape *plain = &shapes[0];
+  const shape *longer = &shapes[LONG_SHAPE];
+  const int64_t usual_tokens = job->gemm.m / fp4_experts_count(job);
+  const bool suits = padded_positions(job, longer) < padded_positions(job, plain) * 63 / 64 ||
+                     (usual_tokens > plain->most_tokens * 7 / 8 && usual_tokens < longer->most_tokens);
+  const int kernel = suits ? fp4_experts_kernel_for(job, FIRST_LONG_KERNEL) : KERNEL_ARRANGE;
+  return kernel < KERNEL_ARRANGE ? kernel : fp4_experts_kernel_for(job, FIRST_WIDE_KERNEL);
+}
 
 /* Tokens are gathered by the product, unless that would mean arranging more of them. */
 static bool gathers_late(const fp4_job *job) {
@@ -29,9 +48,10 @@ size_t fp4_experts_x_bytes(const fp4_job *job) {
   return job->staging && job->gemm.k % SLICE_COLUMNS == 0 ? 0 : (size_t)(x_rows(job) * fp4_experts_x_pitch(job));
 }
 
-/* The workspace is x, and the scratch: a count for each warp of each tile that may be cut, and the slots. */
+/* The workspace is x and the scratch. That has two products' counters of turns, each block's mark, a count for each
+ * warp of each tile that may be cut, and the slots. */
 static int64_t count_words(const fp4_cuda_gpu *gpu) {
-  return fp4_round_up(gpu->sm_count * 4 * shapes[0].groups, FP4_WORKSPACE_ALIGNMENT / 4);
+  return fp4_round_up(2 * LINE_WORDS + gpu->sm_count * (1 + 4 * shapes[0].groups), FP4_WORKSPACE_ALIGNMENT / 4);
 }
 
 static int64_t slots_at(const fp4_job *job, const fp4_cuda_gpu *gpu) {
@@ -47,7 +67,7 @@ static int64_t allowed_workspace(const fp4_job *job) {
 }
 
 size_t fp4_experts_scratch_bound(const fp4_job *job, const fp4_cuda_gpu *gpu) {
-  const int64_t octets = fp4_ceil_div(fp4_min(job->gemm.m, shapes[0].most_tokens), 8);
+  const int64_t octets = fp4_ceil_div(fp4_min(job->gemm.m, shapes[LONG_SHAPE].most_tokens), 8);
   const int64_t slots = 2 * gpu->sm_count * 4 * shapes[0].groups * warp_slot_bytes(octets);
   return (size_t)(4 * count_words(gpu) + fp4_min(slots, SPARE_WORKSPACE));
 }
@@ -92,7 +112,7 @@ bool fp4_experts_plan_wide(const fp4_job *job, const fp4_cuda_gpu *gpu, fp4_cuda
   choice->workspace = (size_t)(slots_at(job, gpu) + slots * slot_bytes);
   if (shared_bytes(gpu) - SHARED_STAGES - choice->detail[DETAIL_STAGES] * stage_bytes(of) < octets * OCTET_BYTES)
     return false;
-  const int64_t position_tiles = fp4_ceil_div(fp4_experts_positions(job), of->groups * GROUP_POSITIONS);
+  const int64_t position_tiles = fp4_ceil_div(fp4_experts_positions(job) + SLICE_COLUMNS, of->groups * GROUP_POSITIONS);
   /* Offsets that fall can give every expert all the rows. */
   return stages >= 2 && fp4_experts_count(job) * (gemm->m / (8 * octets) + 1) * position_tiles < 1 << 30 &&
          x_rows(job) * fp4_experts_x_pitch(job) / 16 <= INT32_MAX;
@@ -107,12 +127,13 @@ static fp4_status arrange(const fp4_cuda_call *call, const fp4_job *job, const f
       .row_index = as_routed ? job->routing.row_index : NULL,
       .end = as_routed ? job->routing.offsets + job->routing.experts : NULL,
       .x = (void *)product->x,
-      .counts = product->counts,
+      .counts = product->turns,
       .a_rows = (uint32_t)(routed ? job->routing.a_rows : job->gemm.m),
       .x_rows = product->x_rows,
       .k = (uint32_t)job->gemm.k,
       .slices = product->slices,
       .count_words = (uint32_t)count_words(call->gpu),
+      .beside_sort = product->arranges && !as_routed,
   };
   const int64_t quads = (int64_t)arguments.x_rows * arguments.slices;
   const int64_t threads = 4 * quads > arguments.count_words ? 4 * quads : arguments.count_words;
@@ -134,7 +155,7 @@ static fp4_status map_codes(const fp4_cuda_call *call, const fp4_job *job, const
                                   .stride = {sides->codes.pitch, entry_stride},
                                   .box = {128, (uint32_t)(of->groups * GROUP_POSITIONS), 1},
                                   .swizzle_bytes = 128,
-                                  .promotion_bytes = 256};
+                                  .promotion_bytes = 128};
   return fp4_cuda_encode(call, &tensor, &arguments->codes[side]);
 }
 
@@ -147,7 +168,7 @@ static bool stores_plainly(const fp4_job *job, const fp4_finish_args *finish) {
 }
 
 /* Joining a piece costs about as much as a stage of every 128 tokens, and a little more. */
-static void limit_pieces(fp4_wide_args *arguments, const fp4_job *job) {
+static void limit_pieces(fp4_wide_args *arguments, const fp4_job *job, const fp4_cuda_gpu *gpu) {
   const int64_t stages = fp4_experts_stages(job);
   const int64_t tokens = fp4_min(fp4_ceil_div(job->gemm.m, arguments->experts), 8 * arguments->most_octets);
   int64_t fewest = 1;
@@ -155,6 +176,8 @@ static void limit_pieces(fp4_wide_args *arguments, const fp4_job *job) {
     fewest++;
   arguments->least_stages = (uint32_t)fewest;
   arguments->most_stages = (uint32_t)(stages > 3 ? stages * 3 / 4 - 1 : 0);
+  const bool waves_overlap = arguments->leaves_marks != NULL;
+  arguments->most_tiles = waves_overlap || stages < LONG_STAGES ? (uint32_t)(FEW_WAVES * gpu->sm_count) : UINT32_MAX;
 }
 
 fp4_status fp4_experts_launch_wide(const fp4_cuda_call *call, const fp4_job *job, const fp4_cuda_choice *choice,
@@ -163,13 +186,13 @@ fp4_status fp4_experts_launch_wide(const fp4_cuda_call *call, const fp4_job *job
   const shape *of = &shapes[choice->kernel - FIRST_WIDE_KERNEL];
   const uint32_t octets = (uint32_t)choice->detail[DETAIL_OCTETS];
   const int64_t tokens_at = SHARED_STAGES + choice->detail[DETAIL_STAGES] * stage_bytes(of);
+  uint32_t *marks = (uint32_t *)links->scratch + 2 * (size_t)LINE_WORDS;
   fp4_wide_args arguments = {
       .offsets = job->kind == FP4_JOB_MOE ? job->routing.offsets : NULL,
       .m = (uint32_t)gemm->m,
       .experts = (uint32_t)fp4_experts_count(job),
       .most_octets = octets,
       .per_most_octets = UINT32_MAX / octets + 1,
-      .position_tiles = (uint32_t)fp4_ceil_div(fp4_experts_positions(job), of->groups * GROUP_POSITIONS),
       .slices = (uint32_t)fp4_ceil_div(gemm->k, SLICE_COLUMNS),
       .spare_slots = (uint32_t)choice->detail[DETAIL_SLOTS],
       .stages = (uint32_t)choice->detail[DETAIL_STAGES],
@@ -179,7 +202,10 @@ fp4_status fp4_experts_launch_wide(const fp4_cuda_call *call, const fp4_job *job
       .row_index = gathers_late(job) ? job->routing.row_index : NULL,
       .x_row_chunks = (uint32_t)(fp4_experts_x_pitch(job) / 16),
       .warp_slot_bytes = (uint32_t)warp_slot_bytes(fp4_min(octets, fp4_ceil_div(gemm->m, 8))),
-      .counts = links->scratch,
+      .turns = (uint32_t *)links->scratch + (links->has_x ? LINE_WORDS : 0),
+      .counts = marks + call->gpu->sm_count,
+      .leaves_marks = links->arranges_c ? marks : NULL,
+      .reads_marks = links->has_x ? marks : NULL,
       .slots = (float *)links->scratch + count_words(call->gpu),
       .x_rows = (uint32_t)x_rows(job),
       .n = (uint32_t)gemm->n,
@@ -187,7 +213,8 @@ fp4_status fp4_experts_launch_wide(const fp4_cuda_call *call, const fp4_job *job
       .stored_n = (uint32_t)(links->arranges_c ? fp4_round_up(gemm->n, SLICE_COLUMNS) : gemm->n),
   };
   arguments.stored_positions = job->gated ? arguments.stored_n : (uint32_t)fp4_experts_positions(job);
-  limit_pieces(&arguments, job);
+  arguments.position_tiles = (uint32_t)fp4_ceil_div(arguments.stored_positions, of->groups * GROUP_POSITIONS);
+  limit_pieces(&arguments, job, call->gpu);
   fp4_experts_fill_sides(&arguments.sides, job);
   fp4_fill_finish(&arguments.finish, job, gemm, fp4_cuda_unscale(gemm));
   arguments.stores_plainly = stores_plainly(job, &arguments.finish);

@@ -30,6 +30,12 @@ experts_harness(layer.tokens 8 3 experts_single --kernel experts_single --op lay
                 --experts 16,10 --align dense)
 experts_harness(layer.wide 9 5 "experts_wide[^\n]*\n[^\n]*experts_wide" --kernel experts_wide --op layer --cases 2
                 --shape 30,320,576 --experts 6,2 --align dense)
+# Hidden rows whose padding lies wholly past the last tile of weights.
+experts_harness(layer.padding 12 3 experts_wide --kernel experts_wide_mxfp4_bf16_m192 --op layer --cases 2
+                --shape 20,192,1280 --experts 4,2 --align dense)
+# A single block, so that its marks let the second product start on all experts but the last.
+set(marked_layer --kernel experts_wide_nvfp4_bf16 --op layer --cases 1 --shape 12,64,1280 --experts 4,2 --align dense)
+experts_harness(layer.marks 11 1 experts_wide ${marked_layer})
 experts_harness(layer.any 10 4 experts_wide --kernel experts_ --op layer --cases 4 --max-work 1e6)
 
 fp4_test(experts.choice "${OUT}/tests/nvidia/experts/choice")
@@ -40,5 +46,7 @@ function(experts_fault name edit expected)
 endfunction()
 experts_fault(guess_trusted "s/guessed, other, expert/guessed, expert, expert/" "guess changed"
               "${OUT}/tests/nvidia/experts/guess")
+fp4_test(experts.fault.marks_not_acquired env FP4_SIM_SMS=1 "${ROOT}/tests/sim/cuda/plant" sm_90 experts "/fence.acq_rel.gpu/d"
+         "previous kernel" "${OUT}/tests/core/harness" --device cuda ${marked_layer})
 experts_fault(no_proxy_fence "/fence.proxy.async/d" "missing fence" "${OUT}/tests/core/harness" --device cuda
               --kernel experts_wide_nvfp4_bf16 --cases 2)
