@@ -44,8 +44,8 @@ static bool multiplies(const fp4_cuda_family *family, const fp4_job *job) {
   return family->choose && (family->takes_wide_weights || fp4_is_packed(job->gemm.b.type));
 }
 
-static bool accepts(const fp4_cuda_family *family, const fp4_job *job, const fp4_cuda_gpu *gpu, int kernel,
-                    fp4_cuda_choice *choice) {
+bool fp4_cuda_accepts(const fp4_cuda_family *family, const fp4_job *job, const fp4_cuda_gpu *gpu, int kernel,
+                      fp4_cuda_choice *choice) {
   fp4_staging staging;
   if (!multiplies(family, job) || ((job->gemm.flags & FP4_BATCH_INVARIANT) && !family->can_be_invariant) ||
       !family->choose(as_family_sees(family, job, &staging), gpu, kernel, choice))
@@ -63,7 +63,7 @@ static fp4_status select_named(const fp4_cuda_state *state, const fp4_cuda_gpu *
     if (kernel == FP4_CUDA_ANY_KERNEL || !fp4_cuda_has_kernel(family, kernel, &state->gpu))
       continue;
     *selected = (selection){.module = module, .family = family};
-    if (accepts(family, job, gpu, kernel, &selected->choice))
+    if (fp4_cuda_accepts(family, job, gpu, kernel, &selected->choice))
       return FP4_OK;
     return fp4_fail(error, FP4_ERROR_KERNEL, "the kernel %s cannot take this problem's types, shape or alignment",
                     name);
@@ -77,7 +77,8 @@ int fp4_cuda_choose(const fp4_cuda_module *modules, const fp4_job *job, const fp
   *choice = FP4_CUDA_NO_CHOICE;
   for (int module = FP4_CUDA_UTILITY_MODULE + 1; modules[module].family && choice->is_open; module++) {
     fp4_cuda_choice offer = {0};
-    if (accepts(modules[module].family, job, gpu, FP4_CUDA_ANY_KERNEL, &offer) && fp4_cuda_weigh_offer(choice, &offer))
+    if (fp4_cuda_accepts(modules[module].family, job, gpu, FP4_CUDA_ANY_KERNEL, &offer) &&
+        fp4_cuda_weigh_offer(choice, &offer))
       chosen = module;
   }
   return chosen;

@@ -1,6 +1,6 @@
 /* A family is the kernels of one folder of ptx/, with the host code that chooses among them and fills their arguments.
  * A target (loader/targets.def) lists its families, strongest first; the first that accepts a job runs it, unless it
- * leaves its choice open and the next to accept expects to be faster. */
+ * leaves its choice open and a later one expects to be faster. */
 #ifndef FP4_CUDA_FAMILY_H
 #define FP4_CUDA_FAMILY_H
 
@@ -60,10 +60,11 @@ typedef struct fp4_cuda_choice {
 
 #define FP4_CUDA_NO_CHOICE ((fp4_cuda_choice){.kernel = -1, .is_open = true})
 
-/* Settles an open choice against the next offer. True if the offer replaces it. */
+/* Weighs an open choice against the next offer, which closes it unless it is open too. True if the offer replaces it.
+ */
 static inline bool fp4_cuda_weigh_offer(fp4_cuda_choice *choice, const fp4_cuda_choice *offer) {
   const bool wins = choice->kernel < 0 || (offer->microseconds > 0 && offer->microseconds <= choice->microseconds);
-  choice->is_open = false;
+  choice->is_open = offer->is_open;
   if (wins)
     *choice = *offer;
   return wins;

@@ -5,7 +5,7 @@
 #include "driver.h"
 #include "family.h"
 
-#define FP4_CUDA_MAX_MODULES 8
+#define FP4_CUDA_MAX_MODULES 9
 #define FP4_CUDA_MAX_KERNELS 192 /* in one family */
 
 typedef struct fp4_cuda_module {
@@ -20,6 +20,9 @@ static inline bool fp4_cuda_has_kernel(const fp4_cuda_family *family, int kernel
 /* Which of a target's modules takes a job that names no kernel, and how; negative if none does. */
 int fp4_cuda_choose(const fp4_cuda_module *modules, const fp4_job *job, const fp4_cuda_gpu *gpu,
                     fp4_cuda_choice *choice);
+/* A family's `choose`, of the job as it would be staged for that family. */
+bool fp4_cuda_accepts(const fp4_cuda_family *family, const fp4_job *job, const fp4_cuda_gpu *gpu, int kernel,
+                      fp4_cuda_choice *choice);
 
 /* fp4_target.code. The utility family comes first, and the list ends at a NULL family. */
 typedef struct fp4_cuda_target {

@@ -21,14 +21,17 @@ typedef struct made_up {
   double held_out_noise;
 } made_up;
 
-/* A kernel takes what the true costs expect, and 8% more with another tiling than theirs. */
+/* A kernel takes what the true costs expect, and 8% more with another tiling than theirs. A family that declines
+ * a shape by rule is right to, since no cost could make up for that. */
 static void time_made_up(void *user, const survey *all, shape *of, int first) {
   made_up *gpu = user;
   for (int i = first; i < of->count; i++) {
     pick own = of->tilings[i].picked;
     pick_tiling(all, of, &gpu->truth, &own);
     double time = own.choice.microseconds > 0 ? own.choice.microseconds : 3;
-    if (strstr(kernel_name(all, &own), "portable_"))
+    fp4_cuda_choice offer = {0};
+    if (!fp4_cuda_accepts(all->modules[own.module].family, &of->job, &all->gpu, FP4_CUDA_ANY_KERNEL, &offer) ||
+        strstr(kernel_name(all, &own), "portable_"))
       time = 30 * time + 200;
     const double noise = of->is_held_out ? gpu->held_out_noise : 0.01;
     uint64_t random = gpu->random + (uint64_t)(of - all->shapes) * 1000 + (uint64_t)i;

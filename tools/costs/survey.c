@@ -89,7 +89,7 @@ static fp4_cuda_gpu gpu_with(const survey *all, const costs *under) {
 bool pick_tiling(const survey *all, const shape *of, const costs *under, pick *kernel) {
   const fp4_cuda_gpu gpu = gpu_with(all, under);
   fp4_cuda_choice choice = {0};
-  if (!all->modules[kernel->module].family->choose(&of->job, &gpu, kernel->choice.kernel, &choice))
+  if (!fp4_cuda_accepts(all->modules[kernel->module].family, &of->job, &gpu, kernel->choice.kernel, &choice))
     return false;
   kernel->choice = choice;
   return true;

@@ -47,4 +47,18 @@ sm_90_harness(eight.deep 16 1 --kernel eight_ --op gemm,moe --cases 2 --shape 40
 sm_90_path(eight.split 17 132 "grid .[2-8],[0-9]+,1" --kernel eight_ --op gemm,gated --cases 2 --shape 40,24,4096)
 sm_90_harness(eight.many_parts 18 4 --kernel eight_mxfp4 --op grouped,moe --cases 24 --max-work 1e6)
 
+# The harness, with random tilings in place of the chosen ones.
+function(mid_harness name schedule)
+  fp4_test(sm_90.mid.${name} env FP4_SIM_SEED=${schedule} "${ROOT}/tests/nvidia/simulated.sh" sm_90
+           "${OUT}/tests/nvidia/sm_90/any_tiling" --device cuda --seed 91${schedule} ${ARGN})
+  set_tests_properties(sm_90.mid.${name} PROPERTIES FAIL_REGULAR_EXPRESSION "took none")
+endfunction()
+
+mid_harness(random 0 --kernel mid_ --cases 12 --max-work 1e6)
+# Every ring wraps, and teams and ranks get unequal parts.
+mid_harness(deep 1 --kernel _m96 --cases 5 --shape 27,70,9728 --align dense)
+# Several rounds, of which the later are short, and tiles of tokens.
+mid_harness(broad 2 --kernel mid_ --cases 3 --shape 150,650,1536 --align dense)
+fp4_test(sm_90.mid.choice "${OUT}/tests/nvidia/sm_90/mid_choice")
+
 fp4_test(sm_90.choice "${OUT}/tests/nvidia/sm_90/choice")

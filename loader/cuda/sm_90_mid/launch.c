@@ -1,0 +1,156 @@
+/* Lays out a tiling's shared memory, and fills the arguments of its launch. */
+#include "mid.h"
+
+#include <string.h>
+
+#define WEIGHTS_IN_FLIGHT 96000 /* bytes, for each SM */
+#define FEWEST_STAGES 2
+#define SOUND_STAGES 3
+#define WIDE_SLICES 3 /* of the widest tiles, which leave no room for more */
+#define BOX_STAGES 4  /* of scales */
+#define LEAST_BOX_BYTES 16
+#define SWIZZLED_128 0x40000040 /* and 1024 bytes from 8 tokens to the next */
+
+static fp4_mid_ring ring_at(uint32_t start, uint32_t step, uint32_t count) {
+  return (fp4_mid_ring){start, start + step * count, step};
+}
+
+static uint32_t box_row_bytes(uint32_t box_stages, uint32_t stage_scales) {
+  return (uint32_t)fp4_max((int64_t)box_stages * stage_scales, LEAST_BOX_BYTES);
+}
+
+static uint32_t box_bytes(const fp4_mid_args *args) {
+  return args->groups * 2 * GROUP_POSITIONS * args->scale_row_bytes;
+}
+
+/* The most boxes that so many stages in a row have their scales in. The last of a round may be cut short. */
+static uint32_t scale_boxes(const fp4_mid_args *args, uint32_t stage_scales, uint32_t stages) {
+  const uint32_t box_stages = args->team_shift ? 1 : args->scale_row_bytes / stage_scales;
+  const bool cuts = args->rounds > 1 && args->rank_stages % box_stages;
+  const uint32_t boxes =
+      1 + fp4_mid_ceil_div(stages - 1, box_stages) + (cuts ? fp4_mid_ceil_div(stages - 1, args->rank_stages) : 0);
+  return boxes < stages ? boxes : stages;
+}
+
+static uint32_t weight_bytes(const fp4_mid_args *args, uint32_t stage_scales, uint32_t stages) {
+  return stages * args->groups * GROUP_CODE_BYTES + scale_boxes(args, stage_scales, stages) * box_bytes(args);
+}
+
+/* Gives the stages of weights: enough to keep memory busy, if they leave the tokens so many bytes. Short boxes of
+ * scales slow memory, but less than a short ring does. */
+static uint32_t size_weights(fp4_mid_args *args, uint32_t stage_scales, uint32_t token_bytes) {
+  const uint32_t teams = 1U << args->team_shift;
+  uint32_t box_stages = teams > 1 ? 1 : BOX_STAGES;
+  args->scale_row_bytes = box_row_bytes(box_stages, stage_scales);
+  while (box_stages > 1 && weight_bytes(args, stage_scales, SOUND_STAGES) + token_bytes > MID_ROOM) {
+    box_stages /= 2;
+    args->scale_row_bytes = box_row_bytes(box_stages, stage_scales);
+  }
+  const uint32_t wanted = fp4_mid_ceil_div(WEIGHTS_IN_FLIGHT, args->groups * GROUP_CODE_BYTES);
+  uint32_t stages = (uint32_t)fp4_min((wanted + teams - 1) & -teams, MOST_SLICES / 2);
+  while (stages > FEWEST_STAGES * teams && weight_bytes(args, stage_scales, stages) + token_bytes > MID_ROOM)
+    stages -= teams;
+  return stages;
+}
+
+/* Parcels get room of their own where there is some to spare, which saves the wait for the others' last stage. Each
+ * team keeps to its own places in the rings of tokens and codes. */
+static void lay_out(fp4_mid_args *args, uint32_t stage_scales) {
+  const uint32_t teams = 1U << args->team_shift;
+  const uint32_t slice_bytes = args->tokens * 2 * SLICE_COLUMNS;
+  const uint32_t stage_bytes = args->groups * GROUP_CODE_BYTES;
+  const uint32_t parcel_bytes = args->team_parcel_bytes * teams;
+  const uint32_t token_bytes = slice_bytes * (args->tokens > FINE_TOKENS ? WIDE_SLICES : 2 * FEWEST_STAGES * teams);
+  const uint32_t stages = size_weights(args, stage_scales, token_bytes);
+  const uint32_t room = MID_ROOM - weight_bytes(args, stage_scales, stages);
+  const bool overlays = parcel_bytes + token_bytes > room;
+  const uint32_t slices = (uint32_t)fp4_min((overlays ? room : room - parcel_bytes) / slice_bytes, 2 * (int64_t)stages);
+  args->weights_ahead = 2 * stages;
+  args->tokens_ahead = teams > 1 ? slices & -(2 * teams) : slices;
+  args->token_ring = ring_at(SHARED_TOKENS, slice_bytes, args->tokens_ahead);
+  args->code_ring = ring_at(args->token_ring.end, stage_bytes, stages);
+  args->team_code_ring = ring_at(args->token_ring.end, stage_bytes * teams, stages >> args->team_shift);
+  args->scale_ring = ring_at(args->code_ring.end, box_bytes(args), scale_boxes(args, stage_scales, stages));
+  args->parcels_at = overlays ? SHARED_TOKENS : args->scale_ring.end;
+}
+
+static fp4_status map_side(const fp4_cuda_call *call, const fp4_job *job, int side, fp4_mid_args *args) {
+  const fp4_matrix *b = job->gated && side ? &job->gemm.b2 : &job->gemm.b;
+  const int64_t first = job->gated ? 0 : side;
+  const uint64_t rows = fp4_mid_side_rows(job, side);
+  const fp4_cuda_tensor codes = {.base = (const char *)b->data + first * b->row_stride,
+                                 .element_bytes = 1,
+                                 .rank = 2,
+                                 .size = {(uint64_t)job->gemm.k / 2, rows},
+                                 .stride = {(uint64_t)b->row_stride * args->rows_apart},
+                                 .box = {STAGE_COLUMNS / 2, GROUP_POSITIONS},
+                                 .swizzle_bytes = 128,
+                                 .promotion_bytes = 128};
+  const fp4_cuda_tensor scales = {.base = (const char *)b->scales + first * b->scale_row_stride,
+                                  .element_bytes = 1,
+                                  .rank = 2,
+                                  .size = {(uint64_t)(job->gemm.k / fp4_block_length(b->type)), rows},
+                                  .stride = {(uint64_t)b->scale_row_stride * args->rows_apart},
+                                  .box = {args->scale_row_bytes, GROUP_POSITIONS},
+                                  .promotion_bytes = 128};
+  const fp4_status status = fp4_cuda_encode(call, &codes, &args->codes[side]);
+  return status ? status : fp4_cuda_encode(call, &scales, &args->scales[side]);
+}
+
+static fp4_status map_tokens(const fp4_cuda_call *call, const fp4_gemm_desc *gemm, fp4_mid_args *args) {
+  const fp4_cuda_tensor rows = {.base = gemm->a.data,
+                                .element_bytes = 2,
+                                .rank = 2,
+                                .size = {(uint64_t)gemm->k, (uint64_t)gemm->m},
+                                .stride = {(uint64_t)gemm->a.row_stride},
+                                .box = {PANEL_COLUMNS, args->tokens},
+                                .promotion_bytes = 128};
+  return fp4_cuda_encode(call, &rows, &args->token_map);
+}
+
+fp4_status fp4_mid_launch(const fp4_cuda_call *call, const fp4_job *job, const fp4_cuda_choice *choice) {
+  const fp4_gemm_desc *gemm = &job->gemm;
+  fp4_mid_tiling tiling;
+  memcpy(&tiling, choice->detail, sizeof tiling);
+  const uint32_t rounds = fp4_mid_ceil_div(tiling.share, fp4_mid_kernels[choice->kernel].groups);
+  const uint32_t groups = fp4_mid_ceil_div(tiling.share, rounds);
+  const uint32_t stages = fp4_mid_ceil_div((uint32_t)gemm->k, STAGE_COLUMNS);
+  const bool is_constant = gemm->flags & FP4_CONSTANT_WEIGHTS;
+  fp4_mid_args args = {
+      .tokens = tiling.tokens,
+      .groups = groups,
+      .rounds = rounds,
+      .full_rounds = tiling.share - rounds * (groups - 1),
+      .share_positions = tiling.share * GROUP_POSITIONS,
+      .team_shift = tiling.team_shift,
+      .parts = tiling.split << tiling.team_shift,
+      .per_parts = UINT32_MAX / (tiling.split << tiling.team_shift),
+      .rank_stages = stages / tiling.split,
+      .long_ranks = stages % tiling.split,
+      .prefetched_stages = is_constant ? 0 : (uint32_t)fp4_min(1 << tiling.team_shift, stages / tiling.split),
+      .swizzle = SWIZZLED_128,
+      .team_parcel_bytes = fp4_mid_parcel_bytes(&tiling),
+      .m = (uint32_t)gemm->m,
+      .n = (uint32_t)gemm->n,
+      .rows_apart = job->gated ? 1 : 2,
+      .constant_weights = is_constant,
+      .evicts_codes = gemm->m <= tiling.tokens,
+      .stores_pairs = gemm->c.type != FP4_F32 && gemm->n % 2 == 0 &&
+                      (((uintptr_t)gemm->c.data | (uintptr_t)gemm->c.row_stride) & 3) == 0,
+  };
+  lay_out(&args, (uint32_t)(STAGE_COLUMNS / fp4_block_length(gemm->b.type)));
+  fp4_fill_finish(&args.finish, job, gemm, fp4_cuda_unscale(gemm));
+  fp4_status status = map_tokens(call, gemm, &args);
+  for (int side = 0; side < 2 && !status; side++)
+    status = map_side(call, job, side, &args);
+  const fp4_cuda_launch settings = {
+      .kernel = choice->kernel,
+      .grid = {tiling.split, fp4_mid_ceil_div(args.m, tiling.tokens),
+               fp4_mid_ceil_div(fp4_mid_side_rows(job, 0), args.share_positions)},
+      .cluster = {args.parts > 1 ? tiling.split : 0},
+      .shared_bytes = MOST_SHARED_BYTES,
+      .overlap = true,
+      .arguments = &args,
+  };
+  return status ? status : fp4_cuda_run(call, &settings);
+}

@@ -1,0 +1,65 @@
+/* Chooses a tiling by its expected time. */
+#include "mid.h"
+
+#include <math.h>
+
+#define MORE_TOKEN_TILES 3 /* than the fewest, are tried */
+
+enum { STAGE_WGMMAS = STAGE_COLUMNS / 16 };
+
+/* What the tiling does not change. */
+typedef struct problem {
+  const struct fp4_mid_costs *cost;
+  uint32_t groups, stages;
+  float per_sm, memory;
+} problem;
+
+static float estimate(const problem *p, const fp4_mid_kernel *kernel, const fp4_mid_tiling *tiling, uint32_t tiles) {
+  const struct fp4_mid_costs *cost = p->cost;
+  const uint32_t rounds = tiling->share <= kernel->groups ? 1 : fp4_mid_ceil_div(tiling->share, kernel->groups);
+  const float share = (float)tiling->share;
+  const float tokens = (float)tiling->tokens;
+  const float per_group = (float)rounds / share;
+  const float per_warpgroup = per_group / (float)(1 << tiling->team_shift);
+  const float issue = cost->issue + cost->token_issue * tokens + cost->lone * per_warpgroup * per_warpgroup;
+  const float wgmma = fp4_larger(issue, cost->token * tokens) + cost->turning * tokens * per_group;
+  const float work = wgmma * share * (float)(STAGE_WGMMAS * fp4_mid_ceil_div(p->stages, tiling->split)) +
+                     cost->round * (float)(rounds - 1);
+  const float longer = fp4_larger(work, p->memory);
+  const float shorter = work + p->memory - longer;
+  const float first_stage = cost->first_stage * (float)(p->groups * tiles * tiling->split) * p->per_sm / (float)rounds;
+  const float own_sums = tokens * share / (float)tiling->split;
+  const float ending = cost->storing * own_sums +
+                       (cost->parcel * own_sums + cost->rank) * (float)((tiling->split << tiling->team_shift) - 1);
+  return cost->start + first_stage + longer + cost->contention * shorter * shorter / longer + ending;
+}
+
+/* For each count of token tiles and each split, the blocks get the least share that keeps them to one wave. */
+float fp4_mid_tile(const fp4_job *job, const fp4_cuda_gpu *gpu, const fp4_mid_kernel *kernel, fp4_mid_tiling *tiling) {
+  const uint32_t m = (uint32_t)job->gemm.m;
+  const float weights = (float)(job->gemm.n << job->gated) * (float)job->gemm.k;
+  const problem p = {.cost = &gpu->costs->mid,
+                     .groups = fp4_mid_ceil_div(fp4_mid_side_rows(job, 0), GROUP_POSITIONS),
+                     .stages = fp4_mid_ceil_div((uint32_t)job->gemm.k, STAGE_COLUMNS),
+                     .per_sm = 1 / (float)gpu->sm_count,
+                     .memory = weights * (0.5F + 1 / (float)fp4_block_length(job->gemm.b.type)) * gpu->costs->mid.byte};
+  const uint32_t fewest = fp4_mid_ceil_div(m, kernel->most_tokens);
+  float least = INFINITY;
+  for (uint32_t tiles = fewest; tiles <= fewest + MORE_TOKEN_TILES; tiles++) {
+    fp4_mid_tiling next = {.tokens = fp4_mid_width(kernel, fp4_mid_ceil_div(m, tiles))};
+    for (next.split = 1; (tiles - 1) * next.tokens < m && next.split <= MOST_CLUSTER_BLOCKS; next.split++) {
+      const uint32_t shares = fp4_cuda_cluster_capacity(gpu, next.split) / tiles;
+      if (next.split > 1 && shares * kernel->groups < p.groups)
+        break;
+      next.share = fp4_mid_ceil_div(p.groups, shares ? shares : 1);
+      for (next.team_shift = 0; fp4_mid_fits(job, kernel, &next); next.team_shift++) {
+        const float time = estimate(&p, kernel, &next, tiles);
+        if (time < least) {
+          least = time;
+          *tiling = next;
+        }
+      }
+    }
+  }
+  return least;
+}
