@@ -151,20 +151,20 @@ m4_define(`REORDER', `FOR(`ORDER_AT', 4, `
 
 // EXPAND_IN_ORDER(pairs, first, stride, word, factor, whether in two steps): in the order of memory. Permuting the
 // result of SPREAD would take registers that the largest tiles lack, so the even and odd codes are picked by bytes.
+// For bf16 a code stands at the top of its byte, whose sign the permutation spreads over the byte above.
 m4_define(`EXPAND_IN_ORDER', `IF(NATIVE, `EXPAND($1, $2, $3, $4, $5, $6, 0)', `{
     .reg .b32 order_even, order_odd, order_signs, order_pair<4>;
   IF(IS_BF16, `
-    and.b32 order_even, $4, 0x0F0F0F0F;
-    shr.u32 order_odd, $4, 4;
-    and.b32 order_odd, order_odd, 0x0F0F0F0F;', `
+    shl.b32 order_even, $4, 4;
+    mov.b32 order_odd, $4;', `
     shl.b32 order_signs, $4, 4;
     shl.b32 order_even, $4, 1;
     lop3.b32 order_even, order_signs, 0x80808080, order_even, 0xE2;
     shr.u32 order_odd, $4, 3;
     lop3.b32 order_odd, $4, 0x80808080, order_odd, 0xE2;')
     FOR(`ORDER_AT', 4, `
-    prmt.b32 REG(order_pair, ORDER_AT), order_even, order_odd, EVAL(IF(IS_BF16, 0x8480 + 0x0101, 0x4000 + 0x1010) * ORDER_AT);
-    IF(IS_BF16, `mul.lo.u32 REG(order_pair, ORDER_AT), REG(order_pair, ORDER_AT), 0x1040;')
+    prmt.b32 REG(order_pair, ORDER_AT), order_even, order_odd, EVAL(IF(IS_BF16, 0xC480 + 0x1111, 0x4000 + 0x1010) * ORDER_AT);
+    IF(IS_BF16, `shl.b32 REG(order_pair, ORDER_AT), REG(order_pair, ORDER_AT), 2;')
     and.b32 REG(order_pair, ORDER_AT), REG(order_pair, ORDER_AT), CODE_BITS;')
     APPLY_FACTOR($1, $2, $3, order_pair, $5, $6)
   }')')

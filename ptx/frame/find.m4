@@ -12,7 +12,7 @@ m4_define(`CLAMPED_OFFSET', `{
   }')
 
 // FIND_HOLDER(lane, tile, each lane's count of tiles): the lane among whose tiles it lies; `tile' then counts from the
-// first of those. The block leaves if there is none.
+// first of those. The block leaves if there is none, or goes to a label that follows these.
 m4_define(`FIND_HOLDER', `{
   .reg .pred holder_missing;
   .reg .b32 holder_through;
@@ -20,7 +20,7 @@ m4_define(`FIND_HOLDER', `{
   WARP_SCAN(add.u32, holder_through)
   LANES_UP_TO($1, holder_through, $2)
   setp.eq.u32 holder_missing, $1, 32;
-  @holder_missing ret;
+  @holder_missing m4_ifelse($4, `', `ret', `bra.uni $4');
   sub.u32 holder_through, holder_through, $3;
   shfl.sync.idx.b32 holder_through, holder_through, $1, 31, ALL_LANES;
   sub.u32 $2, $2, holder_through;
@@ -30,7 +30,8 @@ DEF(`EXPERTS_AT_ONCE', 4)
 
 // FIND_EXPERT(expert, its first row, its end row, tile, offsets, experts, m, tokens in a tile): token tiles are
 // numbered through the experts, an empty one having none; `tile' then counts from the expert's first. The block leaves
-// if there are fewer. A warp needs no other, and two rounds: among the lanes' runs of experts, then within a run.
+// if there are fewer, or goes to a label that follows these. A warp needs no other, and two rounds: among the lanes'
+// runs of experts, then within a run.
 m4_define(`FIND_EXPERT', `{
   m4_pushdef(`COUNT_TILES', `
   CLAMPED_OFFSET(find_start, $5, find_expert, $6, $7)
@@ -56,12 +57,12 @@ find_count:
   add.u32 find_run_tiles, find_run_tiles, find_tiles;')
   setp.lt.u32 find_within, find_expert, find_run_end;
   @find_within bra.uni find_count;
-  FIND_HOLDER(find_holder, $4, find_run_tiles)
+  FIND_HOLDER(find_holder, $4, find_run_tiles, $9)
   mul.lo.u32 $1, find_holder, find_run;
 find_in_run:
   add.u32 find_expert, $1, find_lane;
   COUNT_TILES
-  FIND_HOLDER(find_holder, $4, find_tiles)
+  FIND_HOLDER(find_holder, $4, find_tiles, $9)
   add.u32 $1, $1, find_holder;
   shfl.sync.idx.b32 $2, find_start, find_holder, 31, ALL_LANES;
   shfl.sync.idx.b32 $3, find_end, find_holder, 31, ALL_LANES;

@@ -2,24 +2,25 @@ m4_divert(-1)
 // The outline of a tiled mma.sync kernel: one thread block computes TOKENS rows of c from ROWS weight rows. Weights are
 // the instruction's A operand and tokens its B operand. A gated tile takes half its weight rows from b, half from b2.
 // The warps form SLICES teams. Each covers the whole tile over its own part of every stage's k.
-// Where the grid has a second dimension, a block takes only a share of K, and reduce.m4's kernel finishes the product.
+// Where finding an expert would be much of a tile's time, a block walks on through neighbouring tiles.
+// The grid's last blocks may each take only a share of K, and reduce.m4's kernel then finishes their columns.
 //
 // Shared memory, in order:
 //   row table   each row's data and scale addresses
 //   problem     the fp4_tile_problem
 //   extra       EXTRA_BYTES for the family
 //   scale ring  two panels of scale bytes for each row that has scales
-//   stages      each STAGE_K values of every token, then of every weight row; STAGES of them, or TILE_LEAST_STAGES
+//   stages      each STAGE_K values of every token, then of every weight row; STAGES of them, or LEAST_STAGES
 //
 // Who waits on what: all warps both copy and multiply, and each step of the loop has one barrier. Past the barrier of
-// step s, stage s + 1 has landed and every warp has left stage s - 1. So the step refills that buffer with stage
-// s + stages - 1, multiplies stage s, and reads the first fragments of stage s + 1. The steps before 0 only copy.
+// step s, stage s + READS_AHEAD has landed and every warp has left stage s - 1. So the step refills that buffer with
+// stage s + stages - 1, and multiplies stage s. The steps before 0 only copy.
 //
 // A family defines STAGE_K, EXTRA_BYTES, the constants of load.m4 that TILE_SHAPE does not, and
 //   SET_UP_FRAGMENTS   declares its registers; a barrier follows before the next two
-//   FIRST_FRAGMENTS    reads from next_at and next_scale what MULTIPLY_STAGE expects to find in registers
-//   MULTIPLY_STAGE     adds the stage at stage_at and stage_scale to the sums, places every SPREAD_COPIES, and leaves
-//                      in registers what FIRST_FRAGMENTS would
+//   MULTIPLY_STAGE     adds the stage at stage_at and stage_scale to the sums of token_count tokens or more, and places
+//                      every SPREAD_COPIES. Unless READS_AHEAD is cleared, it leaves in registers what this would:
+//   FIRST_FRAGMENTS    reads from next_at and next_scale what MULTIPLY_STAGE expects to find there
 m4_divert(0)m4_dnl
 m4_include(`ptx/frame/frame.m4')m4_dnl
 m4_include(`ptx/tiled/find.m4')m4_dnl
@@ -27,6 +28,8 @@ m4_include(`ptx/tiled/load.m4')m4_dnl
 m4_include(`ptx/tiled/store.m4')m4_dnl
 m4_include(`ptx/tiled/reduce.m4')m4_dnl
 m4_divert(-1)
+
+DEF(`READS_AHEAD', 1)
 
 // TILE_SHAPE(tokens, rows, warps along tokens, warps along rows, warps along k, stages, shared bytes)
 m4_define(`TILE_SHAPE', `
@@ -36,6 +39,8 @@ m4_define(`TILE_SHAPE', `
   DEF(`ROW_WARPS', $4)
   DEF(`SLICES', $5)
   DEF(`STAGES', $6)
+  DEF(`WALKS', TOKENS <= TILE_WALKING_TOKENS)
+  DEF(`LEAST_STAGES', TILE_LEAST_STAGES + READS_AHEAD)
   DEF(`THREADS', 32 * $3 * $4 * SLICES)
   DEF(`TOKEN_TILES', TOKENS / $3 / 8)
   DEF(`ROW_TILES', ROWS / $4 / 16)
@@ -53,7 +58,7 @@ m4_define(`TILE_SHAPE', `
   DEF(`RING_AT', EXTRA_AT + EXTRA_BYTES)
   DEF(`STAGES_AT', ROUND_UP(RING_AT + (A_SCALED * TOKENS + B_SCALED * ROWS) * RING_PITCH, 128))
   ASSERT(TOKEN_TILES * $3 * 8 == TOKENS && ROW_TILES * $4 * 16 == ROWS, `the warps share the tile evenly')
-  ASSERT(STAGES >= TILE_LEAST_STAGES, `one stage is multiplied, one is ready and one is on its way')
+  ASSERT(STAGES >= LEAST_STAGES, `one stage is multiplied, one may be read ahead, and one is on its way')
   ASSERT(STAGES <= PANEL_BYTES * 16 / STAGE_K + 1, `a panel is refilled only after its last use')
   DEF(`SHARED_BYTES', STAGES_AT + STAGES * STAGE_BYTES)
   ASSERT($7 == SHARED_BYTES, `the $1x$2 tile takes 'SHARED_BYTES` bytes')')
@@ -75,7 +80,7 @@ m4_define(`TILE_KERNEL', `
 .minnctapersm $2
 {
   .reg .b32 thread, lane, quad, in_quad, warp_token, warp_row, slice, base, problem, format;
-  .reg .b32 entry, first_token, end_token, first_column;
+  .reg .b32 entry, first_token, end_token, token_count, first_column, part, tiles_left;
   .reg .b32 first_k, k, block_shift, stage_scales, stage_count, last_loading;
   .reg .b32 loading, ahead, first_stage, loading_at, stage_at, next_at, stage_scale, next_scale;
   .reg .f32 sum<EVAL(4 * ROW_TILES * TOKEN_TILES)>;
@@ -101,12 +106,15 @@ m4_define(`TILE_KERNEL', `
   SET_UP_FRAGMENTS
   AWAIT_PREDECESSOR
 
-  FIND_TILE
+  FIND_TILE(base + RING_AT)
+  sub.u32 token_count, end_token, first_token;
+  UNIFORM(token_count)
   FIND_SHARE(first_k, k)
+next_tile:
   LIST_ROWS
   DIVIDE_UP(stage_count, k, STAGE_K)
   HAS_BITS(shallow, .param, arguments + TILE_ARGS_SHALLOW, -1)
-  selp.b32 ahead, EVAL(TILE_LEAST_STAGES - 1), EVAL(STAGES - 1), shallow;
+  selp.b32 ahead, EVAL(LEAST_STAGES - 1), EVAL(STAGES - 1), shallow;
   add.u32 last_loading, stage_count, ahead;
   sub.u32 last_loading, last_loading, 1;
   SET_UP_COPIES
@@ -122,23 +130,23 @@ m4_define(`TILE_KERNEL', `
   PLAN_COPIES(usual)
 step:
   .pragma "nounroll";
-  cp.async.wait_group EVAL(STAGES - TILE_LEAST_STAGES);
-  IF(STAGES > TILE_LEAST_STAGES, `@shallow cp.async.wait_group 0;')
+  cp.async.wait_group EVAL(STAGES - 2 - READS_AHEAD);
+  IF(STAGES > LEAST_STAGES, `@shallow cp.async.wait_group 0;')
   bar.sync 0;
   @usual bra.uni multiply;
   COPY_IRREGULAR
   setp.lt.u32 priming, loading, ahead;
   @priming bra.uni prime;
 multiply:
-  // The last step has no next stage, and reads its own again.
+  // The last step has no next stage, and reads ahead in its own.
   mov.b32 stage_at, next_at;
   mov.b32 stage_scale, next_scale;
   NEXT_BUFFER(next_at, stage_at)
   add.u32 next_scale, stage_scale, stage_scales;
   and.b32 next_scale, next_scale, EVAL(RING_BYTES - 1);
   setp.lt.u32 more, loading, last_loading;
-  selp.b32 next_at, next_at, stage_at, more;
-  selp.b32 next_scale, next_scale, stage_scale, more;
+  IF(READS_AHEAD, `selp.b32 next_at, next_at, stage_at, more;
+  selp.b32 next_scale, next_scale, stage_scale, more;')
   MULTIPLY_STAGE
   cp.async.commit_group;
   add.u32 loading, loading, 1;
@@ -155,11 +163,12 @@ prime:
   setp.lt.u32 priming, loading, ahead;
   setp.ge.and.u32 usual, loading, ahead, usual;
   @priming bra.uni step;
-  FIRST_FRAGMENTS
+  IF(READS_AHEAD, `FIRST_FRAGMENTS')
   bra.uni step;
 
 multiplied:
   STORE_TILE
+  IF(WALKS, `WALK_ON(next_tile)')
   ret;
 }')
 m4_divert(0)m4_dnl

@@ -6,7 +6,7 @@ m4_divert(-1)
 //   S_ROW_BYTES, S_AT  the bytes of a row in a stage, and where its rows start there
 //   S_SWIZZLE_SHIFT, S_SWIZZLE_MASK   chunk c of row r is stored as chunk c ^ (r >> shift & mask); a shift may be negative
 //   S_SCALED           whether it has scales
-// A whole stage of 16-byte aligned rows is copied directly, from addresses kept in registers. Any other stage goes in
+// A stage of whole, aligned chunks of 16 bytes is copied directly, from addresses kept in registers. Any other goes in
 // pieces of 8 bytes, from the addresses in the row table. What lies past K is stored as zero. No copy
 // names a byte outside its operand, even one that it would not read.
 
@@ -75,6 +75,7 @@ m4_define(`STAGED_CHUNK', `
   mad.lo.u32 $2, $3, SIDE($1, ROW_BYTES), $2;
   add.u32 $2, $2, SIDE($1, AT);')
 
+m4_define(`SWIZZLE_PERIOD', `EVAL(2 << LOG2(SIDE($1, SWIZZLE_MASK)) + SIDE($1, SWIZZLE_SHIFT))') // in rows
 m4_define(`CHUNKS', `EVAL(SIDE($1, ROW_BYTES) / 16)')
 m4_define(`COPIES', `EVAL(SIDE($1, COUNT) * CHUNKS($1) / THREADS)')
 
@@ -82,7 +83,7 @@ m4_define(`COPIES', `EVAL(SIDE($1, COUNT) * CHUNKS($1) / THREADS)')
 // row table, and S_direct_stages to the number of stages that are copied directly.
 m4_define(`SET_UP_SIDE', `
   ASSERT(COPIES($1) * THREADS == SIDE($1, COUNT) * CHUNKS($1), `every thread copies as many chunks')
-  ASSERT(THREADS / CHUNKS($1) % 8 == 0, `the chunks of a thread share their swizzle')
+  ASSERT(THREADS / CHUNKS($1) % SWIZZLE_PERIOD($1) == 0, `the chunks of a thread share their swizzle')
   DIVIDE(row, thread, CHUNKS($1))
   REMAINDER(chunk, thread, CHUNKS($1))
   STAGED_CHUNK($1, $1_to, row, chunk)
@@ -100,7 +101,7 @@ m4_define(`ROW_OF_COPY', `EVAL(ROW_TABLE_AT + 16 * (SIDE($1, FIRST) + $2 * THREA
 m4_define(`SET_UP_COPIES', `
   .reg .b64 A_start, B_from<COPIES(B)>;
   .reg .b32 A_chunk<COPIES(A)>, A_to, B_to, A_chunk_stride, B_chunk_stride, A_direct_stages, B_direct_stages;
-  .reg .b32 tokens_below;
+  .reg .b32 tokens_below, A_sixteen;
   .reg .pred A_direct, B_direct;
   {
   .reg .b32 row, chunk, at, alignment, layout;
@@ -108,6 +109,7 @@ m4_define(`SET_UP_COPIES', `
   .reg .pred aligned, shuffled;
   SET_UP_SIDE(A)
   mov.b32 A_chunk_stride, 16;
+  mov.b32 A_sixteen, alignment;  // where copies are direct; with a constant, ptxas takes two instructions for one
   sub.u32 tokens_below, end_token, first_token;
   sub.s32 tokens_below, tokens_below, row;
   ld.shared.u64 A_start, [problem + PROBLEM_A + VIEW_DATA];
@@ -143,18 +145,40 @@ m4_define(`COPY_WEIGHTS', `{
 
 // Tokens past the edge become zeros, since many reads of one line queue up in L2.
 m4_define(`COPY_TOKENS', `{
-  .reg .b32 copy_to;
+  .reg .b32 copy_to, copy_chunk;
   .reg .b64 copy_from;
   .reg .pred past_edge;
   add.u32 copy_to, loading_at, A_to;
-  mad.wide.u32 copy_from, loading, A_ROW_BYTES, A_start;
-  mad.wide.u32 copy_from, A_chunk$1, 16, copy_from;
+  mad.lo.u32 copy_chunk, loading, CHUNKS(A), A_chunk$1;
+  mad.wide.u32 copy_from, copy_chunk, A_sixteen, A_start;
   setp.le.s32 past_edge, tokens_below, EVAL($1 * THREADS / CHUNKS(A));
   @A_direct cp.async.cg.shared.global.L2::128B [copy_to + EVAL($1 * 16 * THREADS)], [copy_from], 16, past_edge;
   }')
 
 // SPREAD_COPIES(part, parts): that share of the direct copies, for placing them between multiplications.
 m4_define(`SPREAD_COPIES', `FOR(`SPREAD', COPY_COUNT, `IF(SPREAD * ($2) / COPY_COUNT == ($1), `COPY_CHUNK(SPREAD)')')')
+
+// CUT_SHORT(S, label to go on at): where K ends inside stage `loading` but between two aligned chunks, the threads whose
+// chunks exist still copy them directly, and the others store zeros.
+m4_define(`CUT_SHORT', `{
+  DEF(`CHUNK_K', STAGE_K / CHUNKS($1))
+  .reg .b32 bits, first, to;
+  .reg .pred otherwise;
+  ld.shared.u8 bits, [problem + PROBLEM_$1 + VIEW_ALIGNMENT];
+  setp.ne.or.u32 otherwise, bits, 16, holes;
+  REMAINDER(bits, k, CHUNK_K)
+  setp.ne.or.u32 otherwise, bits, 0, otherwise;
+  @otherwise bra.uni in_pieces;
+  REMAINDER(first, worker, CHUNKS($1))
+  mul.lo.u32 first, first, CHUNK_K;
+  mad.lo.u32 first, loading, STAGE_K, first;
+  setp.lt.u32 $1_direct, first, k;
+  add.u32 to, loading_at, $1_to;
+  FOR(`NTH', COPIES($1), `
+  @!$1_direct st.shared.v4.b32 [to + EVAL(NTH * 16 * THREADS)], {0, 0, 0, 0};')
+  bra.uni $2;
+in_pieces:
+  }')
 
 // COPY_PIECES(S): the side's rows of stage `loading`, unless they are copied directly.
 m4_define(`COPY_PIECES', `{
@@ -163,6 +187,7 @@ m4_define(`COPY_PIECES', `{
   .reg .b64 offset, from;
   .reg .pred within, present, aligned, whole, more;
   @$1_direct bra.uni copied;
+  CUT_SHORT($1, copied)
   DIVIDE(row, worker, PIECES)
   REMAINDER(piece, worker, PIECES)
   shr.u32 chunk, piece, 1;
@@ -199,13 +224,43 @@ copied:
   }')
 
 // Scales arrive a panel at a time: 32 of each row, enough for several stages. A row's ring holds two panels, and its
-// pitch puts consecutive rows in different banks.
+// pitch puts consecutive rows in different banks. A family that has room for a pitch of whole vectors gets faster copies.
 DEF(`PANEL_BYTES', 32)
 DEF(`RING_BYTES', 2 * PANEL_BYTES)
 DEF(`RING_PITCH', RING_BYTES + 4)
 
 // RING_OF(S): where the side's first row has its ring.
 m4_define(`RING_OF', `EVAL(RING_AT + (SIDE($1, FIRST) - IF(A_SCALED, 0, TOKENS)) * RING_PITCH)')
+
+// COPY_PANEL_IN_VECTORS(label to go on at): the weights' panel, where the block's scales are whole, aligned vectors.
+m4_define(`COPY_PANEL_IN_VECTORS', `{
+  .reg .b32 row, column, count, at, to, layout, alignment, bits;
+  .reg .b64 from;
+  .reg .pred otherwise, wanted;
+  ld.shared.u8 layout, [problem + PROBLEM_B + VIEW_SCALE_LAYOUT];
+  ld.shared.u8 alignment, [problem + PROBLEM_B + VIEW_SCALE_ALIGNMENT];
+  or.b32 bits, first_k, k;
+  shr.u32 bits, bits, block_shift;
+  lop3.b32 bits, bits, alignment, 15, 0xA8;  // (a | b) & c
+  setp.ne.u32 otherwise, bits, 0;
+  setp.ne.or.u32 otherwise, layout, LAYOUT_LINEAR, otherwise;
+  @otherwise bra.uni not_in_vectors;
+  SPLIT_BITS(row, column, worker, 1)
+  mad.lo.u32 column, column, 16, loading_scale;
+  shr.u32 count, k, block_shift;
+  setp.lt.u32 wanted, column, count;
+  IF(THREADS > 2 * ROWS, `setp.lt.and.u32 wanted, row, ROWS, wanted;')
+  mad.lo.u32 at, row, 16, base;
+  and.b32 to, column, EVAL(RING_BYTES - 1);
+  mad.lo.u32 to, row, RING_PITCH, to;
+  add.u32 to, to, base;
+  FOR(`TRIP', CEIL_DIV(2 * ROWS, THREADS), `
+  @wanted ld.shared.u64 from, [at + EVAL(ROW_TABLE_AT + 16 * (B_FIRST + TRIP * THREADS / 2) + 8)];
+  mad.wide.u32 from, column, 1, from;
+  @wanted cp.async.cg.shared.global.L2::128B [to + EVAL(RING_OF(B) + TRIP * THREADS / 2 * RING_PITCH)], [from], 16;')
+  bra.uni $1;
+not_in_vectors:
+  }')
 
 // COPY_PANEL(S): the panel that starts at scale `loading_scale`. A thread takes one word of several rows: by cp.async
 // where that word is whole and aligned in memory, else byte by byte with a few rows in flight.
@@ -216,10 +271,13 @@ m4_define(`COPY_PANEL', `IF(SIDE($1, SCALED), `{
   ASSERT(PANEL_TRIPS * PANEL_ROWS == SIDE($1, COUNT), `every thread copies as many scales')
   .reg .b32 row, word, column, count, size, step, at, to, layout, alignment, trips, byte<EVAL(4 * IN_FLIGHT)>;
   .reg .b64 offset, from;
-  .reg .pred in_words, shuffled, present, more;
+  .reg .pred unread, in_words, shuffled, present, more;
   shr.u32 row, worker, 3;
   and.b32 word, worker, 7;
   mad.lo.u32 column, word, 4, loading_scale;
+  mul.lo.u32 count, stage_count, stage_scales;
+  setp.ge.u32 unread, column, count;
+  @unread bra panel_done;
   shr.u32 count, k, block_shift;
   sub.s32 count, count, column;
   max.s32 count, count, 0;
@@ -250,7 +308,7 @@ by_bytes:
   FOR(`BYTE', 4, `
   setp.gt.u32 present, size, BYTE;
   mov.b32 REG(byte, 4 * TRIP + BYTE), 0;
-  @present ld.global.u8 REG(byte, 4 * TRIP + BYTE), [from];
+  @present ld.global.L2::128B.u8 REG(byte, 4 * TRIP + BYTE), [from];
   mad.wide.u32 from, step, 1, from;')')
   FOR(`TRIP', IN_FLIGHT, `
   FOR(`BYTE', 3, `
@@ -261,7 +319,8 @@ rows_done:
   add.u32 to, to, EVAL(IN_FLIGHT * PANEL_ROWS * RING_PITCH);
   sub.u32 trips, trips, 1;
   setp.ne.u32 more, trips, 0;
-  @more bra.uni next_rows;
+  @more bra next_rows;
+panel_done:
   }')')
 
 // PANEL_SOURCE(S, trip): sets `from` and `size` for one row. Only a token can be a hole.
@@ -298,8 +357,9 @@ m4_define(`COPY_IRREGULAR', `{
   setp.ne.u32 needless, in_panel, 0;
   IF(B_BITS == 8, `or.pred needless, needless, !is_mx;  // plain FP8 has no scales')
   @needless bra.uni irregular_done;
-  COPY_PANEL(B)
   COPY_PANEL(A)
+  IF(B_SCALED && RING_PITCH % 16 == 0, `COPY_PANEL_IN_VECTORS(irregular_done)')
+  COPY_PANEL(B)
 irregular_done:
   }')
 m4_divert(0)m4_dnl

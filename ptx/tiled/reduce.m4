@@ -1,13 +1,13 @@
 m4_divert(-1)
 // K in parts: a product's blocks leave their sums in the workspace, and a second kernel adds them up and finishes.
 
-m4_define(`PARTS_FIELD', `ARGUMENT($1, TILE_ARGS_PARTS + PARTS_$2)')
-
 // POINT_AT_PART(address, part): its sums for `token' and the thread's columns of b.
 m4_define(`POINT_AT_PART', `{
   .reg .b32 part_row, part_offset, part_stride;
   add.u32 part_row, first_token, token;
-  shl.b32 part_offset, column, 2;
+  PARTS_FIELD(part_offset, FIRST_COLUMN)
+  sub.u32 part_offset, column, part_offset;
+  shl.b32 part_offset, part_offset, 2;
   PARTS_FIELD(part_stride, ROW_STRIDE)
   mad.lo.u32 part_offset, part_row, part_stride, part_offset;
   PARTS_FIELD(part_stride, ENTRY_STRIDE)
@@ -20,9 +20,8 @@ m4_define(`POINT_AT_PART', `{
 
 // LEAVE_PART: stores value0..7.
 m4_define(`LEAVE_PART', `{
-  .reg .b32 part, side_stride;
+  .reg .b32 side_stride;
   .reg .pred exists;
-  mov.u32 part, %ctaid.y;
   POINT_AT_PART(to, part)
   setp.gt.s32 exists, columns_left, 0;
   @exists st.global.v4.f32 [to], REGS(value, 0, 4);
@@ -39,11 +38,12 @@ m4_define(`REDUCE_KERNEL', `
 DEF(`TOKENS', REDUCE_TOKENS)
 DEF(`ROWS', REDUCE_COLUMNS)
 DEF(`THREADS', REDUCE_THREADS)
+DEF(`WALKS', 0)
 ASSERT(ROWS == 4 * 32 && THREADS == 32 * TOKENS, `a warp takes a row of the tile')
 .visible .entry $1(.param .align 16 .b8 arguments[TILE_ARGS_BYTES])
 .maxntid THREADS
 {
-  .reg .b32 thread, lane, problem, entry, first_token, end_token, first_column, in_tile, token;
+  .reg .b32 thread, lane, problem, entry, first_token, end_token, first_column, part, in_tile, token;
   .reg .b32 count, stride, side_stride;
   .reg .b64 from;
   .reg .pred gated, spare;

@@ -18,8 +18,8 @@ m4_define(`OWN_TOKEN', `
 
 // STASH_SUMS: the sums of the tokens that belong to this pass, as rows of float32, one slice after another.
 m4_define(`STASH_SUMS', `{
-  DEF(`RUN_TILES', MIN(TOKEN_TILES, PASS_TOKENS / 8))
-  ASSERT(TOKEN_TILES % RUN_TILES == 0 && PASS_TOKENS / 8 % RUN_TILES == 0, `no run of token tiles straddles two passes')
+  DEF(`STASHED_TILES', MIN(TOKEN_TILES, PASS_TOKENS / 8))
+  ASSERT(TOKEN_TILES % STASHED_TILES == 0 && PASS_TOKENS / 8 % STASHED_TILES == 0, `no run of token tiles straddles two passes')
   .reg .b32 token, to;
   .reg .pred elsewhere;
   sub.u32 token, warp_token, pass_token;
@@ -29,14 +29,14 @@ m4_define(`STASH_SUMS', `{
   mad.lo.u32 to, warp_row, 4, to;
   mad.lo.u32 to, quad, 4, to;
   FOR(`TOKEN_TILE', TOKEN_TILES, `
-  IF(PASSES > 1 && TOKEN_TILE % RUN_TILES == 0, `
+  IF(PASSES > 1 && TOKEN_TILE % STASHED_TILES == 0, `
   setp.ge.u32 elsewhere, token, PASS_TOKENS;
-  add.u32 token, token, EVAL(8 * RUN_TILES);
-  @elsewhere bra.uni REG(stashed, TOKEN_TILE / RUN_TILES);')
+  add.u32 token, token, EVAL(8 * STASHED_TILES);
+  @elsewhere bra.uni REG(stashed, TOKEN_TILE / STASHED_TILES);')
   FOR(`ROW_TILE', ROW_TILES, `FOR(`PART', 4, `
   st.shared.f32 [to + EVAL((8 * TOKEN_TILE + PART % 2) * STASH_PITCH + 64 * ROW_TILE + PART / 2 * 32)],
       REG(sum, SUM_INDEX(ROW_TILE, TOKEN_TILE) + PART);')')
-IF((TOKEN_TILE + 1) % RUN_TILES == 0, `REG(stashed, TOKEN_TILE / RUN_TILES):')')
+IF((TOKEN_TILE + 1) % STASHED_TILES == 0, `REG(stashed, TOKEN_TILE / STASHED_TILES):')')
   }')
 
 // READ_SUMS(values, first, address): four stashed sums of each slice.
@@ -54,7 +54,6 @@ m4_define(`OPEN_STORES', `
   ld.shared.u32 columns_left, [problem + PROBLEM_N];
   sub.s32 columns_left, columns_left, column;
   sub.u32 tokens, end_token, first_token;
-  min.u32 tokens, tokens, TOKENS;
   OPEN_FINISH(.shared, problem + PROBLEM_FINISH, entry, 1, 0, 4, TWO_SIDES, `OWN_COLUMNS', `OWN_TOKEN')
   LOAD_FACTORS(`', 0)
   FINISH_KIND(plain, two_sides, c_is_f16, c_is_f32)
@@ -78,7 +77,7 @@ finished:
 m4_define(`STORE_TILE', `{
   ASSERT(THREADS % (ROWS / 4) == 0, `the threads cover whole rows')
   DEF(`STASH_PITCH', 4 * (ROWS + 4))
-  DEF(`STASH_ROOM', STAGES_AT + TILE_LEAST_STAGES * STAGE_BYTES - RING_AT)
+  DEF(`STASH_ROOM', STAGES_AT + LEAST_STAGES * STAGE_BYTES - RING_AT)
   DEF(`PASSES', 1 << LOG2(2 * CEIL_DIV(SLICES * TOKENS * STASH_PITCH, STASH_ROOM) - 1))
   DEF(`PASS_TOKENS', TOKENS / PASSES)
   .reg .b32 own_token, token_step, in_tile, pass_token, pass_end, token, from, stash;
@@ -89,8 +88,9 @@ m4_define(`STORE_TILE', `{
   selp.b32 in_tile, EVAL(-ROWS / 8), EVAL(-ROWS / 4), gated;
   mad.lo.s32 in_tile, own_token, in_tile, thread;
   selp.b32 token_step, EVAL(THREADS / (ROWS / 8)), EVAL(THREADS / (ROWS / 4)), gated;
-  HAS_BITS(in_parts, .param, arguments + TILE_ARGS_PARTS + PARTS_COUNT, -2)
+  HAS_BITS(in_parts, .param, arguments + TILE_ARGS_PARTS + PARTS_COUNT, -1)
   IF(SM >= 90, `@in_parts RELEASE_SUCCESSOR')
+  setp.ge.s32 in_parts, part, 0;
   OPEN_STORES
 
   add.u32 stash, base, RING_AT;

@@ -12,7 +12,10 @@
 #define FEW_ROWS 16
 #define MOST_ROWS 80
 #define NARROW_ROWS_PER_SM INT64_C(8) /* of weights: so few leave most SMs without a wgmma tile */
-#define WORTH_A_LAUNCH 8              /* microseconds */
+#define LONG_ON_TILES 24              /* microseconds, from which a dense product is faster there */
+#define LONG_FOR_EXPERTS 40
+#define SHORT_K 1536
+#define WORTH_A_LAUNCH 8 /* microseconds */
 
 typedef struct variant {
   fp4_type weight_type, operand_type;
@@ -125,6 +128,16 @@ static bool leaves_most_idle(const fp4_job *job, const fp4_cuda_gpu *gpu, const 
   return (float)geometry.column_tiles * (float)(geometry.token_tiles * job->gemm.batch) < (float)gpu->sm_count / 2;
 }
 
+/* The portable tiles start later, but keep more bytes in flight, share their tokens, and need no slices of a short K.
+ */
+static bool is_better_on_tiles(const fp4_job *job, const fp4_cuda_gpu *gpu, const variant *kernel, float microseconds) {
+  if (gpu->capability == 90 || fp4_few_rows_input(&job->gemm) != INPUT_PLAIN)
+    return false;
+  if (job->kind == FP4_JOB_GEMM)
+    return microseconds >= LONG_ON_TILES;
+  return microseconds >= LONG_FOR_EXPERTS && (kernel->tokens == FEW_ROWS || job->gemm.k <= SHORT_K);
+}
+
 static bool choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int wanted, fp4_cuda_choice *choice, bool has_ring) {
   const bool forced = wanted != FP4_CUDA_ANY_KERNEL;
   const fp4_few_rows_load load = fp4_few_rows_expect(job);
@@ -143,7 +156,8 @@ static bool choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int wanted, fp4_
   choice->microseconds = fp4_few_rows_tile(job, gpu, &tiling);
   choice->is_open = gpu->capability == 90 && (!has_ring || load.rows > FEW_ROWS);
   memcpy(choice->detail, &tiling, sizeof tiling);
-  return choice->microseconds < INFINITY && (forced || !leaves_most_idle(job, gpu, &tiling, choice->microseconds));
+  return choice->microseconds < INFINITY && (forced || !(leaves_most_idle(job, gpu, &tiling, choice->microseconds) ||
+                                                         is_better_on_tiles(job, gpu, kernel, choice->microseconds)));
 }
 
 bool fp4_lookahead_choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int wanted, fp4_cuda_choice *choice) {

@@ -9,8 +9,7 @@ typedef enum arithmetic {
   ARITHMETIC_split,
   ARITHMETIC_plain,
   ARITHMETIC_fp8_bf16,
-  ARITHMETIC_fp8_split,
-  ARITHMETIC_COUNT
+  ARITHMETIC_fp8_split
 } arithmetic;
 
 #define SHAPE(kind, ...) {ARITHMETIC_##kind, __VA_ARGS__},
@@ -44,31 +43,30 @@ static float tensor_slowness(int capability) {
   return capability < 90 ? 1300.0F / 1024 : 1;
 }
 
-/* On an H100 the three kinds of work overlap little. */
-static fp4_tile_costs stage_costs(const fp4_tile_shape *shape, const fp4_cuda_gpu *gpu) {
+/* On an H100, an mma overlaps with no other instruction of its scheduler. */
+static fp4_tile_costs stage_costs(const fp4_tile_shape *shape, float tokens, const fp4_cuda_gpu *gpu) {
   const struct fp4_tiled_costs *cost = &gpu->costs->tiled;
-  const float multiplying =
-      (float)(shape->tokens * shape->rows * PORTABLE_SLICE_K) * cost->multiply_add * tensor_slowness(gpu->capability);
-  const float expanding = (float)(shape->rows * shape->token_warps) * cost->expand;
-  const float copying = (float)(shape->tokens + shape->rows) * cost->copy;
-  const float busy = (multiplying + expanding + copying) * (float)shape->slices;
-  return (fp4_tile_costs){.busy = busy, .serial = busy + cost->barrier};
+  const float rows = (float)shape->rows;
+  const float multiplying = tokens * rows * PORTABLE_SLICE_K * cost->multiply_add * tensor_slowness(gpu->capability);
+  const float reading = 8 * tokens / (float)shape->run * (float)shape->row_warps * cost->run;
+  const float slice = multiplying + reading + rows * cost->expand + (float)shape->tokens * cost->copy;
+  const int warps = shape->row_warps * shape->slices;
+  const float busy = slice * (float)(shape->slices * shape->depth) + (float)warps * cost->step;
+  const float bytes = (2 * tokens + rows / 2) * (float)(PORTABLE_SLICE_K * shape->slices * shape->depth);
+  return (fp4_tile_costs){.busy = busy,
+                          .serial = busy * (1 + cost->lone_warp * 16 / (float)(warps * warps)) + cost->barrier,
+                          .fetch = bytes * cost->l2_byte};
 }
 
-static const fp4_tile_family tiles = {shapes,           SHAPE_COUNT,          SHAPE_COUNT,
-                                      PORTABLE_SLICE_K, 2 * PORTABLE_SLICE_K, stage_costs};
+static const fp4_tile_family tiles = {shapes, SHAPE_COUNT, SHAPE_COUNT, PORTABLE_SLICE_K, 2 * PORTABLE_SLICE_K,
+                                      false,  stage_costs};
 
 static bool fits(int kernel, const fp4_cuda_gpu *gpu) {
   return fp4_tiles_fit(&tiles, &shapes[kernel], gpu).resident > 0;
 }
 
 static bool choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int kernel, fp4_cuda_choice *choice) {
-  /* On Hopper, which sends only odd jobs here, the first tile of each arithmetic is the one that has been timed on
-   * them. */
-  fp4_tile_family offered = tiles;
-  if (gpu->capability == 90 && kernel == FP4_CUDA_ANY_KERNEL)
-    offered.shape_count = ARITHMETIC_COUNT;
-  return fp4_tiles_choose(&offered, job, gpu, (int)arithmetic_of(job), kernel, choice);
+  return fp4_tiles_choose(&tiles, job, gpu, (int)arithmetic_of(job), kernel, choice);
 }
 
 static fp4_status launch(const fp4_cuda_call *call, const fp4_job *job, const fp4_cuda_choice *choice) {

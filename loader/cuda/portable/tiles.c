@@ -12,7 +12,7 @@ typedef struct batch {
   const fp4_cuda_call *call;
   const fp4_job *job;
   const fp4_tile_family *family;
-  int kernel, k_share;
+  int kernel, k_share, whole_columns, walk;
   uint32_t count, blocks;
   fp4_upload_args upload;
   union {
@@ -56,7 +56,9 @@ static fp4_status add_problem(batch *work, const fp4_gemm_desc *gemm) {
   fp4_tile_problem *problem = &work->problems[work->count++];
   describe_operands(work->job, gemm, problem);
   problem->token_tiles = (uint32_t)fp4_ceil_div(gemm->m, shape->tokens);
-  problem->column_tiles = (uint32_t)fp4_ceil_div(gemm->n, shape->rows >> work->job->gated);
+  problem->tile_tokens =
+      (uint32_t)(work->job->kind == FP4_JOB_MOE ? shape->tokens : fp4_tiles_even_share(shape, gemm->m));
+  problem->column_tiles = (uint32_t)fp4_ceil_div(gemm->n, (int64_t)(shape->rows >> work->job->gated) * work->walk);
   const int64_t slots = token_slots(work->job, problem, shape->tokens);
   if (slots > MAX_BLOCKS || slots * problem->column_tiles > MAX_BLOCKS - work->blocks)
     return fp4_fail(work->call->error, FP4_ERROR_ARGUMENT, "the output has more than %d tiles; split the call",
@@ -67,27 +69,43 @@ static fp4_status add_problem(batch *work, const fp4_gemm_desc *gemm) {
   return FP4_OK;
 }
 
-static fp4_tile_parts describe_parts(const fp4_job *job, int k_share) {
-  if (!k_share)
-    return (fp4_tile_parts){.count = 1, .k_share = UINT32_MAX};
-  const uint32_t row_bytes = (uint32_t)fp4_tiles_part_row_bytes(job);
+/* Takes the columns past the whole ones from the problem, and gives the blocks of the launch. */
+static uint32_t divide_into_parts(const batch *work, fp4_tile_args *args) {
+  const fp4_job *job = work->job;
+  args->parts.first_block = UINT32_MAX;
+  if (!work->k_share)
+    return work->blocks;
+  fp4_tile_problem *problem = &args->problem;
+  const uint32_t slots = work->blocks / problem->column_tiles;
+  const uint32_t whole_tiles =
+      (uint32_t)(work->whole_columns / (work->family->shapes[work->kernel].rows >> job->gated));
+  const uint32_t row_bytes = (uint32_t)fp4_tiles_part_row_bytes(job, work->whole_columns);
   const uint32_t entry_bytes = row_bytes * (uint32_t)job->gemm.m;
-  return (fp4_tile_parts){.sums = job->gemm.workspace,
-                          .count = (uint32_t)fp4_ceil_div(job->gemm.k, k_share),
-                          .k_share = (uint32_t)k_share,
-                          .part_stride = entry_bytes * (uint32_t)job->gemm.batch,
-                          .entry_stride = job->kind == FP4_JOB_MOE ? 0 : entry_bytes,
-                          .row_stride = row_bytes,
-                          .side_stride = row_bytes / 2};
+  args->parts = (fp4_tile_parts){.sums = job->gemm.workspace,
+                                 .first_block = slots * whole_tiles,
+                                 .blocks_each = slots * (problem->column_tiles - whole_tiles),
+                                 .first_column = (uint32_t)work->whole_columns,
+                                 .column_tiles = problem->column_tiles - whole_tiles,
+                                 .count = (uint32_t)fp4_ceil_div(job->gemm.k, work->k_share),
+                                 .k_share = (uint32_t)work->k_share,
+                                 .part_stride = entry_bytes * (uint32_t)job->gemm.batch,
+                                 .entry_stride = job->kind == FP4_JOB_MOE ? 0 : entry_bytes,
+                                 .row_stride = row_bytes,
+                                 .side_stride = row_bytes / 2};
+  problem->column_tiles = whole_tiles;
+  return args->parts.first_block + args->parts.count * args->parts.blocks_each;
 }
 
 static fp4_status run_reduce(const batch *work, fp4_tile_args *args) {
   fp4_tile_problem *problem = &args->problem;
+  fp4_tile_parts *parts = &args->parts;
   problem->token_tiles = (uint32_t)fp4_ceil_div(problem->m, REDUCE_TOKENS);
-  problem->column_tiles = (uint32_t)fp4_ceil_div(problem->n, REDUCE_COLUMNS);
-  problem->end_tile = (uint32_t)token_slots(work->job, problem, REDUCE_TOKENS) * problem->column_tiles;
+  problem->tile_tokens = REDUCE_TOKENS;
+  parts->first_block = 0;
+  parts->column_tiles = (uint32_t)fp4_ceil_div(problem->n - parts->first_column, REDUCE_COLUMNS);
+  parts->blocks_each = (uint32_t)token_slots(work->job, problem, REDUCE_TOKENS) * parts->column_tiles;
   return fp4_cuda_run(work->call, &(fp4_cuda_launch){.kernel = work->family->reduce_kernel,
-                                                     .grid = {problem->end_tile},
+                                                     .grid = {parts->blocks_each},
                                                      .shared_bytes = sizeof *problem,
                                                      .overlap = true,
                                                      .arguments = args});
@@ -111,11 +129,11 @@ static fp4_status run_problems(batch *work) {
       .gated = job->gated,
       .format = job->gemm.b.type,
       .shallow = fit.stages < shape->stages,
-      .parts = describe_parts(job, work->k_share),
+      .walk = (uint32_t)work->walk,
       .problem = work->problems[0],
   };
   const fp4_cuda_launch launch = {.kernel = work->kernel,
-                                  .grid = {work->blocks, args.parts.count},
+                                  .grid = {divide_into_parts(work, &args)},
                                   .shared_bytes = (unsigned)fit.shared_bytes,
                                   .overlap = true,
                                   .arguments = &args};
@@ -146,6 +164,8 @@ fp4_status fp4_tiles_launch(const fp4_tile_family *family, const fp4_cuda_call *
   work.family = family;
   work.kernel = settled.kernel;
   work.k_share = settled.detail[FP4_TILES_K_SHARE];
+  work.whole_columns = settled.detail[FP4_TILES_WHOLE_COLUMNS];
+  work.walk = settled.detail[FP4_TILES_WALK];
   work.count = work.blocks = 0;
   const fp4_status status = job->kind == FP4_JOB_GROUPED ? run_groups(&work) : add_problem(&work, &job->gemm);
   return status || !work.count ? status : run_problems(&work);

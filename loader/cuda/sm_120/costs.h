@@ -5,6 +5,6 @@
 #include "loader/cuda/portable/tiles.h"
 #include "ptx/sm_120/sm_120.h"
 
-fp4_tile_costs fp4_sm120_stage_costs(const fp4_tile_shape *shape, const fp4_cuda_gpu *gpu);
+fp4_tile_costs fp4_sm120_stage_costs(const fp4_tile_shape *shape, float tokens, const fp4_cuda_gpu *gpu);
 
 #endif

@@ -12,7 +12,7 @@
 
 enum { KIND_nvfp4 = FP4_NVFP4, KIND_mxfp4 = FP4_MXFP4 };
 
-#define SHAPE(format, ...) {KIND_##format, __VA_ARGS__},
+#define SHAPE(format, tokens, ...) {KIND_##format, tokens, __VA_ARGS__, .depth = 1, .run = (tokens)},
 static const fp4_tile_shape shapes[] = {SM120_KERNELS(SHAPE)};
 
 #define PRODUCT_KERNEL(format, ...) FP4_TILE_KERNEL("sm120_" #format, __VA_ARGS__),
@@ -20,7 +20,8 @@ static const fp4_cuda_kernel kernels[] = {SM120_KERNELS(PRODUCT_KERNEL) FP4_TILE
 enum { SHAPE_COUNT = sizeof shapes / sizeof *shapes };
 
 /* A row is written to shared memory once, and read by each warp that needs it; its scales add half as much again. */
-fp4_tile_costs fp4_sm120_stage_costs(const fp4_tile_shape *shape, const fp4_cuda_gpu *gpu) {
+fp4_tile_costs fp4_sm120_stage_costs(const fp4_tile_shape *shape, float tokens, const fp4_cuda_gpu *gpu) {
+  (void)tokens; /* a tile takes as long with few */
   (void)gpu;
   const int wide_tokens = shape->kind == FP4_MXFP8 ? 2 * shape->tokens : shape->tokens; /* in bytes, and in time */
   const float multiplying = (float)(wide_tokens * shape->rows * SM120_SLICE_K) * MULTIPLY_ADD;
@@ -32,8 +33,8 @@ fp4_tile_costs fp4_sm120_stage_costs(const fp4_tile_shape *shape, const fp4_cuda
   return (fp4_tile_costs){.busy = busy, .serial = busy + BARRIER, .fetch = fetch};
 }
 
-static const fp4_tile_family tiles = {shapes,        SHAPE_COUNT,       SHAPE_COUNT,
-                                      SM120_SLICE_K, SM120_SLICE_K / 2, fp4_sm120_stage_costs};
+static const fp4_tile_family tiles = {shapes, SHAPE_COUNT,          SHAPE_COUNT, SM120_SLICE_K, SM120_SLICE_K / 2,
+                                      true,   fp4_sm120_stage_costs};
 
 static fp4_stage_form form(const fp4_job *job) {
   return (fp4_stage_form){.type = job->gemm.quantize ? job->gemm.b.type : FP4_TYPE_DEFAULT};

@@ -3,7 +3,7 @@
 #include "loader/cuda/portable/tiles.h"
 #include "loader/cuda/sm_120/costs.h"
 
-#define SHAPE(...) {FP4_MXFP8, __VA_ARGS__},
+#define SHAPE(tokens, ...) {FP4_MXFP8, tokens, __VA_ARGS__, .depth = 1, .run = (tokens)},
 static const fp4_tile_shape shapes[] = {SM120_EIGHT_KERNELS(SHAPE)};
 
 #define PRODUCT_KERNEL(...) FP4_TILE_KERNEL("sm120_eight", __VA_ARGS__),
@@ -11,8 +11,8 @@ static const fp4_cuda_kernel kernels[] = {SM120_EIGHT_KERNELS(PRODUCT_KERNEL) FP
 enum { SHAPE_COUNT = sizeof shapes / sizeof *shapes };
 
 _Static_assert(SM120_EIGHT_SLICE_K == SM120_SLICE_K, "the costs are those of the sm_120 family's stages");
-static const fp4_tile_family tiles = {shapes,        SHAPE_COUNT,   SHAPE_COUNT,
-                                      SM120_SLICE_K, SM120_SLICE_K, fp4_sm120_stage_costs};
+static const fp4_tile_family tiles = {shapes,        SHAPE_COUNT, SHAPE_COUNT,          SM120_SLICE_K,
+                                      SM120_SLICE_K, true,        fp4_sm120_stage_costs};
 
 static fp4_stage_form form(const fp4_job *job) {
   const bool rounds = fp4_may_round_to_mxfp8(job) && job->gemm.a.type != FP4_MXFP8;

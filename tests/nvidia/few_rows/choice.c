@@ -12,7 +12,7 @@
 
 extern const fp4_cuda_family fp4_cuda_few_rows_family, fp4_cuda_sm_90_family;
 
-enum { DRAWS = 5000 };
+enum { DRAWS = 5000, LONG = 24 /* microseconds */ };
 
 static const fp4_cuda_gpu orin_nano = {87, 8, 166912, 167936, 1, &fp4_h100_costs};
 static const fp4_cuda_gpu rtx_4090 = {89, 128, 101376, 102400, 1, &fp4_h100_costs};
@@ -50,16 +50,17 @@ static int64_t any_magnitude(generator *source, int most_bits) {
   return random_between(source, 1, ((int64_t)1 << random_between(source, 1, most_bits)) - 1);
 }
 
-/* Whether a lookahead kernel would leave most SMs idle, with no clusters to share K. */
-static bool is_too_narrow(const fp4_cuda_gpu *gpu, const fp4_job *job) {
-  for (int kernel = FIRST_LOOKAHEAD; kernel < FIRST_WIDE && gpu->capability < 90; kernel++) {
+/* Whether a lookahead kernel would take long, or leave most SMs idle with no clusters to share K. */
+static bool suits_the_tiles(const fp4_cuda_gpu *gpu, const fp4_job *job) {
+  for (int kernel = FIRST_LOOKAHEAD; kernel < FIRST_WIDE && gpu->capability != 90; kernel++) {
     fp4_cuda_choice choice = {0};
     fp4_few_rows_tiling tiling;
     if (!fp4_cuda_few_rows_family.choose(job, gpu, kernel, &choice))
       continue;
     memcpy(&tiling, choice.detail, sizeof tiling);
     const fp4_few_rows_geometry geometry = fp4_few_rows_measure(job, &tiling);
-    if (2 * geometry.column_tiles * geometry.token_tiles < gpu->sm_count)
+    if (choice.microseconds >= LONG ||
+        (gpu->capability < 90 && 2 * geometry.column_tiles * geometry.token_tiles < gpu->sm_count))
       return true;
   }
   return false;
@@ -84,7 +85,7 @@ static void takes_few_rows_within_the_limits(const fp4_cuda_gpu *gpu) {
       const fp4_few_rows_geometry geometry = fp4_few_rows_measure(&job, &tiling);
       holds = fp4_few_rows_fits(&job, gpu, &tiling, &geometry);
     } else {
-      holds = is_too_narrow(gpu, &job);
+      holds = suits_the_tiles(gpu, &job);
     }
   }
   EXPECT_THAT(holds, "a job on sm_%d is declined, or passes a limit", gpu->capability);

@@ -45,8 +45,7 @@ static void takes_every_job_within_the_limits(const fp4_cuda_family *family, con
     const fp4_job job = random_job(&source);
     const size_t allowed = gpu->capability == 90 ? 0 : SPARE_WORKSPACE;
     fp4_cuda_choice choice;
-    holds = family->choose(&job, gpu, FP4_CUDA_ANY_KERNEL, &choice) &&
-            family->kernels[choice.kernel].shared_bytes <= gpu->shared_per_block &&
+    holds = family->choose(&job, gpu, FP4_CUDA_ANY_KERNEL, &choice) && family->fits(choice.kernel, gpu) &&
             choice.workspace <= family->workspace_bound(&job, gpu) && family->workspace_bound(&job, gpu) <= allowed;
   }
   EXPECT_THAT(holds, "a job on sm_%d is declined, or passes a limit", gpu->capability);
@@ -59,20 +58,24 @@ static bool chooses(const fp4_cuda_gpu *gpu, fp4_job job, const char *tile) {
 }
 
 static void follows_the_device_and_the_routing(void) {
-  /* Eight large tiles fill a small GPU, and would leave most of a large one idle. */
-  EXPECT(chooses(&orin_nano, gemm_job(128, 1024, 4096), "_128x128"));
-  EXPECT(chooses(&a100, gemm_job(128, 1024, 256), "_32x64"));
+  /* Sixteen large tiles fill a small GPU, and would leave most of a large one idle. */
+  EXPECT(chooses(&orin_nano, gemm_job(192, 1024, 4096), "_96x128"));
+  EXPECT(chooses(&a100, gemm_job(192, 1024, 256), "x64"));
+  /* With 99 KiB of shared memory, an SM would hold only one of those. */
+  EXPECT(chooses(&rtx_3050, gemm_job(1920, 1024, 4096), "_64x128"));
   /* Rows that many experts share are few to each. */
   fp4_job job = gemm_job(1024, 4096, 4096);
-  EXPECT(!chooses(&a100, job, "_32x"));
+  EXPECT(!chooses(&a100, job, "_16x") && !chooses(&a100, job, "_32x"));
   job.kind = FP4_JOB_MOE;
   job.routing = (fp4_routing){.experts = 256, .a_rows = job.gemm.m};
-  EXPECT(chooses(&a100, job, "_32x"));
+  EXPECT(chooses(&a100, job, "_16x"));
 }
 
+/* In every column. */
 static bool is_in_parts(const fp4_cuda_gpu *gpu, fp4_job job) {
   fp4_cuda_choice choice;
-  return fp4_cuda_portable_family.choose(&job, gpu, FP4_CUDA_ANY_KERNEL, &choice) && choice.detail[FP4_TILES_K_SHARE];
+  return fp4_cuda_portable_family.choose(&job, gpu, FP4_CUDA_ANY_KERNEL, &choice) && choice.detail[FP4_TILES_K_SHARE] &&
+         !choice.detail[FP4_TILES_WHOLE_COLUMNS];
 }
 
 static void takes_k_in_parts_only_to_fill_the_gpu(void) {
@@ -84,11 +87,21 @@ static void takes_k_in_parts_only_to_fill_the_gpu(void) {
   EXPECT(!is_in_parts(&a100, job));
 }
 
+/* A few tiles more than fill the SMs would else take a whole wave. */
+static void shares_out_a_short_last_wave(void) {
+  const int64_t filling = INT64_C(256) * a100.sm_count;
+  const fp4_job job = gemm_job(128, filling + 1024, 8192);
+  fp4_cuda_choice choice;
+  EXPECT(fp4_cuda_portable_family.choose(&job, &a100, FP4_CUDA_ANY_KERNEL, &choice));
+  EXPECT(choice.detail[FP4_TILES_K_SHARE] && choice.detail[FP4_TILES_WHOLE_COLUMNS] == filling);
+}
+
 int main(void) {
   const fp4_cuda_gpu *gpus[] = {&a100, &orin_nano, &rtx_3050, &rtx_4090, &h100, &rtx_5090};
   for (int i = 0; i < COUNT_OF(gpus); i++)
     takes_every_job_within_the_limits(&fp4_cuda_portable_family, gpus[i]);
   follows_the_device_and_the_routing();
   takes_k_in_parts_only_to_fill_the_gpu();
+  shares_out_a_short_last_wave();
   return finish_expectations();
 }

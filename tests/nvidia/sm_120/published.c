@@ -9,7 +9,6 @@ extern const fp4_cuda_family fp4_cuda_sm_120_family;
 
 #define ROWS 64
 #define CLOCK_RATIO (1560.0F / 2407) /* the model's, over an RTX 5090's rated one */
-#define LAUNCH 3.0F                  /* microseconds, which the model leaves out */
 #define TOLERANCE 1.2F
 
 static const fp4_cuda_gpu rtx_5090 = {120, 170, 101376, 102400, 8, &fp4_h100_costs};
@@ -34,7 +33,7 @@ int main(void) {
     job.gemm.flags = FP4_BATCH_INVARIANT; /* keeps K whole */
     fp4_cuda_choice choice;
     EXPECT(family->choose(&job, &rtx_5090, kernel, &choice));
-    const float ratio = (LAUNCH + choice.microseconds * CLOCK_RATIO) / timings[i].microseconds;
+    const float ratio = choice.microseconds * CLOCK_RATIO / timings[i].microseconds;
     EXPECT_THAT(ratio < TOLERANCE && ratio > 1 / TOLERANCE, "%d x %d is put at %.2f times its published time",
                 timings[i].n, timings[i].k, (double)ratio);
   }
