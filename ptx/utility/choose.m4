@@ -169,7 +169,7 @@ SHUT:
   .shared .align 16 .b8 tables[EVAL(2 * CHOOSE_KEYS * CHOOSE_WARPS)];
   .reg .pred present, more, biased, ranks_scores, is_softmax, is_sigmoid, is_spoilt;
   .reg .b32 lane, warp, token, experts, groups, top_k, scores, base, first, cell, expert, other;
-  .reg .b32 logit<4>, score<4>, key<4>, peak, total, scale, best, best_expert, top, winner, choice;
+  .reg .b32 logit<4>, score<4>, key<4>, peak, total, scale, best, best_expert, top, winner, own_winner, choice;
   .reg .b64 logits, biases, choices, weights, address;
   mov.u32 other, %tid.x;
   SPLIT_BITS(warp, lane, other, 5)
@@ -235,7 +235,8 @@ NORMALIZED:
   CHOOSE_GROUPS
 GROUPED:
 
-  // Lane j % 32 writes choice j, and later reads it back.
+  // Lane j % 32 writes choice j. It keeps its first, and later reads the others back.
+  mov.b32 own_winner, 0;
   mov.b32 total, 0;
   mov.b32 choice, 0;
 NEXT_CHOICE:
@@ -256,6 +257,8 @@ NEXT_CHOICE:
   setp.eq.u32 present, other, lane;
   mad.wide.u32 address, choice, 4, choices;
   @present st.global.u32 [address], winner;
+  setp.eq.u32 present, choice, lane;
+  selp.b32 own_winner, winner, own_winner, present;
   add.u32 choice, choice, 1;
   setp.lt.u32 more, choice, top_k;
   @more bra.uni NEXT_CHOICE;
@@ -271,8 +274,9 @@ NEXT_WEIGHT:
   setp.ge.u32 present, choice, top_k;
   @present ret;
   mad.wide.u32 address, choice, 4, choices;
-  ld.global.u32 winner, [address];
-  mad.lo.u32 cell, winner, 4, scores;
+  setp.ne.u32 present, choice, lane;
+  @present ld.global.u32 own_winner, [address];
+  mad.lo.u32 cell, own_winner, 4, scores;
   ld.shared.f32 score0, [cell];
   div.full.f32 score0, score0, total;
   mul.rn.f32 score0, score0, scale;

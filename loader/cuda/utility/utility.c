@@ -8,6 +8,7 @@ enum {
   KERNEL_RESET_GLOBALS,
   KERNEL_RAISE_GLOBALS,
   KERNEL_RELAYOUT,
+  KERNEL_LOGIT,
   KERNEL_LOGITS_FEW,
   KERNEL_LOGITS_MANY,
   KERNEL_CHOOSE,
@@ -20,6 +21,7 @@ enum {
 #define MAX_GRID_Y 0xFFFF
 #define CHOICES_PER_WARP 128 /* what a warp reads in one step */
 #define LOGITS_SHARED_BYTES(tiles) (16 * LOGITS_MOST_THREADS * ((tiles) + 1))
+#define MOST_LOGITS_PER_SM 4     /* with a block for each */
 #define MOST_FEW_BLOCKS_PER_SM 2 /* past that, the wide tiling's fewer reads of each row win */
 
 _Static_assert(CHOOSE_MOST_EXPERTS == FP4_MAX_EXPERTS && FP4_MAX_EXPERT_GROUPS <= 32, "a lane for each group");
@@ -31,6 +33,7 @@ static const fp4_cuda_kernel kernels[] = {
     [KERNEL_RESET_GLOBALS] = {"reset_globals", 1, 0},
     [KERNEL_RAISE_GLOBALS] = {"raise_globals", UTILITY_THREADS, 0},
     [KERNEL_RELAYOUT] = {"relayout", UTILITY_THREADS, 0},
+    [KERNEL_LOGIT] = {"router_logit", LOGITS_MOST_THREADS, 0},
     [KERNEL_LOGITS_FEW] = {"router_logits_few", LOGITS_MOST_THREADS, LOGITS_SHARED_BYTES(1)},
     [KERNEL_LOGITS_MANY] = {"router_logits_many", LOGITS_MOST_THREADS, LOGITS_SHARED_BYTES(LOGITS_MANY_TILES)},
     [KERNEL_CHOOSE] = {"moe_choose", 32 * CHOOSE_WARPS, 0},
@@ -132,6 +135,11 @@ static fp4_status run_logits(const fp4_cuda_call *call, const fp4_choice_job *jo
     launch.grid[1] = (unsigned)fp4_ceil_div(expert_tiles, LOGITS_MANY_TILES);
   } else if (job->flags & FP4_BATCH_INVARIANT) { /* as many slices of K as the other tiling has */
     launch.threads = LOGITS_MOST_THREADS / LOGITS_MANY_TOKEN_WARPS;
+  } else if (job->tokens * router->experts <= (int64_t)MOST_LOGITS_PER_SM * call->gpu->sm_count) {
+    launch.kernel = KERNEL_LOGIT;
+    launch.grid[0] = (unsigned)router->experts;
+    launch.grid[1] = (unsigned)job->tokens;
+    launch.threads = at_most(fp4_round_up(arguments.units, 32), LOGITS_MOST_THREADS);
   }
   launch.shared_bytes = (unsigned)kernels[launch.kernel].shared_bytes;
   return run(call, &launch);
