@@ -12,20 +12,22 @@
 
 #define SINGLE_WARPS 16
 #define SINGLE_THREADS 512
-#define STEP_POSITIONS 8
-#define STEP_SUM_BYTES 64
+#define STEP_UNITS 8
+#define UNIT_SUM_BYTES 8
+#define SPAN_PITCH 576 /* of a row's spans in shared memory, so that neighbours lie in different banks */
 #define STEPS_AHEAD 2
-#define ROW_ROUNDS 2 /* the vectors of a row that a thread fetches at once */
+#define ROW_ROUNDS 4 /* the vectors of a row that a thread fetches at once */
+#define SINGLE_NORM_VECTORS 2
 
 typedef struct SINGLE {
   uint32_t lines, teams, members; /* a team's warps */
   uint32_t team_bytes, sums_at;   /* in shared memory */
-  uint32_t k, steps, n, experts;
-  uint32_t rows_in_token;  /* with `choices`; else 0 */
-  uint32_t sums_teams;     /* with `choices`: 1 where c is the sum of the teams, times `weights` unless that is NULL */
-  uint32_t prefetch_bytes; /* the most of a team's codes that it asks L2 for early */
-  uint32_t norms;          /* its one team's row */
-  uint32_t releases_at;    /* the steps that a warp has left when the next kernel may start */
+  uint32_t k, spans, n, experts;
+  uint32_t span_inverse;  /* 2^31 / spans + 1 */
+  uint32_t rows_in_token; /* with `choices`; else 0 */
+  uint32_t sums_teams;    /* with `choices`: 1 where c is the sum of the teams, times `weights` unless that is NULL */
+  uint32_t norms;         /* its one team's row */
+  uint32_t releases_at;   /* the unit from which on the next kernel may start */
   const int32_t *offsets, *choices;
   const float *weights;
   fp4_sides_args sides;

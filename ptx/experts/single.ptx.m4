@@ -5,26 +5,25 @@
 //
 // Tiling: the blocks are shared out evenly among the lines of c, and a line's blocks share out its positions. So a block
 // needs no other row's routing, and rows of one expert meet their weights in L2. A team of warps multiplies one row.
-// A step is 8 positions by 256 columns. The team's warps take steps in turn, in the order in which the weights lie, and
-// leave each one's sums in shared memory. A thread then adds one position's, in the order of K.
+// A span is 256 columns, a unit one span of one position, and a step 8 units in the order in which the weights lie. Each
+// column of the mma has the row's span for one unit, so the sums are on its diagonal. The team's warps take steps in
+// turn, and leave each unit's sums in shared memory. A thread then adds one position's, in the order of K.
 //
 // A block is one team, and a line one row. In a whole layer the rows are not sorted, but name their experts in
 // `choices'; and in its second product a line is a token, with a team for each choice, and the block sums the teams.
 //
 // Shared memory: each warp's STEPS_AHEAD stages (16 rows of codes, then their scales); then for each team its row, as
-// [step][word][lane of a quad], and its steps' sums.
+// [span][word][lane of a quad], and its sums, as [span][position, counted up to an odd number][side].
 //
 // Who waits on what: a warp for its own copies; all for the expert, for the rows, and for the sums. Until the preceding
-// kernel has ended, a block that sums teams reads only choices and weights. Another may guess its expert from the
-// offsets and ask L2 for those weights; it reads the offsets again afterwards, so a wrong guess costs only time.
+// kernel has ended, a block that sums teams reads all but its rows.
 m4_include(`ptx/frame/frame.m4')m4_dnl
 .extern .shared .align 1024 .b8 shared_memory[];
 m4_divert(-1)
-DEF(`STAGE_SCALES', 2 * STEP_POSITIONS * 128)
-DEF(`WEIGHT_STAGE_BYTES', 2 * STEP_POSITIONS * STAGE_ROW_BYTES)
+DEF(`STAGE_SCALES', 2 * STEP_UNITS * 128)
+DEF(`WEIGHT_STAGE_BYTES', 2 * STEP_UNITS * STAGE_ROW_BYTES)
 DEF(`SHARED_ROW', SINGLE_WARPS * STEPS_AHEAD * WEIGHT_STAGE_BYTES)
 DEF(`OFFSET_ROUNDS', 3)
-DEF(`PREFETCH_BYTES', 2048)
 DEF(`CODE_PLANE', SINGLE_SIDES + SIDES_CODES)
 DEF(`SCALE_PLANE', SINGLE_SIDES + SIDES_SCALES)
 
@@ -37,11 +36,11 @@ ASSERT(STEPS_AHEAD == 2, `the stages take turns')
 .visible .entry experts_single_$1(.param .align 16 .b8 arguments[SINGLE_BYTES])
 .maxnreg 64
 {
-  .reg .pred is, present, guessed, chosen, sums_teams, norms;
+  .reg .pred is, present, chosen, sums_teams, norms;
   .reg .b32 line, team, member, members, team_at, live_positions;
   .reg .b32 thread, lane, warp, base, at, row, source, experts, expert, offset<OFFSET_ROUNDS>, raw<EVAL(4 * ROW_ROUNDS)>;
-  .reg .b32 first_position, positions, odd_positions, next_position, next_step, position_stride, step_stride;
-  .reg .b32 stage, both_stages, other, skew<2>, first_step, first_octet;
+  .reg .b32 first_position, positions, odd_positions, next_unit;
+  .reg .b32 stage, both_stages, other, weight;
   .reg .b64 codes<2>, scales<2>;
   mov.u32 thread, %tid.x;
   and.b32 lane, thread, 31;
@@ -58,16 +57,6 @@ ASSERT(STEPS_AHEAD == 2, `the stages take turns')
   ARGUMENT(odd_positions, SINGLE_SIDES + SIDES_POSITIONS + 4)
   sub.s32 odd_positions, odd_positions, first_position;
   min.s32 odd_positions, odd_positions, positions;
-  ARGUMENT(at, SINGLE_STEPS)
-  mov.b32 step_stride, members;
-  TAKE_MULTIPLES(position_stride, step_stride, at)
-  UNIFORM(position_stride)
-  UNIFORM(step_stride)
-  shl.b32 position_stride, position_stride, 3;
-  mov.b32 first_step, member;
-  TAKE_MULTIPLES(first_octet, first_step, at)
-  UNIFORM(first_step)
-  UNIFORM(first_octet)
   ARGUMENT(experts, SINGLE_EXPERTS)
   ARGUMENT(at, SINGLE_ROWS_IN_TOKEN)
   setp.ne.u32 chosen, at, 0;
@@ -75,67 +64,49 @@ ASSERT(STEPS_AHEAD == 2, `the stages take turns')
   div.u32 source, row, at;
   ARGUMENT(at, SINGLE_SUMS_TEAMS)
   setp.ne.u32 sums_teams, at, 0;
-  ARGUMENT(at, SINGLE_PREFETCH_BYTES)
-  setp.ne.u32 guessed, at, 0;
   setp.eq.u32 present, 0, 0;
   mov.b32 expert, 0;
   IS_SET(norms, SINGLE_NORMS)
-  OPEN_NORM(SINGLE_NORM, ROW_ROUNDS, norms)
-  @!sums_teams bra.uni guess;
+  OPEN_NORM(SINGLE_NORM, SINGLE_NORM_VECTORS, norms)
+  @!sums_teams bra.uni await;
   READ_CHOICE
   setp.lt.u32 present, expert, experts;
   selp.b32 expert, expert, 0, present;
   selp.b32 live_positions, positions, 0, present;
-  and.pred is, guessed, present;
-  @is bra.uni prefetch;
+  min.s32 odd_positions, odd_positions, live_positions;
   bra.uni copy;
-guess:
-  @!guessed bra.uni await;
-  FETCH_OFFSETS(.relaxed.gpu)
-  FIND_OWN_EXPERT(expert)
-  setp.lt.u32 guessed, expert, experts;
-  @!guessed bra.uni await;
-prefetch:
-  PREFETCH_WEIGHTS
-  @sums_teams bra.uni copy;
 await:
   AWAIT_PREDECESSOR
   @!chosen bra.uni sorted;
   READ_CHOICE
   bra.uni check;
 sorted:
-  FETCH_OFFSETS()
+  FETCH_OFFSETS
   GATHER(source, present, .param, arguments + SINGLE_INPUT)
-  @guessed bra.uni start;
   FIND_OWN_EXPERT(expert)
 check:
   setp.ge.u32 is, expert, experts;
   @is ret;
-start:
   FETCH_ROW(0)
   @!norms bra.uni copy;
   FETCH_NORM_WEIGHTS(present)
 copy:
+  OPEN_FINISH(.param, arguments + SINGLE_FINISH, expert, 1, `0', 1, PAIRED_SIDES, `OWN_COLUMNS', `OWN_ROWS')
+  FETCH_MULTIPLIERS
+  FETCH_BIASES
   AIM_COPIES
   COPY_STEP(stage)
   sub.u32 other, both_stages, stage;
   COPY_STEP(other)
-  @sums_teams bra.uni await_row;
-  @!guessed bra.uni confirmed;
-  mov.b32 other, expert;
-  FIND_OWN_EXPERT(expert)
-  setp.eq.u32 guessed, other, expert;
-  @guessed bra.uni confirmed;
-  cp.async.wait_all;
-  bra.uni check;
-await_row:
+  IF(IS_BF16, `NORM_ROW')
+  JOIN_MULTIPLIERS
+  WIDEN_BIASES
+  @!sums_teams bra.uni have_row;
+  FETCH_TERMS
   AWAIT_PREDECESSOR
   FETCH_ROW(0)
-confirmed:
-  OPEN_FINISH(.param, arguments + SINGLE_FINISH, expert, 1, `0', 1, PAIRED_SIDES, `OWN_COLUMNS', `OWN_ROWS')
-  IF(IS_BF16, `NORM_ROW')
+have_row:
   KEEP_ROW
-  LOAD_FACTORS(`', 0)
   MAIN_LOOP
   STORE_POSITION
   ret;

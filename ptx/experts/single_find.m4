@@ -19,9 +19,9 @@ m4_define(`FIND_SHARE', `{
   div.u32 first_position, first, blocks;
   div.u32 end, end, blocks;
   sub.u32 positions, end, first_position;
-  mov.b32 member, warp;
-  TAKE_MULTIPLES(team, member, members)
   ARGUMENT(m, SINGLE_TEAMS)
+  mov.b32 team, warp;
+  TAKE_MULTIPLES(member, team, m)  // first members may have a step more, so they are spread over the schedulers
   mad.lo.u32 row, line, m, team;
   UNIFORM(line)
   UNIFORM(row)
@@ -31,7 +31,7 @@ m4_define(`FIND_SHARE', `{
   UNIFORM(positions)
   }')
 
-// FETCH_OFFSETS(kind of load), then FIND_OWN_EXPERT(expert): -1 or the count of experts where the row has none.
+// FETCH_OFFSETS, then FIND_OWN_EXPERT(expert): -1 or the count of experts where the row has none.
 m4_define(`FETCH_OFFSETS', `{
   .reg .b64 address;
   WIDE_ARGUMENT(address, SINGLE_OFFSETS)
@@ -40,7 +40,7 @@ m4_define(`FETCH_OFFSETS', `{
   FOR(`I', OFFSET_ROUNDS, `
   mov.b32 REG(offset, I), 0x7FFFFFFF;
   setp.ge.s32 is, at, I * SINGLE_THREADS;
-  @is ld$1.global.s32 REG(offset, I), [address + 4 * I * SINGLE_THREADS];')
+  @is ld.global.s32 REG(offset, I), [address + 4 * I * SINGLE_THREADS];')
   }')
 m4_define(`FIND_OWN_EXPERT', `{
   mov.b32 $1, -1;
@@ -68,37 +68,4 @@ m4_define(`SIDE_ORIGIN', `
   ADD_STRIDES($1, expert, .param, arguments + $2 + PLANE_ENTRY_STRIDES + 8 * $3)
   ARGUMENT(at, $2 + PLANE_PITCH)
   mad.wide.u32 $1, first_position, at, $1;')
-
-// The weights are dense and have no gate, so the team's codes are one run, and its scales another.
-m4_define(`PREFETCH_WEIGHTS', `{
-  .reg .b32 bytes, rows, from, size;
-  .reg .b64 origin, address;
-  ARGUMENT(rows, SINGLE_N)
-  mad.lo.s32 rows, first_position, -2, rows;
-  shl.b32 bytes, positions, 1;
-  min.u32 rows, rows, bytes;
-  FOR(`PART', 2, `{
-  SIDE_ORIGIN(origin, IF(PART, CODE_PLANE, SCALE_PLANE), 0)
-  shr.u32 bytes, at, 1;
-  mul.lo.u32 bytes, bytes, rows;
-  IF(PART, `ARGUMENT(size, SINGLE_PREFETCH_BYTES)
-  min.u32 bytes, bytes, size;')
-  cvt.u32.u64 from, origin;
-  neg.s32 from, from;
-  and.b32 from, from, 15;
-  mad.lo.u32 from, member, PREFETCH_BYTES, from;
-next:
-  sub.s32 size, bytes, from;
-  min.s32 size, size, PREFETCH_BYTES;
-  and.b32 size, size, -16;
-  setp.le.s32 is, size, 0;
-  @is bra.uni asked;
-  mad.wide.u32 address, from, 1, origin;
-  elect.sync _|is, ALL_LANES;
-  @is cp.async.bulk.prefetch.L2.global [address], size;
-  mad.lo.u32 from, members, PREFETCH_BYTES, from;
-  bra.uni next;
-asked:
-  }')
-  }')
 m4_divert(0)m4_dnl

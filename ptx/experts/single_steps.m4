@@ -1,83 +1,80 @@
 m4_divert(-1)
 // A single kernel's main loop: a warp copies its own steps, and multiplies them by its team's row.
 
-// A lane copies 16 bytes of codes of positions lane / 8 and four on, and word lane % 4 of the scales of its quad's.
-m4_define(`AIM_COPIES', `{
-  .reg .b32 part, skew;
+// PLACE_UNIT(position, span, unit)
+m4_define(`PLACE_UNIT', `
+  ARGUMENT(at, SINGLE_SPAN_INVERSE)
+  shl.b32 $1, $3, 1;
+  mul.hi.u32 $1, $1, at;
+  ARGUMENT(at, SINGLE_SPANS)
+  mul.lo.u32 at, at, $1;
+  sub.u32 $2, $3, at;')
+
+m4_define(`AIM_COPIES', `
   FOR(`S', 2, `
   SIDE_ORIGIN(REG(codes, S), CODE_PLANE, S)
-  shr.u32 part, lane, 3;
-  mad.wide.u32 REG(codes, S), part, at, REG(codes, S);
-  SIDE_ORIGIN(REG(scales, S), SCALE_PLANE, S)
-  shr.u32 part, lane, 2;
-  mad.wide.u32 REG(scales, S), part, at, REG(scales, S);
-  IF(IS_NV, `', `
-  cvt.u32.u64 skew, REG(scales, S);
-  and.b32 REG(skew, S), skew, 3;
-  and.b64 REG(scales, S), REG(scales, S), -4;')')
-  mov.b32 next_step, first_step;
-  shl.b32 next_position, first_octet, 3;
-  }')
+  SIDE_ORIGIN(REG(scales, S), SCALE_PLANE, S)')
+  shr.u32 next_unit, lane, 3;
+  mad.lo.u32 next_unit, member, STEP_UNITS / 2, next_unit;
+  shl.b32 next_unit, next_unit, 1;')
 
-// COPY_STEP(stage): the warp's next, with zeros for what lies outside the block's share.
+// COPY_STEP(stage): the warp's next, with zeros for what lies outside the block's share. Eight lanes copy the codes of
+// two units, and each of their quads the scales of one, counted from the aligned word in which they start.
 m4_define(`COPY_STEP', `{
   .reg .pred absent, past_k;
-  .reg .b32 left<2>, column, pitch, limit, size, far, to, own;
+  .reg .b32 position<2>, span<2>, column, pitch, limit, size, far, to;
   .reg .b64 from;
-  sub.s32 left0, live_positions, next_position;
-  setp.le.s32 is, left0, 0;
-  @is bra.uni copied;
-  sub.s32 left1, odd_positions, next_position;
+  PLACE_UNIT(position0, span0, next_unit)
+  setp.lt.s32 is, position0, live_positions;
+  vote.sync.any.pred is, is, ALL_LANES;
+  @!is bra.uni copied;
+  add.u32 span1, next_unit, 1;
+  PLACE_UNIT(position1, span1, span1)
   ld.param.v2.u32 {pitch, limit}, [arguments + CODE_PLANE + PLANE_PITCH];
+  FOR(`I', 2, `
   and.b32 column, lane, 7;
-  mad.lo.u32 column, next_step, 8, column;
+  mad.lo.u32 column, REG(span, I), 8, column;
   shl.b32 column, column, 4;
   setp.ge.u32 past_k, column, limit;
-  mad.lo.u32 far, next_position, pitch, column;
-  shr.u32 own, lane, 3;
-  and.b32 to, own, 1;
-  xor.b32 to, to, lane;
+  mad.lo.u32 far, REG(position, I), pitch, column;
+  and.b32 at, lane, 24;
+  xor.b32 to, lane, I;
+  add.u32 to, to, at;
   mad.lo.u32 to, to, 16, $1;
-  FOR(`I', 2, `FOR(`S', 2, `
-  setp.ge.or.s32 absent, own, REG(left, S), past_k;
+  FOR(`S', 2, `
+  setp.ge.or.s32 absent, REG(position, I), IF(S, odd_positions, live_positions), past_k;
   mad.wide.u32 from, far, 1, REG(codes, S);
-  cp.async.cg.shared.global.L2::128B [to + EVAL(1024 * S + 512 * I)], [from], 16, absent;')
-  add.u32 own, own, 4;
-  mad.lo.u32 far, pitch, 4, far;')
+  cp.async.cg.shared.global.L2::128B [to + EVAL(1024 * S + 128 * I)], [from], 16, absent;')')
+  and.b32 at, lane, 4;
+  setp.ne.u32 is, at, 0;
+  selp.b32 position0, position1, position0, is;
+  selp.b32 span0, span1, span0, is;
   ld.param.v2.u32 {pitch, limit}, [arguments + SCALE_PLANE + PLANE_PITCH];
   and.b32 column, lane, 3;
-  mad.lo.u32 column, next_step, IF(IS_NV, 4, 2), column;
+  mad.lo.u32 column, span0, IF(IS_NV, 4, 2), column;
   shl.b32 column, column, 2;
-  mad.lo.u32 far, next_position, pitch, column;
-  shr.u32 own, lane, 2;
+  mad.lo.u32 far, position0, pitch, column;
   mad.lo.u32 to, lane, 4, $1;
-  IF(IS_NV, `', `sub.s32 limit, limit, column;')
+  IF(IS_NV, `setp.ge.u32 past_k, column, limit;', `sub.s32 limit, limit, column;')
   FOR(`S', 2, `
   mad.wide.u32 from, far, 1, REG(scales, S);
   IF(IS_NV, `
-  setp.ge.u32 absent, column, limit;
-  setp.ge.or.s32 absent, own, REG(left, S), absent;', `
-  add.s32 size, limit, REG(skew, S);
+  setp.ge.or.s32 absent, position0, IF(S, odd_positions, live_positions), past_k;', `
+  cvt.u32.u64 size, from;
+  and.b32 size, size, 3;
+  and.b64 from, from, -4;
+  add.s32 size, size, limit;
   min.s32 size, size, 4;
-  setp.lt.s32 is, own, REG(left, S);
+  setp.lt.s32 is, position0, IF(S, odd_positions, live_positions);
   setp.gt.and.s32 is, size, 0, is;
   selp.b32 size, size, 0, is;')
   cp.async.ca.shared.global.L2::128B [to + EVAL(STAGE_SCALES + 128 * S)], [from], 4, IF(IS_NV, absent, size);')
 copied:
   cp.async.commit_group;
-  MOVE_ON(next_step, `add.u32 next_position, next_position, position_stride;
-  @is add.u32 next_position, next_position, STEP_POSITIONS;')
+  mad.lo.u32 next_unit, members, STEP_UNITS, next_unit;
   }')
 
-// MOVE_ON(step along K, `what else to do, with `is' set if it wrapped'): by as many steps as the team has warps.
-m4_define(`MOVE_ON', `
-  ARGUMENT(at, SINGLE_STEPS)
-  add.u32 $1, $1, step_stride;
-  setp.ge.u32 is, $1, at;
-  @is sub.u32 $1, $1, at;
-  $2')
-
-// FETCH_ROW(first step): 8 values for each thread and round.
+// FETCH_ROW(first span): 8 values for each thread and round.
 m4_define(`FETCH_ROW', `{
   .reg .b64 address;
   .reg .b32 column, left;
@@ -96,7 +93,7 @@ m4_define(`FETCH_ROW', `{
   mad.wide.u32 address, members, 2 * STAGE_COLUMNS, address;')
   }')
 
-// A normed row has been fetched whole. Its squares are added up where the steps' sums will lie.
+// A normed row has been fetched whole. Its squares are added up where the units' sums will lie.
 m4_define(`NORM_ROW', `{
   and.pred is, norms, present;
   @!is bra.uni normed;
@@ -112,9 +109,9 @@ m4_define(`KEEP_ROW', `{
   shr.u32 to, lane, 3;
   and.b32 at, lane, 7;
   mad.lo.u32 to, at, 4, to;
-  mad.lo.u32 to, member, 32, to;
+  mad.lo.u32 to, member, SPAN_PITCH / 16, to;
   mad.lo.u32 to, to, 16, team_at;
-  ARGUMENT(left, SINGLE_STEPS)
+  ARGUMENT(left, SINGLE_SPANS)
   sub.s32 left, left, member;
   mov.b32 done, 0;
 next:
@@ -124,16 +121,18 @@ next:
   @is bra.uni kept;
   REORDER(pair, 0, raw, 4 * I)
   st.shared.v4.b32 [to + SHARED_ROW], REGS(pair, 0, 4);
-  mad.lo.u32 to, members, 2 * STAGE_COLUMNS, to;
+  mad.lo.u32 to, members, SPAN_PITCH, to;
   add.u32 done, done, members;')
+  setp.le.s32 is, left, done;
+  @is bra.uni kept;
   FETCH_ROW(done)
   bra.uni next;
 kept:
   }')
 
-// Lane t of a quad has 64 neighbouring codes of both sides of a position.
+// Lane t of a quad has 64 neighbouring codes of both sides of a unit.
 m4_define(`READ_STEP', `{
-  .reg .b32 own;
+  .reg .b32 own, skew;
   shl.b32 own, lane, 5;
   and.b32 at, lane, 4;
   mad.lo.u32 own, at, 4, own;
@@ -147,12 +146,16 @@ m4_define(`READ_STEP', `{
   and.b32 at, lane, 3;
   mad.lo.s32 own, at, -2, own;
   FOR(`S', 2, `
-  add.u32 at, own, REG(skew, S);
+  ARGUMENT(at, SCALE_PLANE + PLANE_PITCH)
+  cvt.u32.u64 skew, REG(scales, S);
+  mad.lo.u32 skew, position, at, skew;
+  and.b32 skew, skew, 3;
+  add.u32 at, own, skew;
   FOR(`H', 2, `
   ld.shared.u8 REG(scale, 2 * S + H), [at + EVAL(STAGE_SCALES + 128 * S + H)];')')')
   }')
 
-// MULTIPLY_STEP(whether in two steps). All eight columns of the mma get the one row.
+// MULTIPLY_STEP(whether in two steps).
 m4_define(`MULTIPLY_STEP', `{
   .reg .b32 factor<4>, weight<8>, operand<4>;
   FOR(`WORD', 8, `
@@ -169,30 +172,38 @@ m4_define(`MULTIPLY_STEP', `{
   }')
 
 m4_define(`MAIN_LOOP', `{
-  .reg .b32 step, index, count, activations, code<16>, scale<4>;
+  .reg .pred stores;
+  .reg .b32 first, count, position, span, activations, sums_to, code<16>, scale<4>;
   .reg .f32 sum<4>;
-  ARGUMENT(at, SINGLE_STEPS)
-  mov.b32 step, first_step;
-  DIVIDE_UP(count, live_positions, STEP_POSITIONS)
-  mul.lo.u32 count, count, at;
-  mov.b32 index, member;
+  ARGUMENT(count, SINGLE_SPANS)
+  mul.lo.u32 count, count, live_positions;
+  mul.lo.u32 first, member, STEP_UNITS;
   bar.sync 0;
 next:
   ARGUMENT(at, SINGLE_RELEASES_AT)
-  mad.lo.u32 at, at, members, index;
-  setp.ge.u32 is, at, count;
+  min.u32 at, at, count;
+  setp.ge.u32 is, first, at;
   @is RELEASE_SUCCESSOR
-  setp.ge.u32 is, index, count;
+  setp.ge.u32 is, first, count;
   @is bra.uni multiplied;
+  shr.u32 span, lane, 2;
+  add.u32 span, span, first;
+  PLACE_UNIT(position, span, span)
   cp.async.wait_group EVAL(STEPS_AHEAD - 1);
   bar.warp.sync ALL_LANES;
   READ_STEP
   bar.warp.sync ALL_LANES;
   COPY_STEP(stage)
   sub.u32 stage, both_stages, stage;
-  and.b32 activations, lane, 3;
-  mad.lo.u32 activations, step, 32, activations;
+  and.b32 at, lane, 3;
+  mad.lo.u32 activations, span, SPAN_PITCH / 16, at;
   mad.lo.u32 activations, activations, 16, team_at;
+  shr.u32 sums_to, lane, 3;
+  setp.eq.u32 stores, sums_to, at;
+  setp.lt.and.u32 stores, position, positions, stores;
+  or.b32 sums_to, positions, 1;
+  mad.lo.u32 sums_to, sums_to, span, position;
+  mad.lo.u32 sums_to, sums_to, UNIT_SUM_BYTES, team_at;
   CLEAR(sum, 0, 4)
   IF(IS_NV, `', `
   max.u32 at, scale0, scale1;
@@ -203,15 +214,14 @@ next:
   @is bra.uni large_scales;')
   MULTIPLY_STEP(0)
 summed:
+  and.b32 at, lane, 4;
+  setp.ne.u32 is, at, 0;
+  selp.b32 sum0, sum1, sum0, is;
+  selp.b32 sum2, sum3, sum2, is;
   ARGUMENT(at, SINGLE_SUMS_AT)
-  add.u32 at, at, team_at;
-  mad.lo.u32 at, index, STEP_SUM_BYTES, at;
-  mad.lo.u32 at, lane, 2, at;
-  and.b32 activations, lane, 3;
-  setp.eq.u32 is, activations, 0;
-  @is st.shared.v2.f32 [at], {sum0, sum2};
-  add.u32 index, index, members;
-  MOVE_ON(step)
+  add.u32 sums_to, sums_to, at;
+  @stores st.shared.v2.f32 [sums_to], {sum0, sum2};
+  mad.lo.u32 first, members, STEP_UNITS, first;
   bra.uni next;
   IF(IS_NV, `', `
 large_scales:

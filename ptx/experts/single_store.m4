@@ -18,27 +18,39 @@ m4_define(`OWN_ROWS', `
   mov.b32 $2, 0;
   mov.b32 $3, 1;')
 
-// Adds the steps' sums of the thread's position, which start at `own'.
-m4_define(`ADD_STEPS', `{
-  .reg .b32 from, left, part<8>;
+// Sets where the thread's sums start (`own'), their `pitch', and how many `parts' they have. Its addend follows them.
+m4_define(`FIND_SUMS', `
+  mad.lo.u32 own, member, 32, lane;
+  or.b32 pitch, positions, 1;
+  mul.lo.u32 pitch, pitch, UNIT_SUM_BYTES;
+  ARGUMENT(parts, SINGLE_SPANS)
+  ARGUMENT(at, SINGLE_SUMS_AT)
+  mad.lo.u32 own, own, UNIT_SUM_BYTES, at;
+  add.u32 own, own, team_at;')
+
+// ADD_IN_ORDER(bytes from one pair to the next, pairs, wanted): those that start at `own', eight loads at a time.
+m4_define(`ADD_IN_ORDER', `{
+  .reg .b32 from, left, part<16>;
   mov.b32 from, own;
-  ARGUMENT(left, SINGLE_STEPS)
+  selp.b32 left, $2, 0, $3;
   CLEAR(value, 0, 2)
 next:
   .pragma "nounroll";
-  CLEAR(part, 0, 8)
-  FOR(`I', 4, `
-  setp.gt.and.s32 is, left, I, has_sums;
-  @is ld.shared.v2.f32 REGS(part, 2 * I, 2), [from + I * STEP_SUM_BYTES];')
+  CLEAR(part, 0, 16)
   FOR(`I', 8, `
+  setp.gt.s32 is, left, I;
+  @is ld.shared.v2.f32 REGS(part, 2 * I, 2), [from];
+  add.u32 from, from, $1;')
+  FOR(`I', 16, `
   add.rn.f32 REG(value, I % 2), REG(value, I % 2), REG(part, I);')
-  add.u32 from, from, 4 * STEP_SUM_BYTES;
-  sub.s32 left, left, 4;
+  sub.s32 left, left, 8;
   setp.gt.s32 is, left, 0;
-  @is bra.uni next;
+  @is bra next;
   }')
 
 m4_define(`FETCH_TERMS', `{
+  .reg .pred adds, is_f32;
+  .reg .b32 column, columns_left, element_bytes, own, pitch, parts, addend<2>;
   .reg .b64 address;
   WIDE_ARGUMENT(address, SINGLE_WEIGHTS)
   setp.ne.u64 is, address, 0;
@@ -48,14 +60,24 @@ m4_define(`FETCH_TERMS', `{
   WIDE_ARGUMENT(address, SINGLE_FINISH + FINISH_ADDEND + REALS_DATA)
   setp.ne.u64 adds, address, 0;
   setp.eq.and.u32 adds, team, 0, adds;
+  OWN_COLUMNS(column, columns_left)
+  FINISH_HAS(is_f32, FINISH_F32)
+  selp.b32 element_bytes, 4, 2, is_f32;
   POINT_AT_REAL(address, FINISH_ADDEND, line, column)
   FETCH_REALS(addend, 0, 2, is_f32, `setp.gt.and.s32 real_wanted, columns_left, REAL, adds;
   mad.wide.u32 real_at, element_bytes, REAL, address;')
+  FIND_SUMS
+  mad.lo.u32 own, pitch, parts, own;
+  setp.gt.s32 is, columns_left, 0;
+  @is st.shared.v2.b32 [own], {addend0, addend1};
   }')
 
 // Each team leaves its weighted values where its sums began. The first adds them in order, and then the addend.
 m4_define(`ADD_TEAMS', `{
-  .reg .b32 left, term<2>;
+  .reg .b32 term, addend<2>;
+  mad.lo.u32 at, pitch, parts, own;
+  CLEAR(addend, 0, 2)
+  @wanted ld.shared.v2.b32 {addend0, addend1}, [at];
   FOR(`I', 2, `
   mul.rn.f32 REG(value, I), REG(value, I), weight;
   selp.b32 REG(value, I), REG(value, I), 0, present;')
@@ -63,50 +85,30 @@ m4_define(`ADD_TEAMS', `{
   bar.sync 0;
   setp.ne.u32 is, team, 0;
   @is ret;
-  ARGUMENT(left, SINGLE_TEAMS)
-  ARGUMENT(at, SINGLE_TEAM_BYTES)
-  CLEAR(term, 0, 2)
-  CLEAR(value, 0, 2)
-next:
-  @wanted ld.shared.v2.f32 {term0, term1}, [own];
-  FOR(`I', 2, `
-  add.rn.f32 REG(value, I), REG(value, I), REG(term, I);')
-  add.u32 own, own, at;
-  sub.u32 left, left, 1;
-  setp.ne.u32 is, left, 0;
-  @is bra.uni next;
-  FOR(`I', 2, `WIDEN_REAL(term0, REG(addend, I), is_f16, is_f32)
-  add.rn.f32 REG(value, I), REG(value, I), term0;')
+  ARGUMENT(parts, SINGLE_TEAMS)
+  ARGUMENT(pitch, SINGLE_TEAM_BYTES)
+  ADD_IN_ORDER(pitch, parts, wanted)
+  FOR(`I', 2, `WIDEN_REAL(term, REG(addend, I), is_f16, is_f32)
+  add.rn.f32 REG(value, I), REG(value, I), term;')
   }')
 
 m4_define(`STORE_POSITION', `{
-  .reg .pred is_f16, is_f32, wanted, has_sums, adds;
-  .reg .b32 column, columns_left, own, element_bytes, weight, value<2>, addend<2>;
+  .reg .pred is_f16, is_f32, wanted, has_sums;
+  .reg .b32 column, columns_left, own, element_bytes, parts, pitch, value<2>;
   .reg .b64 to, second;
   OWN_COLUMNS(column, columns_left)
   POINT_AT_REAL(to, FINISH_C, line, column)
   FINISH_HAS(is_f16, FINISH_F16)
   FINISH_HAS(is_f32, FINISH_F32)
   selp.b32 element_bytes, 4, 2, is_f32;
-  @!sums_teams bra.uni fetched;
-  FETCH_TERMS
-fetched:
-  shr.u32 own, lane, 3;
-  mad.lo.u32 own, member, 4, own;
-  ARGUMENT(at, SINGLE_STEPS)
-  mul.lo.u32 own, own, at;
-  and.b32 at, lane, 7;
-  mad.lo.u32 own, own, STEP_POSITIONS, at;
-  ARGUMENT(at, SINGLE_SUMS_AT)
-  mad.lo.u32 own, own, 8, at;
-  add.u32 own, own, team_at;
+  FIND_SUMS
   setp.gt.s32 wanted, columns_left, 0;
   setp.ne.and.u32 has_sums, live_positions, 0, wanted;
   bar.sync 0;
   shl.b32 at, member, 5;
   setp.ge.and.u32 is, at, positions, !sums_teams;
   @is ret;
-  ADD_STEPS
+  ADD_IN_ORDER(pitch, parts, has_sums)
   FINISH_FULLY(value, two_columns, one_column)
 two_columns:
   @!sums_teams bra.uni summed;

@@ -20,15 +20,19 @@
 #define RESIDENT_SLICE_BYTES 7168
 #define RESIDENT_SUMS_BYTES 1024
 #define RESIDENT_BARRIER_BYTES 8
+#define RESIDENT_SQUARES_BYTES 64 /* of a slice: a float for each slot */
 
 typedef struct RESIDENT {
   fp4_paired_arguments common;
   uint32_t token_shift; /* log2 of the slots of one chunk */
   uint32_t used_slots;
-  uint32_t rounds;      /* the most tiles that a block takes */
+  uint32_t series_tiles;
+  uint32_t series;      /* the most that a block takes */
   uint32_t inbox_bytes; /* 0 without a cluster */
   uint32_t mail_bytes;  /* that come to each inbox */
-  fp4_norm_args norm;
+  uint32_t squares_at;  /* in shared memory */
+  float epsilon;
+  const void *norm; /* its weights: bf16, and aligned to 16 bytes */
 } fp4_resident_arguments;
 
 #endif

@@ -1,10 +1,20 @@
 m4_divert(-1)
 // How a resident warp's slice of each step comes to its ring. What lies past K arrives as zeros.
+// The kernel defines STAGES, and PLANE_ORIGIN(address, field of its codes or scales).
 
 DEF(`ROW_PITCH', 160) // of codes, with the scales in the padding that spreads the banks
 DEF(`SCALES_AT', RESIDENT_SLICE_K / 2)
 DEF(`SIDE_PITCH', RESIDENT_POSITIONS * ROW_PITCH)
 DEF(`STAGE_BYTES', 2 * SIDE_PITCH)
+
+// POINT_INTO(address, that field, offset)
+m4_define(`POINT_INTO', `
+  PLANE_ORIGIN($1, $2)
+  {
+  .reg .b64 point_offset;
+  cvt.u64.u32 point_offset, $3;
+  add.u64 $1, $1, point_offset;
+  }')
 
 // Eight lanes copy a row of codes. Lane 4g + t copies word t of position g's scales, counted from the aligned word in
 // which they start.
@@ -51,7 +61,7 @@ m4_define(`FETCH_SCALES', `
   add.u32 to, scale_to, fetch_stage;
   KEEP_WHOLE(to)
   IF(IS_NV, `setp.le.s32 absent, left, 0;')
-  FOR(`SIDE', 2, `POINT(from, PAIRED_SCALES + 8 * SIDE, offset)
+  FOR(`SIDE', 2, `POINT_INTO(from, PAIRED_SCALES + 8 * SIDE, offset)
   IF(IS_NV, `', `cvt.u32.u64 size, from;
   and.b32 size, size, 3;
   and.b64 from, from, -4;
@@ -68,7 +78,7 @@ m4_define(`FETCH_CODES', `
   setp.le.s32 absent, code_k_left, fetch_k;
   add.u32 to, code_to, fetch_stage;
   KEEP_WHOLE(to)
-  FOR(`ROWS', 2, `FOR(`SIDE', 2, `POINT(from, PAIRED_CODES + 8 * SIDE, offset)
+  FOR(`ROWS', 2, `FOR(`SIDE', 2, `POINT_INTO(from, PAIRED_CODES + 8 * SIDE, offset)
   cp.async.cg.shared.global.L2::cache_hint.L2::128B [to + EVAL(SIDE * SIDE_PITCH + 4 * ROWS * ROW_PITCH)], [from], 16,
     absent, read_once;')
   ADD_ROWS(offset, 4, PAIRED_CODE_STRIDE, offset)')')
@@ -84,7 +94,9 @@ m4_define(`FETCH', `{
   FETCH_SCALES
   FETCH_CODES
   ADVANCE(fetch_position, fetch_k)
-  sub.u32 fetch_stage, STAGE_BYTES, fetch_stage;
+  IF(STAGES == 2, `sub.u32 fetch_stage, STAGE_BYTES, fetch_stage;', `add.u32 fetch_stage, fetch_stage, STAGE_BYTES;
+  setp.eq.u32 absent, fetch_stage, STAGES * STAGE_BYTES;
+  @absent mov.b32 fetch_stage, 0;')
 FETCHED:
   cp.async.commit_group;
   }')

@@ -20,7 +20,7 @@ m4_define(`OPEN_FINISH', `
   m4_define(`F_COLUMN_MACRO', `$8')m4_define(`F_ROWS_MACRO', `$9')
   DEF(`F_ROWS', $4) DEF(`F_COLUMNS', $6) DEF(`F_SIDES', MIN($7, 2)) DEF(`F_PAIRED', $7 == PAIRED_SIDES)
   DEF(`F_LINES', F_COLUMNS * F_SIDES) DEF(`F_OUTPUTS', F_ROWS * F_COLUMNS << F_PAIRED) DEF(`F_EARLY', 0)
-  .reg .b32 finish_multiplier<2>, finish_bias<F_LINES>;
+  .reg .b32 finish_multiplier<2>, finish_global<3>, finish_bias<F_LINES>;
   .reg .b32 finish_of_row<F_ROWS>, finish_of_line<F_LINES>, finish_addend<F_OUTPUTS>;')
 
 // FINISH_HAS(predicate, FINISH_ options): any of them.
@@ -88,14 +88,17 @@ m4_define(`F_KEEPS', `m4_pushdef(`ROW', EVAL($2))DEF(`F_FAR', F_ROW_STEP)m4_popd
   add.u32 f_token, f_kept, F_FAR;
   setp.lt.u32 $1, f_token, f_kept_count;')
 
+m4_define(`F_FETCH_GLOBALS', `FETCH_GLOBAL(finish_global2, F_SPACE, F_AT + FINISH_A_GLOBAL, F_ENTRY)
+  FOR(`F_S', 2, `FETCH_GLOBAL(REG(finish_global, F_S), F_SPACE, F_SIDE(F_S) + SIDE_GLOBAL, F_ENTRY)')')
+
 // A multiplier that is no normal float, or came by way of one that is not, is NaN, and FINISH_FULLY works it out anew.
-m4_define(`F_LOAD_GLOBALS', `{
+m4_define(`F_JOIN_GLOBALS', `{
   .reg .pred f_normal;
   .reg .f32 f_of_a, f_globals, f_unscale, f_size;
-  LOAD_GLOBAL(f_of_a, F_SPACE, F_AT + FINISH_A_GLOBAL, F_ENTRY)
+  COMPLETE_GLOBAL(f_of_a, F_SPACE, F_AT + FINISH_A_GLOBAL, finish_global2)
   ld`'F_SPACE.f32 f_unscale, [F_AT + FINISH_UNSCALE];
   FOR(`F_S', 2, `
-  LOAD_GLOBAL(f_globals, F_SPACE, F_SIDE(F_S) + SIDE_GLOBAL, F_ENTRY)
+  COMPLETE_GLOBAL(f_globals, F_SPACE, F_SIDE(F_S) + SIDE_GLOBAL, REG(finish_global, F_S))
   mul.rn.f32 f_globals, f_globals, f_of_a;
   mul.rn.f32 REG(finish_multiplier, F_S), f_globals, f_unscale;
   abs.f32 f_size, f_globals;
@@ -172,15 +175,17 @@ m4_define(`F_FETCH_ADDEND', `{
 
 m4_define(`F_EXTRAS', `FINISH_MULTIPLIES_ROWS | FINISH_ADDS')
 
+m4_define(`CLEAR_OF_ROWS', `FOR(`F_R', F_ROWS, `
+  mov.b32 REG(finish_of_row, F_R), ONE;')')
+
 m4_define(`F_CLEAR_EXTRAS', `DEF(`F_EARLY', 1)
-  FOR(`F_R', F_ROWS, `
-  mov.b32 REG(finish_of_row, F_R), ONE;')
   FOR(`F_L', F_LINES, `
   mov.b32 REG(finish_of_line, F_L), ONE;')
   CLEAR(finish_addend, 0, F_OUTPUTS)')
 
+// F_FETCH_EXTRAS(whether the rows' multipliers too)
 m4_define(`F_FETCH_EXTRAS', `
-  F_IF(FINISH_MULTIPLIES_ROWS, `F_FETCH_OF_LINES F_FETCH_OF_ROWS(0, F_ROWS)')
+  F_IF(FINISH_MULTIPLIES_ROWS, `F_FETCH_OF_LINES IF($1, `F_FETCH_OF_ROWS(0, F_ROWS)')')
   F_IF(FINISH_ADDS, `F_FETCH_ADDEND(0, F_OUTPUTS)')')
 
 // LOAD_FACTORS(`what to do before reading memory', whether to fetch ahead): the multipliers and the biases. A kernel
@@ -188,24 +193,34 @@ m4_define(`F_FETCH_EXTRAS', `
 m4_define(`LOAD_FACTORS', `
   ld`'F_SPACE.v2.f32 {finish_multiplier0, finish_multiplier1}, [F_AT + FINISH_MULTIPLIERS];
   CLEAR(finish_bias, 0, F_LINES)
-  IF($2, `F_CLEAR_EXTRAS')
+  IF($2, `CLEAR_OF_ROWS F_CLEAR_EXTRAS')
   F_IF(FINISH_LOADS_GLOBALS | FINISH_BIASED IF($2, `| F_EXTRAS'), `$1
   F_FETCH_BIASES
-  IF($2, `F_FETCH_EXTRAS')
-  F_LOAD_GLOBALS
+  IF($2, `F_FETCH_EXTRAS(1)')
+  F_FETCH_GLOBALS
+  F_JOIN_GLOBALS
   WIDEN_BIASES')')
 
-// The same in steps, for many patches of one entry: LOAD_MULTIPLIERS once, and for each patch FETCH_AHEAD, after which
-// the warp need not wait until WIDEN_BIASES.
-m4_define(`LOAD_MULTIPLIERS', `
-  ld`'F_SPACE.v2.f32 {finish_multiplier0, finish_multiplier1}, [F_AT + FINISH_MULTIPLIERS];
-  F_IF(FINISH_LOADS_GLOBALS, `F_LOAD_GLOBALS')')
+// The same in steps, since loads return in order: what is asked for after many weights would wait for them all.
+// FETCH_MULTIPLIERS needs no wait until JOIN_MULTIPLIERS, and FETCH_BIASES none until WIDEN_BIASES. Nor does
+// FETCH_AHEAD, for each of many patches of the same rows, after one FETCH_OF_ROWS.
+m4_define(`FETCH_MULTIPLIERS', `CLEAR(finish_global, 0, 3) F_IF(FINISH_LOADS_GLOBALS, `F_FETCH_GLOBALS')')
 
+m4_define(`FETCH_OF_ROWS', `CLEAR_OF_ROWS F_IF(FINISH_MULTIPLIES_ROWS, `F_FETCH_OF_ROWS(0, F_ROWS)')')
+
+m4_define(`JOIN_MULTIPLIERS', `
+  ld`'F_SPACE.v2.f32 {finish_multiplier0, finish_multiplier1}, [F_AT + FINISH_MULTIPLIERS];
+  F_IF(FINISH_LOADS_GLOBALS, `F_JOIN_GLOBALS')')
+
+m4_define(`FETCH_BIASES', `CLEAR(finish_bias, 0, F_LINES) F_FETCH_BIASES')
+
+// FETCH_AHEAD(whether the warp has a patch)
 m4_define(`FETCH_AHEAD', `
   CLEAR(finish_bias, 0, F_LINES)
   F_CLEAR_EXTRAS
-  F_IF(FINISH_BIASED | F_EXTRAS, `F_FETCH_BIASES
-  F_FETCH_EXTRAS')')
+  F_IF(FINISH_BIASED | F_EXTRAS, `@!$1 bra.uni f_skipped;
+  F_FETCH_BIASES
+  F_FETCH_EXTRAS(0)')')
 
 // ---- What is computed ----
 
@@ -260,6 +275,22 @@ REG(f_last_factor, F_S):
   fma.rn.f32 REG($1, F_V), REG($1, F_V), f_by, REG(finish_bias, F_L);')')
   }')
 
+// Of one row that was fetched ahead. Where the factors' products are all normal, they need no more care.
+m4_define(`F_SCALE_QUICKLY', `{
+  .reg .pred f_normal;
+  .reg .f32 f_size, f_by<F_LINES>;
+  mov.pred f_normal, 1;
+  FOR(`F_L', F_LINES, `FOR(`F_STEP', 2, `
+  mul.rn.f32 REG(f_by, F_L), IF(F_STEP, `REG(f_by, F_L), finish_of_row0',
+    `REG(finish_multiplier, F_L / F_COLUMNS), REG(finish_of_line, F_L)');
+  abs.f32 f_size, REG(f_by, F_L);
+  setp.ge.and.f32 f_normal, f_size, 0f00800000, f_normal;')
+  setp.lt.and.f32 f_normal, f_size, 0f7F800000, f_normal;')
+  FOR(`F_L', F_LINES, `
+  @f_normal fma.rn.f32 REG($1, F_L), REG($1, F_L), REG(f_by, F_L), REG(finish_bias, F_L);')
+  @f_normal bra f_scaled;
+  }')
+
 // Two paired columns take turns in the first line, so that the activations' code stands once.
 m4_define(`F_SHAPE', `{
   .reg .pred f_again;
@@ -310,6 +341,7 @@ f_rare:')
   @f_is_gated bra.uni $3;
   bra.uni $2;
 f_carefully:
+  IF(F_EARLY && F_ROWS == 1, `F_SCALE_QUICKLY($1)')
   F_SCALE_CAREFULLY($1)
   bra.uni f_scaled;
   }')

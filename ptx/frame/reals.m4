@@ -82,17 +82,26 @@ quad_singly:
 quad_stored:
   m4_popdef(`QUAD_VALUE')}')
 
-// LOAD_GLOBAL(value, space, address of an fp4_global_args, entry)
-m4_define(`LOAD_GLOBAL', `{
+// FETCH_GLOBAL(value, space, address of an fp4_global_args, entry): the part that is on the device. The warp need not
+// wait before COMPLETE_GLOBAL(result, the same two, that value).
+m4_define(`FETCH_GLOBAL', `{
   .reg .pred global_pointed;
-  .reg .b32 global_stride, global_more;
+  .reg .b32 global_stride;
   .reg .b64 global_at;
   ld$2.b64 global_at, [$3 + GLOBAL_AT];
-  ld$2.v2.b32 {$1, global_stride}, [$3 + GLOBAL_VALUE];
+  ld$2.b32 global_stride, [$3 + GLOBAL_ENTRY_STRIDE];
   setp.ne.u64 global_pointed, global_at, 0;
   mad.wide.u32 global_at, global_stride, $4, global_at;
-  mov.b32 global_more, ONE;
-  @global_pointed ld.global.f32 global_more, [global_at];
-  mul.rn.f32 $1, $1, global_more;
+  mov.b32 $1, ONE;
+  @global_pointed ld.global.f32 $1, [global_at];
   }')
+
+m4_define(`COMPLETE_GLOBAL', `{
+  .reg .b32 global_value;
+  ld$2.b32 global_value, [$3 + GLOBAL_VALUE];
+  mul.rn.f32 $1, global_value, $4;
+  }')
+
+// LOAD_GLOBAL(as FETCH_GLOBAL): both.
+m4_define(`LOAD_GLOBAL', `FETCH_GLOBAL($1, $2, $3, $4) COMPLETE_GLOBAL($1, $2, $3, $1)')
 m4_divert(0)m4_dnl

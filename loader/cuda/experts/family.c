@@ -1,7 +1,8 @@
 /* The experts family's kernels, and which of them takes a job. */
 #include "experts.h"
 
-#define MOST_SINGLE_ROWS 32
+#define FEW_ROWS 32
+#define MOST_SINGLE_ROWS 128
 #define NARROW_SIDE 1024
 #define MOST_EXPERT_ROWS 192
 #define MOST_EIGHT_BIT_ROWS 64
@@ -36,8 +37,9 @@ bool fp4_experts_suit_wide(const fp4_job *job) {
   return fp4_min(gemm->n, gemm->k) <= NARROW_SIDE || gemm->m <= most_rows * job->routing.experts;
 }
 
+/* With twice as many experts as rows, few rows share one, so little is lost by multiplying each on its own. */
 bool fp4_experts_has_few_rows(const fp4_job *job) {
-  return job->gemm.m <= MOST_SINGLE_ROWS;
+  return job->gemm.m <= FEW_ROWS || job->gemm.m <= fp4_min(job->routing.experts / 2, MOST_SINGLE_ROWS);
 }
 
 static bool plan(const fp4_job *job, const fp4_cuda_gpu *gpu, int kernel, fp4_cuda_choice *choice) {

@@ -9,7 +9,8 @@
 #include <string.h>
 
 #define WORD_BYTES 4
-#define LEEWAY 1.02F /* the other main loops' estimates are less certain */
+#define LEEWAY 1.02F            /* the other main loops' estimates are less certain */
+#define STAGE_MICROSECONDS 2.0F /* what a norm costs those others beyond its cost here, on an H100 */
 
 typedef struct variant {
   fp4_type weight_type, operand_type;
@@ -40,12 +41,6 @@ static int kernel_for(const fp4_gemm_desc *gemm) {
   return -1;
 }
 
-static bool norms_itself(const fp4_job *job, const fp4_cuda_gpu *gpu, const fp4_resident_tiling *tiling) {
-  const int64_t blocks_on_sm = fp4_ceil_div((int64_t)tiling->clusters * tiling->split, gpu->sm_count);
-  return fp4_cuda_can_norm(job, tiling->slices / fp4_max(job->gemm.m, 1), NORM_ROW_VECTORS) &&
-         fp4_cuda_blocks_fit(gpu, blocks_on_sm, fp4_cuda_with_normed_rows(job, fp4_resident_shared_bytes(tiling)));
-}
-
 bool fp4_resident_choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int wanted, fp4_cuda_choice *choice) {
   const bool forced = wanted != FP4_CUDA_ANY_KERNEL;
   const bool all_warps_work = job->gemm.k > (RESIDENT_LEAST_SLICES - 1) * RESIDENT_SLICE_K;
@@ -57,9 +52,9 @@ bool fp4_resident_choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int wanted
   fp4_resident_tiling tiling = {0};
   const float time = fp4_resident_tile(job, gpu, &tiling);
   memcpy(choice->detail, &tiling, sizeof tiling);
-  choice->microseconds = time / LEEWAY;
+  choice->norms = fp4_cuda_can_norm(job);
+  choice->microseconds = time / LEEWAY - (choice->norms ? STAGE_MICROSECONDS : 0);
   choice->is_open = time > fp4_resident_copy_time(job, gpu); /* no kernel copies faster */
-  choice->norms = time < INFINITY && norms_itself(job, gpu, &tiling);
   return time < INFINITY;
 }
 
@@ -70,17 +65,19 @@ fp4_status fp4_resident_launch(const fp4_cuda_call *call, const fp4_job *job, co
   fp4_paired_describe(job, &arguments.common);
   arguments.token_shift = tiling.token_shift;
   arguments.used_slots = tiling.chunks << tiling.token_shift;
-  arguments.rounds = tiling.rounds;
+  arguments.series_tiles = tiling.series_tiles;
+  arguments.series = (uint32_t)fp4_resident_series(&tiling);
   arguments.inbox_bytes = fp4_resident_inbox_bytes(&tiling);
-  arguments.mail_bytes = (tiling.split - 1) * (uint32_t)job->gemm.m * (RESIDENT_SUMS_BYTES / RESIDENT_SLOTS);
-  const int64_t own_bytes = fp4_resident_shared_bytes(&tiling);
-  arguments.norm = fp4_cuda_describe_norm(job, tiling.slices / job->gemm.m, own_bytes);
+  arguments.mail_bytes = fp4_resident_mail_bytes(&tiling, (int)job->gemm.m);
+  arguments.squares_at = (uint32_t)fp4_resident_squares_at(&tiling);
+  arguments.epsilon = job->gemm.norm.epsilon;
+  arguments.norm = job->gemm.norm.weight;
   const fp4_cuda_launch settings = {
       .kernel = choice->kernel,
       .grid = {tiling.split, tiling.clusters},
       .cluster = {tiling.split > 1 ? tiling.split : 0},
       .threads = 32 * tiling.slices,
-      .shared_bytes = (unsigned)(job->normed ? fp4_cuda_with_normed_rows(job, own_bytes) : own_bytes),
+      .shared_bytes = (unsigned)fp4_resident_shared_bytes(&tiling),
       .overlap = true,
       .arguments = &arguments,
   };

@@ -20,15 +20,17 @@ static bool cut(const fp4_job *job, const fp4_cuda_gpu *gpu, fp4_resident_tiling
     return false;
   const int slices = own_slices < RESIDENT_LEAST_SLICES ? RESIDENT_LEAST_SLICES : (int)fp4_ceil_div(own_slices, chunks);
   const int on_each_sm = at_most(RESIDENT_MOST_SLICES / slices,
-                                 gpu->shared_per_sm / (slices * RESIDENT_SLICE_BYTES + SHARED_RESERVED_PER_BLOCK));
+                                 gpu->shared_per_sm / (slices * (RESIDENT_SLICE_BYTES + RESIDENT_SQUARES_BYTES) +
+                                                       RESIDENT_BARRIER_BYTES + SHARED_RESERVED_PER_BLOCK));
   const int64_t resident = (int64_t)on_each_sm * fp4_cuda_cluster_capacity(gpu, (uint32_t)tiling->split);
   if (resident == 0)
     return false;
   const int64_t tiles = fp4_ceil_div(fp4_resident_positions(job), RESIDENT_POSITIONS);
   tiling->slices = slices;
-  tiling->chunks = (int)chunks;
+  tiling->chunks = (int16_t)chunks;
   tiling->rounds = (int)fp4_ceil_div(tiles, resident);
   tiling->clusters = (int)fp4_ceil_div(tiles, tiling->rounds);
+  tiling->series_tiles = at_most(32 * slices / RESIDENT_POSITIONS >> tiling->token_shift, tiling->rounds);
   return fp4_resident_shared_bytes(tiling) <= gpu->shared_per_block;
 }
 

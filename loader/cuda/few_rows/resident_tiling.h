@@ -7,20 +7,35 @@
 
 typedef struct fp4_resident_tiling {
   int split; /* blocks in a cluster */
-  int slices, chunks, token_shift;
-  int clusters, rounds;
+  int slices, clusters, rounds;
+  int16_t chunks, token_shift;
+  int series_tiles;
 } fp4_resident_tiling;
 
 static inline int64_t fp4_resident_positions(const fp4_job *job) {
   return job->gemm.n >> !job->gated;
 }
 
+static inline int64_t fp4_resident_series(const fp4_resident_tiling *tiling) {
+  return fp4_ceil_div(tiling->rounds, tiling->series_tiles);
+}
+
+/* What the other blocks of a cluster send for a series of that many tokens. */
+static inline int fp4_resident_mail_bytes(const fp4_resident_tiling *tiling, int tokens) {
+  return (tiling->split - 1) * tiling->series_tiles * tokens * (RESIDENT_SUMS_BYTES / RESIDENT_SLOTS);
+}
+
 static inline int fp4_resident_inbox_bytes(const fp4_resident_tiling *tiling) {
-  return tiling->split > 1 ? RESIDENT_BARRIER_BYTES + (tiling->split - 1) * RESIDENT_SUMS_BYTES : 0;
+  return tiling->split > 1 ? RESIDENT_BARRIER_BYTES + fp4_resident_mail_bytes(tiling, 1 << tiling->token_shift) : 0;
+}
+
+static inline int64_t fp4_resident_squares_at(const fp4_resident_tiling *tiling) {
+  return (int64_t)tiling->slices * RESIDENT_SLICE_BYTES +
+         fp4_resident_series(tiling) * fp4_resident_inbox_bytes(tiling) + RESIDENT_BARRIER_BYTES;
 }
 
 static inline int64_t fp4_resident_shared_bytes(const fp4_resident_tiling *tiling) {
-  return (int64_t)tiling->slices * RESIDENT_SLICE_BYTES + (int64_t)tiling->rounds * fp4_resident_inbox_bytes(tiling);
+  return fp4_resident_squares_at(tiling) + (int64_t)tiling->split * tiling->slices * RESIDENT_SQUARES_BYTES;
 }
 
 /* Sets the fastest tiling. Gives the expected microseconds, or infinity if none fits. */

@@ -80,15 +80,18 @@ static bool norms_itself(const fp4_job *job, const fp4_cuda_gpu *gpu, const fp4_
   const variant *kernel = &variants[choice->kernel];
   return job->kind == FP4_JOB_GEMM && kernel->bits == 16 && kernel->tokens == 8 && job->gemm.m <= kernel->tokens &&
          on_sm * choice->detail[WARPS] <= SM_WARPS &&
-         fp4_cuda_can_norm(job, choice->detail[WARPS] / fp4_max(job->gemm.m, 1), NORM_ROW_VECTORS) &&
+         fp4_cuda_can_norm_in(job, choice->detail[WARPS] / fp4_max(job->gemm.m, 1), NORM_ROW_VECTORS) &&
          fp4_cuda_blocks_fit(gpu, on_sm, fp4_cuda_with_normed_rows(job, own_bytes(choice)));
 }
 
-/* Few positions are spread over all SMs. Blocks then get as many warps as lets them all be resident at once. */
+/* Positions that fit one wave are spread evenly over all SMs. Blocks then get as many warps as lets them all be
+ * resident at once. */
 static void tile(const fp4_job *job, const fp4_cuda_gpu *gpu, fp4_cuda_choice *choice) {
   const variant *kernel = &variants[choice->kernel];
   const int64_t tiles = token_tiles(job, kernel->tokens);
-  const int64_t spread = fp4_ceil_div(position_count(job), fp4_max(gpu->sm_count / tiles, 1));
+  const int64_t fewest_on_sm = fp4_ceil_div(tiles * fp4_ceil_div(position_count(job), kernel->tokens), gpu->sm_count);
+  const int64_t places = gpu->sm_count * (fewest_on_sm <= SM_WARPS / FEWEST_WARPS ? fewest_on_sm : 1);
+  const int64_t spread = fp4_ceil_div(position_count(job), fp4_max(places / tiles, 1));
   const int64_t positions = fp4_min(fp4_max(spread, FEWEST_POSITIONS), kernel->tokens);
   const int64_t blocks_on_sm = fp4_ceil_div(tiles * fp4_ceil_div(position_count(job), positions), gpu->sm_count);
   const int64_t runs = fp4_ceil_div(step_count(&job->gemm), kernel->depth);

@@ -7,14 +7,18 @@
 #define WARP_SWEEP 256 /* values */
 #define NORM_MOST_BYTES (NORM_SUMS_BYTES + 2 * NORM_MOST_WARPS * NORM_ROW_VECTORS * WARP_SWEEP)
 
-/* Whether the job is staged for its norm alone, and a row fits that many warps with that many vectors to a thread. */
-static inline bool fp4_cuda_can_norm(const fp4_job *staged, int64_t warps, int vectors) {
+/* Whether the job is staged for its norm alone, and of the types and alignment that a block can norm. */
+static inline bool fp4_cuda_can_norm(const fp4_job *staged) {
   if (!staged->staging || !staged->staging->source->normed)
     return false;
   const fp4_gemm_desc *gemm = &staged->staging->source->gemm;
   return gemm->a.type == FP4_BF16 && gemm->norm.type == FP4_BF16 && !gemm->quantize && gemm->batch == 1 &&
-         gemm->k <= warps * vectors * WARP_SWEEP &&
          ((uintptr_t)gemm->a.data | (uintptr_t)gemm->a.row_stride | (uintptr_t)gemm->norm.weight) % 16 == 0;
+}
+
+/* And a row fits that many warps with that many vectors to a thread. */
+static inline bool fp4_cuda_can_norm_in(const fp4_job *staged, int64_t warps, int vectors) {
+  return fp4_cuda_can_norm(staged) && staged->gemm.k <= warps * vectors * WARP_SWEEP;
 }
 
 /* A block's shared memory, where all the rows follow its own bytes. */

@@ -122,7 +122,8 @@ int main(int argc, char **argv) {
                                   {FP4_MXFP4, FP4_BF16, 0x2222, 127},
                                   {FP4_BF16, FP4_BF16, 0x3F80, 0},
                                   {FP4_FP8, FP4_F16, 0x3838, 0}};
-  static const int64_t shapes[][2] = {{1, 2880}, {1, MOST_K}, {2, 7168}, {3, 1280}, {4, 4096}, {MOST_M, 4096}};
+  static const int64_t shapes[][2] = {{1, 2880}, {1, MOST_K},    {2, 7168},       {3, 1280},
+                                      {4, 4096}, {MOST_M, 4096}, {MOST_M, MOST_K}};
   if (argc != 2)
     die("usage: norms DEVICE");
   device = open_device(argv[1]);

@@ -7,8 +7,8 @@ function(experts_harness name schedule sms launch)
 endfunction()
 
 experts_harness(single 0 5 experts_single --kernel experts_single --cases 20 --max-work 1e6)
-# A row that takes two passes to keep, and scale rows of 266 bytes.
-experts_harness(single.long 1 3 experts_single --kernel experts_single_mxfp4 --cases 3 --shape 3,24,8512 --align dense)
+# A row that takes two passes to keep, and scale rows of 522 bytes.
+experts_harness(single.long 1 3 experts_single --kernel experts_single_mxfp4 --cases 3 --shape 3,24,16704 --align dense)
 # More positions than one block to an SM has threads for.
 experts_harness(single.waves 2 2 "grid .4,1,1" --kernel experts_single_nvfp4_bf16 --cases 3 --shape 2,1100,64 --align dense)
 
@@ -39,13 +39,10 @@ experts_harness(layer.marks 11 1 experts_wide ${marked_layer})
 experts_harness(layer.any 10 4 experts_wide --kernel experts_ --op layer --cases 4 --max-work 1e6)
 
 fp4_test(experts.choice "${OUT}/tests/nvidia/experts/choice")
-fp4_test(experts.guess env FP4_SIM_SMS=4 "${ROOT}/tests/nvidia/simulated.sh" sm_90 "${OUT}/tests/nvidia/experts/guess")
 
 function(experts_fault name edit expected)
   fp4_test(experts.fault.${name} env FP4_SIM_SMS=4 "${ROOT}/tests/sim/cuda/plant" sm_90 experts ${edit} ${expected} ${ARGN})
 endfunction()
-experts_fault(guess_trusted "s/guessed, other, expert/guessed, expert, expert/" "guess changed"
-              "${OUT}/tests/nvidia/experts/guess")
 fp4_test(experts.fault.marks_not_acquired env FP4_SIM_SMS=1 "${ROOT}/tests/sim/cuda/plant" sm_90 experts "/fence.acq_rel.gpu/d"
          "previous kernel" "${OUT}/tests/core/harness" --device cuda ${marked_layer})
 experts_fault(no_proxy_fence "/fence.proxy.async/d" "missing fence" "${OUT}/tests/core/harness" --device cuda

@@ -178,7 +178,8 @@ static bool covers_within_the_limits(const fp4_job *job, const fp4_cuda_gpu *gpu
   const bool covers = (int64_t)tiling->split * tiling->slices * tiling->chunks * RESIDENT_SLICE_K >= job->gemm.k &&
                       (int64_t)tiling->clusters * tiling->rounds * RESIDENT_POSITIONS >= fp4_resident_positions(job) &&
                       1 << tiling->token_shift >= job->gemm.m;
-  const bool opens_inboxes = tiling->split == 1 || (gpu->capability >= 90 && tiling->rounds <= 32 * tiling->slices);
+  const bool opens_inboxes =
+      tiling->split == 1 || (gpu->capability >= 90 && fp4_resident_series(tiling) < 32 * tiling->slices);
   return covers && opens_inboxes && tiling->slices >= RESIDENT_LEAST_SLICES && tiling->slices <= RESIDENT_MOST_SLICES &&
          tiling->chunks << tiling->token_shift <= RESIDENT_SLOTS &&
          fp4_resident_shared_bytes(tiling) <= gpu->shared_per_block;

@@ -54,7 +54,7 @@ set(run --kernel direct_ --shape 5,48,416)
 planted(no_barrier "/^ *bar.sync 0/d" "race|unwritten")
 
 set(family few_rows.resident)
-set(run --kernel resident_ --shape 3,24,8512)
+set(run --kernel resident_ --shape 5,24,6144)
 planted(no_barrier "/^ *bar.sync 0/d" "race|unwritten")
 planted(no_wait_for_weights "/cp.async.wait_group/d" "race|unwritten")
 
