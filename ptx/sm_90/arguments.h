@@ -3,6 +3,7 @@
 #define FP4_PTX_SM_90_ARGUMENTS_H
 
 #include "api/frame/arguments.h"
+#include "ptx/frame/tensor_map.h"
 
 /* X(mode's name, mode, weight rows, most tokens, steps in a batch, consumer warpgroups, registers at launch), mode by
  * mode */
@@ -20,6 +21,11 @@
   X(mxfp4_bf16, MODE_MX_BF16, 128, 160, 2, 2, 152) \
   X(mxfp4_bf16, MODE_MX_BF16, 128, 256, 1, 2, 160) \
   X(mxfp4_bf16, MODE_MX_BF16, 192, 168, 1, 3, 128)
+/* The same for those that read 16-bit rows themselves, one for each mode */
+#define IN_PLACE_KERNELS(X) \
+  X(in_place_nvfp4_f16, MODE_NV_F16, 128, 256, 1, 2, 168) \
+  X(in_place_nvfp4_bf16, MODE_NV_BF16, 128, 256, 1, 2, 168) \
+  X(in_place_mxfp4_bf16, MODE_MX_BF16, 128, 256, 1, 2, 168)
 // clang-format on
 #define KERNELS_PER_MODE 4
 /* X(name, steps of each warp, registers, whether it takes the rest: see prepare.m4) */
@@ -36,6 +42,7 @@
 #define PREPARE_ROWS 8
 #define PREPARE_REGISTERS 56
 #define PRODUCER_REGISTERS 56
+#define FEW_PRODUCER_REGISTERS 40 /* where the consumers need the others */
 
 #define STEP_COLUMNS 64
 #define STEP_BYTES 128 /* of one token */
@@ -47,9 +54,11 @@
 
 #define ASSISTED_TILE_TOKENS 160 /* the one tile that has code for assistants */
 #define ASSISTED_SUMS_AT 256
+#define LEAST_PAIRED_TOKENS 192 /* the narrowest tile that has code for pairs */
 
 #define MAX_TOKEN_STAGES 12
 #define MAX_WEIGHT_STAGES 4
+#define MAX_8_BIT_WEIGHT_STAGES 6
 #define MAX_ROUNDS 4 /* of passes, in a split */
 
 #define SHARED_TOKENS_FULL 0
@@ -89,21 +98,26 @@ typedef struct PROBLEM {
   uint32_t code_pitch, scale_pitch;
   /* UINT32_MAX over the tiles of a stack and of a band, and over the token tiles of the last band */
   uint32_t per_stack, per_band, per_last_band;
-  uint32_t turned_stores; /* c is 16 bits wide, and its rows are whole, aligned runs of 8 columns */
-  fp4_sm90_weights sides[2];
+  uint32_t turned_stores;  /* c is 16 bits wide, and its rows are whole, aligned runs of 8 columns */
+  uint32_t first_row_tile; /* not 0 only in the second of two problems that share one product */
+  _Alignas(16) fp4_sm90_weights sides[2];
   void *x; /* the prepared activations */
   fp4_finish_args finish;
 } fp4_sm90_problem;
 
 typedef struct PRODUCT {
-  const void *segments; /* MoE only */
+  fp4_cuda_tensor_map maps[2]; /* of each problem's rows where they are read in place, or of each side's codes */
+  const void *segments;        /* MoE only */
   uint32_t tile_count, split, gated, code_layout, scale_layout, partials_at;
   uint32_t token_stages, token_step_bytes, weight_stages, weights_at;
   uint32_t short_blocks, short_tiles; /* that many blocks share the first that many tiles; the others share the rest */
   uint32_t evict_weights;             /* from L2 first */
   uint32_t early_rows;                /* of x, which were complete before the preceding kernel began */
   void *assistance;                   /* makes the short blocks assistants, unless it is NULL */
-  fp4_sm90_problem problems[MOST_PROBLEMS];
+  uint32_t pair;                      /* the blocks that share their tokens: 1 or 2 */
+  uint32_t constant_weights;          /* for a kernel that is its call's first */
+  uint32_t maps_codes;                /* 1 where `maps` describes both sides' codes */
+  _Alignas(16) fp4_sm90_problem problems[MOST_PROBLEMS];
 } fp4_sm90_product_args;
 
 typedef struct SOURCE {

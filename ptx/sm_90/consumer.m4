@@ -1,54 +1,6 @@
 m4_divert(-1)
-// A consumer warpgroup, round its family's MAIN_LOOP. The family also gives WGMMA(width, buffer), which is wgmma J of a
-// batch, and OWN_SCALES(t), which turns a lane's place in its row into that of its first scale.
-
-// The descriptor of wgmma J: 128-byte swizzle, and 1024 bytes from 8 tokens to the next.
-m4_define(`DESCRIBE', `
-  add.u32 low, REG(token_descriptor, J / 4), EVAL(J % 4 * 2);
-  mov.b64 REG(descriptor, J), {low, 0x40000040};')
-
-// A long batch holds up its warp until most of it has run. Two warpgroups that mixed their batches would end them
-// together, and then both expand while the tensor cores idle, so they take turns.
-m4_define(`TAKES_TURNS', `(BATCH == 2)')
-m4_define(`START_TURNS', `
-  .reg .b32 own_turn, next_turn;
-  add.u32 own_turn, group, TURN_BARRIERS;
-  sub.u32 next_turn, TURN_BARRIERS + 1, group;
-  setp.ne.u32 is, group, 0;
-  @is bar.arrive TURN_BARRIERS, 256;')
-m4_define(`END_TURNS', `
-  setp.eq.u32 is, group, 0;
-  @is bar.sync TURN_BARRIERS, 256;')
-
-// MULTIPLY_AT(width, buffer). All widths share the first four descriptors; more would use up the uniform registers.
-m4_define(`MULTIPLY_AT', `
-  IF(TAKES_TURNS, `bar.sync own_turn, 256;')
-  wgmma.fence.sync.aligned;
-  FOR(`J', 4 * BATCH, `IF(J >= 4, `DESCRIBE')
-  WGMMA($1, $2)')
-  wgmma.commit_group.sync.aligned;')
-
-// The width of a wgmma is part of its opcode, so a jump table picks the tile's. A plain branch is quicker for the width
-// that divides most batches; it slows the others, so the kernel that serves narrow tiles goes without.
-// MULTIPLY(buffer, `what to do before the jump table')
-DEF(`USUAL_WIDTH', 128)
-m4_define(`MULTIPLY', `{
-  .reg .b32 low;
-  .reg .b64 descriptor<EVAL(4 * BATCH)>;
-  FOR(`J', 4, `DESCRIBE')
-  IF(GROUPS != 2 || BATCH == 1 || TWINS, `@usual_width bra.uni REG(width, USUAL_WIDTH);')
-  $2
-widths: .branchtargets FOR(`W', MOST_TOKENS / 8, `IF(W, `, ')REG(width, 8 * W + 8)');
-  brx.idx.uni width_index, widths;
-  FOR(`W', MOST_TOKENS / 8, `IF(8 * W + 8 != USUAL_WIDTH, `
-REG(width, 8 * W + 8):
-  MULTIPLY_AT(8 * W + 8, $1)
-  bra.uni issued;')')
-REG(width, USUAL_WIDTH):
-  MULTIPLY_AT(USUAL_WIDTH, $1)
-issued:
-  IF(TAKES_TURNS, `bar.arrive next_turn, 256;')
-  }')
+// A consumer warpgroup, round its family's MAIN_LOOP. The family also gives OWN_SCALES(t), which turns a lane's place
+// in its row into that of its first scale.
 
 // Where each side finds its scale in a stage. Only MXFP4 rows can start off a word: linear ones anywhere, and AITER's
 // at its second byte.
@@ -75,7 +27,7 @@ m4_define(`FIND_SCALES', `{
 
 m4_define(`CONSUMER', `{
   .reg .f32 sum<EVAL(MOST_TOKENS / 2)>;
-  .reg .b32 fragment<EVAL(32 * BATCH)>, code<EVAL(8 * BATCH)>, scale<EVAL(4 * BATCH)>, factor<2>;
+  .reg .b32 fragment<EVAL(32 * BATCH)>, code<EVAL(8 * BATCH << 2 * IN_PLACE)>, scale<EVAL(4 * BATCH)>, factor<2>;
   .reg .b32 position, thread_codes, thread_scales<2>, step_scales, half_scales, width_index, corner_half;
   .reg .b32 weight_stage, weight_parity, token_stage, token_parity, first_descriptor, descriptor_stride;
   bfe.u32 position, thread, 2, IF(TWINS, 5, 7);
@@ -83,6 +35,7 @@ m4_define(`CONSUMER', `{
   shl.b32 thread_codes, thread_codes, 4;
   bfi.b32 thread_codes, thread, thread_codes, 0, 4;
   shl.b32 thread_codes, thread_codes, 3;
+  IF(IN_PLACE, `FIND_OWN_BYTES')
   IF(TWINS, `.reg .b32 own_half;
   mul.lo.u32 own_half, group, 64;
   xor.b32 thread_codes, thread_codes, own_half;')
@@ -91,6 +44,7 @@ m4_define(`CONSUMER', `{
   shr.u32 descriptor_stride, token_step_bytes, 4;
   mov.b32 corner_half, 0;
   IF(TAKES_TURNS, `START_TURNS')
+  FIND_TOKEN_WARPS
   mov.b32 weight_stage, 0;
   mov.b32 weight_parity, 0;
   mov.b32 token_stage, IF(TWINS, group, 0);

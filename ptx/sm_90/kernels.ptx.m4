@@ -12,6 +12,7 @@ m4_include(`ptx/sm_90/tiles.m4')
 m4_include(`ptx/sm_90/weights.m4')
 m4_include(`ptx/sm_90/consumer.m4')
 m4_include(`ptx/sm_90/main_loop.m4')
+m4_include(`ptx/sm_90/in_place.m4')
 m4_include(`ptx/sm_90/twins.m4')
 m4_include(`ptx/sm_90/split.m4')
 m4_include(`ptx/sm_90/assist.m4')
@@ -20,5 +21,8 @@ m4_include(`ptx/sm_90/product.m4')
 
 .extern .shared .align 1024 .b8 shared[];
 
+DEF(`IN_PLACE', 0)
 PRODUCT_KERNELS(`PRODUCT_KERNEL')
+DEF(`IN_PLACE', 1)
+IN_PLACE_KERNELS(`PRODUCT_KERNEL')
 PREPARE_KERNELS(`PREPARE_KERNEL')

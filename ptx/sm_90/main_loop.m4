@@ -11,6 +11,53 @@ m4_define(`WGMMA', `
     REGS(sum, 0, ($1) / 2), REGS(fragment, 16 * BATCH * $2 + 4 * J, 4), REG(descriptor, J), IF(J + $2, 1, accumulating),
     1, 1, 0;')
 
+// The descriptor of wgmma J: 128-byte swizzle, and 1024 bytes from 8 tokens to the next.
+m4_define(`DESCRIBE', `
+  add.u32 low, REG(token_descriptor, J / 4), EVAL(J % 4 * 2);
+  mov.b64 REG(descriptor, J), {low, 0x40000040};')
+
+// A long batch holds up its warp until most of it has run. Two warpgroups that mixed their batches would end them
+// together, and then both expand while the tensor cores idle, so they take turns.
+m4_define(`START_TURNS', `
+  .reg .b32 own_turn, next_turn;
+  add.u32 own_turn, group, TURN_BARRIERS;
+  sub.u32 next_turn, TURN_BARRIERS + 1, group;
+  setp.ne.u32 is, group, 0;
+  @is bar.arrive TURN_BARRIERS, 256;')
+m4_define(`END_TURNS', `
+  setp.eq.u32 is, group, 0;
+  @is bar.sync TURN_BARRIERS, 256;')
+
+// MULTIPLY_AT(width, buffer). All widths share the first four descriptors; more would use up the uniform registers.
+m4_define(`MULTIPLY_AT', `
+  IF(TAKES_TURNS, `bar.sync own_turn, 256;')
+  wgmma.fence.sync.aligned;
+  FOR(`J', 4 * BATCH, `IF(J >= 4, `DESCRIBE')
+  WGMMA($1, $2)')
+  wgmma.commit_group.sync.aligned;')
+
+// The width of a wgmma is part of its opcode, so a jump table picks the tile's. A plain branch is quicker for the width
+// that divides most batches; it slows the others, so the kernel that serves narrow tiles goes without.
+// MULTIPLY(buffer, `what to do before the jump table')
+m4_define(`USUAL_WIDTH', `IF(IN_PLACE, 256, 128)')
+m4_define(`MULTIPLY', `{
+  .reg .b32 low;
+  .reg .b64 descriptor<EVAL(4 * BATCH)>;
+  FOR(`J', 4, `DESCRIBE')
+  IF(GROUPS != 2 || BATCH == 1 || TWINS, `@usual_width bra.uni REG(width, USUAL_WIDTH);')
+  $2
+widths: .branchtargets FOR(`W', MOST_TOKENS / 8, `IF(W, `, ')REG(width, 8 * W + 8)');
+  brx.idx.uni width_index, widths;
+  FOR(`W', MOST_TOKENS / 8, `IF(8 * W + 8 != USUAL_WIDTH, `
+REG(width, 8 * W + 8):
+  MULTIPLY_AT(8 * W + 8, $1)
+  bra.uni issued;')')
+REG(width, USUAL_WIDTH):
+  MULTIPLY_AT(USUAL_WIDTH, $1)
+issued:
+  IF(TAKES_TURNS, `bar.arrive next_turn, 256;')
+  }')
+
 m4_define(`OWN_SCALES', `
   IF(MODE == MODE_MX_BF16, `
   shr.u32 $1, $1, 1;
@@ -29,8 +76,8 @@ m4_define(`FETCH', `FOR(`I', BATCH, `{
   mad.lo.u32 at, half, 64, 32 * STEP;
   xor.b32 at, at, thread_codes;
   add.u32 at, at, weight_slot;
-  FOR(`S', 2, `
-  $2 ld.shared.v2.b32 REGS(code, 4 * STEP + 2 * S, 2), [at + S * 32 * 128];')
+  IF(IN_PLACE, `FETCH_IN_ORDER(at, $2)', `FOR(`S', 2, `
+  $2 ld.shared.v2.b32 REGS(code, 4 * STEP + 2 * S, 2), [at + S * 32 * 128];')')
   mad.lo.u32 offset, IF(STEP / 2, 1, half), half_scales, weight_slot;
   IF(STEP % 2, `add.u32 offset, offset, step_scales;')
   FOR(`S', 2, `
@@ -38,9 +85,9 @@ m4_define(`FETCH', `FOR(`I', BATCH, `{
   $2 ld.shared.u8 REG(scale, 2 * STEP + S), [at + GROUP_ROWS * 128 + S * 32 * 16];')
   }')')
 
-// Long batches serve narrow tiles, so they skip MXFP4's second multiplication unless a scale needs it.
+// Tiles of two warpgroups skip MXFP4's second multiplication unless a scale needs it.
 m4_define(`EXPAND_BATCH', `{
-  DEF(`HOPEFUL', MODE == MODE_MX_BF16 && BATCH == 2)
+  DEF(`HOPEFUL', MODE == MODE_MX_BF16 && GROUPS == 2)
   FOR(`I', BATCH, `
   DEF(`STEP', BATCH * $1 + I)
   IF(HOPEFUL, `FOR(`S', 2, `
@@ -52,14 +99,14 @@ m4_define(`EXPAND_BATCH', `{
   IF(HOPEFUL, `
   .reg .b32 peak;
   mov.b32 peak, 0;
-  FOR(`I', 4, `
-  max.u32 peak, peak, REG(scale, 4 * $1 + I);')
+  FOR(`I', 2 * BATCH, `
+  max.u32 peak, peak, REG(scale, 2 * BATCH * $1 + I);')
   setp.gt.u32 is, peak, MX_SMALL;
   vote.sync.any.pred is, is, 0xFFFFFFFF;
   @!is bra.uni expanded;
-  FOR(`I', 4, `
-  MX_EXCESS(factor0, REG(scale, 4 * $1 + I))
-  FOR(`J', 8, `DEF(`AT', 32 * $1 + I / 2 * 16 + 2 * J + I % 2)
+  FOR(`I', 2 * BATCH, `
+  MX_EXCESS(factor0, REG(scale, 2 * BATCH * $1 + I))
+  FOR(`J', 8, `DEF(`AT', 16 * BATCH * $1 + I / 2 * 16 + 2 * J + I % 2)
   mul.rn.bf16x2 REG(fragment, AT), REG(fragment, AT), factor0;')')
 expanded:')
   }')
@@ -110,12 +157,12 @@ even_batch:
   setp.gt.s32 more, steps, 2 * BATCH;
   ADVANCE_WEIGHTS
   TAKE_TOKENS
-  EXPAND_BATCH(0)
+  IF(IN_PLACE, `EXPAND_BATCH_IN_ORDER(0)', `EXPAND_BATCH(0)')
   MULTIPLY(0)
   wgmma.wait_group.sync.aligned 1;
   bar.warp.sync 0xFFFFFFFF;
-  and.pred is, accumulating, leader;
-  @is mbarrier.arrive.shared::cta.b64 _, [spent_barrier + SHARED_TOKENS_EMPTY];
+  and.pred is, accumulating, frees;
+  FREE_TOKENS(spent_barrier, is)
   and.pred is, stage_spent, leader;
   @is mbarrier.arrive.shared::cta.b64 _, [spent_weights + SHARED_WEIGHTS_EMPTY];
   and.pred is, weights_there, tokens_there;
@@ -129,10 +176,10 @@ even_batch:
 odd_batch:
   FETCH(0, @more)
   TAKE_TOKENS
-  EXPAND_BATCH(1)
+  IF(IN_PLACE, `EXPAND_BATCH_IN_ORDER(1)', `EXPAND_BATCH(1)')
   MULTIPLY(1)
   wgmma.wait_group.sync.aligned 1;
-  @leader mbarrier.arrive.shared::cta.b64 _, [spent_barrier + SHARED_TOKENS_EMPTY];
+  FREE_TOKENS(spent_barrier, frees)
   setp.eq.u32 accumulating, 0, 0;
   sub.s32 steps, steps, 2 * BATCH;
   and.pred is, tokens_there, more;
@@ -140,6 +187,6 @@ odd_batch:
   @more bra.uni even_batch_is_late;
 drain:
   wgmma.wait_group.sync.aligned 0;
-  @leader mbarrier.arrive.shared::cta.b64 _, [token_barrier + SHARED_TOKENS_EMPTY];
+  FREE_TOKENS(token_barrier, frees)
   }')
 m4_divert(0)m4_dnl

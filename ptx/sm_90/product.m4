@@ -1,19 +1,21 @@
 m4_divert(-1)
 // sm90_MODE_ROWSxTOKENS: c = epilogue(x * weights), for GEMM, batches, groups and experts, on wgmma.
 //
-// Contract: x is as prepare.m4 leaves it. K is a multiple of 32, and code rows are aligned to 16 bytes. Each row of
-// scales is aligned to 4 bytes, unless they are linear MXFP4. Both sides have the same pitches.
+// Contract: x is as prepare.m4 leaves it, or see in_place.m4. K is a multiple of 32, and code rows are aligned to 16
+// bytes. Each row of scales is aligned to 4 bytes, unless they are linear MXFP4. Both sides have the same pitches.
 //
 // Tiling: the weights are wgmma's A operand, expanded in registers, and the tokens its N. A tile is 64 weight rows for
 // each consumer warpgroup (half of them b2's where gated) by any multiple of 8 tokens up to MOST_TOKENS. The two
 // warpgroups of the smallest tile share their rows (twins.m4). Blocks are persistent, unless K is split over a cluster
-// (split.m4); then each cluster has one tile. Assistants may take the end of K (assist.m4). Grid: (split, clusters).
+// (split.m4); then each cluster has one tile. Assistants may take the end of K (assist.m4). The widest tiles may instead
+// go in pairs, which share their tokens (pipeline.m4). Grid: (split or pair, clusters).
 //
 // Shared memory (SHARED_ in arguments.h): barriers, the warps' corners, the family's TABLE_BYTES, the token stages, the
 // weight stages, and the partial sums of a split. STEP_BYTES of a token hold the family's PLANE_STEPS steps.
 //
 // Who waits on what:
-//   token warp     the kernel that writes its rows of x; TOKENS_EMPTY (each consumer warp that reads the stage)
+//   token warp     the kernel that writes its rows of x; TOKENS_EMPTY (each consumer warp that reads the stage, in both
+//                  blocks of a pair)
 //   weight warps   WEIGHTS_EMPTY (likewise). They start while the first kernel still runs
 //   consumers      WEIGHTS_FULL (32 lanes' copies); TOKENS_FULL (the bulk copy); their turn; the barriers of split.m4;
 //                  the count of assist.m4
@@ -24,7 +26,7 @@ m4_define(`SET_MODE', `SET_OPERANDS(IF($1 == MODE_MX_BF16, TYPE_MXFP4, TYPE_NVFP
 DEF(`CONSUMERS_BARRIER', 0)
 DEF(`TURN_BARRIERS', 5)
 // With their threads: the weight warps and the token warp each meet the consumers at one of these.
-m4_define(`WEIGHTS_START', `4, EVAL(160 * GROUPS)')
+m4_define(`WEIGHTS_START', `4, EVAL(160 * GROUPS + 32 * MAPS_CODES)')
 m4_define(`TOKENS_START', `7, EVAL(128 * GROUPS + 32)')
 
 // SET_UP(barriers' offset, count, arrivals): a barrier takes a warp some 50 cycles, so the warps share them out.
@@ -34,14 +36,18 @@ m4_define(`SET_UP', `FOR(`I', CEIL_DIV($2, 4 * GROUPS), `
 
 m4_define(`SET_UP_BARRIERS', `{
   .reg .pred elected;
-  .reg .b32 at, arrivals;
+  .reg .b32 at, arrivals, readers, writers;
+  DEF(`WEIGHT_BARRIERS', IF(PLANE_STEPS > 1, MAX_8_BIT_WEIGHT_STAGES, MAX_WEIGHT_STAGES) * ROW_GROUPS)
   mad.lo.u32 at, warp, 8, base;
   mul.lo.u32 arrivals, split, 4 * GROUPS;
   elect.sync _|elected, 0xFFFFFFFF;
   SET_UP(SHARED_TOKENS_FULL, MAX_TOKEN_STAGES, 1)
-  SET_UP(SHARED_TOKENS_EMPTY, MAX_TOKEN_STAGES, 4 * ROW_GROUPS)
-  SET_UP(SHARED_WEIGHTS_FULL, MAX_WEIGHT_STAGES * ROW_GROUPS, 32)
-  SET_UP(SHARED_WEIGHTS_EMPTY, MAX_WEIGHT_STAGES * ROW_GROUPS, 4 << TWINS)
+  mul.lo.u32 readers, IF(PAIRS, pair, 1), 4 * ROW_GROUPS;
+  SET_UP(SHARED_TOKENS_EMPTY, MAX_TOKEN_STAGES, readers)
+  IF(MAPS_CODES, `ARGUMENT(writers, PRODUCT_MAPS_CODES)
+  add.u32 writers, writers, 32;')
+  SET_UP(SHARED_WEIGHTS_FULL, WEIGHT_BARRIERS, IF(MAPS_CODES, writers, 32))
+  SET_UP(SHARED_WEIGHTS_EMPTY, WEIGHT_BARRIERS, 4 << TWINS)
   SET_UP(SHARED_PARTIALS_FULL, MAX_ROUNDS, 1)
   SET_UP(SHARED_CLUSTER_IDLE, 1, arrivals)
   fence.mbarrier_init.release.cluster;
@@ -56,12 +62,17 @@ DEF(`TWINS', GROUPS > ROW_GROUPS)
 DEF(`MOST_TOKENS', $4)
 DEF(`BATCH', $5)
 DEF(`ASSISTS', $4 == ASSISTED_TILE_TOKENS && PLANE_STEPS == 1)
+DEF(`PAIRS', $4 >= LEAST_PAIRED_TOKENS)
+DEF(`PRODUCER_ROOM', IF(PAIRS && !IN_PLACE, FEW_PRODUCER_REGISTERS, PRODUCER_REGISTERS))
+DEF(`TAKES_TURNS', BATCH == 2 && PLANE_STEPS == 1)
+DEF(`MAPS_CODES', PLANE_STEPS > 1)
+DEF(`ARGUMENT_BYTES', IF(IN_PLACE, PRODUCT_PROBLEMS + 2 * PROBLEM_BYTES, PRODUCT_BYTES))
 DEF(`MOST_PASSES', CEIL_DIV(MOST_TOKENS, PASS_TOKENS << TWINS))
 m4_define(`SUMS', IF(TWINS, folded, sum))
 DEF(`CORNER_BYTES', LEAST_CORNER_BYTES << 2 * TWINS)
 DEF(`TOKENS_AT', SHARED_CORNERS + 4 * GROUPS * CORNER_BYTES + TABLE_BYTES)
 ASSERT(GROUPS <= 3, `a weight warp for each warpgroup, and the token warp, make one warpgroup')
-.visible .entry sm90_$1_$3x$4(.param .align 16 .b8 arguments[PRODUCT_BYTES])
+.visible .entry sm90_$1_$3x$4(.param .align 64 .b8 arguments[ARGUMENT_BYTES])
 .maxnreg $7
 {
   .reg .pred is, leader, gated, routed, is_split;
@@ -69,7 +80,9 @@ ASSERT(GROUPS <= 3, `a weight warp for each warpgroup, and the token warp, make 
   .reg .b32 token_stages, token_step_bytes, weight_stages, weights_at;
   .reg .b64 segments;
 
-  griddepcontrol.launch_dependents;
+  IF(IN_PLACE, `HAS_BITS(is, .param, arguments + PRODUCT_CONSTANT_WEIGHTS, -1)
+  @!is AWAIT_PREDECESSOR')
+  RELEASE_SUCCESSOR
   mov.u32 thread, %tid.x;
   and.b32 lane, thread, 31;
   setp.eq.u32 leader, lane, 0;
@@ -79,6 +92,14 @@ ASSERT(GROUPS <= 3, `a weight warp for each warpgroup, and the token warp, make 
   mov.u32 base, shared;
   ld.param.u32 split, [arguments + PRODUCT_SPLIT];
   setp.ne.u32 is_split, split, 1;
+  .reg .pred paired, clustered;
+  mov.pred clustered, is_split;
+  IF(PAIRS, `.reg .b32 pair, pair_rank;
+  ARGUMENT(pair, PRODUCT_PAIR)
+  setp.ne.u32 paired, pair, 1;
+  or.pred clustered, is_split, paired;
+  selp.b32 pair_rank, rank, 0, paired;
+  sub.u32 rank, rank, pair_rank;')
   HAS_BITS(gated, .param, arguments + PRODUCT_GATED, -1)
   selp.b32 columns_per_thread, 1, 2, gated;
   ld.param.u64 segments, [arguments + PRODUCT_SEGMENTS];
@@ -90,8 +111,8 @@ ASSERT(GROUPS <= 3, `a weight warp for each warpgroup, and the token warp, make 
 
   setp.lt.u32 is, warp, 4 * GROUPS;
   @is bra.uni consume;
-  setmaxnreg.dec.sync.aligned.u32 PRODUCER_REGISTERS;
-  @is_split barrier.cluster.arrive.relaxed.aligned;
+  setmaxnreg.dec.sync.aligned.u32 PRODUCER_ROOM;
+  @clustered barrier.cluster.arrive.relaxed.aligned;
   sub.u32 group, warp, 4 * GROUPS;
   setp.ge.u32 is, group, GROUPS;
   @is bra.uni not_weights;
@@ -99,17 +120,26 @@ ASSERT(GROUPS <= 3, `a weight warp for each warpgroup, and the token warp, make 
   ret;
 not_weights:
   setp.ne.u32 is, group, 3;
-  @is ret;
+  @is IF(MAPS_CODES, `bra.uni not_tokens', `ret');
   TOKEN_WARP
   ret;
+  IF(MAPS_CODES, `
+not_tokens:
+  HAS_BITS(is, .param, arguments + PRODUCT_MAPS_CODES, -1)
+  @is bra.uni copy_codes;
+  bar.arrive WEIGHTS_START;
+  ret;
+copy_codes:
+  CODE_WARP
+  ret;')
 
 consume:
   SET_UP_BARRIERS
-  @is_split barrier.cluster.arrive.relaxed.aligned;
+  @clustered barrier.cluster.arrive.relaxed.aligned;
   bar.arrive TOKENS_START;
   IF(TABLE_BYTES, `FILL_TABLE')
   bar.sync WEIGHTS_START;
-  setmaxnreg.inc.sync.aligned.u32 EVAL($7 + ($7 - PRODUCER_REGISTERS) / GROUPS / 8 * 8);
+  setmaxnreg.inc.sync.aligned.u32 EVAL($7 + ($7 - PRODUCER_ROOM) / GROUPS / 8 * 8);
   shr.u32 group, warp, 2;
   CONSUMER
   ret;

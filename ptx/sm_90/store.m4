@@ -71,7 +71,7 @@ m4_define(`START_EPILOGUE', `
 
 // Rounds the results of tokens 8j + 2 * (lane % 4) and the next into pair<4 * column + j>.
 m4_define(`ROUND_PASS', `FOR(`I', 4 * COLUMNS, `
-  cvt.rn.$1x2.f32 REG(pair, I), RESULT(I % 4 * 2 + 1, I / 4), RESULT(I % 4 * 2, I / 4);')')
+  $2 cvt.rn.$1x2.f32 REG(pair, I), RESULT(I % 4 * 2 + 1, I / 4), RESULT(I % 4 * 2, I / 4);')')
 
 // The operands' type is the likelier.
 m4_define(`ROUND_TO_PAIRS', `
@@ -124,15 +124,18 @@ m4_define(`TURN_OUT', `
   }')')
 
 // Where a pass fills no more than half a corner, the halves take turns, so that one barrier a pass will do.
-m4_define(`STORE_TURNED', `{
-  .reg .b32 pair<8>, even<2>, odd<2>, to, from;
-  ROUND_TO_PAIRS
+m4_define(`TURN_AND_STORE', `
   IF(1024 * COLUMNS <= CORNER_BYTES, `xor.b32 corner_half, corner_half, CORNER_BYTES / 2;', `bar.sync group_barrier, 128;')
   add.u32 to, corner_to, corner_half;
   add.u32 from, corner_from, corner_half;
   TURN_IN(0)
   bar.sync group_barrier, 128;
-  TURN_OUT(0)
+  TURN_OUT(0)')
+
+m4_define(`STORE_TURNED', `{
+  .reg .b32 pair<8>, even<2>, odd<2>, to, from;
+  ROUND_TO_PAIRS
+  TURN_AND_STORE
   }')
 
 // KEEP_TOKEN(its address, whether it is stored, tokens past the thread's first of this pass)
@@ -188,6 +191,39 @@ summed:
   STORE_TURNED
 stored:
   }')')
+
+// A turn of the loop below costs some 400 cycles, most of them in jumps. So the commonest finishes of an unsplit tile
+// are written out. STORE_USUAL(label for the others, label to go on at)
+m4_define(`STORE_USUAL', `{
+  .reg .pred usual;
+  FINISH_HAS(usual, FINISH_SHAPED | F_EXTRAS)
+  setp.num.and.f32 usual, finish_multiplier0, finish_multiplier1, !usual;
+  and.pred usual, usual, turned;
+  IF(PLANE_STEPS == 1, `and.pred usual, usual, IF(IS_BF16, !)is_f16;')
+  and.pred usual, usual, !is_split;
+  @!usual bra.uni $1;
+  @gates bra.uni with_gate;
+  STORE_EACH_PASS(2, $2)
+with_gate:
+  STORE_EACH_PASS(1, $2)
+  }')
+
+// STORE_EACH_PASS(columns of each thread, label to go on at)
+m4_define(`STORE_EACH_PASS', `DEF(`COLUMNS', $1) FOR(`P', MOST_PASSES, `{
+  .reg .b32 pair<8>, even<2>, odd<2>, to, from;
+  IF(P, `setp.le.u32 is, passes, P;
+  @is bra.uni $2;')
+  FOR(`V', 16, `
+  mov.b32 REG(taken, V), IF(16 * P + V < MOST_TOKENS / 2, `REG(sum, 16 * P + V)', 0);')
+  AS_PATCH(taken, 0)
+  SCALE(value)
+  IF(COLUMNS == 1, `SWIGLU(value, 8, .param, problem + PROBLEM_FINISH)')
+  mov.b32 pass_token, PASS_TOKENS * P;
+  ROUND_PASS(HALF)
+  IF(PLANE_STEPS > 1, `ROUND_PASS(f16, @is_f16)')
+  TURN_AND_STORE
+  }')
+  bra.uni $2;')
 
 // STORE_AT_ONCE(passes): they all turn in the corners together.
 m4_define(`STORE_AT_ONCE', `DEF(`COLUMNS', 2) {
@@ -248,8 +284,8 @@ complete:')
   and.pred is, plain, turned;
   @!is bra.uni rolled;
   STORE_UNROLLED
-  bra.uni done;
-rolled:')
+  bra.uni done;', `STORE_USUAL(rolled, done)')
+rolled:
   and.pred scales_early, plain, !is_split;
   PLAIN_FACTORS(early_multiplier, early_bias, scales_early)
   mov.b32 pass, rank;

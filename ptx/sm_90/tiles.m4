@@ -86,6 +86,9 @@ try_problem:
   // With MoE there is one token tile to a stack, and the stack is a segment.
   mad.wide.u32 segment, stack, SEGMENT_BYTES, segments;
   @routed ld.global.v4.u32 {stack, first_row, keep_begin, keep_end}, [segment + SEGMENT_BYTES];
+  ld.param.u32 count, [problem + PROBLEM_FIRST_ROW_TILE];
+  add.u32 row_tile, row_tile, count;
+  IF(PAIRS, `mad.lo.u32 row_tile, row_tile, pair, pair_rank;')
   mul.lo.u32 first_n, row_tile, columns_per_thread;
   mul.lo.u32 first_n, first_n, 32 * ROW_GROUPS;
   sub.u32 tokens, keep_end, first_row;

@@ -4,8 +4,9 @@ m4_divert(-1)
 // twins take every second stage each.
 //
 // A stage holds 64 rows of 128 code bytes, then 64 rows of 16 scale bytes. Its row is 32 * side + 8 * warp + g.
-// The 32-byte quarter s of a code row lies at s ^ (g % 4), which spreads the banks. A scale row holds the aligned
-// words that cover the row's scales, so they may start up to 3 bytes in.
+// The 32-byte quarter s of a code row lies at s ^ (g % 4), which spreads the banks; in the 8-bit family, the
+// 16-byte eighth s at s ^ g, as a tensor map leaves it. A scale row holds the aligned words that cover the row's scales, so
+// they may start up to 3 bytes in.
 
 DEF(`STAGE_BLOCKS_NV', STEPS_PER_WEIGHT_STAGE * STEP_COLUMNS / 16)
 
@@ -89,9 +90,12 @@ m4_define(`ADD_DISTANCES', `{
   }')
 
 m4_define(`CODE_COPY', `cp.async.cg.shared.global.L2::cache_hint.L2::128B
-    [code_slot + (32 * S + 4 * I) * 128], [address], 16')
+    [IF(PLANE_STEPS > 1 && I % 2, odd_slot, code_slot) + (32 * S + 4 * I) * 128], [address], 16')
 m4_define(`SCALE_COPY', `cp.async.ca.shared.global.L2::cache_hint.L2::64B
     [scale_slot + (32 * S + 8 * I) * 16], [address], 4')
+
+m4_define(`SKIP_IF_MAPPED', `IF(MAPS_CODES, `HAS_BITS(is, .param, arguments + PRODUCT_MAPS_CODES, -1)
+  @is bra $1;')')
 
 m4_define(`COPY_WHOLE_STAGE', `
   IF(MODE == MODE_MX_BF16, `@!lane_has_scales bra copied;')
@@ -99,6 +103,7 @@ m4_define(`COPY_WHOLE_STAGE', `
   ADD_DISTANCES(address, REG(scales, S), scale_distance, I)
   SCALE_COPY, policy;')')
 copied:
+  SKIP_IF_MAPPED(issued)
   FOR(`S', 2, `FOR(`I', 8, `
   ADD_DISTANCES(address, REG(codes, S), code_distance, I)
   CODE_COPY, policy;')')')
@@ -106,6 +111,7 @@ copied:
 // An AITER word holds blocks j and j + 4 of two rows; any other holds four neighbouring bytes.
 m4_define(`COPY_RAGGED_STAGE', `{
   .reg .b32 rows_left, blocks, bytes<2>, aiter_bytes, size, margin;
+  SKIP_IF_MAPPED(codes_copied)
   setp.gt.s32 is, code_bytes_left, 0;
   selp.b32 rows_left, code_rows_left, 0, is;
   FOR(`S', 2, `
@@ -115,6 +121,7 @@ m4_define(`COPY_RAGGED_STAGE', `{
   mul.lo.u32 row, columns_per_thread, 4 * I;
   setp.le.s32 is, rows_left, row;
   CODE_COPY, is, policy;')')
+  IF(MAPS_CODES, `codes_copied:')
   sub.s32 blocks, blocks_left, lane_block;
   setp.gt.s32 is, blocks, 0;
   selp.b32 aiter_bytes, 2, 0, is;
@@ -182,7 +189,7 @@ under_way:')
 m4_define(`WEIGHT_WARP', `{
   DEF(`STAGE_BLOCKS', STAGE_BLOCKS_NV / IF(MODE == MODE_MX_BF16, 2, 1))
   .reg .pred aiter_scales, lane_has_scales, started;
-  .reg .b32 stage, parity, barrier, code_slot, scale_slot, lane_code_slot, row, others_turn;
+  .reg .b32 stage, parity, barrier, code_slot, odd_slot, scale_slot, lane_code_slot, row, others_turn;
   .reg .b32 code_layout, code_position, code_distance<3>, code_advance, code_rows_left, code_bytes_left;
   .reg .b32 scale_position, scale_distance<2>, scale_advance, scale_rows_left, skew<2>;
   .reg .b32 lane_block, blocks_left, whole_blocks;
@@ -196,7 +203,7 @@ m4_define(`WEIGHT_WARP', `{
   setp.ne.u32 started, 0, 0;
   shr.u32 row, lane, 3;
   mad.lo.u32 code_position, IF(TWINS, 0, group), 32, row;
-  shl.b32 row, row, 1;
+  IF(PLANE_STEPS == 1, `shl.b32 row, row, 1;')
   xor.b32 lane_code_slot, lane, row;
   shl.b32 lane_code_slot, lane_code_slot, 4;
   ld.param.u32 code_layout, [arguments + PRODUCT_CODE_LAYOUT];
@@ -223,6 +230,7 @@ next_stage:
   mad.lo.u32 scale_slot, lane, 4, code_slot;
   add.u32 scale_slot, scale_slot, GROUP_ROWS * 128;
   add.u32 code_slot, code_slot, lane_code_slot;
+  xor.b32 odd_slot, code_slot, 64;
   WAIT(barrier + SHARED_WEIGHTS_EMPTY, parity)
   setp.lt.s32 is, blocks_left, whole_blocks;
   vote.sync.any.pred is, is, 0xFFFFFFFF;

@@ -6,15 +6,12 @@
 
 /* As PRODUCT_KERNELS. A mode gives only the weights' format here. */
 #define EIGHT_KERNELS(X)                                                                                               \
-  X(eight_nvfp4, MODE_NV_BF16, 128, 144, 2, 2, 168) X(eight_mxfp4, MODE_MX_BF16, 128, 144, 2, 2, 168)
+  X(eight_nvfp4, MODE_NV_BF16, 128, 224, 2, 2, 168) X(eight_mxfp4, MODE_MX_BF16, 128, 224, 2, 2, 168)
 
-#define EIGHT_PLANE_STEPS 2    /* that STEP_BYTES of a token hold */
-#define EIGHT_TABLE_BYTES 4096 /* in shared memory, before the token stages */
-#define EIGHT_MX_UNSCALE 512   /* keeps sums as small as if no activation were above 1 */
-
-typedef struct ROUNDING {
-  fp4_sm90_prepare_args prepare;
-  fp4_reals_args a_multipliers[MOST_PROBLEMS];
-} fp4_sm90_rounding_args;
+#define EIGHT_PLANE_STEPS 2        /* that STEP_BYTES of a token hold */
+#define EIGHT_TABLE_BYTES 8192     /* in shared memory, before the token stages */
+#define EIGHT_ROW_SCALE_BYTES 4096 /* the last of those */
+#define EIGHT_MX_UNSCALE 512       /* keeps sums as small as if no activation were above 1 */
+#define MOST_ROUNDING_THREADS 1024
 
 #endif

@@ -1,123 +1,143 @@
-// sm90_eight_round: the first kernel of a call. It gathers 16-bit rows and writes them as x: E4M3 values, under the least
-// power of two that leaves none above 448. It is no stage kernel of the frame, since x has an order of its own.
+// sm90_eight_round: the first kernel of a call. It gathers 16-bit or FP4 rows and writes them as x: E4M3 values, under
+// the least power of two that leaves none above 448. It is no stage kernel of the frame, since x has an order of its own.
 //
 // x is [planes, in pairs][rows, padded to 8 in each batch entry][8 chunks of 16 bytes], with zeros where there is no
-// input, and then a float32 multiplier for each row. Chunk c of row r lies at c ^ (r % 8), and its word t holds columns
-// 4c to 4c + 3 of the run that lane t of a row takes for this plane (main_loop.m4).
+// input, and then each row's power of two as a float32. Chunk c of row r lies at c ^ (r % 8), and its word t holds
+// columns 4c to 4c + 3 of the run that lane t of a row takes for this plane (main_loop.m4).
 //
-// Grid: (padded rows, batch entry or group), and with MoE one block more, which lists the segments. A block reads its
-// row twice, the second time from L1. Shared memory: a word for each warp, ordered by barrier 0.
+// Grid: (padded rows, batch entry or group), and with MoE one block more, which lists the segments. A thread holds a
+// piece, which is two neighbouring chunks, until the row's peak is known; a row with more pieces than the block has
+// threads is read twice. Shared memory: a word for each warp, ordered by barrier 0.
 m4_divert(-1)
-DEF(`PEAK_LOADS', 4) // of each thread, in flight at once
 
-// FIND_PEAK(the float32 bits of the row's largest magnitude)
-m4_define(`FIND_PEAK', `{
-  .reg .b32 column, left, pair<EVAL(4 * PEAK_LOADS)>, at;
-  .reg .b64 from;
-  mov.b32 $1, 0;
-  mov.b32 column, 0;
-next_columns:
-  .pragma "nounroll";
-  mad.lo.u32 at, thread, 8, column;
-  mad.wide.u32 from, at, 2, data;
-  sub.s32 left, values, at;
-  CLEAR(pair, 0, 4 * PEAK_LOADS)
-  FOR(`I', PEAK_LOADS, `
-  setp.gt.s32 is, left, 8 * PREPARE_THREADS * I;
-  @is ld.global.v4.b32 REGS(pair, 4 * I, 4), [from + 16 * PREPARE_THREADS * I];')
-  FOR(`I', 4 * PEAK_LOADS, `
-  and.b32 REG(pair, I), REG(pair, I), 0x7FFF7FFF;
-  max.u16x2 $1, $1, REG(pair, I);')
-  add.u32 column, column, 8 * PREPARE_THREADS * PEAK_LOADS;
-  setp.lt.u32 is, column, values;
-  @is bra.uni next_columns;
-  SPLIT_BITS(pair1, pair0, $1, 16)
-  max.u32 $1, pair0, pair1;
-  redux.sync.max.u32 $1, $1, ALL_LANES;
-  mov.u32 at, shared;
-  mad.lo.u32 at, warp, 4, at;
-  setp.eq.u32 is, lane, 0;
-  @is st.shared.u32 [at], $1;
-  bar.sync 0;
-  ld.shared.v4.u32 REGS(pair, 0, 4), [shared];
-  FOR(`I', PREPARE_THREADS / 32, `
-  max.u32 $1, $1, REG(pair, I);')
-  WIDEN_REAL($1, $1, is_f16, never)
-  }')
+// RUN_AT(t): the columns from a piece's first eight to those of run t.
+m4_define(`RUN_AT', `EVAL(64 * $1)')
 
-m4_define(`WRITE_MULTIPLIER', `{
-  .reg .pred given;
-  .reg .b32 multiplier;
-  .reg .b64 from, reals, to;
-  setp.ne.u32 is, thread, 0;
-  @is bra written;
-  mov.u64 reals, arguments;
-  mad.wide.u32 reals, group, REALS_BYTES, reals;
-  ld.param.b64 from, [reals + ROUNDING_A_MULTIPLIERS + REALS_DATA];
-  setp.ne.and.u64 given, from, 0, has_row;
-  ADD_STRIDES(from, entry, .param, reals + ROUNDING_A_MULTIPLIERS + REALS_ENTRY_STRIDE)
-  ADD_STRIDES(from, source_row, .param, reals + ROUNDING_A_MULTIPLIERS + REALS_STRIDE)
-  mov.b32 multiplier, ONE;
-  @given ld.global.f32 multiplier, [from];
-  mul.rn.f32 multiplier, multiplier, scale;
-  setp.ge.u32 is, peak, 0x7F800000;
-  @is mov.b32 multiplier, 0x7FFFFFFF;
-  mul.wide.u32 to, planes, x_rows;
-  mad.lo.u64 to, to, STEP_BYTES, x;
-  mad.wide.u32 to, x_row, 4, to;
-  st.global.f32 [to], multiplier;
-written:
-  }')
+// EXPAND_PIECE(type). NVFP4 values are left short of NVFP4_UNSCALE.
+m4_define(`EXPAND_PIECE', `SET_OPERANDS($1, TYPE_BF16) FOR(`T', 4, `
+  IF(T % 2 == 0, `ANY_FACTORS(factor0, factor1, REG(byte, T), REG(byte, T + 1))')
+  EXPAND_IN_ORDER(pair, 4 * T, 1, REG(code, T), REG(factor, T % 2), !IS_NV)')')
 
-// WRITE_CHUNKS: a thread takes one chunk of every 16th plane.
-m4_define(`WRITE_CHUNKS', `{
-  .reg .b32 plane, chunk, column, left, pair<8>, value<2>, word<4>;
-  .reg .b16 half<8>;
-  .reg .b64 from, to;
-  SPLIT_BITS(plane, chunk, thread, 3)
-next_plane:
-  .pragma "nounroll";
-  setp.ge.u32 is, plane, planes;
-  @is ret;
-  SPLIT_BITS(column, left, plane, 1)
-  mad.lo.u32 column, column, 4, left;
-  mad.lo.u32 column, column, 16, chunk;
-  shl.b32 column, column, 2;
-  mad.wide.u32 from, column, 2, data;
+// READ_PIECE: pair<4t> and the next three are the eight columns of run t.
+m4_define(`READ_PIECE', `{
+  .reg .pred present<4>, is_nvfp4;
+  .reg .b32 column, left, layout, shift, block, code<4>, byte<4>, factor<2>;
+  .reg .b64 from, row_scales;
+  SPLIT_BITS(column, left, piece, 3)
+  shl.b32 column, column, 8;
+  mad.lo.u32 column, left, 8, column;
   sub.s32 left, values, column;
-  CLEAR(pair, 0, 8)
-  FOR(`T', 4, `DEF(`RUN_AT', T / 2 * 128 + T % 2 * 32)
-  setp.gt.s32 is, left, RUN_AT;
-  @is ld.global.v2.b32 REGS(pair, 2 * T, 2), [from + 2 * RUN_AT];')
-  FOR(`I', 8, `WIDEN_PAIR(value0, value1, REG(pair, I), is_f16)
+  FOR(`T', 4, `
+  setp.gt.s32 REG(present, T), left, RUN_AT(T);')
+  setp.ne.u32 is, read, READ_16_BIT;
+  @is bra.uni packed;
+  mad.wide.u32 from, column, 2, data;
+  CLEAR(pair, 0, 16)
+  FOR(`T', 4, `
+  @REG(present, T) ld.global.v4.b32 REGS(pair, 4 * T, 4), [from + 2 * RUN_AT(T)];')
+  bra.uni fetched;
+packed:
+  shr.u32 left, column, 1;
+  mad.wide.u32 from, left, 1, data;
+  CLEAR(code, 0, 4)
+  CLEAR(byte, 0, 4)
+  FOR(`T', 4, `
+  @REG(present, T) ld.global.b32 REG(code, T), [from + RUN_AT(T) / 2];')
+  setp.eq.u32 is_nvfp4, read, READ_NVFP4;
+  selp.b32 shift, 4, 5, is_nvfp4;
+  ld.param.u8 layout, [source + SOURCE_INPUT + INPUT_A + VIEW_SCALE_LAYOUT];
+  VIEW_ROW(row_scales, .param, source + SOURCE_INPUT + INPUT_A, entry, source_row, SCALES)
+  FOR(`T', 4, `
+  add.u32 block, column, RUN_AT(T);
+  shr.u32 block, block, shift;
+  mov.b64 from, row_scales;
+  LAYOUT_ADD_SCALE_COLUMN(from, block, layout)
+  @REG(present, T) ld.global.u8 REG(byte, T), [from];')
+  @is_nvfp4 bra.uni nvfp4;
+  EXPAND_PIECE(TYPE_MXFP4)
+  bra.uni fetched;
+nvfp4:
+  EXPAND_PIECE(TYPE_NVFP4)
+fetched:
+  }')
+
+// SHARE_PEAK: from each thread's pair of largest magnitudes to the float32 bits of the row's.
+m4_define(`SHARE_PEAK', `{
+  .reg .b32 high, low, at;
+  SPLIT_BITS(high, low, peak, 16)
+  max.u32 peak, high, low;
+  redux.sync.max.u32 peak, peak, ALL_LANES;
+  mov.u32 at, shared;
+  mad.lo.u32 at, lane, 4, at;
+  setp.eq.u32 is, lane, warp;
+  @is st.shared.u32 [at], peak;
+  bar.sync 0;
+  shr.u32 high, threads, 5;
+  setp.lt.u32 is, lane, high;
+  @is ld.shared.u32 peak, [at];
+  redux.sync.max.u32 peak, peak, ALL_LANES;
+  WIDEN_REAL(peak, peak, is_f16, never)
+  }')
+
+// ROUND_PIECE(whether from f16): word<4e + t> belongs to the piece's chunk e.
+m4_define(`ROUND_PIECE', `FOR(`I', 8, `FOR(`J', 2, `
+  WIDEN_PAIR(value0, value1, REG(pair, 2 * I + J), $1)
   mul.rn.f32 value0, value0, inverse;
   mul.rn.f32 value1, value1, inverse;
-  cvt.rn.satfinite.e4m3x2.f32 REG(half, I), value1, value0;')
+  cvt.rn.satfinite.e4m3x2.f32 REG(half, J), value1, value0;')
+  mov.b32 REG(word, I % 2 * 4 + I / 2), {half0, half1};')')
+
+// Neighbouring lanes swap a chunk, so that each store fills its sectors.
+m4_define(`WRITE_PIECE', `{
+  .reg .pred odd, always;
+  .reg .b32 value<2>, word<8>, other, plane, chunk;
+  .reg .b16 half<2>;
+  .reg .b64 to, at;
+  not.pred always, never;
+  @is_f16 bra.uni from_f16;
+  ROUND_PIECE(never)
+  bra.uni rounded;
+from_f16:
+  ROUND_PIECE(always)
+rounded:
+  and.b32 chunk, lane, 1;
+  setp.ne.u32 odd, chunk, 0;
   FOR(`T', 4, `
-  mov.b32 REG(word, T), REGS(half, 2 * T, 2);')
+  selp.b32 other, REG(word, T), REG(word, 4 + T), odd;
+  shfl.sync.bfly.b32 other, other, 1, 31, ALL_LANES;
+  selp.b32 REG(word, T), other, REG(word, T), odd;
+  selp.b32 REG(word, 4 + T), REG(word, 4 + T), other, odd;')
+  and.b32 other, lane, 2;
+  mad.lo.u32 chunk, other, 2, chunk;
+  lop3.b32 chunk, chunk, row, 7, 0x28;  // (a ^ b) & c
+  shr.u32 plane, piece, 2;
+  setp.lt.u32 is, plane, planes;
   cvt.u64.u32 to, x_row;
   mad.wide.u32 to, plane, x_rows, to;
   mad.lo.u64 to, to, STEP_BYTES, x;
-  lop3.b32 column, chunk, row, 7, 0x28;  // (a ^ b) & c
-  mad.wide.u32 to, column, 16, to;
-  st.global.v4.b32 [to], REGS(word, 0, 4);
-  add.u32 plane, plane, PREPARE_THREADS / 8;
-  bra next_plane;
+  FOR(`E', 2, `
+  mad.wide.u32 at, chunk, 16, to;
+  @is st.global.v4.b32 [at], REGS(word, 4 * E, 4);
+  xor.b32 chunk, chunk, 2;')
   }')
 m4_divert(0)m4_dnl
 
-.visible .entry sm90_eight_round(.param .align 16 .b8 arguments[ROUNDING_BYTES])
-.maxntid PREPARE_THREADS
+.visible .entry sm90_eight_round(.param .align 16 .b8 arguments[PREPARE_BYTES])
+.maxnreg 40
 {
-  .reg .pred is, never, is_f16, has_row;
-  .reg .b32 thread, lane, warp, group, entry, m, k, values, planes, row, source_row, x_rows, x_row, peak, scale, inverse;
-  .reg .b64 source, data, x, offsets;
-  griddepcontrol.launch_dependents;
+  .reg .pred is, never, is_f16, has_row, scaled;
+  .reg .b32 thread, threads, lane, warp, group, entry, m, k, values, planes, row, source_row, x_rows, x_row, read;
+  .reg .b32 piece, taken, pair<16>, size, peak, scale, inverse;
+  .reg .b64 source, data, x, offsets, scale_at;
+  IS_SET(is, PREPARE_CONSTANT_WEIGHTS)
+  @is RELEASE_SUCCESSOR
   mov.u32 thread, %tid.x;
+  mov.u32 threads, %ntid.x;
   SPLIT_BITS(warp, lane, thread, 5)
   mov.u32 row, %ctaid.x;
   mov.u32 entry, %ctaid.y;
-  ARGUMENT(group, PREPARE_GROUPED)
+  ARGUMENT(read, PREPARE_READ)
+  ld.param.u8 group, [arguments + PREPARE_GROUPED];
   mul.lo.u32 group, group, entry;
   sub.u32 entry, entry, group;
   mov.u64 source, arguments;
@@ -127,13 +147,17 @@ m4_divert(0)m4_dnl
   ld.param.u64 x, [source + SOURCE_X];
   ld.param.u32 x_rows, [source + SOURCE_X_ROWS];
   REAL_TYPE(is_f16, never, .param, source + SOURCE_INPUT + INPUT_A + VIEW_TYPE)
+  setp.ne.u32 never, 0, 0;
   WIDE_ARGUMENT(offsets, PREPARE_OFFSETS)
-  griddepcontrol.wait;
+  AWAIT_PREDECESSOR
+  RELEASE_SUCCESSOR
   setp.eq.u64 is, offsets, 0;
   @is bra.uni round_row;
   setp.eq.u32 is, row, 0;
   sub.u32 row, row, 1;
   @!is bra.uni round_row;
+  setp.ge.u32 is, thread, PREPARE_THREADS;
+  @is ret;
   LIST_SEGMENTS(offsets, m)
   ret;
 
@@ -150,7 +174,25 @@ round_row:
   GATHER(source_row, has_row, .param, source + SOURCE_INPUT)
   INPUT_ROW(data, .param, source + SOURCE_INPUT, entry, source_row)
   selp.b32 values, k, 0, has_row;
-  FIND_PEAK(peak)
+  mov.b32 peak, 0;
+  mov.b32 inverse, 0;
+  mov.b32 taken, 0;
+  setp.ne.u32 scaled, 0, 0;
+  // The block goes along the row to find the peak, and back to write.
+next_pieces:
+  .pragma "nounroll";
+  add.u32 piece, taken, thread;
+  READ_PIECE
+  @scaled bra.uni write;
+  FOR(`I', 16, `
+  and.b32 size, REG(pair, I), 0x7FFF7FFF;
+  max.u16x2 peak, peak, size;')
+  add.u32 taken, taken, threads;
+  shr.u32 size, taken, 2;
+  setp.lt.u32 is, size, planes;
+  @is bra.uni next_pieces;
+  sub.u32 taken, taken, threads;
+  SHARE_PEAK
   // 448 is 1.75 * 2^8, and a larger fraction carries into the exponent.
   min.u32 scale, peak, 0x7F800000;
   add.u32 scale, scale, 0x001FFFFF;
@@ -158,6 +200,18 @@ round_row:
   max.u32 scale, scale, 9 << 23;
   sub.u32 scale, scale, 8 << 23;
   sub.u32 inverse, 0x7F000000, scale;
-  WRITE_MULTIPLIER
-  WRITE_CHUNKS
+  setp.ge.u32 is, peak, 0x7F800000;
+  @is mov.b32 scale, 0x7FFFFFFF;
+  mul.wide.u32 scale_at, planes, x_rows;
+  mad.lo.u64 scale_at, scale_at, STEP_BYTES, x;
+  mad.wide.u32 scale_at, x_row, 4, scale_at;
+  setp.eq.u32 is, thread, 0;
+  @is st.global.f32 [scale_at], scale;
+  setp.eq.u32 scaled, 0, 0;
+write:
+  WRITE_PIECE
+  setp.ne.u32 is, taken, 0;
+  sub.u32 taken, taken, threads;
+  @is bra.uni next_pieces;
+  ret;
 }

@@ -7,7 +7,7 @@ m4_divert(-1)
 //           serves stages whose scales are all below 2
 
 m4_define(`TABLE_AT', `EVAL(TOKENS_AT - TABLE_BYTES)')
-DEF(`NV_LARGE_BIT', 0x40)
+DEF(`NV_LARGE_BITS', 0x40404040)
 DEF(`NV_BOOSTED_AT', 256 * 8)
 
 // STORE_ENTRY(offset, what a code is multiplied by, `and then by')
@@ -43,18 +43,17 @@ m4_define(`FILL_TABLE', `{
   STORE_ENTRY(0, unit, 0f3F000000)')
   }')
 
-// Both set table<side>, from which ENTRY_OF counts, and factor<side>. A row's scales are spread over four lanes.
+// Both set table<side>, from which FETCH_ENTRY counts, and next_factor<side>. A row's scales are spread over four lanes.
 m4_define(`CHOOSE_NV_TABLES', `FOR(`S', 2, `{
   .reg .b32 large;
-  lop3.b32 large, REG(scale, 4 * S), REG(scale, 4 * S + 1), REG(scale, 4 * S + 2), 0xFE;  // a | b | c
-  lop3.b32 large, large, REG(scale, 4 * S + 3), NV_LARGE_BIT, 0xA8;  // (a | b) & c
+  and.b32 large, REG(scale, S), NV_LARGE_BITS;
   setp.ne.u32 is, large, 0;
   vote.sync.ballot.b32 large, is, ALL_LANES;
   and.b32 large, large, row_lanes;
   setp.ne.u32 is, large, 0;
   selp.b32 REG(table, S), 0, NV_BOOSTED_AT, is;
   add.u32 REG(table, S), REG(table, S), base;
-  selp.b32 REG(factor, S), 0f40C00000, 0f3D400000, is;  // 6, or 6 / 128
+  selp.b32 REG(next_factor, S), 0f40C00000, 0f3D400000, is;  // 6, or 6 / 128
   }')')
 
 m4_define(`CHOOSE_MX_TABLES', `{
@@ -72,22 +71,23 @@ m4_define(`CHOOSE_MX_TABLES', `{
   shl.b32 both, REG(peak, S), 23;
   max.u32 both, both, 0x00400000;  // byte 0 is subnormal
   sub.rn.f32 other, both, both;  // byte 255 is NaN
-  fma.rn.f32 REG(factor, S), both, 0f`'m4_eval(127 - 13 - LOG2(EIGHT_MX_UNSCALE) << 23, 16), other;')
+  fma.rn.f32 REG(next_factor, S), both, 0f`'m4_eval(127 - 13 - LOG2(EIGHT_MX_UNSCALE) << 23, 16), other;')
   }')
 
-// ENTRY_OF(two registers, table, scale byte)
-m4_define(`ENTRY_OF', `
-  mad.lo.s32 $1`'0, $3, IF(IS_NV, 8, -8), $2;
-  ld.shared.v2.b32 {$1`'0, $1`'1}, [$1`'0 + TABLE_AT];')
+// FETCH_ENTRY(the first of two words of `entry', side, which of the lane's scales)
+m4_define(`FETCH_ENTRY', `
+  IF(IS_NV, `dp4a.u32.u32 REG(entry, $1), REG(scale, $2), EVAL(8 << 8 * ($3)), REG(table, $2);',
+    `mad.lo.s32 REG(entry, $1), REG(scale, 2 * $2 + $3), -8, REG(table, $2);')
+  ld.shared.v2.b32 REGS(entry, $1, 2), [REG(entry, $1) + TABLE_AT];')
 
-// LOOK_UP(values 0 to 3, values 4 to 7, eight codes, entry). The lop3 is a | b & c.
+// LOOK_UP(values 0 to 3, values 4 to 7, eight codes, an entry's two words). The lop3 is a | b & c.
 m4_define(`LOOK_UP', `{
   .reg .b32 sizes<2>, evens, signs<2>;
   and.b32 sizes0, $3, 0x77777777;
   shr.u32 sizes1, sizes0, 16;
   shl.b32 evens, $3, 4;
   FOR(`HALF_WORD', 2, `
-  prmt.b32 REG(sizes, HALF_WORD), $4`'0, $4`'1, REG(sizes, HALF_WORD);
+  prmt.b32 REG(sizes, HALF_WORD), $4, $5, REG(sizes, HALF_WORD);
   prmt.b32 REG(signs, HALF_WORD), evens, $3, IF(HALF_WORD, 0xFBEA, 0xD9C8);
   lop3.b32 IF(HALF_WORD, $2, $1), REG(sizes, HALF_WORD), REG(signs, HALF_WORD), 0x80808080, 0xF8;')
   }')

@@ -23,7 +23,6 @@ typedef struct fp4_sm90_builder {
   uint32_t prepare_room; /* in shared memory, that the product should leave to the kernel before it */
   fp4_sm90_product_args product;
   fp4_sm90_prepare_args prepare;
-  fp4_reals_args a_multipliers[MOST_PROBLEMS]; /* for a first kernel that applies them */
   fp4_sm90_runs runs;
 } fp4_sm90_builder;
 

@@ -12,7 +12,13 @@
 #define FEW_COPYING_WARPS 3  /* the same where they do not quantise */
 #define MANY_PREPARE_WARPS 80
 #define MOST_ASSISTED_SPLIT 2
-#define ROW_SCALE_STORING 2.0F /* of a plain finish */
+#define FIRST_IN_PLACE_KERNEL (3 * KERNELS_PER_MODE)
+#define IN_PLACE_HEAT 1.015F   /* of the time: more instructions lower the clock */
+#define HIDDEN_X_BYTES 3e6F    /* that the first kernel writes within the time to start */
+#define PREPARING_TRAFFIC 1.6F /* of x: it is read and written, partly in L2 */
+#define LEAST_PAIRED_TIME 100  /* a pair saves power, which only long products are short of */
+#define FEW_ROUTED_TOKENS 96
+#define SOME_ROUTED_TOKENS 160
 
 typedef struct candidate {
   int kernel;
@@ -114,7 +120,7 @@ static float lost_time(const search *all, const fp4_sm90_tile *tile, const fp4_s
 static void consider(search *all, int kernel, uint32_t most_tokens, uint32_t split) {
   const fp4_sm90_tile *tile = &all->tiles[kernel];
   const float rows = (float)tile->rows;
-  const float storing = all->cost->sum * rows * (fp4_sm90_has_8_bits(tile) ? ROW_SCALE_STORING : 1) / (float)split;
+  const float storing = all->cost->sum * rows / (float)split;
   fp4_sm90_runs runs;
   fp4_sm90_clear_runs(&runs);
   uint32_t widest = 0;
@@ -248,9 +254,25 @@ static int prepare_steps(const fp4_job *job, const fp4_sm90_summary *summary, co
              : MOST_16_BIT_STEPS;
 }
 
-static float call_time(const search *all) {
+static float call_time(const search *all, const fp4_sm90_tile *tile) {
   const float ragged = all->job->gemm.k % (STEPS_PER_WEIGHT_STAGE * STEP_COLUMNS) ? all->cost->ragged : 0;
-  return all->cost->start + ragged - all->cost->rank_saving * (float)all->best.split + all->best.time;
+  const float time = all->cost->start + ragged - all->cost->rank_saving * (float)all->best.split + all->best.time;
+  if (tile->in_place)
+    return IN_PLACE_HEAT * time - all->cost->tile;
+  const float x_bytes = fp4_larger((float)all->summary->workspace - HIDDEN_X_BYTES, 0);
+  return time + PREPARING_TRAFFIC * x_bytes * all->cost->memory_byte;
+}
+
+/* Blocks share their tokens in pairs where that costs no wave. */
+static bool goes_in_pairs(const search *all, const fp4_sm90_tile *tile) {
+  const fp4_sm90_shape *shape = &all->summary->shapes[0];
+  const uint32_t pairs = fp4_cuda_cluster_capacity(all->gpu, 2);
+  if (all->job->kind != FP4_JOB_GEMM || tile->most_tokens < LEAST_PAIRED_TOKENS || all->best.split > 1 || !pairs ||
+      all->best.time < LEAST_PAIRED_TIME)
+    return false;
+  const uint32_t token_tiles = fp4_sm90_ceil_div(shape->m, all->best.tokens) * shape->copies;
+  return fp4_sm90_ceil_div(fp4_sm90_ceil_div(shape->weight_rows, 2 * tile->rows) * token_tiles, pairs) <=
+         fp4_sm90_ceil_div(fp4_sm90_ceil_div(shape->weight_rows, tile->rows) * token_tiles, all->sm_count);
 }
 
 static search start_search(const fp4_job *job, const fp4_cuda_gpu *gpu, const fp4_sm90_summary *summary,
@@ -266,9 +288,17 @@ static search start_search(const fp4_job *job, const fp4_cuda_gpu *gpu, const fp
                   .best.kernel = -1};
 }
 
+/* The stages have room for the widest tile, so a limit that few experts pass makes the 8-bit rings deeper. */
+static uint32_t routed_tokens(const search *all, const fp4_sm90_tile *tile) {
+  const uint32_t m = all->summary->most_m;
+  if (!fp4_sm90_has_8_bits(tile) || m + 2 * all->spread > SOME_ROUTED_TOKENS)
+    return tile->most_tokens;
+  return 2 * m > FEW_ROUTED_TOKENS ? SOME_ROUTED_TOKENS : FEW_ROUTED_TOKENS;
+}
+
 static void consider_widths(search *all, int kernel) {
   if (all->job->kind == FP4_JOB_MOE)
-    consider(all, kernel, all->tiles[kernel].most_tokens, 1);
+    consider(all, kernel, routed_tokens(all, &all->tiles[kernel]), 1);
   else if (all->summary->shape_count == 1)
     consider_filling(all, kernel);
   else
@@ -276,15 +306,19 @@ static void consider_widths(search *all, int kernel) {
 }
 
 static bool end_search(const search *all, fp4_cuda_choice *choice) {
+  if (all->best.kernel < 0)
+    return false;
+  const fp4_sm90_tile *tile = &all->tiles[all->best.kernel];
   *choice = (fp4_cuda_choice){.kernel = all->best.kernel,
                               .workspace = all->summary->workspace + all->best.assistance_bytes,
                               .detail = {[SM90_TOKENS] = (int)all->best.tokens,
                                          [SM90_SPLIT] = (int)all->best.split,
                                          [SM90_PREPARE_STEPS] = prepare_steps(all->job, all->summary, all->gpu),
                                          [SM90_ASSISTANTS] = (int)all->best.assistants,
-                                         [SM90_ASSISTED_RANK_STEPS] = (int)all->best.rank_steps},
-                              .microseconds = call_time(all)};
-  return all->best.kernel >= 0 && all->gpu->shared_per_block >= MOST_SHARED_BYTES;
+                                         [SM90_ASSISTED_RANK_STEPS] = (int)all->best.rank_steps,
+                                         [SM90_PAIR] = goes_in_pairs(all, tile) ? 2 : 1},
+                              .microseconds = call_time(all, tile)};
+  return all->gpu->shared_per_block >= MOST_SHARED_BYTES;
 }
 
 bool fp4_sm90_choose_tile(const fp4_job *job, const fp4_cuda_gpu *gpu, const fp4_sm90_summary *summary,
@@ -295,15 +329,13 @@ bool fp4_sm90_choose_tile(const fp4_job *job, const fp4_cuda_gpu *gpu, const fp4
   return end_search(&all, choice);
 }
 
-bool fp4_sm90_choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int kernel, fp4_cuda_choice *choice) {
-  fp4_sm90_summary summary;
-  if (!fp4_sm90_has_mode(&job->gemm) || !fp4_sm90_summarize(job, &summary))
-    return false;
-  search all = start_search(job, gpu, &summary, fp4_sm90_tiles);
+static bool choose_prepared(const fp4_job *job, const fp4_cuda_gpu *gpu, const fp4_sm90_summary *summary, int kernel,
+                            fp4_cuda_choice *choice) {
+  search all = start_search(job, gpu, summary, fp4_sm90_tiles);
   const uint32_t fixed_split = all.invariant ? invariant_split(&all) : 0;
   /* The likeliest winner comes first, to rule others out early: the largest tile, or for few rows the smallest. */
   const int first = fp4_sm90_mode(&job->gemm) * KERNELS_PER_MODE;
-  const bool few_rows = job->kind == FP4_JOB_GEMM && summary.most_m <= SM90_LONG_BATCH_TOKENS;
+  const bool few_rows = job->kind == FP4_JOB_GEMM && summary->most_m <= SM90_LONG_BATCH_TOKENS;
   for (int turn = 0; turn < KERNELS_PER_MODE; turn++) {
     const int i = first + (few_rows ? turn : KERNELS_PER_MODE - 1 - turn);
     const bool too_wide = few_rows && fp4_sm90_tiles[i].most_tokens == WIDEST_TOKENS; /* a narrower one has its rows */
@@ -318,4 +350,28 @@ bool fp4_sm90_choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int kernel, fp
       consider_assisting(&all, i);
   }
   return end_search(&all, choice);
+}
+
+/* They do not add in the other kernels' order. */
+static bool can_read_in_place(const fp4_job *job) {
+  const fp4_gemm_desc *gemm = &job->gemm;
+  return job->kind == FP4_JOB_GEMM && gemm->batch == 1 && !fp4_has_fp4_activations(job) &&
+         !(gemm->flags & FP4_BATCH_INVARIANT) && gemm->a.row_stride >= 2 * gemm->k && gemm->a.row_stride <= UINT32_MAX;
+}
+
+bool fp4_sm90_choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int kernel, fp4_cuda_choice *choice) {
+  fp4_sm90_summary summary;
+  if (!fp4_sm90_has_mode(&job->gemm) || !fp4_sm90_summarize(job, &summary))
+    return false;
+  const bool prepared = choose_prepared(job, gpu, &summary, kernel, choice);
+  const int in_place = FIRST_IN_PLACE_KERNEL + fp4_sm90_mode(&job->gemm);
+  const bool wanted = kernel == FP4_CUDA_ANY_KERNEL ? summary.most_m > SM90_LONG_BATCH_TOKENS : kernel == in_place;
+  fp4_cuda_choice offer;
+  if (!wanted || !can_read_in_place(job) ||
+      !fp4_sm90_choose_tile(job, gpu, &summary, &fp4_sm90_tiles[in_place], &offer) ||
+      (prepared && choice->microseconds <= offer.microseconds))
+    return prepared;
+  *choice = offer;
+  choice->kernel = in_place;
+  return true;
 }

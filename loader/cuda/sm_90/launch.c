@@ -9,7 +9,8 @@
 
 #define PREPARE_ENTRY(name, steps, ...)                                                                                \
   {"sm90_prepare" #name, PREPARE_THREADS, PREPARE_SHARED_BYTES(steps) + PREPARE_DUMP_BYTES},
-static const fp4_cuda_kernel kernels[] = {PRODUCT_KERNELS(SM90_PRODUCT_ENTRY) PREPARE_KERNELS(PREPARE_ENTRY)};
+static const fp4_cuda_kernel kernels[] = {PRODUCT_KERNELS(SM90_PRODUCT_ENTRY) IN_PLACE_KERNELS(SM90_PRODUCT_ENTRY)
+                                              PREPARE_KERNELS(PREPARE_ENTRY)};
 
 static fp4_sm90_weights side_of(const fp4_matrix *b) {
   return (fp4_sm90_weights){b->data, b->scales, b->batch_stride, b->scale_batch_stride};
@@ -27,13 +28,22 @@ static uint32_t rank_steps_of(const fp4_cuda_choice *choice, const fp4_gemm_desc
 }
 
 /* tile_end holds the problem's own count of tiles until the product is launched. */
+static void cut_into_tiles(fp4_sm90_problem *problem, uint32_t row_tiles, uint32_t token_tiles, uint32_t stacks) {
+  problem->tile_end = row_tiles * token_tiles * stacks;
+  problem->row_tiles = row_tiles;
+  problem->token_tiles = token_tiles;
+  problem->per_stack = UINT32_MAX / (row_tiles * token_tiles);
+  problem->per_band = UINT32_MAX / (row_tiles * BAND_TILES);
+  problem->per_last_band = UINT32_MAX / ((token_tiles - 1) % BAND_TILES + 1);
+}
+
 static void describe_problem(const fp4_sm90_builder *build, const fp4_gemm_desc *gemm, fp4_sm90_problem *problem) {
   const bool gated = build->job->gated;
   const bool routed = build->job->kind == FP4_JOB_MOE;
   const uint32_t m = (uint32_t)gemm->m;
   const uint32_t most_tokens = (uint32_t)build->choice->detail[SM90_TOKENS];
   const uint32_t token_tiles = routed ? 1 : fp4_sm90_ceil_div(m, most_tokens);
-  const uint32_t tile_columns = build->tile->rows / (gated ? 2 : 1);
+  const uint32_t tile_columns = build->product.pair * build->tile->rows / (gated ? 2 : 1);
   const uint32_t row_tiles = fp4_sm90_ceil_div((uint32_t)gemm->n, tile_columns);
   *problem = (fp4_sm90_problem){
       .sides = {side_of(&gemm->b), side_of(gated ? &gemm->b2 : &gemm->b)},
@@ -44,16 +54,11 @@ static void describe_problem(const fp4_sm90_builder *build, const fp4_gemm_desc 
       .k = (uint32_t)gemm->k,
       .code_pitch = (uint32_t)fp4_data_pitch(&gemm->b, gemm->k),
       .scale_pitch = (uint32_t)fp4_scale_pitch(&gemm->b, gemm->k),
-      .tile_end = row_tiles * (routed ? build->prepare.segment_room : token_tiles * (uint32_t)gemm->batch),
-      .row_tiles = row_tiles,
-      .token_tiles = token_tiles,
-      .per_stack = UINT32_MAX / (row_tiles * token_tiles),
-      .per_band = UINT32_MAX / (row_tiles * BAND_TILES),
-      .per_last_band = UINT32_MAX / ((token_tiles - 1) % BAND_TILES + 1),
       .tile_tokens = routed ? most_tokens : fp4_sm90_ceil_div(m, 8 * token_tiles) * 8,
       .rank_steps = rank_steps_of(build->choice, gemm),
       .turned_stores = has_turned_stores(gemm),
   };
+  cut_into_tiles(problem, row_tiles, token_tiles, routed ? build->prepare.segment_room : (uint32_t)gemm->batch);
 }
 
 /* Problems are kept longest tile first, the order in which tiles are dealt out evenly. */
@@ -72,18 +77,52 @@ static void add_problem(fp4_sm90_builder *build, const fp4_gemm_desc *gemm) {
   build->next_x += fp4_sm90_x_bytes(gemm);
 }
 
+/* Where the last wave would leave blocks idle, the last row tiles get a token tile more, as a second problem. */
+static void fill_last_wave(fp4_sm90_builder *build) {
+  fp4_sm90_problem *wide = &build->product.problems[0];
+  fp4_sm90_problem *narrow = wide + 1;
+  const uint32_t blocks = (uint32_t)build->call->gpu->sm_count / build->product.pair;
+  const uint32_t idle = blocks - 1 - (wide->tile_end - 1) % blocks;
+  const uint32_t token_tiles = wide->token_tiles + 1;
+  const uint32_t tokens = fp4_sm90_ceil_div(wide->m, 8 * token_tiles) * 8;
+  if (build->job->kind != FP4_JOB_GEMM || build->job->gemm.batch != 1 || build->product.split > 1 ||
+      build->product.early_rows || idle >= wide->row_tiles || idle * token_tiles < blocks ||
+      tokens == wide->tile_tokens || (token_tiles - 1) * tokens >= wide->m)
+    return;
+  *narrow = *wide;
+  narrow->first_row_tile = wide->row_tiles - idle;
+  narrow->tile_tokens = tokens;
+  cut_into_tiles(narrow, idle, token_tiles, 1);
+  cut_into_tiles(wide, narrow->first_row_tile, wide->token_tiles, 1);
+  build->pending++;
+}
+
+static fp4_status map_rows(fp4_sm90_builder *build, int index) {
+  const fp4_gemm_desc *gemm = &build->job->gemm;
+  const fp4_cuda_tensor tensor = {.base = gemm->a.data,
+                                  .element_bytes = STEP_BYTES / STEP_COLUMNS,
+                                  .rank = 2,
+                                  .size = {(uint64_t)gemm->k, (uint64_t)gemm->m},
+                                  .stride = {(uint64_t)gemm->a.row_stride},
+                                  .box = {STEP_COLUMNS, build->product.problems[index].tile_tokens},
+                                  .swizzle_bytes = STEP_BYTES,
+                                  .promotion_bytes = STEP_BYTES};
+  return fp4_cuda_encode(build->call, &tensor, &build->product.maps[index]);
+}
+
 /* Both rings get about the same depth in K; the weights, which come from further away, get what is left over. */
 static void divide_stages(fp4_sm90_product_args *args, const fp4_sm90_tile *tile, uint32_t room) {
   const uint32_t token_bytes = args->token_step_bytes * tile->batch_steps;
   const uint32_t weight_bytes = fp4_sm90_weight_stage_bytes(tile);
+  const uint32_t most_weight_stages = fp4_sm90_has_8_bits(tile) ? MAX_8_BIT_WEIGHT_STAGES : MAX_WEIGHT_STAGES;
   const uint32_t weight_stages =
       at_most(room / (weight_bytes + STEPS_PER_WEIGHT_STAGE / tile->plane_steps * args->token_step_bytes) +
                   !fp4_sm90_has_8_bits(tile),
-              MAX_WEIGHT_STAGES);
+              most_weight_stages);
   args->token_stages = at_most((room - weight_stages * weight_bytes) / token_bytes, MAX_TOKEN_STAGES);
   if (fp4_sm90_has_twins(tile))
     args->token_stages &= ~1U;
-  args->weight_stages = at_most((room - args->token_stages * token_bytes) / weight_bytes, MAX_WEIGHT_STAGES);
+  args->weight_stages = at_most((room - args->token_stages * token_bytes) / weight_bytes, most_weight_stages);
   args->weights_at = fp4_sm90_tokens_at(tile) + args->token_stages * token_bytes;
 }
 
@@ -92,7 +131,7 @@ static void divide_stages(fp4_sm90_product_args *args, const fp4_sm90_tile *tile
 static uint32_t divide_shared_memory(fp4_sm90_product_args *args, const fp4_sm90_tile *tile, uint32_t tokens,
                                      uint32_t wanted) {
   const uint32_t partial_bytes = fp4_sm90_partial_bytes(tile, tokens, args->split);
-  args->token_step_bytes = tokens * STEP_BYTES;
+  args->token_step_bytes = (uint32_t)fp4_round_up(tokens, 8 * tile->plane_steps) * STEP_BYTES;
   const uint32_t fewest_stages = fp4_sm90_has_twins(tile)    ? FEWEST_TWIN_STAGES
                                  : fp4_sm90_has_8_bits(tile) ? FEWEST_8_BIT_STAGES
                                                              : FEWEST_TOKEN_STAGES;
@@ -106,9 +145,11 @@ static uint32_t divide_shared_memory(fp4_sm90_product_args *args, const fp4_sm90
   return bytes;
 }
 
-/* Weights that pass once should not push the activations and the code out of L2. Later bands come back for them. */
+/* Weights that pass once should not push the activations and the code out of L2. Later bands come back for them. Mapped
+ * codes are not marked, and their scales alone would leave before the next stage reads the rest of their sectors. */
 static bool evicts_weights(const fp4_sm90_builder *build) {
-  return build->job->kind != FP4_JOB_GEMM || build->product.problems[0].token_tiles <= BAND_TILES;
+  return !build->product.maps_codes &&
+         (build->job->kind != FP4_JOB_GEMM || build->product.problems[0].token_tiles <= BAND_TILES);
 }
 
 static fp4_status launch_product(fp4_sm90_builder *build) {
@@ -124,7 +165,7 @@ static fp4_status launch_product(fp4_sm90_builder *build) {
   }
   const bool split = args->split > 1;
   const uint32_t clusters =
-      at_least(split ? args->tile_count : at_most(args->tile_count, build->call->gpu->sm_count), 1);
+      at_least(split ? args->tile_count : at_most(args->tile_count, build->call->gpu->sm_count / args->pair), 1);
   const uint32_t shared_bytes = divide_shared_memory(args, build->tile, widest, build->prepare_room);
   const fp4_sm90_deal deal = fp4_sm90_deal_out(&build->runs, clusters);
   args->evict_weights = evicts_weights(build);
@@ -133,8 +174,8 @@ static fp4_status launch_product(fp4_sm90_builder *build) {
   args->short_tiles = assistants ? args->tile_count : deal.short_tiles;
   const fp4_cuda_launch launch = {
       .kernel = build->choice->kernel,
-      .grid = {args->split, assistants + clusters},
-      .cluster = {split ? args->split : 0},
+      .grid = {args->split * args->pair, assistants + clusters},
+      .cluster = {split || args->pair > 1 ? args->split * args->pair : 0},
       .shared_bytes = shared_bytes,
       .overlap = true,
       .arguments = args,
@@ -144,6 +185,9 @@ static fp4_status launch_product(fp4_sm90_builder *build) {
 
 static fp4_status launch_pending(fp4_sm90_builder *build) {
   fp4_status status = build->input->launch(build);
+  fill_last_wave(build);
+  for (int i = 0; !status && build->tile->in_place && i < build->pending; i++)
+    status = map_rows(build, i);
   if (!status)
     status = launch_product(build);
   build->pending = 0;
@@ -175,6 +219,8 @@ static void start_arguments(fp4_sm90_builder *build) {
   product->assistance = build->prepare.count;
   product->segments = build->prepare.segments;
   product->split = (uint32_t)build->choice->detail[SM90_SPLIT];
+  product->pair = (uint32_t)build->choice->detail[SM90_PAIR];
+  product->maps_codes = 0;
   product->gated = job->gated;
   product->code_layout = gemm->b.data_layout;
   product->scale_layout = gemm->b.scale_layout;
@@ -203,9 +249,18 @@ static void describe_input(fp4_sm90_builder *build, const fp4_gemm_desc *gemm, f
   fp4_sm90_describe_source(build, gemm, problem);
 }
 
+/* No kernel precedes one that reads in place. */
+static fp4_status skip_preparing(fp4_sm90_builder *build) {
+  build->product.early_rows = 0;
+  build->product.constant_weights = build->job->gemm.flags & FP4_CONSTANT_WEIGHTS;
+  return FP4_OK;
+}
+
 static fp4_status launch(const fp4_cuda_call *call, const fp4_job *job, const fp4_cuda_choice *choice) {
-  static const fp4_sm90_input input = {describe_input, fp4_sm90_launch_preparing};
-  return fp4_sm90_launch(call, job, choice, &fp4_sm90_tiles[choice->kernel], &input);
+  static const fp4_sm90_input prepared = {describe_input, fp4_sm90_launch_preparing};
+  static const fp4_sm90_input in_place = {describe_input, skip_preparing};
+  const fp4_sm90_tile *tile = &fp4_sm90_tiles[choice->kernel];
+  return fp4_sm90_launch(call, job, choice, tile, tile->in_place ? &in_place : &prepared);
 }
 
 /* The first kernel reads FP4, which is the less to write. */

@@ -122,10 +122,11 @@ static fp4_status launch_first(fp4_sm90_builder *build) {
 static uint32_t early_rows(const fp4_sm90_builder *build) {
   const fp4_sm90_problem *problem = &build->product.problems[0];
   const uint32_t sm_count = (uint32_t)build->call->gpu->sm_count;
+  const uint32_t row_tiles = problem->row_tiles * build->product.pair;
   const uint32_t columns = column_blocks(problem->k, REST_STEPS);
-  if (build->job->kind == FP4_JOB_GROUPED || build->job->gemm.batch != 1 || problem->tile_end <= sm_count ||
-      build->prepare.read > READ_16_BIT || build->tile->batch_steps != 1 || spare_registers(build) < REST_REGISTERS ||
-      columns > sm_count)
+  if (build->job->kind == FP4_JOB_GROUPED || build->job->gemm.batch != 1 ||
+      problem->tile_end * build->product.pair <= sm_count || build->prepare.read > READ_16_BIT ||
+      build->tile->batch_steps != 1 || spare_registers(build) < REST_REGISTERS || columns > sm_count)
     return 0;
   /* The rest should be complete before the product has used up the early rows. */
   const uint32_t rows_in_round = sm_count / columns * PREPARE_ROWS;
@@ -133,11 +134,11 @@ static uint32_t early_rows(const fp4_sm90_builder *build) {
       (float)rows_in_round * build->runs.of[0].time / build->call->gpu->costs->sm90.prepare_round;
   const uint32_t band = build->job->kind == FP4_JOB_MOE ? 1 : BAND_TILES;
   const uint32_t band_rows = band * problem->tile_tokens;
-  const float rows_in_wave = (float)(sm_count * problem->tile_tokens) / (float)problem->row_tiles;
+  const float rows_in_wave = (float)(sm_count * problem->tile_tokens) / (float)row_tiles;
   uint32_t waves = (uint32_t)((float)problem->m / (rest_rows_in_wave + rows_in_wave));
-  uint32_t rows = fp4_sm90_ceil_div(waves * sm_count, band * problem->row_tiles) * band_rows;
+  uint32_t rows = fp4_sm90_ceil_div(waves * sm_count, band * row_tiles) * band_rows;
   if ((float)rows + (float)waves * rest_rows_in_wave < (float)problem->m)
-    rows = fp4_sm90_ceil_div((waves + 1) * sm_count, band * problem->row_tiles) * band_rows;
+    rows = fp4_sm90_ceil_div((waves + 1) * sm_count, band * row_tiles) * band_rows;
   return rows + LEAST_REST_BYTES / 2 * sm_count / problem->k < problem->m ? rows : 0;
 }
 

@@ -9,10 +9,12 @@
 typedef struct fp4_sm90_tile {
   uint32_t mode, rows, most_tokens, batch_steps, warpgroups, registers;
   uint32_t plane_steps, table_bytes; /* as in ptx/sm_90/product.m4 */
+  bool in_place;                     /* it reads the activations where they lie */
 } fp4_sm90_tile;
 
-#define SM90_TILE(name, ...) {__VA_ARGS__, 1, 0},
-static const fp4_sm90_tile fp4_sm90_tiles[] = {PRODUCT_KERNELS(SM90_TILE)};
+#define SM90_TILE(name, ...) {__VA_ARGS__, 1, 0, false},
+#define SM90_IN_PLACE_TILE(name, ...) {__VA_ARGS__, 1, 0, true},
+static const fp4_sm90_tile fp4_sm90_tiles[] = {PRODUCT_KERNELS(SM90_TILE) IN_PLACE_KERNELS(SM90_IN_PLACE_TILE)};
 #define SM90_PRODUCT_COUNT ((int)(sizeof fp4_sm90_tiles / sizeof *fp4_sm90_tiles))
 
 static inline uint32_t fp4_sm90_ceil_div(uint32_t value, uint32_t divisor) {
@@ -47,8 +49,9 @@ enum {
   SM90_TOKENS,
   SM90_SPLIT,
   SM90_PREPARE_STEPS,
-  SM90_ASSISTANTS,         /* clusters */
-  SM90_ASSISTED_RANK_STEPS /* what they leave to each other block */
+  SM90_ASSISTANTS,          /* clusters */
+  SM90_ASSISTED_RANK_STEPS, /* what they leave to each other block */
+  SM90_PAIR
 };
 
 /* f16 cannot hold MXFP4's range, and wgmma cannot mix it with bf16. */
@@ -112,16 +115,19 @@ static inline void fp4_sm90_clear_runs(fp4_sm90_runs *runs) {
 int fp4_sm90_add_run(fp4_sm90_runs *runs, float time, uint32_t tiles);
 fp4_sm90_deal fp4_sm90_deal_out(const fp4_sm90_runs *runs, uint32_t blocks);
 
-#define SM90_LONG_BATCH_TOKENS 128 /* the widest tile whose long batches leave enough stages */
-#define SM90_8_BIT_ISSUE 0.85F     /* of a long batch's instructions, for each step: counted, with room for waits */
+#define SM90_LONG_BATCH_TOKENS 128   /* the widest tile whose long batches leave enough stages */
+#define SM90_8_BIT_ISSUE 0.78F       /* of a long batch's time, as measured: for each step, */
+#define SM90_8_BIT_TOKEN_ISSUE 0.63F /* and for each token */
+#define SM90_IN_PLACE_ISSUE 1.45F    /* of a short batch's */
 
 /* One step where memory keeps up: the tensor cores' own time, or that of issuing the warps' instructions. */
 static inline float fp4_sm90_step_time(const struct fp4_sm90_costs *cost, const fp4_sm90_tile *tile, uint32_t tokens) {
-  if (fp4_sm90_has_8_bits(tile)) {
-    const float multiplying = cost->token * (float)tokens / 2;
-    const float issuing = SM90_8_BIT_ISSUE * cost->long_batch_issue + cost->token_issue * (float)tokens / 2;
-    return 2 * fp4_larger(multiplying, issuing);
-  }
+  if (fp4_sm90_has_8_bits(tile))
+    return 2 * (SM90_8_BIT_ISSUE * cost->long_batch_issue +
+                SM90_8_BIT_TOKEN_ISSUE * cost->token_issue * (float)fp4_round_up(tokens, 16));
+  if (tile->in_place)
+    return 2 * fp4_larger(cost->token * (float)tokens,
+                          SM90_IN_PLACE_ISSUE * cost->two_group_issue + cost->token_issue * (float)tokens);
   const float instructions = tile->batch_steps == 2         ? cost->long_batch_issue
                              : tile->rows == 2 * GROUP_ROWS ? cost->two_group_issue
                                                             : cost->issue;

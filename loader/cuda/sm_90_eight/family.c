@@ -2,34 +2,34 @@
 #include "loader/cuda/sm_90/builder.h"
 #include "ptx/sm_90_eight/arguments.h"
 
-#include <string.h>
-
 #define STAGE_COLUMNS (STEPS_PER_WEIGHT_STAGE * STEP_COLUMNS)
-#define MOST_SHARE 0.9F /* of the 16-bit kernels' time, for precision to be worth giving up */
+#define MOST_MAP_STRIDE (INT64_C(1) << 40)
+#define PIECE_COLUMNS 32 /* that a thread of the first kernel holds */
+#define MOST_SHARE 0.95F /* of the 16-bit kernels' time, for precision to be worth giving up */
 
-#define TILE(name, ...) {__VA_ARGS__, EIGHT_PLANE_STEPS, EIGHT_TABLE_BYTES},
+#define TILE(name, ...) {__VA_ARGS__, EIGHT_PLANE_STEPS, EIGHT_TABLE_BYTES, false},
 static const fp4_sm90_tile tiles[] = {EIGHT_KERNELS(TILE)};
 enum { PRODUCT_COUNT = sizeof tiles / sizeof *tiles };
 
-static const fp4_cuda_kernel kernels[] = {
-    EIGHT_KERNELS(SM90_PRODUCT_ENTRY){"sm90_eight_round", PREPARE_THREADS, PREPARE_WARPS * sizeof(uint32_t)}};
+static const fp4_cuda_kernel kernels[] = {EIGHT_KERNELS(SM90_PRODUCT_ENTRY){
+    "sm90_eight_round", MOST_ROUNDING_THREADS, MOST_ROUNDING_THREADS / 32 * sizeof(uint32_t)}};
 
 static fp4_stage_form form(const fp4_job *job) {
-  const bool staged = fp4_must_stage(job) || fp4_has_fp4_activations(job);
+  const bool staged = fp4_must_stage(job) || job->gemm.quantize;
   return fp4_allows_8_bits(job) && staged ? fp4_sixteen_bits(job) : (fp4_stage_form){0};
 }
 
-/* Each kernel before the product passes over the activations, and nothing hides that. */
+/* The first kernel takes longer than the 16-bit one, and one that quantises passes over the activations before it. */
 static float input_time(const fp4_job *job, const fp4_cuda_gpu *gpu, const fp4_sm90_summary *summary) {
   const struct fp4_sm90_costs *cost = &gpu->costs->sm90;
-  const float pass = cost->tile + (float)summary->workspace * cost->memory_byte;
-  return job->staging && fp4_has_fp4_activations(job->staging->source) ? 2 * pass : pass;
+  const bool quantises = job->staging && job->staging->source->gemm.quantize;
+  return cost->tile + (quantises ? cost->tile + (float)summary->workspace * cost->memory_byte : 0);
 }
 
 static bool choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int kernel, fp4_cuda_choice *choice) {
   const int own = job->gemm.b.type == FP4_MXFP4;
   fp4_sm90_summary summary;
-  /* x has the room of its 16-bit form, which holds the rows' multipliers too once K passes one plane. */
+  /* x has the room of its 16-bit form, which holds the rows' scales too once K passes one plane. */
   if (!fp4_allows_8_bits(job) || (kernel != FP4_CUDA_ANY_KERNEL && kernel != own) ||
       !fp4_sm90_summarize(job, &summary) || summary.fewest_steps <= EIGHT_PLANE_STEPS ||
       !fp4_sm90_choose_tile(job, gpu, &summary, &tiles[own], choice))
@@ -45,39 +45,67 @@ static size_t workspace_bound(const fp4_job *job, const fp4_cuda_gpu *gpu) {
   return fp4_allows_8_bits(job) ? fp4_sm90_x_bound(job, gpu) : 0;
 }
 
-/* The first kernel takes over a's row multipliers, and gives the finish its own. */
 static void describe(fp4_sm90_builder *build, const fp4_gemm_desc *gemm, fp4_sm90_problem *problem) {
-  fp4_finish_args *finish = &problem->finish;
-  fp4_fill_finish(finish, build->job, gemm, gemm->b.type == FP4_MXFP4 ? EIGHT_MX_UNSCALE : 1);
-  build->a_multipliers[build->pending] = finish->a_multipliers;
-  const int64_t entry_rows = gemm->batch > 1 ? fp4_round_up(gemm->m, 8) : 0;
-  finish->a_multipliers = (fp4_reals_args){(char *)problem->x + problem->x_rows * fp4_round_up(gemm->k, STAGE_COLUMNS),
-                                           sizeof(float), entry_rows * (int64_t)sizeof(float)};
-  finish->options |= FINISH_MULTIPLIES_ROWS;
-  finish->row_index = NULL;
-  finish->a_rows = problem->m;
+  const float unscale =
+      (gemm->b.type == FP4_MXFP4 ? EIGHT_MX_UNSCALE : 1.0F) * (gemm->a.type == FP4_NVFP4 ? NVFP4_UNSCALE : 1.0F);
+  fp4_fill_finish(&problem->finish, build->job, gemm, unscale);
   fp4_sm90_describe_source(build, gemm, problem);
+}
+
+static bool has_mappable_codes(const fp4_job *job, const fp4_matrix *b) {
+  const int64_t entries = job->kind == FP4_JOB_MOE ? job->routing.experts : job->gemm.batch;
+  return b->data_layout == FP4_LINEAR && b->row_stride > 0 &&
+         (entries == 1 || (b->batch_stride > 0 && b->batch_stride < MOST_MAP_STRIDE));
+}
+
+/* The two sides are b and b2, or b's even and odd rows. */
+static fp4_status map_codes(fp4_sm90_builder *build) {
+  const fp4_job *job = build->job;
+  const fp4_gemm_desc *gemm = &job->gemm;
+  build->product.maps_codes = job->kind != FP4_JOB_GROUPED && gemm->n > 1 && has_mappable_codes(job, &gemm->b) &&
+                              (!job->gated || has_mappable_codes(job, &gemm->b2));
+  const int64_t entries = job->kind == FP4_JOB_MOE ? job->routing.experts : gemm->batch;
+  const int apart = job->gated ? 1 : 2;
+  fp4_status status = FP4_OK;
+  for (int side = 0; build->product.maps_codes && side < 2 && !status; side++) {
+    const fp4_matrix *b = job->gated && side ? &gemm->b2 : &gemm->b;
+    const int skipped = side && !job->gated;
+    const fp4_cuda_tensor tensor = {
+        .base = (const char *)b->data + skipped * b->row_stride,
+        .element_bytes = 1,
+        .rank = 3,
+        .size = {(uint64_t)gemm->k / 2, (uint64_t)fp4_ceil_div(gemm->n - skipped, apart), (uint64_t)entries},
+        .stride = {(uint64_t)(apart * b->row_stride), (uint64_t)(entries > 1 ? b->batch_stride : b->row_stride)},
+        .box = {STAGE_COLUMNS / 2, GROUP_ROWS / 2, 1},
+        .swizzle_bytes = STAGE_COLUMNS / 2,
+        .promotion_bytes = STAGE_COLUMNS / 2};
+    status = fp4_cuda_encode(build->call, &tensor, &build->product.maps[side]);
+  }
+  return status;
 }
 
 static fp4_status launch_rounding(fp4_sm90_builder *build) {
   const fp4_job *job = build->job;
-  const size_t count = (size_t)build->pending;
-  fp4_sm90_rounding_args args;
-  memcpy(&args.prepare, &build->prepare, offsetof(fp4_sm90_prepare_args, sources) + count * sizeof(fp4_sm90_source));
-  memcpy(args.a_multipliers, build->a_multipliers, count * sizeof *args.a_multipliers);
+  const bool routed = job->kind == FP4_JOB_MOE;
   uint32_t m = 0;
-  for (size_t i = 0; i < count; i++)
-    m = at_least(m, args.prepare.sources[i].m);
+  uint32_t pieces = routed ? PREPARE_THREADS : 1;
+  for (int i = 0; i < build->pending; i++) {
+    m = at_least(m, build->prepare.sources[i].m);
+    pieces = at_least(pieces, (uint32_t)fp4_round_up(build->prepare.sources[i].k, STAGE_COLUMNS) / PIECE_COLUMNS);
+  }
   build->product.early_rows = 0;
+  const fp4_status status = map_codes(build);
+  build->prepare.constant_weights = build->launched || (job->gemm.flags & FP4_CONSTANT_WEIGHTS);
   const fp4_cuda_launch launch = {
       .kernel = PRODUCT_COUNT,
-      .grid = {(unsigned)fp4_round_up(m, 8) + (job->kind == FP4_JOB_MOE),
+      .grid = {(unsigned)fp4_round_up(m, 8) + routed,
                (unsigned)(job->kind == FP4_JOB_GROUPED ? build->pending : job->gemm.batch)},
+      .threads = at_most((uint32_t)fp4_round_up(pieces, 32), MOST_ROUNDING_THREADS),
       .shared_bytes = (unsigned)kernels[PRODUCT_COUNT].shared_bytes,
-      .overlap = build->launched || (job->gemm.flags & FP4_CONSTANT_WEIGHTS),
-      .arguments = &args,
+      .overlap = true,
+      .arguments = &build->prepare,
   };
-  return fp4_cuda_run(build->call, &launch);
+  return status ? status : fp4_cuda_run(build->call, &launch);
 }
 
 static fp4_status launch(const fp4_cuda_call *call, const fp4_job *job, const fp4_cuda_choice *choice) {

@@ -116,7 +116,7 @@ static double add_narrowly(double sum, const rounded_row *a, const rounded_row *
   int64_t columns[RUN];
   int top = sum == 0 || isnan(sum) ? NO_EXPONENT : ilogb(sum);
   for (int i = 0; i < RUN; i++) {
-    columns[i] = first + i / 16 * 128 + turn / 4 * 64 + i / 8 % 2 * RUN + turn % 4 * 8 + i % 8;
+    columns[i] = first + i / 8 * 64 + turn * 8 + i % 8;
     if (a->values[columns[i]] * b->values[columns[i]] != 0)
       top = (int)most_of(top, a->exponents[columns[i]] + b->exponents[columns[i]]);
   }

@@ -102,6 +102,28 @@ static void tells_close_tiles_apart(void) {
   EXPECT(takes_tile(experts, 128, 256));
 }
 
+static fp4_cuda_choice choice_for(fp4_job job) {
+  fp4_cuda_choice choice = {0};
+  job.gemm.a.row_stride = 2 * job.gemm.k;
+  EXPECT(fp4_sm90_choose(&job, &h100, FP4_CUDA_ANY_KERNEL, &choice));
+  return choice;
+}
+
+static void reads_in_place_where_wide_tiles_pay_for_it(void) {
+  fp4_job long_rows = gemm_job(1536, 5120, 25600, FP4_NVFP4);
+  EXPECT(fp4_sm90_tiles[choice_for(long_rows).kernel].in_place);
+  EXPECT(!fp4_sm90_tiles[choice_for(gemm_job(192, 12288, 6144, FP4_MXFP4)).kernel].in_place);
+  long_rows.gemm.flags = FP4_BATCH_INVARIANT;
+  EXPECT(!fp4_sm90_tiles[choice_for(long_rows).kernel].in_place);
+}
+
+static void pairs_long_products_where_that_costs_no_wave(void) {
+  EXPECT(choice_for(gemm_job(3072, 12288, 6144, FP4_MXFP4)).detail[SM90_PAIR] == 2);
+  EXPECT(choice_for(gemm_job(192, 12288, 6144, FP4_MXFP4)).detail[SM90_PAIR] == 1);
+  /* 33 row tiles by 4 fill one wave exactly. */
+  EXPECT(choice_for(gemm_job(1024, 4224, 25600, FP4_NVFP4)).detail[SM90_PAIR] == 1);
+}
+
 static void leaves_the_rest_to_the_portable_family(void) {
   EXPECT(blocks_chosen(&h100, gemm_job(64, 1024, 4112, FP4_NVFP4)) == 0);
   fp4_job job = gemm_job(64, 1024, 4096, FP4_MXFP4);
@@ -132,6 +154,8 @@ int main(void) {
   every_choice_can_be_launched(&small_partition);
   fills_the_device();
   tells_close_tiles_apart();
+  reads_in_place_where_wide_tiles_pay_for_it();
+  pairs_long_products_where_that_costs_no_wave();
   leaves_the_rest_to_the_portable_family();
   gives_up_precision_only_when_allowed_and_for_a_gain();
   return finish_expectations();

@@ -34,6 +34,13 @@ sm_90_path(rest 13 2 prepare_rest --kernel nvfp4_bf16_128x256 --op gemm,moe --ca
 sm_90_harness(invariant 14 12 --kernel default --op gemm --cases 24 --shape 100,16,4096 --align dense)
 sm_90_harness(many_parts 7 4 --kernel sm90_nvfp4_f16_128x160 --op grouped,moe --cases 40 --max-work 1e6)
 
+sm_90_harness(in_place 25 3 --kernel in_place_ --cases 4 --max-work 1e6)
+sm_90_path(in_place.split 26 132 "grid .[2-8],[0-9]+,1" --kernel in_place_nvfp4_f16 --cases 2 --shape 40,24,4128)
+# Two row tiles on three SMs, so that the second has narrower tiles than the first.
+sm_90_harness(last_wave 27 3 --kernel in_place_mxfp4 --op gemm --cases 2 --shape 1000,256,128 --align dense)
+# Only long products go in pairs.
+sm_90_path(paired 28 2 "cluster of 2" --kernel mxfp4_bf16_128x256 --op gemm --cases 1 --shape 500,200,5440)
+
 sm_90_harness(wide_weights 20 3 --kernel wgmma_ --cases 8 --max-work 1e6)
 # Pairs that take several tiles, of more than one band; and a split whose last rank has a ragged end.
 sm_90_path(wide_weights.paired 21 2 "cluster of 2" --kernel wgmma_bf16 --cases 2 --shape 500,500,352)
@@ -41,9 +48,12 @@ sm_90_path(wide_weights.bands 22 4 "cluster of 2" --kernel wgmma_mxfp8 --cases 2
 sm_90_path(wide_weights.split 23 132 "cluster of [3-8]" --kernel wgmma_ --cases 2 --shape 40,25,4128)
 sm_90_harness(wide_weights.deep 24 1 --kernel wgmma_ --cases 2 --shape 20,130,1600 --align dense)
 
-sm_90_harness(eight.widest 15 2 --kernel eight_ --op gemm,gated --cases 2 --shape 288,136,288 --align dense)
-# Both rings wrap, scale rows start off a word, and the first kernel's loops go round again.
+sm_90_harness(eight.widest 15 2 --kernel eight_ --op gemm,gated --cases 2 --shape 440,136,288 --align dense)
+sm_90_path(eight.paired 29 2 "cluster of 2" --kernel eight_nvfp4 --op gemm --cases 1 --shape 24,456,23040)
+# Both rings wrap, and scale rows start off a word.
 sm_90_harness(eight.deep 16 1 --kernel eight_ --op gemm,moe --cases 2 --shape 40,24,4416 --align dense)
+# The first kernel reads such a row twice.
+sm_90_harness(eight.long_rows 30 4 --kernel eight_mxfp4 --op gemm --cases 1 --shape 3,8,33056 --align dense)
 sm_90_path(eight.split 17 132 "grid .[2-8],[0-9]+,1" --kernel eight_ --op gemm,gated --cases 2 --shape 40,24,4096)
 sm_90_harness(eight.many_parts 18 4 --kernel eight_mxfp4 --op grouped,moe --cases 24 --max-work 1e6)
 
