@@ -10,7 +10,6 @@
   X(mid_nvfp4_bf16_m96, TYPE_NVFP4, TYPE_BF16, 4, 16, 96)                                                              \
   X(mid_nvfp4_bf16_m192, TYPE_NVFP4, TYPE_BF16, 3, 104, 192)                                                           \
   X(mid_nvfp4_f16_m96, TYPE_NVFP4, TYPE_F16, 4, 16, 96)                                                                \
-  X(mid_nvfp4_f16_m192, TYPE_NVFP4, TYPE_F16, 3, 104, 192)                                                             \
   X(mid_mxfp4_bf16_m96, TYPE_MXFP4, TYPE_BF16, 4, 16, 96)                                                              \
   X(mid_mxfp4_bf16_m192, TYPE_MXFP4, TYPE_BF16, 3, 104, 192)
 

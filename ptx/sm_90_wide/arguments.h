@@ -18,6 +18,7 @@
 #define TILE_POSITIONS 64
 #define PASS_TOKENS 32
 #define MOST_PASSES 8
+#define WIDTH_TOKENS 16 /* of which a tile's width is a multiple */
 #define STEP_COLUMNS 64
 #define STEP_BYTES 128 /* of one token */
 #define BAND_TILES 8   /* token tiles that are walked together, to share weights in L2 */
@@ -30,7 +31,7 @@
 #define MOST_SHARED_BYTES 232448
 
 typedef struct GEMM {
-  uint32_t passes; /* of a tile */
+  uint32_t tokens; /* of a tile */
   uint32_t stages, stage_bytes;
   uint32_t split, pair; /* the blocks of a cluster that share out K, or that share their tokens; one of them is 1 */
   uint32_t steps, rank_steps;

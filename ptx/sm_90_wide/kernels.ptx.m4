@@ -4,7 +4,7 @@
 // Contract. Layouts are linear, and rows of values aligned to 16 bytes. Rows of c are under 4 GiB apart.
 //
 // Tiling. A position has two sides: neighbouring rows of b, or one each of b and b2. A tile is 64 positions, 8 for each
-// consumer warp, by up to 8 passes of 32 tokens. The weights are wgmma's A operand, expanded in registers. Blocks are
+// consumer warp, by a multiple of 16 tokens up to 256. The weights are wgmma's A operand, expanded in registers. Blocks are
 // persistent, alone or as a pair with the same tokens; or a cluster splits the K of one tile. Grid: (rank, cluster).
 //
 // Shared memory (SHARED_ in arguments.h): barriers, and the stages. A stage is a step of 64 columns: of each side, and
@@ -35,13 +35,14 @@ m4_define(`SET_UP_BARRIERS', `{
   setp.lt.u32 is, thread, EVAL(SHARED_INBOXES / 8 + CONSUMER_WARPS);
   @is mbarrier.init.shared::cta.b64 [at], arrivals;
   fence.mbarrier_init.release.cluster;
-  barrier.cluster.arrive.aligned;
+  barrier.cluster.arrive.relaxed.aligned;
+  bar.sync 0;
   barrier.cluster.wait.aligned;
   }')
 
 m4_define(`CONSUMER', `{
   .reg .pred frees;
-  .reg .b32 position, t, own_weights, rows_apart, empty_at, writer;
+  .reg .b32 end_token, position, t, own_weights, rows_apart, empty_at, writer;
   .reg .f32 sum<EVAL(16 * MOST_PASSES)>;
   shr.u32 position, thread, 2;
   and.b32 t, thread, 3;
@@ -56,6 +57,10 @@ m4_define(`CONSUMER', `{
   OPEN_FINISH(.param, arguments + GEMM_FINISH, 0, 8, `ROW / 2 * 8 + ROW % 2', 1, PAIRED_SIDES, `OWN_COLUMN', `OWN_TOKENS')
 next_tile:
   NEXT_TILE(no_more)
+  ARGUMENT(end_token, GEMM_M)
+  sub.u32 end_token, end_token, tokens;
+  min.s32 end_token, end_token, first_token;
+  add.u32 end_token, end_token, tokens;
   LOAD_FACTORS(`', 0)
   MAIN_LOOP
   EPILOGUE
@@ -76,7 +81,7 @@ DEF(`SIDE_STAGE_BYTES', TILE_POSITIONS * STEP_BYTES >> IS_FP8)
 .maxnreg 168
 {
   .reg .pred is, paired;
-  .reg .b32 thread, lane, warp, rank, base, split, pair, passes, stages, stage_bytes, stage, parity;
+  .reg .b32 thread, lane, warp, rank, base, split, pair, tokens, stages, stage_bytes, stage, parity;
   .reg .b32 tile, first_token, first_position, first_step, steps, rank_steps;
   mov.u32 thread, %tid.x;
   and.b32 lane, thread, 31;
@@ -86,7 +91,7 @@ DEF(`SIDE_STAGE_BYTES', TILE_POSITIONS * STEP_BYTES >> IS_FP8)
   mov.u32 tile, %ctaid.y;
   mov.u32 base, shared;
   mov.b32 stage, 0;
-  ARGUMENT(passes, GEMM_PASSES)
+  ARGUMENT(tokens, GEMM_TOKENS)
   ARGUMENT(stages, GEMM_STAGES)
   ARGUMENT(stage_bytes, GEMM_STAGE_BYTES)
   ARGUMENT(split, GEMM_SPLIT)

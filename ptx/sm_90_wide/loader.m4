@@ -10,8 +10,7 @@ m4_define(`NEXT_TILE', `{
   ARGUMENT(token_tiles, GEMM_TOKEN_TILES)
   ARGUMENT(column_tiles, GEMM_COLUMN_TILES)
   PLACE_IN_BANDS(first_token, first_position, tile, token_tiles, column_tiles, BAND_TILES)
-  mul.lo.u32 first_token, first_token, passes;
-  mul.lo.u32 first_token, first_token, PASS_TOKENS;
+  mul.lo.u32 first_token, first_token, tokens;
   @paired mad.lo.u32 first_position, first_position, 2, rank;
   mul.lo.u32 first_position, first_position, TILE_POSITIONS;
   mov.u32 clusters, %nctaid.y;
@@ -29,7 +28,7 @@ m4_define(`LOADER', `{
   elect.sync _|alone, ALL_LANES;
   and.pred shares, alone, paired;
   mov.b16 both, 3;
-  mul.lo.u32 own_tokens, passes, EVAL(PASS_TOKENS / 2);
+  shr.u32 own_tokens, tokens, 1;
   mul.lo.u32 own_tokens, own_tokens, rank;
   selp.b32 own_tokens, own_tokens, 0, paired;
   mad.lo.u32 own_bytes, own_tokens, STEP_BYTES, EVAL(2 * SIDE_STAGE_BYTES);
@@ -44,6 +43,7 @@ next_step:
   mad.lo.u32 barrier, stage, 8, base;
   mad.lo.u32 to, stage, stage_bytes, base;
   WAIT(barrier + SHARED_EMPTY, parity)
+  fence.proxy.async.shared::cta;
   @alone mbarrier.arrive.expect_tx.shared::cta.b64 _, [barrier + SHARED_FULL], stage_bytes;
   FOR(`S', 2, `
   @alone LOAD_BOX [to + EVAL(SHARED_STAGES + S * SIDE_STAGE_BYTES)], [REG(map, S), {column, first_position}],

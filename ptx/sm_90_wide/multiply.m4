@@ -55,7 +55,6 @@ m4_define(`READ_WEIGHTS', `{
   IF(IS_FP8, `FOR(`PART', 4, `
   ld.shared.u16 REG(stored, 4 * J + PART), [at + EVAL(PART % 2 * SIDE_STAGE_BYTES + PART / 2 * 8)];')', `
   ldmatrix.sync.aligned.m8n8.x4.shared.b16 REGS(fragment, 16 * $1 + 4 * J, 4), [at];')')
-  fence.proxy.async.shared::cta;
   IF(IS_SCALED, `
   MX_SCALES(factor0, factor1, byte0, byte1)
   MX_SCALES(factor2, factor3, byte2, byte3)
@@ -86,14 +85,14 @@ m4_define(`MULTIPLY_STEP', `{
   mov.b64 REG(descriptor, J), {next_low, 0x40000040};')
   WAIT(barrier + SHARED_FULL, parity)
   READ_WEIGHTS($1)
-widths: .branchtargets FOR(`P', MOST_PASSES, `IF(P, `, ')REG(width, P)');
-  brx.idx.uni last_pass, widths;
-  FOR(`P', MOST_PASSES, `
+widths: .branchtargets FOR(`P', MOST_PASSES * PASS_TOKENS / WIDTH_TOKENS, `IF(P, `, ')REG(width, P)');
+  brx.idx.uni width_index, widths;
+  FOR(`P', MOST_PASSES * PASS_TOKENS / WIDTH_TOKENS, `
 REG(width, P):
   wgmma.fence.sync.aligned;
   FOR(`J', 4, `
-  wgmma.mma_async.sync.aligned.m64n`'EVAL((P + 1) * PASS_TOKENS)k16.f32.HALF.HALF
-    REGS(sum, 0, 16 * (P + 1)), REGS(fragment, 16 * $1 + 4 * J, 4), REG(descriptor, J), IF(J + $1, 1, started), 1, 1, 0;')
+  wgmma.mma_async.sync.aligned.m64n`'EVAL((P + 1) * WIDTH_TOKENS)k16.f32.HALF.HALF
+    REGS(sum, 0, (P + 1) * WIDTH_TOKENS / 2), REGS(fragment, 16 * $1 + 4 * J, 4), REG(descriptor, J), IF(J + $1, 1, started), 1, 1, 0;')
   wgmma.commit_group.sync.aligned;
   bra.uni issued;')
 issued:
@@ -109,13 +108,14 @@ issued:
 
 m4_define(`MAIN_LOOP', `{
   .reg .pred started, more;
-  .reg .b32 left, spent, last_pass, blocks_left, byte<4>, fragment<32>;
+  .reg .b32 left, spent, width_index, blocks_left, byte<4>, fragment<32>;
   .reg .b64 scales_at<2>;
   IF(IS_SCALED, `POINT_AT_SCALES READ_SCALES')
   setp.ne.u32 started, 0, 0;
   mov.b32 left, steps;
   mov.b32 spent, 0;
-  sub.u32 last_pass, passes, 1;
+  DIVIDE(width_index, tokens, WIDTH_TOKENS)
+  sub.u32 width_index, width_index, 1;
 next_steps:
   .pragma "nounroll";
   MULTIPLY_STEP(0)

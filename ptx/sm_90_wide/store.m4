@@ -16,7 +16,7 @@ m4_define(`OWN_COLUMN', `
 m4_define(`OWN_TOKENS', `
   mad.lo.u32 $1, t, 2, first_token;
   mov.b32 $2, $1;
-  ARGUMENT($3, GEMM_M)')
+  mov.b32 $3, end_token;')
 
 m4_define(`GATHER_SPLIT', `{
   .reg .b32 owner, round, slot, inbox, bytes;
@@ -29,7 +29,7 @@ m4_define(`GATHER_SPLIT', `{
   add.u32 partials, partials, SHARED_STAGES;
   mad.lo.u32 inbox, warp, 8, base;
   add.u32 inbox, inbox, SHARED_INBOXES;
-  barrier.cluster.arrive.aligned;
+  barrier.cluster.arrive.relaxed.aligned;
   barrier.cluster.wait.aligned;
   setp.eq.u32 is, owner, rank;
   @is bra.uni owns;
@@ -68,9 +68,10 @@ m4_define(`EACH_TOKEN', `FOR(`E', 8, `DEF(`FAR', E / 2 * 8 + E % 2)
 
 m4_define(`EPILOGUE', `{
   .reg .pred plain, gated, is_f16, is_f32, is_split, in_pairs, has_second, kept;
-  .reg .b32 pass, partials, senders, sender_bytes, from, taken<16>, value<16>;
+  .reg .b32 pass, passes, partials, senders, sender_bytes, from, taken<16>, value<16>;
   .reg .b32 column, columns, token, tokens_left, c_pitch, value_bytes, both;
   .reg .b64 c, to;
+  DIVIDE_UP(passes, tokens, PASS_TOKENS)
   sub.u32 senders, split, 1;
   setp.ne.u32 is_split, senders, 0;
   mov.b32 partials, 0;

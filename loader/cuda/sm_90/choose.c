@@ -13,10 +13,10 @@
 #define MANY_PREPARE_WARPS 80
 #define MOST_ASSISTED_SPLIT 2
 #define FIRST_IN_PLACE_KERNEL (3 * KERNELS_PER_MODE)
-#define IN_PLACE_HEAT 1.015F   /* of the time: more instructions lower the clock */
-#define HIDDEN_X_BYTES 3e6F    /* that the first kernel writes within the time to start */
-#define PREPARING_TRAFFIC 1.6F /* of x: it is read and written, partly in L2 */
-#define LEAST_PAIRED_TIME 100  /* a pair saves power, which only long products are short of */
+#define HIDDEN_X_BYTES 3e6F      /* that the first kernel writes within the time to start */
+#define PREPARING_TRAFFIC 1.6F   /* of x: it is read and written, partly in L2 */
+#define LEAST_PAIRED_TIME 100    /* a pair saves power, which only long products are short of */
+#define FEWEST_PAIRED_TOKENS 176 /* narrower tiles would wait for each other */
 #define FEW_ROUTED_TOKENS 96
 #define SOME_ROUTED_TOKENS 160
 
@@ -254,11 +254,23 @@ static int prepare_steps(const fp4_job *job, const fp4_sm90_summary *summary, co
              : MOST_16_BIT_STEPS;
 }
 
+/* What a block saves by its narrower tiles. Only kernels that read in place can count on those. */
+static float narrowing_gain(const search *all, const fp4_sm90_tile *tile) {
+  const fp4_sm90_shape *shape = &all->summary->shapes[0];
+  const uint32_t token_tiles = fp4_sm90_ceil_div(shape->m, all->best.tokens);
+  const uint32_t narrow_tiles =
+      fp4_sm90_narrowed_rows(all->row_tiles[0], token_tiles, all->sm_count) * (token_tiles + 1);
+  const uint32_t each = all->best.split > 1 ? 0 : narrow_tiles / all->sm_count;
+  const uint32_t tokens = fp4_sm90_ceil_div(shape->m, 8 * (token_tiles + 1)) * 8;
+  return (float)(each * shape->steps) *
+         (fp4_sm90_step_time(all->cost, tile, all->best.tokens) - fp4_sm90_step_time(all->cost, tile, tokens));
+}
+
 static float call_time(const search *all, const fp4_sm90_tile *tile) {
   const float ragged = all->job->gemm.k % (STEPS_PER_WEIGHT_STAGE * STEP_COLUMNS) ? all->cost->ragged : 0;
   const float time = all->cost->start + ragged - all->cost->rank_saving * (float)all->best.split + all->best.time;
   if (tile->in_place)
-    return IN_PLACE_HEAT * time - all->cost->tile;
+    return time - all->cost->tile - narrowing_gain(all, tile);
   const float x_bytes = fp4_larger((float)all->summary->workspace - HIDDEN_X_BYTES, 0);
   return time + PREPARING_TRAFFIC * x_bytes * all->cost->memory_byte;
 }
@@ -268,7 +280,7 @@ static bool goes_in_pairs(const search *all, const fp4_sm90_tile *tile) {
   const fp4_sm90_shape *shape = &all->summary->shapes[0];
   const uint32_t pairs = fp4_cuda_cluster_capacity(all->gpu, 2);
   if (all->job->kind != FP4_JOB_GEMM || tile->most_tokens < LEAST_PAIRED_TOKENS || all->best.split > 1 || !pairs ||
-      all->best.time < LEAST_PAIRED_TIME)
+      all->best.time < LEAST_PAIRED_TIME || all->best.tokens < FEWEST_PAIRED_TOKENS)
     return false;
   const uint32_t token_tiles = fp4_sm90_ceil_div(shape->m, all->best.tokens) * shape->copies;
   return fp4_sm90_ceil_div(fp4_sm90_ceil_div(shape->weight_rows, 2 * tile->rows) * token_tiles, pairs) <=

@@ -82,12 +82,11 @@ static void fill_last_wave(fp4_sm90_builder *build) {
   fp4_sm90_problem *wide = &build->product.problems[0];
   fp4_sm90_problem *narrow = wide + 1;
   const uint32_t blocks = (uint32_t)build->call->gpu->sm_count / build->product.pair;
-  const uint32_t idle = blocks - 1 - (wide->tile_end - 1) % blocks;
+  const uint32_t idle = fp4_sm90_narrowed_rows(wide->row_tiles, wide->token_tiles, blocks);
   const uint32_t token_tiles = wide->token_tiles + 1;
   const uint32_t tokens = fp4_sm90_ceil_div(wide->m, 8 * token_tiles) * 8;
   if (build->job->kind != FP4_JOB_GEMM || build->job->gemm.batch != 1 || build->product.split > 1 ||
-      build->product.early_rows || idle >= wide->row_tiles || idle * token_tiles < blocks ||
-      tokens == wide->tile_tokens || (token_tiles - 1) * tokens >= wide->m)
+      build->product.early_rows || !idle || tokens == wide->tile_tokens || (token_tiles - 1) * tokens >= wide->m)
     return;
   *narrow = *wide;
   narrow->first_row_tile = wide->row_tiles - idle;

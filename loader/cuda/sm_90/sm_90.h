@@ -151,6 +151,12 @@ static inline int64_t fp4_sm90_rank_steps(int64_t steps, int split) {
   return (int64_t)((stages + (uint32_t)split - 1) / (uint32_t)split) * STEPS_PER_WEIGHT_STAGE;
 }
 
+/* How many row tiles get one token tile more, so that the last wave is full. None unless every block gains by it. */
+static inline uint32_t fp4_sm90_narrowed_rows(uint32_t row_tiles, uint32_t token_tiles, uint32_t blocks) {
+  const uint32_t idle = blocks - 1 - (row_tiles * token_tiles - 1) % blocks;
+  return idle < row_tiles && idle * (token_tiles + 1) >= blocks ? idle : 0;
+}
+
 static inline int64_t fp4_sm90_x_rows(const fp4_gemm_desc *gemm) {
   return fp4_round_up(gemm->m, 8) * gemm->batch;
 }

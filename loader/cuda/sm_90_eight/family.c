@@ -5,7 +5,7 @@
 #define STAGE_COLUMNS (STEPS_PER_WEIGHT_STAGE * STEP_COLUMNS)
 #define MOST_MAP_STRIDE (INT64_C(1) << 40)
 #define PIECE_COLUMNS 32 /* that a thread of the first kernel holds */
-#define MOST_SHARE 0.95F /* of the 16-bit kernels' time, for precision to be worth giving up */
+#define MOST_SHARE 0.93F /* of the 16-bit kernels' time, for precision to be worth giving up */
 
 #define TILE(name, ...) {__VA_ARGS__, EIGHT_PLANE_STEPS, EIGHT_TABLE_BYTES, false},
 static const fp4_sm90_tile tiles[] = {EIGHT_KERNELS(TILE)};
@@ -58,12 +58,12 @@ static bool has_mappable_codes(const fp4_job *job, const fp4_matrix *b) {
          (entries == 1 || (b->batch_stride > 0 && b->batch_stride < MOST_MAP_STRIDE));
 }
 
-/* The two sides are b and b2, or b's even and odd rows. */
+/* The two sides are b and b2, or b's even and odd rows. A split product is faster without maps. */
 static fp4_status map_codes(fp4_sm90_builder *build) {
   const fp4_job *job = build->job;
   const fp4_gemm_desc *gemm = &job->gemm;
-  build->product.maps_codes = job->kind != FP4_JOB_GROUPED && gemm->n > 1 && has_mappable_codes(job, &gemm->b) &&
-                              (!job->gated || has_mappable_codes(job, &gemm->b2));
+  build->product.maps_codes = job->kind != FP4_JOB_GROUPED && build->product.split == 1 && gemm->n > 1 &&
+                              has_mappable_codes(job, &gemm->b) && (!job->gated || has_mappable_codes(job, &gemm->b2));
   const int64_t entries = job->kind == FP4_JOB_MOE ? job->routing.experts : gemm->batch;
   const int apart = job->gated ? 1 : 2;
   fp4_status status = FP4_OK;

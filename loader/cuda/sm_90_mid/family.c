@@ -6,7 +6,7 @@
 
 #define MOST_SIZE (1 << 21) /* of n and k */
 #define MOST_ROWS 4096
-#define MANY_ROWS 256
+#define MOST_CHOSEN_ROWS 512
 #define FEW_ROWS 16
 #define MANY_WEIGHTS 40000000
 #define SHORT_K 1024
@@ -37,14 +37,11 @@ static bool takes(const fp4_job *job) {
 }
 
 /* The few-rows family is faster with a short K, and with few rows unless their weights take long to read. It can also
- * norm those without staging them. With many rows, only a short product gains more from one launch than turning costs.
- */
+ * norm those without staging them. */
 static bool may_win(const fp4_job *job) {
   const fp4_gemm_desc *gemm = &job->gemm;
-  const int64_t weights = (gemm->n << job->gated) * gemm->k;
-  const int64_t fewest = weights >= MANY_WEIGHTS && !job->staging ? FEW_ROWS / 2 : FEW_ROWS;
-  const int64_t most = weights < MANY_WEIGHTS ? 2 * MANY_ROWS : MANY_ROWS;
-  return gemm->k > SHORT_K && gemm->m > fewest && gemm->m <= most;
+  const bool reads_long = (gemm->n << job->gated) * gemm->k >= MANY_WEIGHTS && !job->staging;
+  return gemm->k > SHORT_K && gemm->m <= MOST_CHOSEN_ROWS && gemm->m > (reads_long ? FEW_ROWS / 2 : FEW_ROWS);
 }
 
 static bool choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int wanted, fp4_cuda_choice *choice) {

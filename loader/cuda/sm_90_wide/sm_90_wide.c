@@ -7,10 +7,10 @@
 #define MOST_TILES (1 << 30)
 #define MOST_PITCH (INT64_C(1) << 32)
 #define FEWEST_RANK_STEPS 4
-#define FEWEST_PAIRED_PASSES 4
+#define FEWEST_PAIRED_TOKENS 176 /* a pair's step takes no less time than one of these */
 #define STAGE_ROOM (MOST_SHARED_BYTES - SHARED_STAGES)
 
-enum { PASSES, SPLIT, PAIR }; /* in fp4_cuda_choice.detail */
+enum { TOKENS, SPLIT, PAIR }; /* in fp4_cuda_choice.detail */
 
 typedef struct variant {
   fp4_type weight_type, operand_type;
@@ -30,8 +30,8 @@ static int64_t column_tiles(const fp4_job *job, int pair) {
   return fp4_ceil_div(side_rows(job, 0), (int64_t)TILE_POSITIONS * pair);
 }
 
-static int64_t token_tiles(const fp4_job *job, int passes) {
-  return fp4_ceil_div(job->gemm.m, (int64_t)PASS_TOKENS * passes);
+static int64_t token_tiles(const fp4_job *job, int tokens) {
+  return fp4_ceil_div(job->gemm.m, tokens);
 }
 
 static int64_t step_count(const fp4_job *job) {
@@ -53,29 +53,29 @@ static bool has_mappable_rows(const fp4_matrix *matrix) {
 static bool takes(const fp4_job *job) {
   const fp4_gemm_desc *gemm = &job->gemm;
   return job->kind == FP4_JOB_GEMM && gemm->batch == 1 && gemm->m > 0 && gemm->n <= MOST_SIZE && gemm->k <= MOST_SIZE &&
-         side_rows(job, 1) > 0 && token_tiles(job, 1) * column_tiles(job, 1) <= MOST_TILES &&
+         side_rows(job, 1) > 0 && token_tiles(job, WIDTH_TOKENS) * column_tiles(job, 1) <= MOST_TILES &&
          gemm->m <= INT32_MAX - MOST_PASSES * PASS_TOKENS && gemm->b.scale_layout == FP4_LINEAR &&
          gemm->c.row_stride < MOST_PITCH && has_mappable_rows(&gemm->a) && has_mappable_rows(&gemm->b) &&
          (!job->gated || has_mappable_rows(&gemm->b2));
 }
 
 /* Every rank gets some of K, and a block's stages hold what it is sent. */
-static bool can_split(const fp4_job *job, int passes, int split) {
+static bool can_split(const fp4_job *job, int tokens, int split) {
   const int64_t rank_steps = fp4_ceil_div(step_count(job), split);
-  const int64_t sent = fp4_ceil_div(CONSUMER_WARPS, split) * (split - 1) * passes * PASS_TOKENS * 16 * 4;
+  const int64_t sent = fp4_ceil_div(CONSUMER_WARPS, split) * (split - 1) * fp4_round_up(tokens, PASS_TOKENS) * 16 * 4;
   return !(job->gemm.flags & FP4_BATCH_INVARIANT) && rank_steps >= FEWEST_RANK_STEPS &&
          (split - 1) * rank_steps < step_count(job) && sent <= STAGE_ROOM;
 }
 
 /* By the constants of the FP4 kernels, whose tiles these resemble. */
-static float estimate(const fp4_job *job, const fp4_cuda_gpu *gpu, int passes, int split) {
+static float estimate(const fp4_job *job, const fp4_cuda_gpu *gpu, int tokens, int split) {
   const struct fp4_sm90_costs *cost = &gpu->costs->sm90;
-  const float tokens = (float)(passes * PASS_TOKENS);
-  const float sums = 2 * TILE_POSITIONS * tokens;
-  const float issue = fp4_is_fp8(job->gemm.b.type) ? cost->two_group_issue + cost->token_issue * tokens : 0;
-  const float arithmetic = 2 * fp4_larger(cost->token * tokens, issue);
-  const int64_t tiles = token_tiles(job, passes) * column_tiles(job, 1);
-  const float fetching = ((float)weight_stage_bytes(job) + tokens * STEP_BYTES) * fp4_cuda_l2_byte(gpu, tiles * split);
+  const float width = (float)tokens;
+  const float sums = 2 * TILE_POSITIONS * width;
+  const float issue = fp4_is_fp8(job->gemm.b.type) ? cost->two_group_issue + cost->token_issue * width : 0;
+  const float arithmetic = 2 * fp4_larger(cost->token * width, issue);
+  const int64_t tiles = token_tiles(job, tokens) * column_tiles(job, 1);
+  const float fetching = ((float)weight_stage_bytes(job) + width * STEP_BYTES) * fp4_cuda_l2_byte(gpu, tiles * split);
   const float step = fp4_larger(arithmetic, fetching);
   const float waves = (float)fp4_ceil_div(tiles, fp4_max(resident_clusters(gpu, split), 1));
   const float working = waves * (step * (float)fp4_ceil_div(step_count(job), split) + cost->tile + cost->sum * sums);
@@ -88,32 +88,33 @@ static float estimate(const fp4_job *job, const fp4_cuda_gpu *gpu, int passes, i
   return gpu->costs->tiled.start + overlapped + adding;
 }
 
-/* Wide tiles that fill the GPU are near the limit of L2, so they share their tokens where that costs no wave. */
-static int pair_for(const fp4_job *job, const fp4_cuda_gpu *gpu, int passes) {
+/* Wide tiles share their tokens where there are several waves of them, and that costs no further one. */
+static int pair_for(const fp4_job *job, const fp4_cuda_gpu *gpu, int tokens) {
   const int64_t pairs = resident_clusters(gpu, 2);
-  const int64_t tiles = token_tiles(job, passes) * column_tiles(job, 1);
-  if (!pairs || passes < FEWEST_PAIRED_PASSES || tiles <= pairs)
+  const int64_t tiles = token_tiles(job, tokens) * column_tiles(job, 1);
+  if (!pairs || tokens < FEWEST_PAIRED_TOKENS || tiles <= gpu->sm_count)
     return 1;
-  const int64_t waves = fp4_ceil_div(token_tiles(job, passes) * column_tiles(job, 2), pairs);
+  const int64_t waves = fp4_ceil_div(token_tiles(job, tokens) * column_tiles(job, 2), pairs);
   return waves <= fp4_ceil_div(tiles, gpu->sm_count) ? 2 : 1;
 }
 
 static void tile(const fp4_job *job, const fp4_cuda_gpu *gpu, fp4_cuda_choice *choice) {
   choice->microseconds = __builtin_inff();
-  for (int passes = (int)fp4_min(fp4_ceil_div(job->gemm.m, PASS_TOKENS), MOST_PASSES); passes > 0; passes--) {
-    const int64_t tiles = token_tiles(job, passes) * column_tiles(job, 1);
+  for (int tokens = (int)fp4_min(fp4_round_up(job->gemm.m, WIDTH_TOKENS), MOST_PASSES * PASS_TOKENS); tokens > 0;
+       tokens -= WIDTH_TOKENS) {
+    const int64_t tiles = token_tiles(job, tokens) * column_tiles(job, 1);
     for (int split = 1; split == 1 || (split <= MOST_CLUSTER_BLOCKS && tiles <= resident_clusters(gpu, split));
          split++) {
       const float time =
-          split == 1 || can_split(job, passes, split) ? estimate(job, gpu, passes, split) : __builtin_inff();
+          split == 1 || can_split(job, tokens, split) ? estimate(job, gpu, tokens, split) : __builtin_inff();
       if (time < choice->microseconds) {
         choice->microseconds = time;
-        choice->detail[PASSES] = passes;
+        choice->detail[TOKENS] = tokens;
         choice->detail[SPLIT] = split;
       }
     }
   }
-  choice->detail[PAIR] = choice->detail[SPLIT] > 1 ? 1 : pair_for(job, gpu, choice->detail[PASSES]);
+  choice->detail[PAIR] = choice->detail[SPLIT] > 1 ? 1 : pair_for(job, gpu, choice->detail[TOKENS]);
 }
 
 static bool choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int wanted, fp4_cuda_choice *choice) {
@@ -156,21 +157,21 @@ static fp4_status describe_side(const fp4_cuda_call *call, const fp4_job *job, i
 
 static fp4_status launch(const fp4_cuda_call *call, const fp4_job *job, const fp4_cuda_choice *choice) {
   const fp4_gemm_desc *gemm = &job->gemm;
-  const int passes = choice->detail[PASSES];
+  const int tokens = choice->detail[TOKENS];
   const int pair = choice->detail[PAIR];
   const int blocks = choice->detail[SPLIT] * pair;
-  const int stage_bytes = weight_stage_bytes(job) + passes * PASS_TOKENS * STEP_BYTES;
+  const int stage_bytes = weight_stage_bytes(job) + tokens * STEP_BYTES;
   fp4_sm90_wide_args args = {
-      .passes = (uint32_t)passes,
+      .tokens = (uint32_t)tokens,
       .stages = (uint32_t)fp4_min(STAGE_ROOM / stage_bytes, MOST_STAGES),
       .stage_bytes = (uint32_t)stage_bytes,
       .split = (uint32_t)choice->detail[SPLIT],
       .pair = (uint32_t)pair,
       .steps = (uint32_t)step_count(job),
       .rank_steps = (uint32_t)fp4_ceil_div(step_count(job), choice->detail[SPLIT]),
-      .token_tiles = (uint32_t)token_tiles(job, passes),
+      .token_tiles = (uint32_t)token_tiles(job, tokens),
       .column_tiles = (uint32_t)column_tiles(job, pair),
-      .tile_count = (uint32_t)(token_tiles(job, passes) * column_tiles(job, pair)),
+      .tile_count = (uint32_t)(token_tiles(job, tokens) * column_tiles(job, pair)),
       .m = (uint32_t)gemm->m,
       .n = (uint32_t)gemm->n,
       .blocks = (uint32_t)(gemm->k / 32),
@@ -179,7 +180,7 @@ static fp4_status launch(const fp4_cuda_call *call, const fp4_job *job, const fp
                       (((uintptr_t)gemm->c.data | (uintptr_t)gemm->c.row_stride) & 3) == 0,
   };
   fp4_fill_finish(&args.finish, job, gemm, 1);
-  fp4_status status = map_rows(call, &gemm->a, gemm->m, gemm->k, passes * PASS_TOKENS / pair, &args.maps[2]);
+  fp4_status status = map_rows(call, &gemm->a, gemm->m, gemm->k, tokens / pair, &args.maps[2]);
   for (int side = 0; side < 2 && !status; side++)
     status = describe_side(call, job, side, &args);
   const fp4_cuda_launch settings = {

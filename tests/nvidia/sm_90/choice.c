@@ -113,6 +113,8 @@ static void reads_in_place_where_wide_tiles_pay_for_it(void) {
   fp4_job long_rows = gemm_job(1536, 5120, 25600, FP4_NVFP4);
   EXPECT(fp4_sm90_tiles[choice_for(long_rows).kernel].in_place);
   EXPECT(!fp4_sm90_tiles[choice_for(gemm_job(192, 12288, 6144, FP4_MXFP4)).kernel].in_place);
+  /* Its second wave has narrower tiles. */
+  EXPECT(fp4_sm90_tiles[choice_for(gemm_job(1000, 7168, 2048, FP4_NVFP4)).kernel].in_place);
   long_rows.gemm.flags = FP4_BATCH_INVARIANT;
   EXPECT(!fp4_sm90_tiles[choice_for(long_rows).kernel].in_place);
 }

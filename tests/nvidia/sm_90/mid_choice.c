@@ -40,7 +40,7 @@ static void every_choice_can_be_launched(const fp4_cuda_gpu *gpu) {
   int faults = 0;
   for (int i = 0; i < DRAWS; i++) {
     const fp4_job job =
-        layer(random_between(&source, 17, 256), 1 + any_magnitude(&source, 18), 1024 + 512 * any_magnitude(&source, 7),
+        layer(16 + any_magnitude(&source, 8), 1 + any_magnitude(&source, 18), 1024 + 512 * any_magnitude(&source, 7),
               (fp4_type)RANDOM_CHOICE(&source, FP4_NVFP4, FP4_MXFP4), one_in(&source, 2));
     fp4_cuda_choice choice;
     faults +=
