@@ -84,6 +84,10 @@ int fp4_cuda_choose(const fp4_cuda_module *modules, const fp4_job *job, const fp
   return chosen;
 }
 
+static const fp4_cuda_family *order_of(const fp4_cuda_family *family) {
+  return family->adds_like ? family->adds_like : family;
+}
+
 /* Families add up K in different orders, so one that takes a single row must take them all. */
 static bool keeps_its_family(const fp4_cuda_module *modules, const fp4_job *job, const fp4_cuda_gpu *gpu, int module) {
   if (!(job->gemm.flags & FP4_BATCH_INVARIANT) || job->kind == FP4_JOB_GROUPED || job->gemm.m <= 1)
@@ -91,7 +95,8 @@ static bool keeps_its_family(const fp4_cuda_module *modules, const fp4_job *job,
   fp4_job one_row = *job;
   one_row.gemm.m = 1;
   fp4_cuda_choice choice;
-  return fp4_cuda_choose(modules, &one_row, gpu, &choice) == module;
+  const int alone = fp4_cuda_choose(modules, &one_row, gpu, &choice);
+  return alone >= 0 && order_of(modules[alone].family) == order_of(modules[module].family);
 }
 
 static fp4_status select_kernel(const fp4_cuda_state *state, const fp4_cuda_gpu *gpu, const fp4_job *job,

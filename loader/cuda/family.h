@@ -93,6 +93,8 @@ typedef struct fp4_cuda_family {
   bool has_no_costs;       /* it is chosen by rules, so tools/costs times it only where it is */
   bool can_be_invariant;   /* `choose` heeds FP4_BATCH_INVARIANT; other families are not asked under it */
   bool takes_wide_weights; /* `choose` heeds b.type; other families are asked only about FP4 weights */
+  /* Under FP4_BATCH_INVARIANT it takes only what that family does, and gives the same bits. Or NULL. */
+  const struct fp4_cuda_family *adds_like;
   /* The form in which the family wants a job's activations. The hooks below see the job as it is once staged. NULL
    * means as they are, or 16 bits where they must be staged. */
   fp4_stage_form (*form)(const fp4_job *job);

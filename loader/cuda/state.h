@@ -5,7 +5,7 @@
 #include "driver.h"
 #include "family.h"
 
-#define FP4_CUDA_MAX_MODULES 9
+#define FP4_CUDA_MAX_MODULES 10
 #define FP4_CUDA_MAX_KERNELS 192 /* in one family */
 
 typedef struct fp4_cuda_module {

@@ -32,6 +32,10 @@ sm_90_path(assisted.split 12 22 "grid .2,11,1" --kernel mxfp4_bf16_128x160 --op 
 sm_90_path(rest 13 2 prepare_rest --kernel nvfp4_bf16_128x256 --op gemm,moe --cases 2 --shape 2200,1408,512)
 # Some of these cases are batch invariant, with K split four ways.
 sm_90_harness(invariant 14 12 --kernel default --op gemm --cases 24 --shape 100,16,4096 --align dense)
+sm_90_harness(chain 15 132 --kernel chain_ --cases 12 --max-work 1e6)
+# Rows that run alone take a chain kernel, and must get the same bits.
+sm_90_path(chain.invariant 16 132 "chain_[^\n]*cluster of 4" --kernel default --op gemm,gated,moe --cases 24
+           --shape 20,32,4160)
 sm_90_harness(many_parts 7 4 --kernel sm90_nvfp4_f16_128x160 --op grouped,moe --cases 40 --max-work 1e6)
 
 sm_90_harness(in_place 25 3 --kernel in_place_ --cases 4 --max-work 1e6)
