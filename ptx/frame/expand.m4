@@ -169,14 +169,18 @@ m4_define(`EXPAND_IN_ORDER', `IF(NATIVE, `EXPAND($1, $2, $3, $4, $5, $6, 0)', `{
     APPLY_FACTOR($1, $2, $3, order_pair, $5, $6)
   }')')
 
-// EXPAND_FP8_PAIR(pair, word, which half of it, optionally the result of MX_SCALES). Like a code, a byte goes to the
-// foot of the exponent. That reads the NaN byte as 480, which alone overflows the probe.
+// EXPAND_FP8_PAIR(pair, word, which half of it, optionally the result of MX_SCALES). Without an instruction for E4M3,
+// a byte goes to the foot of the exponent, like a code. That reads the NaN byte as 480, which alone overflows the probe.
 m4_define(`EXPAND_FP8_PAIR', `{
     .reg .b16 fp8_half<2>;
     .reg .b32 fp8_probe;
-  IF(SM >= 89 && !IS_BF16, `
+  IF(SM >= 89, `
     mov.b32 {fp8_half0, fp8_half1}, $2;
-    cvt.rn.f16x2.e4m3x2 $1, REG(fp8_half, $3);', `
+    cvt.rn.f16x2.e4m3x2 $1, REG(fp8_half, $3);
+    IF(IS_BF16, `mov.b32 {fp8_half0, fp8_half1}, $1;
+    cvt.f32.f16 $1, fp8_half0;
+    cvt.f32.f16 fp8_probe, fp8_half1;
+    prmt.b32 $1, $1, fp8_probe, 0x7632;')', `
     prmt.b32 $1, $2, 0, IF($3, 0xB3A2, 0x9180);  // each byte, with its sign spread above it
     shl.b32 $1, $1, IF(IS_BF16, 4, 7);
     and.b32 $1, $1, IF(IS_BF16, 0x87F087F0, 0xBF80BF80);
