@@ -2,7 +2,7 @@
 #include "experts.h"
 
 #define FEW_ROWS 32
-#define MOST_SINGLE_ROWS 128
+#define MOST_SINGLE_ROWS 64
 #define NARROW_SIDE 1024
 #define MOST_EXPERT_ROWS 192
 #define MOST_EIGHT_BIT_ROWS 64
@@ -37,9 +37,11 @@ bool fp4_experts_suit_wide(const fp4_job *job) {
   return fp4_min(gemm->n, gemm->k) <= NARROW_SIDE || gemm->m <= most_rows * job->routing.experts;
 }
 
-/* With twice as many experts as rows, few rows share one, so little is lost by multiplying each on its own. */
+/* With twice as many experts as rows, few rows share one, and on an H100 narrow ones lose nothing if many do. */
 bool fp4_experts_has_few_rows(const fp4_job *job) {
-  return job->gemm.m <= FEW_ROWS || job->gemm.m <= fp4_min(job->routing.experts / 2, MOST_SINGLE_ROWS);
+  const fp4_gemm_desc *gemm = &job->gemm;
+  return gemm->m <= FEW_ROWS ||
+         (gemm->m <= fp4_min(job->routing.experts / 2, MOST_SINGLE_ROWS) && fp4_min(gemm->n, gemm->k) <= NARROW_SIDE);
 }
 
 static bool plan(const fp4_job *job, const fp4_cuda_gpu *gpu, int kernel, fp4_cuda_choice *choice) {

@@ -53,6 +53,8 @@ static int kernel_for(fp4_job job) {
 
 static void takes_published_layers(void) {
   EXPECT(kernel_for(up_job(1, 8, 128, 768, 2048, FP4_NVFP4)) == KERNEL_SINGLE_nvfp4_bf16);
+  EXPECT(kernel_for(up_job(8, 8, 128, 768, 2048, FP4_NVFP4)) == KERNEL_SINGLE_nvfp4_bf16);
+  EXPECT(kernel_for(up_job(16, 4, 128, 2880, 2880, FP4_MXFP4)) == KERNEL_WIDE_mxfp4_bf16);
   EXPECT(kernel_for(up_job(64, 10, 512, 512, 2048, FP4_NVFP4)) == KERNEL_WIDE_nvfp4_bf16);
   /* Alternating gate and up rows, whose scales start and end off a word but for the tensor that holds both. */
   static _Alignas(16) const char scales[92];
