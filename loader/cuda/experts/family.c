@@ -1,11 +1,11 @@
 /* The experts family's kernels, and which of them takes a job. */
 #include "experts.h"
 
-#define FEW_ROWS 32
-#define MOST_SINGLE_ROWS 64
+#define ALWAYS_SINGLE_ROWS 4
+#define MOST_SINGLE_ROWS 32 /* twice that on narrow experts */
 #define NARROW_SIDE 1024
-#define MOST_EXPERT_ROWS 192
-#define MOST_EIGHT_BIT_ROWS 64
+#define LARGE_SIDE 3072
+#define MANY_EXPERT_ROWS 80
 #define ANY_SHARED_BYTES (227 << 10)
 
 #define SINGLE_KERNEL(name, weights, operands) {"experts_single_" #name, SINGLE_THREADS, ANY_SHARED_BYTES},
@@ -30,18 +30,18 @@ int fp4_experts_kernel_for(const fp4_job *job, int first) {
   return first;
 }
 
-/* On an H100 the wide kernels lose only where large experts have so many rows that arithmetic alone sets the time. */
+/* On an H100 the wide kernels lose only where many rows meet large experts, or may take 8-bit arithmetic. */
 bool fp4_experts_suit_wide(const fp4_job *job) {
   const fp4_gemm_desc *gemm = &job->gemm;
-  const int64_t most_rows = gemm->flags & FP4_ALLOW_8_BITS ? MOST_EIGHT_BIT_ROWS : MOST_EXPERT_ROWS;
-  return fp4_min(gemm->n, gemm->k) <= NARROW_SIDE || gemm->m <= most_rows * job->routing.experts;
+  const int64_t most_side = gemm->flags & FP4_ALLOW_8_BITS ? NARROW_SIDE : LARGE_SIDE;
+  return fp4_min(gemm->n, gemm->k) <= most_side || gemm->m <= MANY_EXPERT_ROWS * job->routing.experts;
 }
 
-/* With twice as many experts as rows, few rows share one, and on an H100 narrow ones lose nothing if many do. */
+/* With twice as many experts as rows, few rows share one, so little is lost by multiplying each on its own. */
 bool fp4_experts_has_few_rows(const fp4_job *job) {
   const fp4_gemm_desc *gemm = &job->gemm;
-  return gemm->m <= FEW_ROWS ||
-         (gemm->m <= fp4_min(job->routing.experts / 2, MOST_SINGLE_ROWS) && fp4_min(gemm->n, gemm->k) <= NARROW_SIDE);
+  const int64_t most_rows = fp4_min(gemm->n, gemm->k) <= NARROW_SIDE ? 2 * MOST_SINGLE_ROWS : MOST_SINGLE_ROWS;
+  return gemm->m <= ALWAYS_SINGLE_ROWS || gemm->m <= fp4_min(job->routing.experts / 2, most_rows);
 }
 
 static bool plan(const fp4_job *job, const fp4_cuda_gpu *gpu, int kernel, fp4_cuda_choice *choice) {

@@ -8,6 +8,7 @@
 #define LINE_WORDS 32
 #define LONG_STAGES 16 /* from here on, evening out a last wave gains more than joining its pieces costs */
 #define FEW_WAVES 2
+#define FEW_TOKENS 32
 
 enum { DETAIL_OCTETS, DETAIL_STAGES, DETAIL_SLOTS };
 
@@ -23,13 +24,15 @@ static int64_t padded_positions(const fp4_job *job, const shape *of) {
   return fp4_round_up(fp4_experts_positions(job), of->groups * GROUP_POSITIONS);
 }
 
-/* The longer tiles win where they pad the weights less, or hold a usual expert's rows that the others would halve. */
+/* The longer tiles win where they hold a usual expert's rows that the others would halve, or pad the weights less.
+ * But between a few tokens and a full tile, their three warpgroups hide less of the expansion than four. */
 int fp4_experts_wide_kernel(const fp4_job *job) {
   const shape *plain = &shapes[0];
   const shape *longer = &shapes[LONG_SHAPE];
   const int64_t usual_tokens = job->gemm.m / fp4_experts_count(job);
-  const bool suits = padded_positions(job, longer) < padded_positions(job, plain) * 63 / 64 ||
-                     (usual_tokens > plain->most_tokens * 7 / 8 && usual_tokens < longer->most_tokens);
+  const bool pads_less = padded_positions(job, longer) < padded_positions(job, plain) * 63 / 64;
+  const bool suits = usual_tokens <= plain->most_tokens * 7 / 8 ? pads_less && usual_tokens <= FEW_TOKENS
+                                                                : pads_less || usual_tokens < longer->most_tokens;
   const int kernel = suits ? fp4_experts_kernel_for(job, FIRST_LONG_KERNEL) : KERNEL_ARRANGE;
   return kernel < KERNEL_ARRANGE ? kernel : fp4_experts_kernel_for(job, FIRST_WIDE_KERNEL);
 }

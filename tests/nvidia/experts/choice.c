@@ -69,6 +69,20 @@ static void takes_published_layers(void) {
   }
 }
 
+static int chosen_for(fp4_job job) {
+  fp4_cuda_choice choice;
+  return fp4_cuda_experts_family.choose(&job, &h100, FP4_CUDA_ANY_KERNEL, &choice) ? choice.kernel : DECLINED;
+}
+
+static void chooses_by_rows_and_width(void) {
+  EXPECT(chosen_for(up_job(2, 2, 8, 14336, 4096, FP4_NVFP4)) == KERNEL_SINGLE_nvfp4_bf16);
+  /* These rows share their experts, which the single kernels would read once for each. */
+  EXPECT(chosen_for(up_job(8, 2, 8, 14336, 4096, FP4_NVFP4)) == KERNEL_WIDE_nvfp4_bf16);
+  EXPECT(chosen_for(up_job(2048, 2, 8, 14336, 4096, FP4_NVFP4)) == DECLINED);
+  EXPECT(chosen_for(up_job(1000, 8, 64, 1536, 4096, FP4_NVFP4)) == KERNEL_WIDE_nvfp4_bf16_m192);
+  EXPECT(chosen_for(up_job(500, 8, 64, 1536, 4096, FP4_NVFP4)) == KERNEL_WIDE_nvfp4_bf16);
+}
+
 static void leaves_the_rest_to_other_families(void) {
   EXPECT(kernel_for(up_job(64, 8, 128, 768, 2064, FP4_NVFP4)) == DECLINED);
   /* A copy of the last scales would pass their end. */
@@ -82,6 +96,7 @@ int main(void) {
   plans_cover_fewer_rows(&h100);
   plans_cover_fewer_rows(&small_partition);
   takes_published_layers();
+  chooses_by_rows_and_width();
   leaves_the_rest_to_other_families();
   return finish_expectations();
 }
