@@ -12,10 +12,13 @@
 #define FEW_ROWS 16
 #define MOST_ROWS 80
 #define NARROW_ROWS_PER_SM INT64_C(8) /* of weights: so few leave most SMs without a wgmma tile */
-#define LONG_ON_TILES 24              /* microseconds, from which a dense product is faster there */
-#define LONG_FOR_EXPERTS 40
+#define WORTH_A_LAUNCH 8              /* microseconds */
+
+/* The microseconds from which the portable tiles are faster: without experts; with many rows or a short K; with any. */
+#define LONG_DENSE 24.0F
+#define LONG_FOR_SOME 40.0F
+#define LONG_FOR_ANY 200.0F
 #define SHORT_K 1536
-#define WORTH_A_LAUNCH 8 /* microseconds */
 
 typedef struct variant {
   fp4_type weight_type, operand_type;
@@ -128,14 +131,13 @@ static bool leaves_most_idle(const fp4_job *job, const fp4_cuda_gpu *gpu, const 
   return (float)geometry.column_tiles * (float)(geometry.token_tiles * job->gemm.batch) < (float)gpu->sm_count / 2;
 }
 
-/* The portable tiles start later, but keep more bytes in flight, share their tokens, and need no slices of a short K.
- */
+/* The tiles start later, but keep more bytes in flight, share their tokens, and need no slices of a short K. */
 static bool is_better_on_tiles(const fp4_job *job, const fp4_cuda_gpu *gpu, const variant *kernel, float microseconds) {
   if (gpu->capability == 90 || fp4_few_rows_input(&job->gemm) != INPUT_PLAIN)
     return false;
   if (job->kind == FP4_JOB_GEMM)
-    return microseconds >= LONG_ON_TILES;
-  return microseconds >= LONG_FOR_EXPERTS && (kernel->tokens == FEW_ROWS || job->gemm.k <= SHORT_K);
+    return microseconds >= LONG_DENSE;
+  return microseconds >= (kernel->tokens == FEW_ROWS || job->gemm.k <= SHORT_K ? LONG_FOR_SOME : LONG_FOR_ANY);
 }
 
 static bool choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int wanted, fp4_cuda_choice *choice, bool has_ring) {
