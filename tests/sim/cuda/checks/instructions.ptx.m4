@@ -25,8 +25,9 @@ m4_define(`SET_SUMS', `FOR(`I', 8, `mov.b32 sum`'I, $1; ')')
 m4_define(`MMA', `FOR(`I', 6, `lop3.b32 tame`'I, input`'I, $2, $3, 0xea; ')
   CASE(`mma.sync.aligned.m16n8k16.row.col.f32.$1.$1.f32 {sum0, sum1, sum2, sum3}, {tame0, tame1, tame2, tame3}, {tame4, tame5}, {$4}; FOLD_SUMS /* $2 $3 */')')
 
-// WGMMA(type, A, B, trailing operands)
+// WGMMA(type, A, B, trailing operands). The shuffles change nothing, but ptxas 12.9 serialises where sums are constants.
 m4_define(`WGMMA', `SET_SUMS(0f3fc00001)
+  FOR(`I', 8, `shfl.sync.idx.b32 sum`'I, sum`'I, 0, 31, -1; ')
   wgmma.fence.sync.aligned;
   wgmma.mma_async.sync.aligned.m64n16k16.f32.$1.$1 REGS(sum, 0, 8), $2, $3, $4;
   wgmma.commit_group.sync.aligned;
