@@ -114,12 +114,14 @@ static int pick_kernel(const fp4_job *job, const fp4_cuda_gpu *gpu, bool has_rin
   return smallest_holding(&job->gemm, gpu, has_ring, rows);
 }
 
-/* On Hopper the estimates decide. Elsewhere, quantising in the same launch is worth a second pass over the weights. */
+/* On Hopper the estimates decide. Elsewhere, quantising in the same launch is worth a second pass over the weights,
+ * and so is the early start of a short product. */
 static float most_rows(const fp4_job *job, const fp4_cuda_gpu *gpu) {
   const bool is_narrow = job->kind == FP4_JOB_GEMM && job->gemm.n << job->gated <= NARROW_ROWS_PER_SM * gpu->sm_count;
   if (gpu->capability == 90)
     return is_narrow ? 2 * MOST_ROWS : MOST_ROWS;
-  return job->gemm.quantize == FP4_QUANTIZE_NONE ? FEW_ROWS : 2 * FEW_ROWS;
+  const bool is_plain = job->kind == FP4_JOB_GEMM && fp4_few_rows_input(&job->gemm) == INPUT_PLAIN;
+  return is_plain || job->gemm.quantize != FP4_QUANTIZE_NONE ? 2 * FEW_ROWS : FEW_ROWS;
 }
 
 /* With no clusters to share K, a long and narrow product is left to the portable tiles, which take K in parts. */
@@ -136,7 +138,7 @@ static bool is_better_on_tiles(const fp4_job *job, const fp4_cuda_gpu *gpu, cons
   if (gpu->capability == 90 || fp4_few_rows_input(&job->gemm) != INPUT_PLAIN)
     return false;
   if (job->kind == FP4_JOB_GEMM)
-    return microseconds >= LONG_DENSE;
+    return microseconds >= (job->gemm.m > FEW_ROWS ? (float)WORTH_A_LAUNCH : LONG_DENSE);
   return microseconds >= (kernel->tokens == FEW_ROWS || job->gemm.k <= SHORT_K ? LONG_FOR_SOME : LONG_FOR_ANY);
 }
 

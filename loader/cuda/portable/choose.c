@@ -223,8 +223,11 @@ static void offer_parts(fp4_cuda_choice *best, int kernel, const tiling *of, con
                         int64_t room) {
   const float tiles_per_sm = (of->column_tiles - (float)whole_tiles) * of->row_tiles_per_sm;
   const int most = (int)fp4_min(room / part_bytes(job, (int64_t)whole_tiles * of->columns), most_parts(job));
+  /* A grid that overflows the first round may put two whole tiles on one SM, and none on another. */
+  const float wholes = rounded_up((float)whole_tiles * of->row_tiles_per_sm);
+  const float free_places = wholes < of->resident ? of->resident - wholes : of->resident;
   int tried = 1;
-  for (int blocks = 1; (float)blocks <= of->resident && tried < most; blocks++) {
+  for (int blocks = 1; (float)blocks <= free_places && tried < most; blocks++) {
     const int parts = (float)most * tiles_per_sm <= (float)blocks ? most : (int)((float)blocks / tiles_per_sm);
     if (parts <= tried)
       continue;
