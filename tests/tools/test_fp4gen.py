@@ -94,7 +94,7 @@ class AnyDevice(Fp4genTest):
         """Two simulated SMs make so small a product worth rounding."""
         sizes = {"hidden_size": 256, "intermediate_size": 2048, "num_attention_heads": 2, "num_hidden_layers": 1}
         config = self.write("config.json", json.dumps(config_of("llama") | sizes).encode())
-        arguments = config, [i * 7 % 40 for i in range(512)], 2, "--random", "--quantize", "mxfp4", "--batch", 512
+        arguments = config, [i * 7 % 40 for i in range(528)], 2, "--random", "--quantize", "mxfp4", "--batch", 528
         with mock.patch.dict(os.environ, FP4_SIM_SMS="2"):
             rounded, exact = (self.continued(*arguments, "--precision", bits)[1] for bits in (8, 16))
         error = self.largest_error(rounded, dict(enumerate(exact)))
