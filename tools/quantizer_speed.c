@@ -25,6 +25,7 @@ static double bytes_per_second(pools *from, fp4_type type) {
   const size_t scale_bytes = fp4_scale_size(type, FP4_LINEAR, ROWS, COLUMNS);
   job work = {from->on,
               {FP4_INIT(work.convert), .rows = ROWS, .columns = COLUMNS, .from.type = FP4_BF16, .to.type = type}};
+  work.convert.to.global = type == FP4_NVFP4 ? 1 : 0;
   do {
     pools_rewind(from);
     work.convert.from.data = pools_take(from, POOL_BF16, value_bytes);
