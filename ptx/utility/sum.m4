@@ -3,7 +3,7 @@
 // Block x is the token; a thread takes WIDTH neighbouring columns, and the blocks along y share out the row.
 // SUM_UNROLL rows are requested before the first is added. No shared memory, and no barrier.
 
-DEF(SUM_UNROLL, IF(SM == 90, 8, 4)) // other targets have no room for more
+DEF(SUM_UNROLL, IF(SM == 90, 8, 4)) // more rows in flight have been timed on Hopper alone
 
 // SUM_LOAD(choice): the weight and the raw bits of the row, where it is `present'.
 m4_define(`SUM_LOAD', `
