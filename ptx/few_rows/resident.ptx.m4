@@ -122,9 +122,8 @@ m4_define(`FINISH_SERIES', `{
   and.b32 own_slot, own_slot, token_mask;
   @!adds bra STORED;
   IF(SM >= 90, `GATHER_TOTALS(STORED)')
-  IF(IS_BF16, `FOR(`SIDE', 2, `
-  mul.rn.f32 REG(total, SIDE), REG(total, SIDE), inverse_rms;')')
   OWN_POSITION(column, kept0)
+  IF(IS_BF16, `DIVIDE_TOTALS(column)')
   COLUMN_OF(column, column)
   POINT_AT_REAL(result_at0, FINISH_C, own_slot, column)
   WIDEN_BIASES

@@ -138,4 +138,63 @@ FITS:
   INVERSE_RMS(inverse_rms, squares, small_squares, k, other)
 FOUND:
   }')
+
+// SUM_ALONE(position): the thread's totals once more, of its token's row as normed.
+m4_define(`SUM_ALONE', `{
+  .reg .pred is;
+  .reg .b32 own_k, offset, word, scale<2>, factor<2>, weight<4>, pair<2>, value<2>, gain<2>;
+  .reg .b64 from;
+  CLEAR(total, 0, 2)
+  mov.b32 own_k, 0;
+NEXT_PAIR:
+  .pragma "nounroll";
+  shl.b32 offset, own_k, 1;
+  POINT(from, RESIDENT_NORM, offset)
+  ld.global.b32 word, [from];
+  N_WIDEN(gain, word)
+  ADD_ROWS(offset, own_slot, PAIRED_A_STRIDE, offset)
+  POINT(from, PAIRED_A, offset)
+  ld.global.b32 word, [from];
+  N_WIDEN(value, word)
+  FOR(`AT', 2, `
+  mul.rn.f32 REG(value, AT), REG(value, AT), inverse_rms;
+  mul.rn.f32 REG(value, AT), REG(value, AT), REG(gain, AT);
+  shr.u32 offset, own_k, BLOCK_SHIFT;
+  ADD_ROWS(offset, $1, PAIRED_SCALE_STRIDE, offset)
+  POINT(from, PAIRED_SCALES + 8 * AT, offset)
+  ld.global.u8 REG(scale, AT), [from];')
+  ANY_FACTORS(factor0, factor1, scale0, scale1)
+  FOR(`SIDE', 2, `
+  shr.u32 offset, own_k, 1;
+  ADD_ROWS(offset, $1, PAIRED_CODE_STRIDE, offset)
+  POINT(from, PAIRED_CODES + 8 * SIDE, offset)
+  ld.global.u8 word, [from];
+  EXPAND_IN_ORDER(weight, 0, 1, word, REG(factor, SIDE), !IS_NV)
+  N_WIDEN(pair, weight0)
+  FOR(`AT', 2, `
+  fma.rn.f32 REG(total, SIDE), REG(value, AT), REG(pair, AT), REG(total, SIDE);')')
+  add.u32 own_k, own_k, 2;
+  setp.lt.u32 is, own_k, k;
+  @is bra NEXT_PAIR;
+  }')
+
+// DIVIDE_TOTALS(position). A total that left float32's range, but that the division may bring back, is found anew.
+m4_define(`DIVIDE_TOTALS', `{
+  .reg .pred shrinks, grows, lost, is;
+  .reg .f32 size;
+  setp.lt.f32 shrinks, inverse_rms, ONE;
+  setp.gt.and.f32 shrinks, inverse_rms, 0f00000000, shrinks;
+  setp.gt.f32 grows, inverse_rms, 0f49800000;  // 2^20, which a row of zeros reaches under no usual epsilon
+  mov.pred lost, 0;
+  FOR(`SIDE', 2, `
+  abs.f32 size, REG(total, SIDE);
+  setp.geu.and.f32 is, size, 0f7F800000, shrinks;
+  or.pred lost, lost, is;
+  setp.lt.and.f32 is, size, 0f0D800000, grows;  // 2^-100
+  or.pred lost, lost, is;
+  mul.rn.f32 REG(total, SIDE), REG(total, SIDE), inverse_rms;')
+  @!lost bra DIVIDED;
+  SUM_ALONE($1)
+DIVIDED:
+  }')
 m4_divert(0)m4_dnl

@@ -38,9 +38,9 @@ static bool is_in_quarter(int64_t row, int64_t column, int64_t k) {
 }
 
 static void fill_rows(fp4_type type, int64_t m, int64_t k) {
-  static const int exponents[MOST_M] = {100, 0, -40, 64, 7};
+  static const int exponents[MOST_M] = {120, 0, -40, 64, 7};
   for (int64_t i = 0; i < m * k; i++) {
-    const int exponent = type == FP4_F16 ? exponents[i / k] / 7 : exponents[i / k];
+    const int exponent = type == FP4_F16 ? exponents[i / k] / 8 : exponents[i / k];
     fp4_store_float(type, &halves[i], is_in_quarter(i / k, i % k, k) ? ldexpf(1, exponent) : 0);
   }
   upload_halves(memory.a, m * k);
