@@ -2,8 +2,9 @@
 //
 // Tiling   A workgroup owns 16 tokens (x) by 16 experts (y). Its waves take 64 columns of K in turn, 16 to a lane. A
 //          value times the norm's weight is split into two BF16, which keep 16 of its bits. The root mean square
-//          divides the sums. The order of K is the same for any number of tokens.
-// LDS      Each wave's sums, and its sums of squares as a second fragment.
+//          divides the sums afterwards, so sums of shrunken values stand in where they overflow. The order of K is the
+//          same for any number of tokens.
+// LDS      Each wave's sums, its sums of squares as a second fragment, and its shrunken sums as a third.
 // Waits    One barrier, after which wave 0 adds up and stores.
 
 #define LOGITS(offset) FIELD(logits_arguments,offset)
@@ -13,21 +14,22 @@
   load_new logits_arguments, kernarg, 0, LOGITS_BYTES
   sgprs first_token, first_expert, zero
   vgpr token
-  vgpr results, PATCH_SIZE
+  vgpr results, PATCH_SIZE+4
   .set squares, results + 4
+  .set shrunken_sums, results + PATCH_SIZE
   s_mov_b32 s[zero], 0
   s_lshl_b32 s[first_expert], s[group_y], 4
-  clear results, PATCH_SIZE
+  clear results, PATCH_SIZE+4
   s_waitcnt lgkmcnt(0)
   s_add_u32 s[first_token], s[group_x], s[LOGITS(LOGITS_FIRST_TILE)]
   s_lshl_b32 s[first_token], s[first_token], 4
   multiply_by_router
-  share_sums results, 2
+  share_sums results, 3
   s_cmp_eq_u32 s[wave], 0
   s_cbranch_scc0 .Ldone\@
   store_logits
 .Ldone\@:
-  end_kernel \name, LOGITS_WAVES*WAVE_LANES, LOGITS_WAVES*2*FRAGMENT_BYTES, LOGITS_BYTES
+  end_kernel \name, LOGITS_WAVES*WAVE_LANES, LOGITS_WAVES*3*FRAGMENT_BYTES, LOGITS_BYTES
 .endm
 
 // Rows past the last repeat it.
@@ -51,6 +53,7 @@
   vgpr matrix_row, 2
   vgpr matrix_unit, 2
   vgpr unit_values, UNIT_VALUES
+  vgpr shrunken_values, UNIT_VALUES
   vgpr norm_weights, UNIT_VALUES
   vgpr router_weights, UNIT_VALUES/2
   byte_field source_type, LOGITS(LOGITS_A), VIEW_TYPE
@@ -67,6 +70,7 @@
   s_cbranch_vccz .Lmultiplied\@
   s_mov_b64 S2(within), vcc
   clear unit_values, UNIT_VALUES
+  clear shrunken_values, UNIT_VALUES
   clear router_weights, UNIT_VALUES/2
   s_mov_b64 exec, S2(within)
   v_mad_u64_u32 V2(matrix_unit), vcc, v[unit], 2 * UNIT_VALUES, V2(matrix_row)
@@ -81,15 +85,13 @@
   s_cbranch_scc1 .Lweighted\@
   receive_reals norm_weights, UNIT_VALUES, LOGITS(LOGITS_NORM_TYPE)
   add_squares squares, unit_values, UNIT_VALUES
+  each UNIT_VALUES, shrink_value
   each UNIT_VALUES, multiply_each, unit_values, norm_weights, 1
 .Lweighted\@:
   s_mov_b64 exec, -1
   .set halves, norm_weights
-  each UNIT_VALUES/2, split_pair
-  s_nop 1
-  .irp chunk, UPTO_4
-    v_mfma_f32_16x16x32_bf16 V4(results), V4(router_weights+4*(\chunk%2)), V4(halves+4*\chunk), V4(results)
-  .endr
+  add_router_products results, unit_values
+  add_router_products shrunken_sums, shrunken_values
   v_add_u32 v[unit], 4 * LOGITS_WAVES, v[unit]
   s_branch .Lnext_units\@
 .Lmultiplied\@:
@@ -97,31 +99,60 @@
   end_scope multiply_by_router
 .endm
 
-.macro split_pair pair
+.macro shrink_value index
+  v_mul_f32 v[shrunken_values+\index], SHRINK, v[unit_values+\index]
+  v_mul_f32 v[shrunken_values+\index], v[shrunken_values+\index], v[norm_weights+\index]
+.endm
+
+.macro add_router_products sums, values
+  each UNIT_VALUES/2, split_pair, \values
+  s_nop 1
+  .irp chunk, UPTO_4
+    v_mfma_f32_16x16x32_bf16 V4(\sums), V4(router_weights+4*(\chunk%2)), V4(halves+4*\chunk), V4(\sums)
+  .endr
+.endm
+
+.macro split_pair pair, values
   scope split_pair
   vgpr rests, 2
   .irp member, 0, 1
-    v_and_b32 v[rests+\member], 0xFFFF0000, v[unit_values+2*\pair+\member]
-    v_sub_f32 v[rests+\member], v[unit_values+2*\pair+\member], v[rests+\member]
+    v_and_b32 v[rests+\member], 0xFFFF0000, v[\values+2*\pair+\member]
+    v_sub_f32 v[rests+\member], v[\values+2*\pair+\member], v[rests+\member]
   .endr
-  v_perm_b32 v[halves+\pair], v[unit_values+2*\pair+1], v[unit_values+2*\pair], s[upper_halves]
+  v_perm_b32 v[halves+\pair], v[\values+2*\pair+1], v[\values+2*\pair], s[upper_halves]
   v_cvt_pk_bf16_f32 v[halves+UNIT_VALUES/2+\pair], v[rests], v[rests+1]
   end_scope split_pair
 .endm
 
+.macro norm_sum index
+  scope norm_sum
+  sgpr is_finite, 2
+  vgprs magnitude, stand_in
+  v_and_b32 v[magnitude], 0x7FFFFFFF, v[results+\index]
+  v_mov_b32 v[stand_in], F32_INFINITY
+  v_cmp_gt_u32 S2(is_finite), v[stand_in], v[magnitude]
+  v_mul_f32 v[stand_in], (254 << 23) - SHRINK, v[row_factor]
+  v_mul_f32 v[stand_in], v[stand_in], v[shrunken_sums+\index]
+  v_mul_f32 v[results+\index], v[results+\index], v[row_factor]
+  v_cndmask_b32 v[results+\index], v[stand_in], v[results+\index], S2(is_finite)
+  end_scope norm_sum
+.endm
+
 .macro store_logits
-  sgprs wave_count, stored_experts, logits_type
+  sgprs wave_count, third_fragment, stored_experts, logits_type
   sgpr stored_tokens, 2
   vgpr row_factor
   vgpr expert_list, PATCH_SIZE
   vgpr biases, 4
   s_mov_b32 s[wave_count], LOGITS_WAVES
-  add_shared_sums results, 2, zero, 2, wave_count
+  add_shared_sums results, 2, zero, 3, wave_count
   s_cmp_eq_u64 S2(LOGITS(LOGITS_NORM)), 0
   s_cbranch_scc1 .Lnormed\@
+  s_mov_b32 s[third_fragment], 2
+  add_shared_sums shrunken_sums, 1, third_fragment, 3, wave_count
   each SQUARES_SIZE, add_up_runs, squares
   inverse_rms row_factor, squares, LOGITS(LOGITS_K), LOGITS(LOGITS_EPSILON)
-  each 4, multiply_each, results, row_factor, 0
+  each 4, norm_sum
 .Lnormed\@:
   clear biases, 4
   list_columns expert_list, zero, first_expert, LOGITS(LOGITS_EXPERTS)

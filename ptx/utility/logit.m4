@@ -1,10 +1,11 @@
 // A router's logits for so few tokens that latency is all: a block takes one, in float32. Grid: (expert, token).
 //
-// A thread takes every (threads)th unit of 16 values. The sum is divided by the root mean square afterwards.
-// Shared memory: for each warp its sum, and both kinds of its squares. One barrier, after which the first warp goes on.
+// A thread takes every (threads)th unit of 16 values. The sum is divided by the root mean square afterwards, so
+// a shrunken one stands in where it overflows.
+// Shared memory: for each warp both kinds of its sum and of its squares. One barrier, after which the first warp goes on.
 
 // LOGIT_ADD_LANES(log2 of how many)
-m4_define(`LOGIT_ADD_LANES', `FOR(`BIT', $1, `FOR(`AT', 3, `
+m4_define(`LOGIT_ADD_LANES', `FOR(`BIT', $1, `FOR(`AT', 4, `
   shfl.sync.bfly.b32 number, REG(sum, AT), EVAL(1 << BIT), 31, ALL_LANES;
   add.rn.f32 REG(sum, AT), REG(sum, AT), number;')')')
 
@@ -14,7 +15,7 @@ m4_define(`LOGIT_ADD_LANES', `FOR(`BIT', $1, `FOR(`AT', 3, `
   .shared .align 16 .b8 of_warps[EVAL(LOGITS_MOST_THREADS / 2)];
   .reg .pred is, inside, is_f16, is_f32, norm_is_f16, norm_is_f32, bias_is_f16, bias_is_f32, normed;
   .reg .b32 thread, threads, expert, token, unit, units, number, cell;
-  .reg .b32 value<16>, factor<16>, weight<8>, term<2>, sum<4>, bias0;
+  .reg .b32 value<16>, factor<16>, weight<8>, term<2>, sum<4>, shrunken, bias0;
   .reg .b64 row, weights, norm, address;
   mov.u32 thread, %tid.x;
   mov.u32 threads, %ntid.x;
@@ -58,8 +59,11 @@ NEXT_UNITS:
   WIDEN_UNIT(factor, norm_is_f16, norm_is_f32)
   FOR(`AT', 16, `
   ADD_SQUARE(sum1, sum2, REG(value, AT))
+  mul.rn.f32 shrunken, REG(value, AT), NORM_SHRINK;
+  mul.rn.f32 shrunken, shrunken, REG(factor, AT);
   @normed mul.rn.f32 REG(value, AT), REG(value, AT), REG(factor, AT);
   IF(AT % 2, `', `N_WIDEN(term, REG(weight, AT / 2))')
+  fma.rn.f32 sum3, shrunken, REG(term, AT % 2), sum3;
   fma.rn.f32 sum0, REG(value, AT), REG(term, AT % 2), sum0;')
   add.u32 unit, unit, threads;
   setp.lt.u32 inside, unit, units;
@@ -85,6 +89,10 @@ NEXT_UNITS:
   ARGUMENT(number, LOGITS_EPSILON)
   INVERSE_RMS(term0, sum1, sum2, units, number)
   selp.b32 term0, term0, ONE, normed;
+  abs.f32 number, sum0;
+  setp.geu.and.f32 is, number, 0f7F800000, normed;
+  @is mov.b32 sum0, sum3;
+  @is mul.rn.f32 term0, term0, 0f62800000;  // 2^70
   WIDEN_REAL(bias0, bias0, bias_is_f16, bias_is_f32)
   fma.rn.f32 sum0, sum0, term0, bias0;
   ARGUMENT(number, LOGITS_EXPERTS)

@@ -90,7 +90,7 @@ static void check_router(void) {
   enum { M = 4, K = 256 };
   fill(memory.b, 0x2222);
   fill(memory.scales, 0x3838);
-  fill(memory.router, 0x3C00);
+  fill(memory.router, 0x4180);
   fill_rows(FP4_BF16, M, K);
   const fp4_layer_desc layer = {FP4_INIT(layer),
                                 .m = M,
