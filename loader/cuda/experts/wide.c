@@ -1,6 +1,8 @@
 /* The tiling, the workspace and the arguments of the wide kernels. */
 #include "experts.h"
 
+#include "loader/cuda/maps.h"
+
 #define SPARE_WORKSPACE (15 << 20) /* beyond the activations' 16-bit size */
 #define OCTET_BYTES (8 * 2 * SLICE_COLUMNS)
 #define MOST_C_STRIDE (1 << 29)
@@ -146,22 +148,6 @@ static fp4_status arrange(const fp4_cuda_call *call, const fp4_job *job, const f
                                                .arguments = &arguments});
 }
 
-static fp4_status map_codes(const fp4_cuda_call *call, const fp4_job *job, const shape *of, int side,
-                            fp4_wide_args *arguments) {
-  const fp4_sides_args *sides = &arguments->sides;
-  const uint64_t entry_stride =
-      arguments->experts > 1 ? (uint64_t)sides->codes.entry_strides[side] : sides->codes.pitch;
-  const fp4_cuda_tensor tensor = {.base = sides->codes.origins[side],
-                                  .element_bytes = 1,
-                                  .rank = 3,
-                                  .size = {(uint64_t)job->gemm.k / 2, sides->positions[side], arguments->experts},
-                                  .stride = {sides->codes.pitch, entry_stride},
-                                  .box = {128, (uint32_t)(of->groups * GROUP_POSITIONS), 1},
-                                  .swizzle_bytes = 128,
-                                  .promotion_bytes = 128};
-  return fp4_cuda_encode(call, &tensor, &arguments->codes[side]);
-}
-
 /* The unrolled stores write the operands' type, in pairs unless gated, and know no option but these. */
 static bool stores_plainly(const fp4_job *job, const fp4_finish_args *finish) {
   const fp4_gemm_desc *gemm = &job->gemm;
@@ -221,9 +207,9 @@ fp4_status fp4_experts_launch_wide(const fp4_cuda_call *call, const fp4_job *job
   fp4_experts_fill_sides(&arguments.sides, job);
   fp4_fill_finish(&arguments.finish, job, gemm, fp4_cuda_unscale(gemm));
   arguments.stores_plainly = stores_plainly(job, &arguments.finish);
-  fp4_status status = map_codes(call, job, of, 0, &arguments);
-  if (!status)
-    status = map_codes(call, job, of, 1, &arguments);
+  const fp4_cuda_box box = {
+      .elements = 128, .rows = (uint32_t)(of->groups * GROUP_POSITIONS), .swizzle_bytes = 128, .stacked = true};
+  fp4_status status = fp4_cuda_map_sides(call, job, box, arguments.codes);
   if (!status && !links->has_x)
     status = arrange(call, job, &arguments);
   if (status)

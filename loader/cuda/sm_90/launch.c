@@ -1,6 +1,8 @@
 /* Fills the arguments of Hopper's product kernels, and launches them behind those of prepare.c. */
 #include "builder.h"
 
+#include "loader/cuda/maps.h"
+
 #include <string.h>
 
 #define FEWEST_TOKEN_STAGES 5 /* two are being multiplied, and one is probed for */
@@ -97,16 +99,9 @@ static void fill_last_wave(fp4_sm90_builder *build) {
 }
 
 static fp4_status map_rows(fp4_sm90_builder *build, int index) {
-  const fp4_gemm_desc *gemm = &build->job->gemm;
-  const fp4_cuda_tensor tensor = {.base = gemm->a.data,
-                                  .element_bytes = STEP_BYTES / STEP_COLUMNS,
-                                  .rank = 2,
-                                  .size = {(uint64_t)gemm->k, (uint64_t)gemm->m},
-                                  .stride = {(uint64_t)gemm->a.row_stride},
-                                  .box = {STEP_COLUMNS, build->product.problems[index].tile_tokens},
-                                  .swizzle_bytes = STEP_BYTES,
-                                  .promotion_bytes = STEP_BYTES};
-  return fp4_cuda_encode(build->call, &tensor, &build->product.maps[index]);
+  const fp4_cuda_box box = {
+      .elements = STEP_COLUMNS, .rows = build->product.problems[index].tile_tokens, .swizzle_bytes = STEP_BYTES};
+  return fp4_cuda_map_tokens(build->call, &build->job->gemm, box, &build->product.maps[index]);
 }
 
 /* Both rings get about the same depth in K; the weights, which come from further away, get what is left over. */

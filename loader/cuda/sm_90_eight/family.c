@@ -1,4 +1,5 @@
 /* Hopper's 8-bit family. Tiles are chosen, and products launched, by the code of the 16-bit one. */
+#include "loader/cuda/maps.h"
 #include "loader/cuda/sm_90/builder.h"
 #include "ptx/sm_90_eight/arguments.h"
 
@@ -53,35 +54,19 @@ static void describe(fp4_sm90_builder *build, const fp4_gemm_desc *gemm, fp4_sm9
 }
 
 static bool has_mappable_codes(const fp4_job *job, const fp4_matrix *b) {
-  const int64_t entries = job->kind == FP4_JOB_MOE ? job->routing.experts : job->gemm.batch;
-  return b->data_layout == FP4_LINEAR && b->row_stride > 0 &&
-         (entries == 1 || (b->batch_stride > 0 && b->batch_stride < MOST_MAP_STRIDE));
+  return fp4_cuda_can_map_values(b) &&
+         (fp4_weight_entries(job, &job->gemm) == 1 || (b->batch_stride > 0 && b->batch_stride < MOST_MAP_STRIDE));
 }
 
-/* The two sides are b and b2, or b's even and odd rows. A split product is faster without maps. */
+/* A split product is faster without maps. */
 static fp4_status map_codes(fp4_sm90_builder *build) {
   const fp4_job *job = build->job;
   const fp4_gemm_desc *gemm = &job->gemm;
   build->product.maps_codes = job->kind != FP4_JOB_GROUPED && build->product.split == 1 && gemm->n > 1 &&
                               has_mappable_codes(job, &gemm->b) && (!job->gated || has_mappable_codes(job, &gemm->b2));
-  const int64_t entries = job->kind == FP4_JOB_MOE ? job->routing.experts : gemm->batch;
-  const int apart = job->gated ? 1 : 2;
-  fp4_status status = FP4_OK;
-  for (int side = 0; build->product.maps_codes && side < 2 && !status; side++) {
-    const fp4_matrix *b = job->gated && side ? &gemm->b2 : &gemm->b;
-    const int skipped = side && !job->gated;
-    const fp4_cuda_tensor tensor = {
-        .base = (const char *)b->data + skipped * b->row_stride,
-        .element_bytes = 1,
-        .rank = 3,
-        .size = {(uint64_t)gemm->k / 2, (uint64_t)fp4_ceil_div(gemm->n - skipped, apart), (uint64_t)entries},
-        .stride = {(uint64_t)(apart * b->row_stride), (uint64_t)(entries > 1 ? b->batch_stride : b->row_stride)},
-        .box = {STAGE_COLUMNS / 2, GROUP_ROWS / 2, 1},
-        .swizzle_bytes = STAGE_COLUMNS / 2,
-        .promotion_bytes = STAGE_COLUMNS / 2};
-    status = fp4_cuda_encode(build->call, &tensor, &build->product.maps[side]);
-  }
-  return status;
+  const fp4_cuda_box box = {
+      .elements = STAGE_COLUMNS / 2, .rows = GROUP_ROWS / 2, .swizzle_bytes = STAGE_COLUMNS / 2, .stacked = true};
+  return build->product.maps_codes ? fp4_cuda_map_sides(build->call, job, box, build->product.maps) : FP4_OK;
 }
 
 static fp4_status launch_rounding(fp4_sm90_builder *build) {

@@ -10,7 +10,6 @@
 #define FEW_ROWS 16
 #define MANY_WEIGHTS 40000000
 #define SHORT_K 1024
-#define MOST_PITCH (INT64_C(1) << 32)
 
 #define KERNEL(name, ...) {__VA_ARGS__},
 const fp4_mid_kernel fp4_mid_kernels[] = {MID_KERNELS(KERNEL)};
@@ -19,21 +18,17 @@ static const fp4_cuda_kernel kernels[] = {MID_KERNELS(ENTRY)};
 
 _Static_assert(sizeof(fp4_mid_tiling) <= sizeof((fp4_cuda_choice){0}.detail), "a choice holds a tiling");
 
-static bool has_mappable_rows(const void *first, int64_t stride) {
-  return (((uintptr_t)first | (uintptr_t)stride) & 15) == 0 && stride > 0 && stride < MOST_PITCH;
-}
-
 static bool takes_weights(const fp4_matrix *b) {
-  return b->data_layout == FP4_LINEAR && b->scale_layout == FP4_LINEAR && has_mappable_rows(b->data, b->row_stride) &&
-         has_mappable_rows(b->scales, b->scale_row_stride);
+  return fp4_cuda_can_map_values(b) && b->scale_layout == FP4_LINEAR &&
+         fp4_cuda_can_map(b->scales, b->scale_row_stride);
 }
 
 static bool takes(const fp4_job *job) {
   const fp4_gemm_desc *gemm = &job->gemm;
   return job->kind == FP4_JOB_GEMM && gemm->batch == 1 && !gemm->quantize && gemm->m > 0 && gemm->m <= MOST_ROWS &&
-         gemm->n <= MOST_SIZE && fp4_mid_side_rows(job, 1) > 0 && gemm->k > 0 && gemm->k <= MOST_SIZE &&
-         gemm->c.row_stride < MOST_PITCH && has_mappable_rows(gemm->a.data, gemm->a.row_stride) &&
-         takes_weights(&gemm->b) && (!job->gated || takes_weights(&gemm->b2));
+         gemm->n <= MOST_SIZE && fp4_cuda_side_rows(job, 1) > 0 && gemm->k > 0 && gemm->k <= MOST_SIZE &&
+         gemm->c.row_stride < FP4_CUDA_MOST_PITCH && fp4_cuda_can_map_values(&gemm->a) && takes_weights(&gemm->b) &&
+         (!job->gated || takes_weights(&gemm->b2));
 }
 
 /* The few-rows family is faster with a short K, and with few rows unless their weights take long to read. It can also

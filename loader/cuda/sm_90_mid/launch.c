@@ -74,38 +74,14 @@ static void lay_out(fp4_mid_args *args, uint32_t stage_scales) {
   args->parcels_at = overlays ? SHARED_TOKENS : args->scale_ring.end;
 }
 
-static fp4_status map_side(const fp4_cuda_call *call, const fp4_job *job, int side, fp4_mid_args *args) {
-  const fp4_matrix *b = job->gated && side ? &job->gemm.b2 : &job->gemm.b;
-  const int64_t first = job->gated ? 0 : side;
-  const uint64_t rows = fp4_mid_side_rows(job, side);
-  const fp4_cuda_tensor codes = {.base = (const char *)b->data + first * b->row_stride,
-                                 .element_bytes = 1,
-                                 .rank = 2,
-                                 .size = {(uint64_t)job->gemm.k / 2, rows},
-                                 .stride = {(uint64_t)b->row_stride * args->rows_apart},
-                                 .box = {STAGE_COLUMNS / 2, GROUP_POSITIONS},
-                                 .swizzle_bytes = 128,
-                                 .promotion_bytes = 128};
-  const fp4_cuda_tensor scales = {.base = (const char *)b->scales + first * b->scale_row_stride,
-                                  .element_bytes = 1,
-                                  .rank = 2,
-                                  .size = {(uint64_t)(job->gemm.k / fp4_block_length(b->type)), rows},
-                                  .stride = {(uint64_t)b->scale_row_stride * args->rows_apart},
-                                  .box = {args->scale_row_bytes, GROUP_POSITIONS},
-                                  .promotion_bytes = 128};
-  const fp4_status status = fp4_cuda_encode(call, &codes, &args->codes[side]);
-  return status ? status : fp4_cuda_encode(call, &scales, &args->scales[side]);
-}
-
-static fp4_status map_tokens(const fp4_cuda_call *call, const fp4_gemm_desc *gemm, fp4_mid_args *args) {
-  const fp4_cuda_tensor rows = {.base = gemm->a.data,
-                                .element_bytes = 2,
-                                .rank = 2,
-                                .size = {(uint64_t)gemm->k, (uint64_t)gemm->m},
-                                .stride = {(uint64_t)gemm->a.row_stride},
-                                .box = {PANEL_COLUMNS, args->tokens},
-                                .promotion_bytes = 128};
-  return fp4_cuda_encode(call, &rows, &args->token_map);
+static fp4_status map_operands(const fp4_cuda_call *call, const fp4_job *job, fp4_mid_args *args) {
+  const fp4_cuda_box tokens = {.elements = PANEL_COLUMNS, .rows = args->tokens};
+  const fp4_cuda_box codes = {.elements = STAGE_COLUMNS / 2, .rows = GROUP_POSITIONS, .swizzle_bytes = 128};
+  const fp4_cuda_box scales = {.elements = args->scale_row_bytes, .rows = GROUP_POSITIONS, .of_scales = true};
+  fp4_status status = fp4_cuda_map_tokens(call, &job->gemm, tokens, &args->token_map);
+  if (!status)
+    status = fp4_cuda_map_sides(call, job, codes, args->codes);
+  return status ? status : fp4_cuda_map_sides(call, job, scales, args->scales);
 }
 
 fp4_status fp4_mid_launch(const fp4_cuda_call *call, const fp4_job *job, const fp4_cuda_choice *choice) {
@@ -140,13 +116,11 @@ fp4_status fp4_mid_launch(const fp4_cuda_call *call, const fp4_job *job, const f
   };
   lay_out(&args, (uint32_t)(STAGE_COLUMNS / fp4_block_length(gemm->b.type)));
   fp4_fill_finish(&args.finish, job, gemm, fp4_cuda_unscale(gemm));
-  fp4_status status = map_tokens(call, gemm, &args);
-  for (int side = 0; side < 2 && !status; side++)
-    status = map_side(call, job, side, &args);
+  const fp4_status status = map_operands(call, job, &args);
   const fp4_cuda_launch settings = {
       .kernel = choice->kernel,
       .grid = {tiling.split, fp4_mid_ceil_div(args.m, tiling.tokens),
-               fp4_mid_ceil_div(fp4_mid_side_rows(job, 0), args.share_positions)},
+               fp4_mid_ceil_div((uint32_t)fp4_cuda_side_rows(job, 0), args.share_positions)},
       .cluster = {args.parts > 1 ? tiling.split : 0},
       .shared_bytes = MOST_SHARED_BYTES,
       .overlap = true,

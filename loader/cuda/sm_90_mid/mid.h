@@ -2,7 +2,7 @@
 #ifndef FP4_CUDA_SM_90_MID_H
 #define FP4_CUDA_SM_90_MID_H
 
-#include "loader/cuda/family.h"
+#include "loader/cuda/maps.h"
 #include "ptx/sm_90_mid/arguments.h"
 
 #define MID_ROOM (MOST_SHARED_BYTES - SHARED_TOKENS) /* for the rings */
@@ -26,11 +26,6 @@ typedef struct fp4_mid_tiling {
 
 static inline uint32_t fp4_mid_ceil_div(uint32_t value, uint32_t divisor) {
   return (value + divisor - 1) / divisor;
-}
-
-/* The two sides are b and b2, or b's even and odd rows. */
-static inline uint32_t fp4_mid_side_rows(const fp4_job *job, int side) {
-  return (uint32_t)(job->gated ? job->gemm.n : (job->gemm.n + 1 - side) / 2);
 }
 
 /* The narrowest of a kernel's tiles that holds so many tokens. */

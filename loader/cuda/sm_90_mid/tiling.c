@@ -39,7 +39,7 @@ float fp4_mid_tile(const fp4_job *job, const fp4_cuda_gpu *gpu, const fp4_mid_ke
   const uint32_t m = (uint32_t)job->gemm.m;
   const float weights = (float)(job->gemm.n << job->gated) * (float)job->gemm.k;
   const problem p = {.cost = &gpu->costs->mid,
-                     .groups = fp4_mid_ceil_div(fp4_mid_side_rows(job, 0), GROUP_POSITIONS),
+                     .groups = fp4_mid_ceil_div((uint32_t)fp4_cuda_side_rows(job, 0), GROUP_POSITIONS),
                      .stages = fp4_mid_ceil_div((uint32_t)job->gemm.k, STAGE_COLUMNS),
                      .per_sm = 1 / (float)gpu->sm_count,
                      .memory = weights * (0.5F + 1 / (float)fp4_block_length(job->gemm.b.type)) * gpu->costs->mid.byte};

@@ -1,11 +1,10 @@
 /* Hopper's loop for wide weights: what it takes, its tiling by estimated time, and its launch. */
 #include "api/layouts.h"
-#include "loader/cuda/family.h"
+#include "loader/cuda/maps.h"
 #include "ptx/sm_90_wide/arguments.h"
 
 #define MOST_SIZE (1 << 23) /* of n and k */
 #define MOST_TILES (1 << 30)
-#define MOST_PITCH (INT64_C(1) << 32)
 #define FEWEST_RANK_STEPS 4
 #define FEWEST_PAIRED_TOKENS 176 /* a pair's step takes no less time than one of these */
 #define STAGE_ROOM (MOST_SHARED_BYTES - SHARED_STAGES)
@@ -22,12 +21,8 @@ static const variant variants[] = {GEMM_KERNELS(VARIANT)};
 static const fp4_cuda_kernel kernels[] = {GEMM_KERNELS(ENTRY)};
 enum { KERNEL_COUNT = sizeof kernels / sizeof *kernels };
 
-static int64_t side_rows(const fp4_job *job, int side) {
-  return job->gated ? job->gemm.n : (job->gemm.n + 1 - side) / 2;
-}
-
 static int64_t column_tiles(const fp4_job *job, int pair) {
-  return fp4_ceil_div(side_rows(job, 0), (int64_t)TILE_POSITIONS * pair);
+  return fp4_ceil_div(fp4_cuda_side_rows(job, 0), (int64_t)TILE_POSITIONS * pair);
 }
 
 static int64_t token_tiles(const fp4_job *job, int tokens) {
@@ -46,17 +41,13 @@ static int64_t resident_clusters(const fp4_cuda_gpu *gpu, int blocks) {
   return fp4_cuda_cluster_capacity(gpu, (uint32_t)blocks);
 }
 
-static bool has_mappable_rows(const fp4_matrix *matrix) {
-  return (((uintptr_t)matrix->data | (uintptr_t)matrix->row_stride) & 15) == 0 && matrix->row_stride < MOST_PITCH;
-}
-
 static bool takes(const fp4_job *job) {
   const fp4_gemm_desc *gemm = &job->gemm;
   return job->kind == FP4_JOB_GEMM && gemm->batch == 1 && gemm->m > 0 && gemm->n <= MOST_SIZE && gemm->k <= MOST_SIZE &&
-         side_rows(job, 1) > 0 && token_tiles(job, WIDTH_TOKENS) * column_tiles(job, 1) <= MOST_TILES &&
+         fp4_cuda_side_rows(job, 1) > 0 && token_tiles(job, WIDTH_TOKENS) * column_tiles(job, 1) <= MOST_TILES &&
          gemm->m <= INT32_MAX - MOST_PASSES * PASS_TOKENS && gemm->b.scale_layout == FP4_LINEAR &&
-         gemm->c.row_stride < MOST_PITCH && has_mappable_rows(&gemm->a) && has_mappable_rows(&gemm->b) &&
-         (!job->gated || has_mappable_rows(&gemm->b2));
+         gemm->c.row_stride < FP4_CUDA_MOST_PITCH && fp4_cuda_can_map_values(&gemm->a) &&
+         fp4_cuda_can_map_values(&gemm->b) && (!job->gated || fp4_cuda_can_map_values(&gemm->b2));
 }
 
 /* Every rank gets some of K, and a block's stages hold what it is sent. */
@@ -130,31 +121,6 @@ static bool choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int wanted, fp4_
   return true;
 }
 
-static fp4_status map_rows(const fp4_cuda_call *call, const fp4_matrix *matrix, int64_t rows, int64_t k, int box_rows,
-                           fp4_cuda_tensor_map *map) {
-  const int element_bytes = (int)fp4_element_size(matrix->type);
-  const fp4_cuda_tensor tensor = {.base = matrix->data,
-                                  .element_bytes = element_bytes,
-                                  .rank = 2,
-                                  .size = {(uint64_t)k, (uint64_t)rows},
-                                  .stride = {(uint64_t)matrix->row_stride},
-                                  .box = {STEP_COLUMNS, (uint32_t)box_rows},
-                                  .swizzle_bytes = STEP_COLUMNS * element_bytes,
-                                  .promotion_bytes = 128};
-  return fp4_cuda_encode(call, &tensor, map);
-}
-
-/* The two sides are b and b2, or b's even and odd rows. */
-static fp4_status describe_side(const fp4_cuda_call *call, const fp4_job *job, int side, fp4_sm90_wide_args *args) {
-  fp4_matrix rows = job->gated && side ? job->gemm.b2 : job->gemm.b;
-  args->scales[side] = (fp4_reals_args){.data = rows.scales, .stride = rows.scale_row_stride};
-  if (!job->gated) {
-    rows.data = (const char *)rows.data + side * rows.row_stride;
-    rows.row_stride *= 2;
-  }
-  return map_rows(call, &rows, side_rows(job, side), job->gemm.k, TILE_POSITIONS, &args->maps[side]);
-}
-
 static fp4_status launch(const fp4_cuda_call *call, const fp4_job *job, const fp4_cuda_choice *choice) {
   const fp4_gemm_desc *gemm = &job->gemm;
   const int tokens = choice->detail[TOKENS];
@@ -180,9 +146,17 @@ static fp4_status launch(const fp4_cuda_call *call, const fp4_job *job, const fp
                       (((uintptr_t)gemm->c.data | (uintptr_t)gemm->c.row_stride) & 3) == 0,
   };
   fp4_fill_finish(&args.finish, job, gemm, 1);
-  fp4_status status = map_rows(call, &gemm->a, gemm->m, gemm->k, tokens / pair, &args.maps[2]);
-  for (int side = 0; side < 2 && !status; side++)
-    status = describe_side(call, job, side, &args);
+  for (int side = 0; side < 2; side++) {
+    const fp4_matrix *b = job->gated && side ? &gemm->b2 : &gemm->b;
+    args.scales[side] = (fp4_reals_args){.data = b->scales, .stride = b->scale_row_stride};
+  }
+  const fp4_cuda_box of_tokens = {
+      .elements = STEP_COLUMNS, .rows = (uint32_t)(tokens / pair), .swizzle_bytes = STEP_BYTES};
+  const fp4_cuda_box of_side = {
+      .elements = STEP_COLUMNS, .rows = TILE_POSITIONS, .swizzle_bytes = (int)fp4_row_size(gemm->b.type, STEP_COLUMNS)};
+  fp4_status status = fp4_cuda_map_tokens(call, gemm, of_tokens, &args.maps[2]);
+  if (!status)
+    status = fp4_cuda_map_sides(call, job, of_side, args.maps);
   const fp4_cuda_launch settings = {
       .kernel = choice->kernel,
       .grid = {(unsigned)blocks, (unsigned)fp4_min(args.tile_count, resident_clusters(call->gpu, blocks))},

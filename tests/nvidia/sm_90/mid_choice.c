@@ -29,7 +29,7 @@ static bool can_launch(const fp4_job *job, const fp4_cuda_gpu *gpu, const fp4_cu
   fp4_mid_tiling tiling;
   memcpy(&tiling, choice->detail, sizeof tiling);
   const int64_t clusters = fp4_ceil_div(job->gemm.m, tiling.tokens) *
-                           fp4_ceil_div(fp4_mid_side_rows(job, 0), (int64_t)tiling.share * GROUP_POSITIONS);
+                           fp4_ceil_div(fp4_cuda_side_rows(job, 0), (int64_t)tiling.share * GROUP_POSITIONS);
   return tiling.tokens == fp4_mid_width(kernel, tiling.tokens) && tiling.tokens <= kernel->most_tokens &&
          fp4_mid_fits(job, kernel, &tiling) && choice->workspace == 0 &&
          (tiling.split == 1 || clusters <= fp4_cuda_cluster_capacity(gpu, tiling.split));
