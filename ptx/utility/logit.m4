@@ -4,6 +4,9 @@
 // a shrunken one stands in where it overflows.
 // Shared memory: for each warp both kinds of its sum and of its squares. One barrier, after which the first warp goes on.
 
+m4_define(`NORM_UNSHRINK', `0f62800000') // 2^70
+m4_define(`NORM_OVERFLOW', `0f7F800000')
+
 // LOGIT_ADD_LANES(log2 of how many)
 m4_define(`LOGIT_ADD_LANES', `FOR(`BIT', $1, `FOR(`AT', 4, `
   shfl.sync.bfly.b32 number, REG(sum, AT), EVAL(1 << BIT), 31, ALL_LANES;
@@ -90,9 +93,9 @@ NEXT_UNITS:
   INVERSE_RMS(term0, sum1, sum2, units, number)
   selp.b32 term0, term0, ONE, normed;
   abs.f32 number, sum0;
-  setp.geu.and.f32 is, number, 0f7F800000, normed;
+  setp.geu.and.f32 is, number, NORM_OVERFLOW, normed;
   @is mov.b32 sum0, sum3;
-  @is mul.rn.f32 term0, term0, 0f62800000;  // 2^70
+  @is mul.rn.f32 term0, term0, NORM_UNSHRINK;
   WIDEN_REAL(bias0, bias0, bias_is_f16, bias_is_f32)
   fma.rn.f32 sum0, sum0, term0, bias0;
   ARGUMENT(number, LOGITS_EXPERTS)

@@ -4,7 +4,7 @@
 // every (slices)th run of 64 values. A lane reads a unit of 16 values from each row that the MMA gives it, straight into
 // registers; both operands order K in the same way. With the same number of slices, every tiling gives the same bits.
 // A row times the norm's weights goes in as two bf16 terms, so that few choices turn on rounding, and the sums are
-// divided by the root mean square afterwards.
+// divided by the root mean square afterwards. So a warp whose squares of a row overflow starts again with that row shrunken.
 //
 // Shared memory: for each warp and lane, four sums for each tile, then both kinds of its two rows' squares. One barrier.
 
@@ -13,7 +13,12 @@ m4_define(`LOGITS_SPLIT', `{
   WIDEN_UNIT(value$1_, is_f16, is_f32)
   @!normed bra.uni NORMED;
   FOR(`AT', 16, `
-  ADD_SQUARE(squares$1, REG(squares, 2 + $1), REG(value$1_, AT))
+  ADD_SQUARE(squares$1, REG(squares, 2 + $1), REG(value$1_, AT))')
+  @!again bra.uni SHRUNK;
+  FOR(`AT', 16, `
+  @is_huge$1 mul.rn.f32 REG(value$1_, AT), REG(value$1_, AT), NORM_SHRINK;')
+SHRUNK:
+  FOR(`AT', 16, `
   mul.rn.f32 REG(value$1_, AT), REG(value$1_, AT), REG(factor, AT);')
 NORMED:
   FOR(`AT', 8, `
@@ -53,7 +58,7 @@ AHEAD:
 // A warp for each tile of 16 tokens by 8 experts adds the slices in order.
 m4_define(`LOGITS_FINISH', `{
   .reg .pred bias_is_f16, bias_is_f32, biased;
-  .reg .b32 tile, part<8>, bias<2>, count, epsilon;
+  .reg .b32 tile, part<8>, shrunken<4>, bias<2>, count, epsilon;
   .reg .b64 biases, row_at;
   shr.u32 tile, warp, LOG2(TOKEN_WARPS);
   setp.ge.u32 wanted, tile, TILES;
@@ -72,6 +77,7 @@ m4_define(`LOGITS_FINISH', `{
   ADD_STRIDES(real_at, number, .param, arguments + LOGITS_BIAS + REALS_STRIDE)')
   CLEAR(sum, 0, 4)
   CLEAR(squares, 0, 4)
+  CLEAR(shrunken, 0, 4)
   mad.lo.u32 cell, slice, -EVAL(TOKEN_WARPS * WARP_BYTES), cell;
   mov.b32 count, slices;
 NEXT_SLICE:
@@ -80,6 +86,10 @@ NEXT_SLICE:
   ld.shared.v4.f32 REGS(part, 4, 4), [cell + EVAL(512 * TILES)];
   FOR(`AT', 8, `
   add.rn.f32 IF(AT < 4, `REG(sum, AT), REG(sum, AT)', `REG(squares, AT - 4), REG(squares, AT - 4)'), REG(part, AT);')
+  FOR(`AT', 4, `
+  setp.eq.f32 wanted, REG(part, 4 + AT / 2), NORM_OVERFLOW;
+  selp.b32 number, ONE, NORM_SHRINK, wanted;
+  fma.rn.f32 REG(shrunken, AT), REG(part, AT), number, REG(shrunken, AT);')
   add.u32 cell, cell, EVAL(TOKEN_WARPS * WARP_BYTES);
   sub.u32 count, count, 1;
   setp.ne.u32 more, count, 0;
@@ -90,6 +100,10 @@ NEXT_SLICE:
   FOR(`HALF', 2, `
   INVERSE_RMS(part0, REG(squares, HALF), REG(squares, 2 + HALF), count, epsilon)
   selp.b32 part0, part0, ONE, normed;
+  setp.eq.f32 wanted, REG(squares, HALF), NORM_OVERFLOW;
+  @wanted mul.rn.f32 part0, part0, NORM_UNSHRINK;
+  FOR(`AT', 2, `
+  @wanted mov.b32 REG(sum, 2 * HALF + AT), REG(shrunken, 2 * HALF + AT);')
   WIDE_ARGUMENT(row_at, LOGITS_OUT)
   add.u32 number, token, 8 * HALF;
   mul.wide.u32 address, number, experts;
@@ -108,7 +122,7 @@ DEF(`WARP_BYTES', 512 * (TILES + 1))
 .visible .entry $1(.param .align 8 .b8 arguments[LOGITS_BYTES])
 .maxntid LOGITS_MOST_THREADS
 {
-  .reg .pred is_f16, is_f32, norm_is_f16, norm_is_f32, normed, is_split, has_token<2>, inside, wanted, more;
+  .reg .pred is_f16, is_f32, norm_is_f16, norm_is_f32, normed, is_split, has_token<2>, is_huge<2>, again, inside, wanted, more;
   .reg .b32 lane, warp, slice, slices, token, tokens, expert, experts, unit, units, number, cell;
   .reg .b32 value0_<16>, value1_<16>, factor<16>, high<16>, low<16>, rest<2>, squares<4>, sum<EVAL(4 * TILES)>;
   FOR(`TILE', GROUP, `.reg .b32 REG(weight, TILE)_<8>;
@@ -143,10 +157,14 @@ DEF(`WARP_BYTES', 512 * (TILES + 1))
   setp.ne.u64 normed, norm, 0;
   or.pred is_split, is_f16, is_f32;
   or.pred is_split, is_split, normed;
-  CLEAR(sum, 0, 4 * TILES)
-  CLEAR(squares, 0, 4)
+  setp.ne.u32 again, 0, 0;
+  FOR(`HALF', 2, `
+  mov.pred REG(is_huge, HALF), again;')
   AWAIT_PREDECESSOR
   RELEASE_SUCCESSOR
+START:
+  CLEAR(sum, 0, 4 * TILES)
+  CLEAR(squares, 0, 4)
 NEXT_UNITS:
   .pragma "nounroll";
   setp.lt.u32 inside, unit, units;
@@ -181,6 +199,13 @@ SUMMED:
   FOR(`AT', 8, `
   shfl.sync.bfly.b32 number, REG(squares, AT % 4), EVAL(1 + AT / 4), 31, ALL_LANES;
   add.rn.f32 REG(squares, AT % 4), REG(squares, AT % 4), number;')
+  FOR(`HALF', 2, `
+  setp.eq.and.f32 REG(is_huge, HALF), REG(squares, HALF), NORM_OVERFLOW, !again;')
+  or.pred again, is_huge0, is_huge1;
+  vote.sync.any.pred again, again, ALL_LANES;
+  and.b32 unit, lane, 3;
+  mad.lo.u32 unit, slice, 4, unit;
+  @again bra.uni START;
   mov.u32 cell, shared_memory;
   mad.lo.u32 cell, warp, WARP_BYTES, cell;
   mad.lo.u32 cell, lane, 16, cell;

@@ -85,8 +85,8 @@ static void check_product(const weights *of, int64_t m, int64_t k, bool routed) 
               (int)k, (int)of->type, (int)(at / N), (double)c[at], (double)row_sum(at / N, k));
 }
 
-/* Both experts and their logits are equal, so a token's result is that of its normed row in either. */
-static void check_router(void) {
+/* Both experts are equal, and each is weighed by the root of its logit. Batch invariance takes another kernel. */
+static void check_router(uint64_t flags) {
   enum { M = 4, K = 256 };
   fill(memory.b, 0x2222);
   fill(memory.scales, 0x3838);
@@ -102,15 +102,20 @@ static void check_router(void) {
                                 .down = ones(FP4_NVFP4),
                                 .c = {.type = FP4_F32, .data = memory.c},
                                 .norm = {.weight = memory.norm, .epsilon = 1e-37F},
+                                .flags = flags,
                                 .workspace = memory.workspace,
                                 .workspace_size = WORKSPACE_BYTES};
-  const fp4_router router = {FP4_INIT(router), .experts = EXPERTS, .top_k = EXPERTS,
-                             .matrix = {.type = FP4_BF16, .data = memory.router}};
+  const fp4_router router = {FP4_INIT(router),
+                             .experts = EXPERTS,
+                             .top_k = EXPERTS,
+                             .matrix = {.type = FP4_BF16, .data = memory.router},
+                             .scoring = FP4_SQRT_SOFTPLUS,
+                             .flags = FP4_UNNORMALIZED};
   float c[M][K];
   MUST(fp4_layer(device, &layer, &router, NULL, &error));
   MUST(fp4_download(device, c, memory.c, sizeof c, NULL, &error));
   for (int row = 0; row < M; row++) {
-    const float expected = (float)layer.n * row_sum(row, K) * row_sum(row, K);
+    const float expected = EXPERTS * sqrtf(16 * row_sum(row, K)) * (float)layer.n * row_sum(row, K) * row_sum(row, K);
     EXPECT_THAT(fabsf(c[row][K - 1] / expected - 1) < 0.01F, "the layer's row %d gives %g for %g", row,
                 (double)c[row][K - 1], (double)expected);
   }
@@ -140,7 +145,8 @@ int main(int argc, char **argv) {
       check_product(of, shapes[i][0], shapes[i][1], true);
     }
   }
-  check_router();
+  check_router(0);
+  check_router(FP4_BATCH_INVARIANT);
   close_device(device);
   return finish_expectations();
 }
