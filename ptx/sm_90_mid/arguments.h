@@ -53,7 +53,7 @@ typedef struct MID {
   uint32_t parcels_at, team_parcel_bytes;
   uint32_t m, n;
   uint32_t rows_apart; /* from one position to the next: 1 with a gate, else 2 */
-  uint8_t constant_weights, evicts_codes, evicts_scales;
+  uint8_t evicts_codes;
   uint8_t stores_pairs; /* c is 16 bits wide, and its rows are whole, aligned pairs */
   fp4_finish_args finish;
   fp4_cuda_tensor_map codes[2], scales[2], token_map;

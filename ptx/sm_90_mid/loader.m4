@@ -19,15 +19,6 @@ m4_define(`PREFETCH_MAPS', `{
   @is prefetch.tensormap [map];
   }')
 
-// POLICY(policy, field that says whether lines should leave L2 first)
-m4_define(`POLICY', `{
-  .reg .b64 read_once;
-  IS_SET(is, $2)
-  createpolicy.fractional.L2::evict_first.b64 read_once;
-  createpolicy.fractional.L2::evict_normal.b64 $1;
-  selp.b64 $1, read_once, $1, is;
-  }')
-
 // Where the codes of `stage' start, and its scales within their box. A round's first stage always opens a box, and so
 // does every stage of a team, which waits for no other's.
 m4_define(`FIND_STAGE', `
@@ -56,7 +47,7 @@ next_group:
   @is bra.uni next_group;
   }')
 
-m4_define(`PREFETCH_BOX', `@elected cp.async.bulk.prefetch.tensor.2d.L2.global.L2::cache_hint')
+m4_define(`PREFETCH_BOX', `@elected cp.async.bulk.prefetch.tensor.2d.L2.global')
 m4_define(`LOAD_BOX', `@elected cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes')
 
 // The first stages, which memory can deliver to L2 while the preceding kernel ends.
@@ -70,11 +61,11 @@ next_stage:
   @is bra.uni prefetched;
   FIND_STAGE
   EACH_SIDE(`
-  PREFETCH_BOX [REG(code_map, S), {code_byte, position}], code_policy;')
+  PREFETCH_BOX.L2::cache_hint [REG(code_map, S), {code_byte, position}], code_policy;')
   add.u32 stage, stage, 1;
   @!opens_box bra.uni next_stage;
   EACH_SIDE(`
-  PREFETCH_BOX [REG(scale_map, S), {scale_byte, position}], scale_policy;')
+  PREFETCH_BOX [REG(scale_map, S), {scale_byte, position}];')
   bra.uni next_stage;
 prefetched:
   }')
@@ -99,7 +90,7 @@ placed:
   @!opens_box bra.uni asked;
   add.u32 to, base, scales_at;
   EACH_SIDE(`
-  LOAD_BOX.L2::cache_hint [to], [REG(scale_map, S), {scale_byte, position}], [barriers + SHARED_FULL], scale_policy;
+  LOAD_BOX [to], [REG(scale_map, S), {scale_byte, position}], [barriers + SHARED_FULL];
   mad.lo.u32 to, scale_row_bytes, GROUP_POSITIONS, to;')
 asked:
   ADVANCE(codes_at, MID_CODE_RING)
@@ -130,29 +121,21 @@ m4_define(`LOAD_TOKENS', `{
   COUNT_ROUND(slice, count)
   }')
 
-// HAS_ROOM(predicate, count, field of how far it may be ahead)
-m4_define(`HAS_ROOM', `{
-  .reg .b32 limit;
-  ARGUMENT(limit, $3)
-  mad.lo.u32 limit, limit, SLICE_STEP, freed;
-  min.u32 limit, limit, slices;
-  setp.lt.u32 $1, $2, limit;
-  }')
-
-// It counts the slices that have been freed, and those whose tokens and weights it has asked for. Constant weights fill
-// their rings before the preceding kernel ends.
+// It goes by the slices that are freed, from a ring of weights before the first: those waits are for the lap that passes
+// at once. Tokens keep pace with the weights until their ring is full. This loop bounds a block with one group.
 m4_define(`LOADER', `{
-  .reg .pred elected, early, has_loaded;
-  .reg .b32 slices, freed, tokened, weighted, round, round_groups, stage, slice, at;
+  .reg .pred elected;
+  .reg .b32 slices, freed, tokened, first_tokened, weighted, round, round_groups, stage, slice, at;
   .reg .b32 tokens_at, codes_at, scales_at, scale_row_bytes;
-  .reg .b64 code_map<2>, scale_map<2>, token_map, code_policy, scale_policy;
+  .reg .b64 code_map<2>, scale_map<2>, token_map, code_policy;
   elect.sync _|elected, ALL_LANES;
   FOR(`S', 2, `
   POINT_AT_MAP(REG(code_map, S), MID_CODES + S * MAP_BYTES)
   POINT_AT_MAP(REG(scale_map, S), MID_SCALES + S * MAP_BYTES)')
   POINT_AT_MAP(token_map, MID_TOKEN_MAP)
-  POLICY(code_policy, MID_EVICTS_CODES)
-  POLICY(scale_policy, MID_EVICTS_SCALES)
+  IS_SET(is, MID_EVICTS_CODES)
+  createpolicy.fractional.L2::evict_normal.b64 code_policy;
+  @is createpolicy.fractional.L2::evict_first.b64 code_policy;
   ARGUMENT(scale_row_bytes, MID_SCALE_ROW_BYTES)
   mov.b32 round_groups, groups;
   PREFETCH_WEIGHTS
@@ -160,38 +143,35 @@ m4_define(`LOADER', `{
   ENTER(tokens_at, MID_TOKEN_RING)
   ENTER(codes_at, MID_CODE_RING)
   ENTER(scales_at, MID_SCALE_RING)
-  mov.b32 freed, 0;
+  ARGUMENT(freed, MID_WEIGHTS_AHEAD)
+  mul.lo.s32 freed, freed, -SLICE_STEP;
+  ARGUMENT(first_tokened, MID_TOKENS_AHEAD)
+  mul.lo.u32 first_tokened, first_tokened, SLICE_STEP;
   mov.b32 tokened, 0;
   mov.b32 weighted, 0;
   mov.b32 round, 0;
   mov.b32 stage, 0;
   mov.b32 slice, 0;
-  IS_SET(early, MID_CONSTANT_WEIGHTS)
   bar.sync 0;
-  @early bra.uni next;
-settle:
   AWAIT_PREDECESSOR
-  setp.ne.u32 early, 0, 0;
 next:
   .pragma "nounroll";
-  HAS_ROOM(has_loaded, tokened, MID_TOKENS_AHEAD)
-  and.pred has_loaded, has_loaded, !early;
-  @!has_loaded bra.uni weights;
-  LOAD_TOKENS
-weights:
-  HAS_ROOM(is, weighted, MID_WEIGHTS_AHEAD)
-  @!is bra.uni no_weights;
-  LOAD_WEIGHTS
-  bra.uni next;
-no_weights:
-  @has_loaded bra.uni next;
-  @early bra.uni settle;
-  min.u32 at, tokened, weighted;
-  setp.eq.u32 is, at, slices;
-  @is ret;
+  FOR(`SLICE', 2, `{
   BARRIERS_OF(at, freed)
   AWAIT(at + SHARED_EMPTY, freed)
+  setp.lt.s32 is, freed, 0;
   add.u32 freed, freed, SLICE_STEP;
+  setp.eq.and.u32 is, tokened, first_tokened, is;
+  @is bra.uni tokens_asked;
+  LOAD_TOKENS
+tokens_asked:
+  setp.eq.u32 is, tokened, slices;
+  @is ret;
+  IF(SLICE, `', `setp.eq.u32 is, weighted, slices;
+  @is bra.uni weights_asked;
+  LOAD_WEIGHTS
+weights_asked:')
+  }')
   bra.uni next;
   }')
 m4_divert(0)m4_dnl

@@ -14,7 +14,7 @@
 #define LEAST_REST 1e-3 /* seconds; shorter ones add up first */
 #define CLOSE 1.15      /* only a tiling that starts this near the best gets further rounds */
 #define HOPELESS 1.6
-#define LAUNCH_MICROSECONDS 30  /* at most, by which a plain call looks slower */
+#define LAUNCH_MICROSECONDS 80  /* at most, by which a plain call looks slower */
 #define HICCUP_MICROSECONDS 500 /* a plain call under this may have lost by chance, and gets a second try */
 
 typedef struct entrant {

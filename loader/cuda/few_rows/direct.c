@@ -28,20 +28,25 @@ static int pick_kernel(const fp4_gemm_desc *gemm) {
   return best;
 }
 
-/* On an H100 these kernels beat all others as long as the whole grid is resident at once. No other GPU was timed. */
-static bool is_fastest(const fp4_job *job, const fp4_cuda_gpu *gpu, const variant *tile) {
-  const int64_t blocks =
-      fp4_ceil_div(job->gemm.n << job->gated, 2 * DIRECT_POSITIONS) * fp4_ceil_div(job->gemm.m, tile->tokens);
-  return blocks <= (int64_t)gpu->sm_count * (SM_REGISTERS / (64 * slices_of(job) * DIRECT_REGISTERS));
+static int64_t blocks_on_each_sm(const fp4_job *job, const fp4_cuda_gpu *gpu, const variant *tile) {
+  const int64_t columns = fp4_ceil_div(job->gemm.n << job->gated, 2 * DIRECT_POSITIONS);
+  return fp4_ceil_div(columns * fp4_ceil_div(job->gemm.m, tile->tokens), gpu->sm_count);
 }
 
+/* The whole grid must be resident at once. With one block on each SM, nothing on an H100 is faster. */
 bool fp4_direct_choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int wanted, fp4_cuda_choice *choice) {
   if (!takes(job))
     return false;
   const bool forced = wanted != FP4_CUDA_ANY_KERNEL;
   choice->kernel = forced ? wanted : pick_kernel(&job->gemm);
-  return choice->kernel >= 0 && variants[choice->kernel].weight_type == job->gemm.b.type &&
-         (forced || is_fastest(job, gpu, &variants[choice->kernel]));
+  if (choice->kernel < 0 || variants[choice->kernel].weight_type != job->gemm.b.type)
+    return false;
+  const struct fp4_direct_costs *cost = &gpu->costs->direct;
+  const int64_t blocks = blocks_on_each_sm(job, gpu, &variants[choice->kernel]);
+  const int64_t slices = blocks * slices_of(job);
+  choice->microseconds = cost->fixed + (cost->slice + (job->gemm.quantize ? cost->quantizing : 0)) * (float)slices;
+  choice->is_open = gpu->capability == 90 && blocks > 1;
+  return forced || 64 * slices * DIRECT_REGISTERS <= SM_REGISTERS;
 }
 
 fp4_status fp4_direct_launch(const fp4_cuda_call *call, const fp4_job *job, const fp4_cuda_choice *choice) {

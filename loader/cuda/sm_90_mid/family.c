@@ -7,9 +7,7 @@
 #define MOST_SIZE (1 << 21) /* of n and k */
 #define MOST_ROWS 4096
 #define MOST_CHOSEN_ROWS 512
-#define FEW_ROWS 16
-#define MANY_WEIGHTS 40000000
-#define SHORT_K 1024
+#define FEW_ROWS 8
 
 #define KERNEL(name, ...) {__VA_ARGS__},
 const fp4_mid_kernel fp4_mid_kernels[] = {MID_KERNELS(KERNEL)};
@@ -31,12 +29,9 @@ static bool takes(const fp4_job *job) {
          (!job->gated || takes_weights(&gemm->b2));
 }
 
-/* The few-rows family is faster with a short K, and with few rows unless their weights take long to read. It can also
- * norm those without staging them. */
+/* Elsewhere its neighbours are faster, and an estimate would only cost host time. */
 static bool may_win(const fp4_job *job) {
-  const fp4_gemm_desc *gemm = &job->gemm;
-  const bool reads_long = (gemm->n << job->gated) * gemm->k >= MANY_WEIGHTS && !job->staging;
-  return gemm->k > SHORT_K && gemm->m <= MOST_CHOSEN_ROWS && gemm->m > (reads_long ? FEW_ROWS / 2 : FEW_ROWS);
+  return job->gemm.m > FEW_ROWS && job->gemm.m <= MOST_CHOSEN_ROWS;
 }
 
 static bool choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int wanted, fp4_cuda_choice *choice) {

@@ -3,7 +3,9 @@
 
 #include <string.h>
 
-#define WEIGHTS_IN_FLIGHT 96000 /* bytes, for each SM */
+#define WEIGHTS_IN_FLIGHT 72000 /* bytes, for each SM; more only delay the tokens */
+#define MANY_TOKENS 64          /* from here on arithmetic sets the pace, and these will do: */
+#define FEWER_IN_FLIGHT 48000
 #define FEWEST_STAGES 2
 #define SOUND_STAGES 3
 #define WIDE_SLICES 3 /* of the widest tiles, which leave no room for more */
@@ -40,13 +42,15 @@ static uint32_t weight_bytes(const fp4_mid_args *args, uint32_t stage_scales, ui
  * scales slow memory, but less than a short ring does. */
 static uint32_t size_weights(fp4_mid_args *args, uint32_t stage_scales, uint32_t token_bytes) {
   const uint32_t teams = 1U << args->team_shift;
-  uint32_t box_stages = teams > 1 ? 1 : BOX_STAGES;
+  const bool has_many = args->tokens >= MANY_TOKENS;
+  uint32_t box_stages = teams > 1 ? 1 : BOX_STAGES >> has_many;
   args->scale_row_bytes = box_row_bytes(box_stages, stage_scales);
   while (box_stages > 1 && weight_bytes(args, stage_scales, SOUND_STAGES) + token_bytes > MID_ROOM) {
     box_stages /= 2;
     args->scale_row_bytes = box_row_bytes(box_stages, stage_scales);
   }
-  const uint32_t wanted = fp4_mid_ceil_div(WEIGHTS_IN_FLIGHT, args->groups * GROUP_CODE_BYTES);
+  const uint32_t wanted =
+      fp4_mid_ceil_div(has_many ? FEWER_IN_FLIGHT : WEIGHTS_IN_FLIGHT, args->groups * GROUP_CODE_BYTES);
   uint32_t stages = (uint32_t)fp4_min((wanted + teams - 1) & -teams, MOST_SLICES / 2);
   while (stages > FEWEST_STAGES * teams && weight_bytes(args, stage_scales, stages) + token_bytes > MID_ROOM)
     stages -= teams;
@@ -91,7 +95,6 @@ fp4_status fp4_mid_launch(const fp4_cuda_call *call, const fp4_job *job, const f
   const uint32_t rounds = fp4_mid_ceil_div(tiling.share, fp4_mid_kernels[choice->kernel].groups);
   const uint32_t groups = fp4_mid_ceil_div(tiling.share, rounds);
   const uint32_t stages = fp4_mid_ceil_div((uint32_t)gemm->k, STAGE_COLUMNS);
-  const bool is_constant = gemm->flags & FP4_CONSTANT_WEIGHTS;
   fp4_mid_args args = {
       .tokens = tiling.tokens,
       .groups = groups,
@@ -103,18 +106,18 @@ fp4_status fp4_mid_launch(const fp4_cuda_call *call, const fp4_job *job, const f
       .per_parts = UINT32_MAX / (tiling.split << tiling.team_shift),
       .rank_stages = stages / tiling.split,
       .long_ranks = stages % tiling.split,
-      .prefetched_stages = is_constant ? 0 : (uint32_t)fp4_min(1 << tiling.team_shift, stages / tiling.split),
       .swizzle = SWIZZLED_128,
       .team_parcel_bytes = fp4_mid_parcel_bytes(&tiling),
       .m = (uint32_t)gemm->m,
       .n = (uint32_t)gemm->n,
       .rows_apart = job->gated ? 1 : 2,
-      .constant_weights = is_constant,
       .evicts_codes = gemm->m <= tiling.tokens,
       .stores_pairs = gemm->c.type != FP4_F32 && gemm->n % 2 == 0 &&
                       (((uintptr_t)gemm->c.data | (uintptr_t)gemm->c.row_stride) & 3) == 0,
   };
   lay_out(&args, (uint32_t)(STAGE_COLUMNS / fp4_block_length(gemm->b.type)));
+  const uint32_t early_stages = gemm->flags & FP4_CONSTANT_WEIGHTS ? args.weights_ahead / 2 : 1U << tiling.team_shift;
+  args.prefetched_stages = (uint32_t)fp4_min(early_stages, args.rank_stages);
   fp4_fill_finish(&args.finish, job, gemm, fp4_cuda_unscale(gemm));
   const fp4_status status = map_operands(call, job, &args);
   const fp4_cuda_launch settings = {

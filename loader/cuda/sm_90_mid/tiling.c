@@ -23,8 +23,8 @@ static float estimate(const problem *p, const fp4_mid_kernel *kernel, const fp4_
   const float per_warpgroup = per_group / (float)(1 << tiling->team_shift);
   const float issue = cost->issue + cost->token_issue * tokens + cost->lone * per_warpgroup * per_warpgroup;
   const float wgmma = fp4_larger(issue, cost->token * tokens) + cost->turning * tokens * per_group;
-  const float work = wgmma * share * (float)(STAGE_WGMMAS * fp4_mid_ceil_div(p->stages, tiling->split)) +
-                     cost->round * (float)(rounds - 1);
+  const float stage = fp4_larger(wgmma * share * STAGE_WGMMAS, cost->loader);
+  const float work = stage * (float)fp4_mid_ceil_div(p->stages, tiling->split) + cost->round * (float)(rounds - 1);
   const float longer = fp4_larger(work, p->memory);
   const float shorter = work + p->memory - longer;
   const float first_stage = cost->first_stage * (float)(p->groups * tiles * tiling->split) * p->per_sm / (float)rounds;
@@ -61,5 +61,5 @@ float fp4_mid_tile(const fp4_job *job, const fp4_cuda_gpu *gpu, const fp4_mid_ke
       }
     }
   }
-  return least;
+  return least + (job->staging ? p.cost->staged : 0);
 }
