@@ -126,6 +126,8 @@ int main(void) {
   made_up gpu = {.held_out_noise = 0.01};
   for (int i = 0; i < COST_COUNT; i++)
     gpu.truth.each[i] = old.each[i] * (float)exp(random_fraction(&gpu.random) - 0.4);
+  /* As slow as a draw can be, or instruction issue might hide the tensor cores' rate in every time. */
+  gpu.truth.named.sm90.token = old.named.sm90.token * expf(0.6F);
   recovers_the_truth(&old, &gpu);
   fits_only_what_it_may_see(&old, &gpu);
   writes_the_file_that_was_built(&old);
