@@ -3,3 +3,4 @@
 #include "ptx/few_rows/direct.h"
 #include "ptx/few_rows/resident.h"
 #include "ptx/few_rows/wide.h"
+#include "ptx/few_rows/wide_ring.h"

@@ -11,10 +11,11 @@
 //   grid x: tile of tokens, through the experts;  y: tile of positions;  z: batch entry
 //
 // Shared memory: the sums, as [warp][parcel][lane] of 16 bytes. A parcel is 8 positions by 8 tokens. Any rows that the
-// block norms follow, which is why tokens are read by generic addresses.
+// block norms follow, which is why such a kernel reads tokens by generic addresses.
 //
 // Who waits on what. All wait for the preceding kernel, after asking for their first weights unless they have to find
-// an expert. Barrier 0 publishes the sums. Warp p adds up the parcels number p, in the order of the warps.
+// an expert. With 16 tokens they ask only L2: loads return in order, and the tokens would hold up the refills.
+// Barrier 0 publishes the sums. Warp p adds up the parcels number p, in the order of the warps.
 
 m4_include(`ptx/frame/frame.m4')
 
@@ -76,7 +77,7 @@ m4_define(`POINT_AT_TOKENS', `FOR(`OCTET', OCTETS, `{
   setp.lt.u32 present`'OCTET, token, end_token;
   GATHER(token, present`'OCTET, .param, arguments + WIDE_INPUT)
   INPUT_ROW(tokens_at`'OCTET, .param, arguments + WIDE_INPUT, entry, token)
-  cvta.global.u64 tokens_at`'OCTET, tokens_at`'OCTET;
+  IF(CAN_NORM, `cvta.global.u64 tokens_at`'OCTET, tokens_at`'OCTET;')
   }')')
 
 // Of a product with one octet of bf16 tokens.
@@ -121,7 +122,7 @@ m4_define(`PREFETCH_RUN', `{
 m4_define(`READ_TOKENS', `FOR(`OCTET', OCTETS, `
   setp.gt.and.s32 is, unread, $1, present`'OCTET;
   FOR(`PART', TOKEN_WORDS / 4, `
-  @is ld.v4.b32 REGS(tokens, TOKEN_WORDS * (OCTETS * $1 + OCTET) + 4 * PART, 4),
+  @is ld`'IF(!CAN_NORM, .global).v4.b32 REGS(tokens, TOKEN_WORDS * (OCTETS * $1 + OCTET) + 4 * PART, 4),
       [tokens_at`'OCTET + EVAL(16 * ($1 * TOKEN_WORDS + PART))];')')')
 
 m4_define(`WITHIN_FOURS', `0x1C1F')
@@ -243,6 +244,7 @@ DEF(`OCTETS', TOKENS / 8)
 DEF(`LINES', 2 * OCTETS)
 DEF(`PARCELS', OCTETS * OCTETS)
 DEF(`CAN_NORM', TOKENS == 8 && BITS == 16)
+DEF(`TOKENS_FIRST', TOKENS == 16 && SM >= 90)
 DEF(`FETCHES_AHEAD', TOKENS == 8 || BITS == 16)
 .visible .entry $1(.param .align 16 .b8 arguments[WIDE_BYTES])
 .maxnreg WIDE_REGISTERS
@@ -273,19 +275,20 @@ DEF(`FETCHES_AHEAD', TOKENS == 8 || BITS == 16)
   setp.eq.u32 scaled, left, TYPE_MXFP8;
   FIND_TOKENS
   POINT_AT_WEIGHTS
-  IS_SET(is, WIDE_CONSTANT_WEIGHTS)
+  IF(TOKENS_FIRST, `PREFETCH_RUN', `IS_SET(is, WIDE_CONSTANT_WEIGHTS)
   AWAIT_WEIGHTS(is, `PREFETCH_RUN')
-  FOR(`STEP', DEPTH, `READ_WEIGHTS(STEP, BITS == 8)')
+  FOR(`STEP', DEPTH, `READ_WEIGHTS(STEP, BITS == 8)')')
   IF(CAN_NORM, `IS_SET(norms, WIDE_NORMS)
   @norms bra.uni NORM_FIRST;')
-  AWAIT_PREDECESSOR
+  IF(!TOKENS_FIRST, `AWAIT_PREDECESSOR')
   POINT_AT_TOKENS
 HAVE_TOKENS:
   FOR(`OCTET', OCTETS, `
   mad.wide.u32 tokens_at`'OCTET, piece, EVAL(4 * TOKEN_WORDS), tokens_at`'OCTET;')
   CLEAR(tokens, 0, TOKEN_WORDS * OCTETS * DEPTH)
   CLEAR(sum, 0, 4 * PARCELS)
-  FOR(`STEP', DEPTH, `READ_TOKENS(STEP)')
+  IF(TOKENS_FIRST, `AWAIT_PREDECESSOR')
+  FOR(`STEP', DEPTH, `READ_TOKENS(STEP) IF(TOKENS_FIRST, `READ_WEIGHTS(STEP, BITS == 8)')')
   RELEASE_SUCCESSOR
   setp.ge.u32 idles, warp, PARCELS;
   OPEN_FINISH(.param, arguments + WIDE_FINISH, entry, 2, `ROW', 1, PAIRED_SIDES, `OWN_COLUMN', `OWN_TOKENS')

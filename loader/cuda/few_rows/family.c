@@ -7,10 +7,11 @@
 #define RESIDENT(name, ...) {#name, 32 * RESIDENT_MOST_SLICES, MAX_SHARED_BYTES},
 #define TMA_RING(name, ...) {#name, TMA_RING_MAX_THREADS, MAX_SHARED_BYTES},
 #define LOOKAHEAD(name, ...) {#name, LOOKAHEAD_MAX_THREADS, MAX_SHARED_BYTES},
+#define WIDE_RING(name, ...) {#name, WIDE_RING_THREADS, MAX_SHARED_BYTES},
 #define WIDE(name, bits, tokens, ...)                                                                                  \
   {#name, 32 * WIDE_MOST_WARPS, WIDE_SHARED_BYTES(WIDE_MOST_WARPS, tokens) + NORM_MOST_BYTES},
-static const fp4_cuda_kernel kernels[] = {DIRECT_KERNELS(DIRECT) RESIDENT_KERNELS(RESIDENT) TMA_RING_KERNELS(TMA_RING)
-                                              LOOKAHEAD_KERNELS(LOOKAHEAD) WIDE_KERNELS(WIDE)};
+static const fp4_cuda_kernel kernels[] = {DIRECT_KERNELS(DIRECT) RESIDENT_KERNELS(RESIDENT) TMA_RING_KERNELS(
+    TMA_RING) LOOKAHEAD_KERNELS(LOOKAHEAD) WIDE_RING_KERNELS(WIDE_RING) WIDE_KERNELS(WIDE)};
 
 typedef struct main_loop {
   int first_kernel;
@@ -24,6 +25,7 @@ static const main_loop loops[] = {
     {FIRST_RESIDENT, fp4_resident_choose, fp4_resident_launch},
     {FIRST_TMA_RING, fp4_tma_ring_choose, fp4_few_rows_launch},
     {FIRST_LOOKAHEAD, fp4_lookahead_choose, fp4_few_rows_launch},
+    {FIRST_WIDE_RING, fp4_wide_ring_choose, fp4_wide_ring_launch},
     {FIRST_WIDE, fp4_wide_choose, fp4_wide_launch},
 };
 enum { LOOP_COUNT = sizeof loops / sizeof *loops };
@@ -36,11 +38,12 @@ static const main_loop *loop_of(int kernel) {
 }
 
 static bool fits(int kernel, const fp4_cuda_gpu *gpu) {
-  return kernel < FIRST_TMA_RING || kernel >= FIRST_LOOKAHEAD || gpu->capability == 90;
+  const int first = loop_of(kernel)->first_kernel;
+  return (first != FIRST_TMA_RING && first != FIRST_WIDE_RING) || gpu->capability == 90;
 }
 
 static bool serves(int kernel, const fp4_job *job, const fp4_cuda_gpu *gpu) {
-  return fits(kernel, gpu) && (kernel < FIRST_WIDE) == fp4_is_packed(job->gemm.b.type);
+  return fits(kernel, gpu) && (kernel < FIRST_WIDE_RING) == fp4_is_packed(job->gemm.b.type);
 }
 
 static bool choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int wanted, fp4_cuda_choice *choice) {

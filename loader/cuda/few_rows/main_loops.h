@@ -11,7 +11,8 @@ enum {
   FIRST_RESIDENT = FIRST_DIRECT DIRECT_KERNELS(ONE_MORE),
   FIRST_TMA_RING = FIRST_RESIDENT RESIDENT_KERNELS(ONE_MORE),
   FIRST_LOOKAHEAD = FIRST_TMA_RING TMA_RING_KERNELS(ONE_MORE),
-  FIRST_WIDE = FIRST_LOOKAHEAD LOOKAHEAD_KERNELS(ONE_MORE),
+  FIRST_WIDE_RING = FIRST_LOOKAHEAD LOOKAHEAD_KERNELS(ONE_MORE),
+  FIRST_WIDE = FIRST_WIDE_RING WIDE_RING_KERNELS(ONE_MORE),
   FEW_ROWS_KERNEL_COUNT = FIRST_WIDE WIDE_KERNELS(ONE_MORE)
 };
 
@@ -22,10 +23,12 @@ bool fp4_direct_choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int wanted, 
 bool fp4_resident_choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int wanted, fp4_cuda_choice *choice);
 bool fp4_tma_ring_choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int wanted, fp4_cuda_choice *choice);
 bool fp4_lookahead_choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int wanted, fp4_cuda_choice *choice);
+bool fp4_wide_ring_choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int wanted, fp4_cuda_choice *choice);
 bool fp4_wide_choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int wanted, fp4_cuda_choice *choice);
 
 fp4_status fp4_direct_launch(const fp4_cuda_call *call, const fp4_job *job, const fp4_cuda_choice *choice);
 fp4_status fp4_resident_launch(const fp4_cuda_call *call, const fp4_job *job, const fp4_cuda_choice *choice);
+fp4_status fp4_wide_ring_launch(const fp4_cuda_call *call, const fp4_job *job, const fp4_cuda_choice *choice);
 fp4_status fp4_wide_launch(const fp4_cuda_call *call, const fp4_job *job, const fp4_cuda_choice *choice);
 
 #endif

@@ -85,7 +85,7 @@ static bool suits(const variant *kernel, const fp4_gemm_desc *gemm, bool has_rin
 /* The kernel that suits the job with the fewest tokens that hold `rows`, or else with the most; -1 if none does. */
 static int smallest_holding(const fp4_gemm_desc *gemm, const fp4_cuda_gpu *gpu, bool has_ring, float rows) {
   /* Only the first two lookahead kernels have been timed against Hopper's other kernels. */
-  const int lookahead_end = gpu->capability == 90 ? FIRST_LOOKAHEAD + 2 : FIRST_WIDE;
+  const int lookahead_end = gpu->capability == 90 ? FIRST_LOOKAHEAD + 2 : FIRST_WIDE_RING;
   const int end = has_ring ? FIRST_LOOKAHEAD : lookahead_end;
   int best = -1;
   for (int kernel = has_ring ? FIRST_TMA_RING : FIRST_LOOKAHEAD; kernel < end; kernel++) {

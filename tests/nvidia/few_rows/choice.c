@@ -52,7 +52,7 @@ static int64_t any_magnitude(generator *source, int most_bits) {
 
 /* Whether a lookahead kernel would take long, or leave most SMs idle with no clusters to share K. */
 static bool suits_the_tiles(const fp4_cuda_gpu *gpu, const fp4_job *job) {
-  for (int kernel = FIRST_LOOKAHEAD; kernel < FIRST_WIDE && gpu->capability != 90; kernel++) {
+  for (int kernel = FIRST_LOOKAHEAD; kernel < FIRST_WIDE_RING && gpu->capability != 90; kernel++) {
     fp4_cuda_choice choice = {0};
     fp4_few_rows_tiling tiling;
     if (!fp4_cuda_few_rows_family.choose(job, gpu, kernel, &choice))

@@ -51,7 +51,12 @@ foreach(target sm_80 sm_90 sm_120)
            --kernel wide_ --cases 24 --max-work 1e6)
 endforeach()
 # Several runs for each warp, with a short one at the end; and blocks with all their positions.
-few_rows_harness(wide_weights.deep sm_90 12 --kernel wide_ --cases 4 --shape 11,5,8768 --align dense)
+few_rows_harness(wide_weights.deep sm_90 12 --kernel bit_m --cases 4 --shape 11,5,8768 --align dense)
+# Rings that wrap, with workers of five and six steps; and the longest K, which leaves 16-bit weights one stage.
+few_rows_harness(wide_ring.deep sm_90 14 --kernel wide_ring_ --cases 2 --shape 7,109,2880 --align dense)
+few_rows_harness(wide_ring.longest sm_90 15 --kernel wide_ring_ --cases 2 --shape 16,41,4096 --align dense)
+set_tests_properties(few_rows.wide_ring.deep few_rows.wide_ring.longest
+                     PROPERTIES ENVIRONMENT_MODIFICATION FP4_SIM_SMS=set:2)
 few_rows_harness(wide_weights.broad sm_86 13 --kernel wide_ --op gemm,gated --cases 2 --shape 17,2801,64 --align dense)
 fp4_test(few_rows.wide_weights.choice "${OUT}/tests/nvidia/few_rows/wide_weights")
 fp4_test(few_rows.chosen "${simulated}" sm_90 "${OUT}/tests/core/harness" --device cuda --kernel default
