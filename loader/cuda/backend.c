@@ -84,19 +84,20 @@ int fp4_cuda_choose(const fp4_cuda_module *modules, const fp4_job *job, const fp
   return chosen;
 }
 
-static const fp4_cuda_family *order_of(const fp4_cuda_family *family) {
-  return family->adds_like ? family->adds_like : family;
+static const fp4_cuda_family *order_of(const fp4_cuda_family *family, const fp4_cuda_choice *choice) {
+  return choice->adds_like ? choice->adds_like : family;
 }
 
 /* Families add up K in different orders, so one that takes a single row must take them all. */
-static bool keeps_its_family(const fp4_cuda_module *modules, const fp4_job *job, const fp4_cuda_gpu *gpu, int module) {
+static bool keeps_its_family(const fp4_cuda_module *modules, const fp4_job *job, const fp4_cuda_gpu *gpu,
+                             const selection *selected) {
   if (!(job->gemm.flags & FP4_BATCH_INVARIANT) || job->kind == FP4_JOB_GROUPED || job->gemm.m <= 1)
     return true;
   fp4_job one_row = *job;
   one_row.gemm.m = 1;
   fp4_cuda_choice choice;
   const int alone = fp4_cuda_choose(modules, &one_row, gpu, &choice);
-  return alone >= 0 && order_of(modules[alone].family) == order_of(modules[module].family);
+  return alone >= 0 && order_of(modules[alone].family, &choice) == order_of(selected->family, &selected->choice);
 }
 
 static fp4_status select_kernel(const fp4_cuda_state *state, const fp4_cuda_gpu *gpu, const fp4_job *job,
@@ -106,10 +107,10 @@ static fp4_status select_kernel(const fp4_cuda_state *state, const fp4_cuda_gpu 
   selected->module = fp4_cuda_choose(state->target->modules, job, gpu, &selected->choice);
   if (selected->module < 0)
     return fp4_fail(error, FP4_ERROR_KERNEL, "no kernel of this device takes the problem");
-  if (!keeps_its_family(state->target->modules, job, gpu, selected->module))
+  selected->family = state->target->modules[selected->module].family;
+  if (!keeps_its_family(state->target->modules, job, gpu, selected))
     return fp4_fail(error, FP4_ERROR_ARGUMENT, "m is %lld, too many rows for FP4_BATCH_INVARIANT; split the call",
                     (long long)job->gemm.m);
-  selected->family = state->target->modules[selected->module].family;
   return FP4_OK;
 }
 

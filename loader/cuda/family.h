@@ -56,6 +56,8 @@ typedef struct fp4_cuda_choice {
   float microseconds; /* expected; 0 for no estimate. tools/costs fits those of kernels that are asked for by index */
   bool is_open;       /* the next family to accept the job gets it, if it expects to be faster */
   bool norms;         /* the kernel applies the norm itself, and is launched with the job as it was before staging */
+  /* Under FP4_BATCH_INVARIANT, another family whose bits the kernel gives. Or NULL. */
+  const struct fp4_cuda_family *adds_like;
 } fp4_cuda_choice;
 
 #define FP4_CUDA_NO_CHOICE ((fp4_cuda_choice){.kernel = -1, .is_open = true})
@@ -93,8 +95,6 @@ typedef struct fp4_cuda_family {
   bool has_no_costs;       /* it is chosen by rules, so tools/costs times it only where it is */
   bool can_be_invariant;   /* `choose` heeds FP4_BATCH_INVARIANT; other families are not asked under it */
   bool takes_wide_weights; /* `choose` heeds b.type; other families are asked only about FP4 weights */
-  /* Under FP4_BATCH_INVARIANT it takes only what that family does, and gives the same bits. Or NULL. */
-  const struct fp4_cuda_family *adds_like;
   /* The form in which the family wants a job's activations. The hooks below see the job as it is once staged. NULL
    * means as they are, or 16 bits where they must be staged. */
   fp4_stage_form (*form)(const fp4_job *job);
@@ -139,6 +139,8 @@ typedef struct fp4_cuda_launch {
 } fp4_cuda_launch;
 
 fp4_status fp4_cuda_run(const fp4_cuda_call *call, const fp4_cuda_launch *launch);
+/* The same with a kernel of another of the target's families. */
+fp4_status fp4_cuda_run_of(const fp4_cuda_family *family, const fp4_cuda_call *call, const fp4_cuda_launch *launch);
 
 /* A tiled tensor map of unsigned elements, innermost dimension first. What lies out of bounds loads as zero. */
 typedef struct fp4_cuda_tensor {

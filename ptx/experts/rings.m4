@@ -71,6 +71,7 @@ m4_define(`LAST_STAGE', `
 
 // NEXT_SLICES(the next stage's first slice, slices left, the tile's first slice, its last stage). The stages go from
 // the middle of K outwards. Where two rows share a line, it is then used for both before it leaves L2.
+// Under batch invariance, ptx/sm_90_chain follows this order and that of multiply.m4.
 m4_define(`NEXT_SLICES', `{
   .reg .pred from_start;
   .reg .b32 stages_after;

@@ -302,6 +302,7 @@ m4_define(`LOAD_SCALES', `{
   add.u32 number, number, granule;
   mad.wide.u32 row_start, number, 1, row_start;
   mul.wide.u32 jump, rows_at_once, stride;
+  IF(IS_NV, `', `createpolicy.fractional.L2::evict_normal.b64 read_once, 1.0;  // or a line leaves before its last use')
   AWAIT_WEIGHTS(overlaps)
 NEXT_SCALES:
   .pragma "nounroll";

@@ -38,6 +38,7 @@ m4_define(`COLUMN_OF', `{
 m4_define(`STORE_TOKENS', `{
   .reg .pred plain, gated, is_f16, is_f32;
   .reg .b32 pair;
+  mov.b32 pair, 0;  // or it would hold a register throughout
   FINISH_KIND(plain, gated, is_f16, is_f32)
   @!plain bra.uni NOT_PLAIN;
   SCALE($1)

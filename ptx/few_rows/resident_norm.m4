@@ -5,25 +5,23 @@ m4_divert(-1)
 // The first block of a cluster gathers the squares, as [slice of the cluster][slot], after an mbarrier.
 
 // SQUARES_OF(address, slice)
-m4_define(`SQUARES_OF', `{
-  .reg .b32 base;
-  mov.u32 base, shared_memory;
-  ARGUMENT($1, RESIDENT_SQUARES_AT)
-  add.u32 $1, $1, base;
-  mad.lo.u32 $1, $2, RESIDENT_SQUARES_BYTES, $1;
-  }')
+m4_define(`SQUARES_OF', `
+  ADD_ROWS($1, 1, RESIDENT_SQUARES_AT, shared_base)
+  mad.lo.u32 $1, $2, RESIDENT_SQUARES_BYTES, $1;')
 
 // A slot's squares lie on a diagonal, which lane 4g + g / 2 has: of the even words in the mma's upper half, and of the
 // odd words in its lower.
 m4_define(`NORM_SLOT', `{
-  .reg .b32 sums<4>;
-  CLEAR(sums, 0, 4)
-  FOR(`ODD', 2, `IF(ODD, `COPY(sums, 2, sums, 0, 2)')
-  FOR(`STEP', 16, `DEF(`FIRST', 32 * TILE + 2 * STEP)
-  mma.sync.aligned.m16n8k8.row.col.f32.bf16.bf16.f32 REGS(sums, 0, 4), REGS(loaded, FIRST, 2),
-    REGS(loaded, FIRST + ODD, 1), REGS(sums, 0, 4);')')
-  selp.b32 REG(squares, TILE), sums3, sums2, odd;
-  FOR(`WORD', 32, `TIMES(REG(loaded, 32 * TILE + WORD), REG(loaded, 32 * TILE + WORD), REG(norm_weight, WORD))')
+  .reg .b32 sums<8>, weighted<4>;
+  CLEAR(sums, 0, 8)
+  FOR(`WORD', 32, `DEF(`OWN', 32 * TILE + WORD)
+  mma.sync.aligned.m16n8k8.row.col.f32.bf16.bf16.f32 REGS(sums, WORD % 2 * 4, 4), REGS(loaded, OWN / 2 * 2, 2),
+    REGS(loaded, OWN, 1), REGS(sums, WORD % 2 * 4, 4);
+  TIMES(REG(weighted, WORD % 4), REG(loaded, OWN), REG(norm_weight, WORD))
+  IF(WORD % 4 == 3, `REORDER(operand, OWN - 3, weighted, 0)')')
+  FOR(`AT', 2, `
+  add.rn.f32 REG(sums, AT), REG(sums, AT), REG(sums, 6 + AT);')
+  selp.b32 REG(squares, TILE), sums1, sums0, odd;
   }')
 
 m4_define(`NORM_TOKENS', `{
@@ -33,12 +31,15 @@ m4_define(`NORM_TOKENS', `{
   and.b32 at, g, 1;
   setp.ne.u32 odd, at, 0;
   mov.b32 squares1, 0;
-  FOR(`TILE', 2, `IF(TILE, `@!two_tiles bra.uni NORMED;
+  FOR(`TILE', 2, `IF(TILE, `@!all_tiles bra.uni ONE_TILE;
   setp.eq.u32 is, token_mask, RESIDENT_SLOTS - 1;
   @is bra.uni SAME_CHUNK;
   READ_SLOT(norm_weight, 0, 1, RESIDENT_NORM)
 SAME_CHUNK:')
   NORM_SLOT')
+  bra.uni NORMED;
+ONE_TILE:
+  CLEAR(operand, 32, 32)
 NORMED:
   shr.u32 at, g, 1;
   setp.eq.u32 is, at, t;
@@ -80,7 +81,7 @@ m4_define(`ADD_SMALL_SQUARES', `{
 NEXT_PAIR:
   .pragma "nounroll";
   shl.b32 offset, column, 1;
-  ADD_ROWS(offset, own_slot, PAIRED_A_STRIDE, offset)
+  ADD_ROWS(offset, lane, PAIRED_A_STRIDE, offset)
   POINT(from, PAIRED_A, offset)
   ld.global.b32 word, [from];
   N_WIDEN(value, word)
@@ -90,16 +91,19 @@ NEXT_PAIR:
   @is bra NEXT_PAIR;
   }')
 
-// After the first step's barrier. Lanes l and 16 + l add up slot l, and then the chunks of each token are joined.
+// After the first step's barrier, in the first block's last warp. Lanes l and 16 + l add up slot l, and then the chunks
+// of each token are joined. The results take the place of the first squares, and the next barrier publishes them.
 m4_define(`FIND_INVERSE_RMS', `{
   .reg .pred is;
-  .reg .b32 left, at, squares, small_squares, part<8>, other;
-  @!norms bra.uni FOUND;
-  mov.pred norms, 0;
-  mov.u32 other, %ctaid.x;
-  setp.eq.and.u32 is, other, 0, adds;
-  vote.sync.any.pred is, is, ALL_LANES;
-  @!is bra.uni FOUND;
+  .reg .b32 left, at, squares, small_squares, part<8>, other, inverse_rms;
+  .reg .pred has_token;
+  mov.pred found_late, finds_rms;
+  mov.pred finds_rms, 0;
+  @!found_late bra.uni FOUND;
+  mad.lo.u32 other, rank, -RESIDENT_MOST_SLICES, slice;
+  add.u32 other, other, 1;
+  setp.ne.u32 is, other, slices;
+  @is bra.uni FOUND;
   SQUARES_OF(at, 0)
   IF(SM >= 90, `@!clustered bra.uni ALONE;
   sub.u32 other, at, RESIDENT_BARRIER_BYTES;
@@ -127,15 +131,18 @@ NEXT_SLICES:
   shfl.sync.bfly.b32 other, squares, EVAL(1 << BIT), 31, ALL_LANES;
   setp.le.u32 is, token_shift, BIT;
   @is add.rn.f32 squares, squares, other;')
-  shfl.sync.idx.b32 squares, squares, own_slot, 31, ALL_LANES;
+  setp.lt.u32 has_token, lane, tokens;
   mov.b32 small_squares, 0;
-  setp.eq.and.f32 is, squares, 0f7F800000, adds;
+  setp.eq.and.f32 is, squares, 0f7F800000, has_token;
   @!is bra FITS;
   ADD_SMALL_SQUARES
 FITS:
   bar.warp.sync ALL_LANES;
   ARGUMENT(other, RESIDENT_EPSILON)
   INVERSE_RMS(inverse_rms, squares, small_squares, k, other)
+  SQUARES_OF(at, 0)
+  mad.lo.u32 at, lane, 4, at;
+  @has_token st.shared.f32 [at], inverse_rms;
 FOUND:
   }')
 
@@ -181,7 +188,11 @@ NEXT_PAIR:
 // DIVIDE_TOTALS(position). A total that left float32's range, but that the division may bring back, is found anew.
 m4_define(`DIVIDE_TOTALS', `{
   .reg .pred shrinks, grows, lost, is;
-  .reg .f32 size;
+  .reg .b32 size, at, inverse_rms;
+  @!norms bra.uni DIVIDED;
+  SQUARES_OF(at, 0)
+  mad.lo.u32 at, own_slot, 4, at;
+  ld.shared.f32 inverse_rms, [at];
   setp.lt.f32 shrinks, inverse_rms, ONE;
   setp.gt.and.f32 shrinks, inverse_rms, 0f00000000, shrinks;
   setp.gt.f32 grows, inverse_rms, 0f49800000;  // 2^20, which a row of zeros reaches under no usual epsilon

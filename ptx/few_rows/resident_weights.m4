@@ -1,6 +1,7 @@
 m4_divert(-1)
-// How a resident warp's slice of each step comes to its ring. What lies past K arrives as zeros.
-// The kernel defines STAGES, and PLANE_ORIGIN(address, field of its codes or scales).
+// How a resident warp's slice of each step comes to its ring. What lies past K arrives as zeros, but for the rest
+// of the word in which a row of MXFP4 scales ends.
+// The kernel defines PLANE_ORIGIN(address, field of its codes or scales).
 
 DEF(`ROW_PITCH', 160) // of codes, with the scales in the padding that spreads the banks
 DEF(`SCALES_AT', RESIDENT_SLICE_K / 2)
@@ -44,32 +45,20 @@ m4_define(`START_FETCHING', `
   mov.b32 fetch_k, 0;
   mov.b32 fetch_stage, 0;')
 
-// ADVANCE(position, k): to the next step.
-m4_define(`ADVANCE', `{
-  .reg .pred wraps;
-  add.u32 $2, $2, chunk_k;
-  setp.ge.u32 wraps, $2, k;
-  @wraps mov.b32 $2, 0;
-  @wraps add.u32 $1, $1, position_step;
-  }')
-
 m4_define(`FETCH_SCALES', `
-  shr.u32 left, fetch_k, BLOCK_SHIFT;
-  ADD_ROWS(offset, first, PAIRED_SCALE_STRIDE, left)
+  shr.u32 beyond, fetch_k, BLOCK_SHIFT;
+  ADD_ROWS(offset, first, PAIRED_SCALE_STRIDE, beyond)
   add.u32 offset, offset, scale_offset;
-  sub.s32 left, scales_left, left;
+  sub.s32 beyond, beyond, scales_left;
   add.u32 to, scale_to, fetch_stage;
   KEEP_WHOLE(to)
-  IF(IS_NV, `setp.le.s32 absent, left, 0;')
   FOR(`SIDE', 2, `POINT_INTO(from, PAIRED_SCALES + 8 * SIDE, offset)
-  IF(IS_NV, `', `cvt.u32.u64 size, from;
-  and.b32 size, size, 3;
-  and.b64 from, from, -4;
-  add.s32 size, size, left;
-  max.s32 size, size, 0;
-  min.s32 size, size, 4;')
-  cp.async.ca.shared.global.L2::cache_hint.L2::128B [to + EVAL(SCALES_AT + SIDE * SIDE_PITCH)], [from], 4,
-    IF(IS_NV, absent, size), read_once;')')
+  IF(IS_NV, `mov.b32 skew, 0;', `cvt.u32.u64 skew, from;
+  and.b32 skew, skew, 3;
+  and.b64 from, from, -4;')
+  setp.ge.s32 absent, beyond, skew;
+  @$1 cp.async.ca.shared.global.L2::cache_hint.L2::128B [to + EVAL(SCALES_AT + SIDE * SIDE_PITCH)], [from], 4, absent,
+    read_once;')')
 
 m4_define(`FETCH_CODES', `
   shr.u32 offset, fetch_k, 1;
@@ -79,26 +68,24 @@ m4_define(`FETCH_CODES', `
   add.u32 to, code_to, fetch_stage;
   KEEP_WHOLE(to)
   FOR(`ROWS', 2, `FOR(`SIDE', 2, `POINT_INTO(from, PAIRED_CODES + 8 * SIDE, offset)
-  cp.async.cg.shared.global.L2::cache_hint.L2::128B [to + EVAL(SIDE * SIDE_PITCH + 4 * ROWS * ROW_PITCH)], [from], 16,
+  @$1 cp.async.cg.shared.global.L2::cache_hint.L2::128B [to + EVAL(SIDE * SIDE_PITCH + 4 * ROWS * ROW_PITCH)], [from], 16,
     absent, read_once;')
   ADD_ROWS(offset, 4, PAIRED_CODE_STRIDE, offset)')')
 
-// Asks for the next step, if there is one.
-m4_define(`FETCH', `{
+// COPY_STEP(position, wanted): that at `fetch_k' of its tile, to `fetch_stage'.
+m4_define(`COPY_STEP', `{
   .reg .pred absent;
-  .reg .b32 first, offset, to, left, size;
+  .reg .b32 first, offset, to, beyond, skew;
   .reg .b64 from;
-  setp.gt.u32 absent, fetch_position, last_position;
-  @absent bra.uni FETCHED;
-  min.u32 first, fetch_position, last_whole;
-  FETCH_SCALES
-  FETCH_CODES
-  ADVANCE(fetch_position, fetch_k)
-  IF(STAGES == 2, `sub.u32 fetch_stage, STAGE_BYTES, fetch_stage;', `add.u32 fetch_stage, fetch_stage, STAGE_BYTES;
-  setp.eq.u32 absent, fetch_stage, STAGES * STAGE_BYTES;
-  @absent mov.b32 fetch_stage, 0;')
-FETCHED:
-  cp.async.commit_group;
+  min.u32 first, $1, last_whole;
+  FETCH_SCALES($2)
+  FETCH_CODES($2)
+  }')
+
+m4_define(`REFILL_NOW', `{
+  @!refills bra.uni NONE_LEFT;
+  COPY_STEP(fetch_position, refills)
+NONE_LEFT:
   }')
 
 // The first warps ask L2 for the block's first step, a row of both sides at a time: what of it fills whole 16 bytes.
@@ -107,7 +94,6 @@ m4_define(`PREFETCH_STEP', `{
   .reg .b32 row, end_row, first_k, end_k, offset, size, skipped;
   .reg .b64 from;
   mov.u32 row, slice;
-  UNIFORM(row)
   min.u32 end_row, position, last_whole;
   add.u32 row, row, end_row;
   add.u32 end_row, end_row, RESIDENT_POSITIONS;

@@ -132,6 +132,9 @@ m4_define(`F_FETCH_OF_LINES', `{
   @f_wanted ld.global.f32 REG(finish_of_line, F_L), [f_at];')
   }')
 
+// A kernel whose entry is 0 has no experts, and so gathers nothing.
+m4_define(`F_WITH_ENTRIES', `m4_ifelse(F_ENTRY, 0, `', `$1')')
+
 // F_FETCH_OF_ROWS(first, count)
 m4_define(`F_FETCH_OF_ROWS', `{
   .reg .pred f_wanted, f_present;
@@ -145,11 +148,11 @@ m4_define(`F_FETCH_OF_ROWS', `{
   m4_indir(m4_defn(`F_ROWS_MACRO'), f_row, f_kept, f_kept_count)
   ADD_STRIDES(f_first, F_ENTRY, F_SPACE, F_AT + FINISH_A_MULTIPLIERS + REALS_ENTRY_STRIDE)
   ld`'F_SPACE.b32 f_stride, [F_AT + FINISH_A_MULTIPLIERS + REALS_STRIDE];
-  ld`'F_SPACE.b64 f_index, [F_AT + FINISH_ROW_INDEX];
-  ld`'F_SPACE.b32 f_a_rows, [F_AT + FINISH_A_ROWS];
+  F_WITH_ENTRIES(`ld`'F_SPACE.b64 f_index, [F_AT + FINISH_ROW_INDEX];
+  ld`'F_SPACE.b32 f_a_rows, [F_AT + FINISH_A_ROWS];')
   FOR(`F_NTH', $2, `F_KEEPS(f_wanted, $1 + F_NTH)
   add.u32 f_token, f_row, F_FAR;
-  GATHER_BY(f_token, f_wanted, f_index, f_a_rows)
+  F_WITH_ENTRIES(`GATHER_BY(f_token, f_wanted, f_index, f_a_rows)')
   mad.wide.s32 f_at, f_token, f_stride, f_first;
   @f_wanted ld.global.f32 REG(finish_of_row, $1 + F_NTH), [f_at];')
 f_fetched:
@@ -183,9 +186,11 @@ m4_define(`F_CLEAR_EXTRAS', `DEF(`F_EARLY', 1)
   mov.b32 REG(finish_of_line, F_L), ONE;')
   CLEAR(finish_addend, 0, F_OUTPUTS)')
 
-// F_FETCH_EXTRAS(whether the rows' multipliers too)
+// F_FETCH_EXTRAS(optionally a predicate, without which the rows keep their multipliers)
 m4_define(`F_FETCH_EXTRAS', `
-  F_IF(FINISH_MULTIPLIES_ROWS, `F_FETCH_OF_LINES IF($1, `F_FETCH_OF_ROWS(0, F_ROWS)')')
+  F_IF(FINISH_MULTIPLIES_ROWS, `F_FETCH_OF_LINES
+  m4_ifelse($1, `', `', `@!$1 bra.uni f_skipped;')
+  F_FETCH_OF_ROWS(0, F_ROWS)')
   F_IF(FINISH_ADDS, `F_FETCH_ADDEND(0, F_OUTPUTS)')')
 
 // LOAD_FACTORS(`what to do before reading memory', whether to fetch ahead): the multipliers and the biases. A kernel
@@ -196,17 +201,15 @@ m4_define(`LOAD_FACTORS', `
   IF($2, `CLEAR_OF_ROWS F_CLEAR_EXTRAS')
   F_IF(FINISH_LOADS_GLOBALS | FINISH_BIASED IF($2, `| F_EXTRAS'), `$1
   F_FETCH_BIASES
-  IF($2, `F_FETCH_EXTRAS(1)')
+  IF($2, `F_FETCH_EXTRAS')
   F_FETCH_GLOBALS
   F_JOIN_GLOBALS
   WIDEN_BIASES')')
 
 // The same in steps, since loads return in order: what is asked for after many weights would wait for them all.
 // FETCH_MULTIPLIERS needs no wait until JOIN_MULTIPLIERS, and FETCH_BIASES none until WIDEN_BIASES. Nor does
-// FETCH_AHEAD, for each of many patches of the same rows, after one FETCH_OF_ROWS.
+// FETCH_AHEAD, for each of many patches of the same rows, after one CLEAR_OF_ROWS.
 m4_define(`FETCH_MULTIPLIERS', `CLEAR(finish_global, 0, 3) F_IF(FINISH_LOADS_GLOBALS, `F_FETCH_GLOBALS')')
-
-m4_define(`FETCH_OF_ROWS', `CLEAR_OF_ROWS F_IF(FINISH_MULTIPLIES_ROWS, `F_FETCH_OF_ROWS(0, F_ROWS)')')
 
 m4_define(`JOIN_MULTIPLIERS', `
   ld`'F_SPACE.v2.f32 {finish_multiplier0, finish_multiplier1}, [F_AT + FINISH_MULTIPLIERS];
@@ -214,13 +217,13 @@ m4_define(`JOIN_MULTIPLIERS', `
 
 m4_define(`FETCH_BIASES', `CLEAR(finish_bias, 0, F_LINES) F_FETCH_BIASES')
 
-// FETCH_AHEAD(whether the warp has a patch)
+// FETCH_AHEAD(whether the warp has a patch, whether it is the first)
 m4_define(`FETCH_AHEAD', `
   CLEAR(finish_bias, 0, F_LINES)
   F_CLEAR_EXTRAS
   F_IF(FINISH_BIASED | F_EXTRAS, `@!$1 bra.uni f_skipped;
   F_FETCH_BIASES
-  F_FETCH_EXTRAS(0)')')
+  F_FETCH_EXTRAS($2)')')
 
 // ---- What is computed ----
 
@@ -288,7 +291,7 @@ m4_define(`F_SCALE_QUICKLY', `{
   setp.lt.and.f32 f_normal, f_size, 0f7F800000, f_normal;')
   FOR(`F_L', F_LINES, `
   @f_normal fma.rn.f32 REG($1, F_L), REG($1, F_L), REG(f_by, F_L), REG(finish_bias, F_L);')
-  @f_normal bra f_scaled;
+  @!f_normal bra f_carefully;
   }')
 
 // Two paired columns take turns in the first line, so that the activations' code stands once.
@@ -325,11 +328,14 @@ m4_define(`F_ADD_ADDEND', `
 m4_define(`FINISH_FULLY', `{
   .reg .pred f_is_gated, f_has;
   FINISH_HAS(f_is_gated, FINISH_GATED)
-  FINISH_HAS(f_has, FINISH_MULTIPLIES_ROWS)
+  IF(F_EARLY && F_ROWS == 1, `F_SCALE_QUICKLY($1)
+f_scaled:
+  FINISH_HAS(f_has, FINISH_GATED | FINISH_SHAPED)
+  @!f_has bra.uni f_add;', `FINISH_HAS(f_has, FINISH_MULTIPLIES_ROWS)
   setp.nan.or.f32 f_has, finish_multiplier0, finish_multiplier1, f_has;
   @f_has bra.uni f_carefully;
   SCALE($1)
-f_scaled:
+f_scaled:')
   IF(F_SIDES == 2, `FINISH_HAS(f_has, FINISH_SHAPED | FINISH_ADDS)
   or.pred f_has, f_has, !f_is_gated;
   @f_has bra.uni f_rare;
@@ -337,11 +343,11 @@ f_scaled:
   bra.uni $3;
 f_rare:')
   F_IF(FINISH_GATED | FINISH_SHAPED, `F_SHAPE($1)')
+f_add:
   F_IF(FINISH_ADDS, `F_ADD_ADDEND($1)')
   @f_is_gated bra.uni $3;
   bra.uni $2;
 f_carefully:
-  IF(F_EARLY && F_ROWS == 1, `F_SCALE_QUICKLY($1)')
   F_SCALE_CAREFULLY($1)
   bra.uni f_scaled;
   }')

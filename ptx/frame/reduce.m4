@@ -40,6 +40,19 @@ turn_next:
   @turn_more bra.uni turn_next;
   }')
 
+// ADD_FOLDED(totals, first, count, shared address, pitch, from one part to the next): the three parts that follow the
+// totals in a circle of four, with opposite ones first. The result does not depend on where the circle is entered.
+m4_define(`ADD_FOLDED', `{
+  .reg .f32 fold_sum<EVAL($3)>;
+  FOR(`FOLD_AT', ($3) / 4, `
+  ld.shared.v4.f32 REGS(fold_sum, 4 * FOLD_AT, 4), [$4 + EVAL(FOLD_AT * ($5))];')
+  ADD_PART($1, $2, $3, .shared, $4 + EVAL($6), $5)
+  ADD_PART(fold_sum, 0, $3, .shared, $4 + EVAL(2 * ($6)), $5)
+  FOR(`FOLD_AT', $3, `
+  add.rn.f32 REG($1, ($2) + FOLD_AT), REG($1, ($2) + FOLD_AT), REG(fold_sum, FOLD_AT);')
+  add.u32 $4, $4, EVAL(3 * ($6));
+  }')
+
 // ADD_FROM_MEMORY(totals, first of four, global address, from one part to the next, parts): in turn, a few in flight.
 DEF(`PARTS_IN_FLIGHT', 8)
 m4_define(`ADD_FROM_MEMORY', `{

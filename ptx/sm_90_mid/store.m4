@@ -4,6 +4,7 @@ m4_divert(-1)
 //
 // With K in parts, a team's passes are numbered warp by warp, and number q is finished by part q % parts. The others
 // send it parcels, which lie as [team][q / parts][sender, counted on from the owner][8 tokens][lane] of 16 bytes.
+// With 2 or 4 parts, the sum does not depend on the owner.
 
 m4_define(`OWN_COLUMN', `{
   .reg .b32 own_apart;
@@ -140,6 +141,11 @@ next_pass:
   .pragma "nounroll";
   TAKE_PASS
   @!is_split bra.uni summed;
+  setp.ne.u32 is, parts, 4;
+  @is bra.uni in_turn;
+  ADD_FOLDED(taken, 0, 8, parcels, PARCEL_BYTES / 2, PARCEL_BYTES)
+  bra.uni summed;
+in_turn:
   ADD_IN_TURN(taken, 0, 8, .shared, parcels, PARCEL_BYTES / 2, PARCEL_BYTES, senders)
 summed:
   FOR(`V', 8, `COPY(value, V / 2 % 2 * 4 + V / 4 * 2 + V % 2, taken, V, 1)')

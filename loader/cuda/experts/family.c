@@ -30,11 +30,13 @@ int fp4_experts_kernel_for(const fp4_job *job, int first) {
   return first;
 }
 
-/* On an H100 the wide kernels lose only where many rows meet large experts, or may take 8-bit arithmetic. */
+/* On an H100 the wide kernels lose only where many rows meet large experts, or may take 8-bit arithmetic.
+ * Under batch invariance the rows may not decide. */
 bool fp4_experts_suit_wide(const fp4_job *job) {
   const fp4_gemm_desc *gemm = &job->gemm;
   const int64_t most_side = gemm->flags & FP4_ALLOW_8_BITS ? NARROW_SIDE : LARGE_SIDE;
-  return fp4_min(gemm->n, gemm->k) <= most_side || gemm->m <= MANY_EXPERT_ROWS * job->routing.experts;
+  return (gemm->flags & FP4_BATCH_INVARIANT) || fp4_min(gemm->n, gemm->k) <= most_side ||
+         gemm->m <= MANY_EXPERT_ROWS * job->routing.experts;
 }
 
 /* With twice as many experts as rows, few rows share one, so little is lost by multiplying each on its own. */
@@ -48,8 +50,9 @@ static bool plan(const fp4_job *job, const fp4_cuda_gpu *gpu, int kernel, fp4_cu
   if (kernel == KERNEL_ARRANGE || !has_types(job, kernel))
     return false;
   *choice = (fp4_cuda_choice){.kernel = kernel};
-  return kernel < FIRST_WIDE_KERNEL ? fp4_experts_plan_single(job, gpu, NULL, choice)
-                                    : fp4_experts_plan_wide(job, gpu, choice);
+  if (kernel >= FIRST_WIDE_KERNEL)
+    return fp4_experts_plan_wide(job, gpu, choice);
+  return !(job->gemm.flags & FP4_BATCH_INVARIANT) && fp4_experts_plan_single(job, gpu, NULL, choice);
 }
 
 static fp4_stage_form form(const fp4_job *job) {
@@ -84,6 +87,7 @@ const fp4_cuda_family fp4_cuda_experts_family = {
     .product_count = KERNEL_ARRANGE,
     .starts_beside_helpers = true,
     .has_no_costs = true,
+    .can_be_invariant = true,
     .form = form,
     .choose = choose,
     .workspace_bound = workspace_bound,

@@ -1,11 +1,13 @@
 /* A whole MoE layer with fewer kernels than its composition. A few tokens need neither the sort nor the sum. With more,
- * the first product writes its rows as the second reads them.
+ * the first product writes its rows as the second reads them. Under batch invariance a few tokens take the chain
+ * kernels, which give the wide ones' bits and need no sort.
  *
  * The workspace holds the routes, the hidden rows and the staged tokens; then, for the wide kernels, the arranged
  * tokens, the experts' outputs and the scratch. */
 #include "api/compose.h"
 #include "experts.h"
 #include "loader/cuda/frame/frame.h"
+#include "loader/cuda/sm_90_chain/chain.h"
 
 #include <string.h>
 
@@ -13,13 +15,14 @@ typedef struct layer_plan {
   fp4_job source, down;
   fp4_staging staging;
   fp4_job *up; /* `source`, or its staged form */
+  const fp4_cuda_family *family;
   fp4_cuda_choice choices[2];
   size_t hidden_at, staged_at, x_at, outputs_at, scratch_at, bytes;
 } layer_plan;
 
 static bool may_take(const fp4_layer_job *job) {
   const bool stages_by_routes = fp4_must_stage(&job->up) && job->router.top_k == 1;
-  return job->router.experts && !(job->flags & FP4_BATCH_INVARIANT) && !job->up.gemm.quantize && !stages_by_routes &&
+  return job->router.experts && !job->up.gemm.quantize && !stages_by_routes &&
          fp4_experts_kernel_for(&job->down, 0) < KERNEL_ARRANGE;
 }
 
@@ -37,11 +40,25 @@ static void lay_out(layer_plan *plan, const fp4_layer_job *job) {
   plan->up = staged ? &plan->staging.job : &plan->source;
   plan->x_at = plan->staged_at + plan->staging.bytes;
   plan->outputs_at = plan->x_at + fp4_experts_x_bytes(plan->up);
+  plan->down.gemm.c.data = (void *)((uintptr_t)job->workspace + plan->outputs_at);
   plan->scratch_at = plan->outputs_at + fp4_workspace_part(job->down.gemm.m * job->down.gemm.c.row_stride);
+}
+
+static bool plan_chain(layer_plan *plan, const fp4_cuda_gpu *gpu) {
+  const fp4_job *products[] = {plan->up, &plan->down};
+  plan->family = &fp4_cuda_sm_90_chain_family;
+  for (int i = 0; i < 2; i++)
+    if (products[i]->gemm.a.row_globals ||
+        !plan->family->choose(products[i], gpu, FP4_CUDA_ANY_KERNEL, &plan->choices[i]))
+      return false;
+  plan->bytes = plan->scratch_at;
+  return true;
 }
 
 static bool plan_single(layer_plan *plan, const fp4_layer_job *job, const fp4_cuda_gpu *gpu) {
   const fp4_job *products[] = {plan->up, &plan->down};
+  if (job->flags & FP4_BATCH_INVARIANT)
+    return false;
   for (int i = 0; i < 2; i++) {
     const fp4_single_links links = {.top_k = job->router.top_k, .sums_choices = i};
     plan->choices[i].kernel = fp4_experts_kernel_for(products[i], 0);
@@ -70,7 +87,7 @@ static bool plan_wide(layer_plan *plan, const fp4_cuda_gpu *gpu, int first) {
 
 /* A layer goes by the name of its first product's kernel. */
 static const char *name_of(const layer_plan *plan) {
-  return fp4_cuda_experts_family.kernels[plan->choices[0].kernel].name;
+  return plan->family->kernels[plan->choices[0].kernel].name;
 }
 
 static bool is_named(const layer_plan *plan, const fp4_layer_job *job) {
@@ -78,6 +95,10 @@ static bool is_named(const layer_plan *plan, const fp4_layer_job *job) {
 }
 
 static bool choose(layer_plan *plan, const fp4_layer_job *job, const fp4_cuda_gpu *gpu) {
+  if (plan_chain(plan, gpu) && (!job->kernel || is_named(plan, job)))
+    return true;
+  plan->family = &fp4_cuda_experts_family;
+  plan->choices[0] = plan->choices[1] = (fp4_cuda_choice){0};
   if (job->kernel)
     return (plan_single(plan, job, gpu) && is_named(plan, job)) ||
            (plan_wide(plan, gpu, fp4_experts_kernel_for(plan->up, FIRST_WIDE_KERNEL)) && is_named(plan, job)) ||
@@ -109,25 +130,39 @@ static fp4_status run_single(const fp4_cuda_call *call, layer_plan *plan, const 
   return fp4_experts_launch_single(call, &plan->down, &plan->choices[1], &links);
 }
 
-static fp4_status run_wide(const fp4_cuda_call *call, layer_plan *plan, const fp4_layer_job *job,
-                           const fp4_routes *routes) {
-  char *workspace = job->workspace;
+static fp4_status add_choices(const fp4_cuda_call *call, const layer_plan *plan, const fp4_layer_job *job,
+                              const fp4_routes *routes) {
   const fp4_gemm_desc *down = &plan->down.gemm;
-  plan->up->routing.offsets = plan->down.routing.offsets = routes->route.offsets;
-  plan->up->routing.row_index = routes->route.row_index;
-  plan->down.gemm.c.data = workspace + plan->outputs_at;
-  const fp4_wide_links first = {workspace + plan->x_at, workspace + plan->scratch_at, .arranges_c = true};
-  const fp4_wide_links second = {workspace + plan->hidden_at, first.scratch, .has_x = true};
   const fp4_moe_sum_desc sum = {
       FP4_INIT(sum), .tokens = job->tokens,        .top_k = job->router.top_k, .rows = down->m,
       .n = down->n,  .slots = routes->route.slots, .weights = routes->weights, .in = down->c,
       .out = job->c, .addend = job->addend};
+  return fp4_cuda_moe_sum(call, &sum);
+}
+
+static fp4_status run_chain(const fp4_cuda_call *call, layer_plan *plan, const fp4_layer_job *job,
+                            const fp4_routes *routes) {
+  const fp4_chain_links first = {routes->route.choices, job->router.top_k, NULL};
+  const fp4_chain_links second = {routes->route.choices, 1, routes->route.slots};
+  fp4_status status = fp4_chain_launch(call, plan->up, &plan->choices[0], &first);
+  if (!status)
+    status = fp4_chain_launch(call, &plan->down, &plan->choices[1], &second);
+  return status ? status : add_choices(call, plan, job, routes);
+}
+
+static fp4_status run_wide(const fp4_cuda_call *call, layer_plan *plan, const fp4_layer_job *job,
+                           const fp4_routes *routes) {
+  char *workspace = job->workspace;
+  plan->up->routing.offsets = plan->down.routing.offsets = routes->route.offsets;
+  plan->up->routing.row_index = routes->route.row_index;
+  const fp4_wide_links first = {workspace + plan->x_at, workspace + plan->scratch_at, .arranges_c = true};
+  const fp4_wide_links second = {workspace + plan->hidden_at, first.scratch, .has_x = true};
   fp4_status status = fp4_cuda_moe_route(call, &routes->route);
   if (!status)
     status = fp4_experts_launch_wide(call, plan->up, &plan->choices[0], &first);
   if (!status)
     status = fp4_experts_launch_wide(call, &plan->down, &plan->choices[1], &second);
-  return status ? status : fp4_cuda_moe_sum(call, &sum);
+  return status ? status : add_choices(call, plan, job, routes);
 }
 
 fp4_status fp4_experts_layer(const fp4_cuda_call *call, fp4_device *device, const fp4_layer_job *job, bool *taken) {
@@ -148,6 +183,8 @@ fp4_status fp4_experts_layer(const fp4_cuda_call *call, fp4_device *device, cons
     status = fp4_cuda_stage(call, &plan.staging);
   if (status)
     return status;
+  if (plan.family != &fp4_cuda_experts_family)
+    return run_chain(call, &plan, job, &routes);
   return plan.choices[0].kernel < FIRST_WIDE_KERNEL ? run_single(call, &plan, job, &routes)
                                                     : run_wide(call, &plan, job, &routes);
 }

@@ -67,8 +67,9 @@ static int64_t warp_slot_bytes(int64_t octets) {
   return octets * 8 * 16 * (int64_t)sizeof(float);
 }
 
+/* A batch-invariant job cannot go to another family once it has many rows. */
 static int64_t allowed_workspace(const fp4_job *job) {
-  return (job->staging ? 0 : 2 * job->gemm.m * job->gemm.k) + SPARE_WORKSPACE;
+  return (job->staging && !(job->gemm.flags & FP4_BATCH_INVARIANT) ? 0 : 2 * job->gemm.m * job->gemm.k) + SPARE_WORKSPACE;
 }
 
 size_t fp4_experts_scratch_bound(const fp4_job *job, const fp4_cuda_gpu *gpu) {
@@ -164,7 +165,8 @@ static void limit_pieces(fp4_wide_args *arguments, const fp4_job *job, const fp4
   while (fewest * fewest * 128 < stages * (32 + tokens))
     fewest++;
   arguments->least_stages = (uint32_t)fewest;
-  arguments->most_stages = (uint32_t)(stages > 3 ? stages * 3 / 4 - 1 : 0);
+  const bool may_cut = stages > 3 && !(job->gemm.flags & FP4_BATCH_INVARIANT);
+  arguments->most_stages = (uint32_t)(may_cut ? stages * 3 / 4 - 1 : 0);
   const bool waves_overlap = arguments->leaves_marks != NULL;
   arguments->most_tiles = waves_overlap || stages < LONG_STAGES ? (uint32_t)(FEW_WAVES * gpu->sm_count) : UINT32_MAX;
 }

@@ -4,7 +4,8 @@
 #include "main_loops.h"
 
 #define DIRECT(name, type, tokens) {#name, 64 * DIRECT_MOST_SLICES, DIRECT_SHARED_BYTES(DIRECT_MOST_SLICES, tokens)},
-#define RESIDENT(name, ...) {#name, 32 * RESIDENT_MOST_SLICES, MAX_SHARED_BYTES},
+#define RESIDENT(name, weights, operands, slots)                                                                       \
+  {#name, 32 * ((slots) > RESIDENT_SLOTS ? RESIDENT_MOST_SLICES_WITH_GUESTS : RESIDENT_MOST_SLICES), MAX_SHARED_BYTES},
 #define TMA_RING(name, ...) {#name, TMA_RING_MAX_THREADS, MAX_SHARED_BYTES},
 #define LOOKAHEAD(name, ...) {#name, LOOKAHEAD_MAX_THREADS, MAX_SHARED_BYTES},
 #define WIDE_RING(name, ...) {#name, WIDE_RING_THREADS, MAX_SHARED_BYTES},
@@ -39,6 +40,8 @@ static const main_loop *loop_of(int kernel) {
 
 static bool fits(int kernel, const fp4_cuda_gpu *gpu) {
   const int first = loop_of(kernel)->first_kernel;
+  if (first == FIRST_RESIDENT)
+    return fp4_resident_fits(kernel, gpu);
   return (first != FIRST_TMA_RING && first != FIRST_WIDE_RING) || gpu->capability == 90;
 }
 

@@ -19,6 +19,8 @@ enum {
 #define DIRECT_SHARED_BYTES(slices, tokens) ((slices) * (tokens) * (DIRECT_TOKEN_PITCH + 2 * PARCEL_BYTES / 8))
 #define WIDE_SHARED_BYTES(warps, tokens) ((warps) * ((tokens) / 8) * ((tokens) / 8) * WIDE_PARCEL_BYTES)
 
+bool fp4_resident_fits(int kernel, const fp4_cuda_gpu *gpu);
+
 bool fp4_direct_choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int wanted, fp4_cuda_choice *choice);
 bool fp4_resident_choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int wanted, fp4_cuda_choice *choice);
 bool fp4_tma_ring_choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int wanted, fp4_cuda_choice *choice);

@@ -14,6 +14,7 @@
 
 typedef struct variant {
   fp4_type weight_type, operand_type;
+  int slots;
 } variant;
 
 #define VARIANT(name, ...) {__VA_ARGS__},
@@ -27,16 +28,23 @@ static bool has_rows_of_words(const fp4_job *job) {
          (!job->gated || fp4_scales_are_aligned(&gemm->b2, WORD_BYTES));
 }
 
-static bool takes(const fp4_job *job) {
+bool fp4_resident_fits(int kernel, const fp4_cuda_gpu *gpu) {
+  return variants[kernel].slots == RESIDENT_SLOTS || gpu->capability == 90;
+}
+
+static bool takes(const fp4_job *job, const fp4_cuda_gpu *gpu) {
   const fp4_gemm_desc *gemm = &job->gemm;
-  return gemm->m <= RESIDENT_SLOTS && !gemm->quantize && fp4_paired_takes(job) &&
+  const bool can_round =
+      gpu->capability == 90 && gemm->m <= RESIDENT_SLOTS && fp4_few_rows_input(gemm) == INPUT_QUANTIZE_FAST;
+  return gemm->m <= 2 * RESIDENT_SLOTS && (!gemm->quantize || can_round) && fp4_paired_takes(job) &&
          fp4_resident_positions(job) >= RESIDENT_POSITIONS && fp4_scales_fill_granules(job, WORD_BYTES) &&
          (gemm->b.type == FP4_MXFP4 || has_rows_of_words(job));
 }
 
-static int kernel_for(const fp4_gemm_desc *gemm) {
+static int kernel_for(const fp4_gemm_desc *gemm, const fp4_cuda_gpu *gpu) {
   for (int kernel = FIRST_RESIDENT; kernel < FIRST_TMA_RING; kernel++)
-    if (variants[kernel].weight_type == gemm->b.type && variants[kernel].operand_type == gemm->a.type)
+    if (variants[kernel].weight_type == gemm->b.type && variants[kernel].operand_type == gemm->a.type &&
+        variants[kernel].slots == fp4_resident_slots(gemm->m) && fp4_resident_fits(kernel, gpu))
       return kernel;
   return -1;
 }
@@ -44,15 +52,15 @@ static int kernel_for(const fp4_gemm_desc *gemm) {
 bool fp4_resident_choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int wanted, fp4_cuda_choice *choice) {
   const bool forced = wanted != FP4_CUDA_ANY_KERNEL;
   const bool all_warps_work = job->gemm.k > (RESIDENT_LEAST_SLICES - 1) * RESIDENT_SLICE_K;
-  if (!takes(job))
+  if (!takes(job, gpu))
     return false;
-  choice->kernel = kernel_for(&job->gemm);
+  choice->kernel = kernel_for(&job->gemm, gpu);
   if (choice->kernel < 0 || (forced ? wanted != choice->kernel : !all_warps_work))
     return false;
   fp4_resident_tiling tiling = {0};
   const float time = fp4_resident_tile(job, gpu, &tiling);
   memcpy(choice->detail, &tiling, sizeof tiling);
-  choice->norms = fp4_cuda_can_norm(job);
+  choice->norms = job->gemm.m <= RESIDENT_SLOTS && fp4_cuda_can_norm(job);
   choice->microseconds = time / LEEWAY - (choice->norms ? STAGE_MICROSECONDS : 0);
   choice->is_open = time > fp4_resident_copy_time(job, gpu); /* no kernel copies faster */
   return time < INFINITY;
@@ -64,12 +72,14 @@ fp4_status fp4_resident_launch(const fp4_cuda_call *call, const fp4_job *job, co
   fp4_resident_arguments arguments;
   fp4_paired_describe(job, &arguments.common);
   arguments.token_shift = tiling.token_shift;
-  arguments.used_slots = tiling.chunks << tiling.token_shift;
+  arguments.used_slots =
+      job->gemm.m > RESIDENT_SLOTS ? (uint32_t)job->gemm.m : (uint32_t)tiling.chunks << tiling.token_shift;
   arguments.series_tiles = tiling.series_tiles;
   arguments.series = (uint32_t)fp4_resident_series(&tiling);
   arguments.inbox_bytes = fp4_resident_inbox_bytes(&tiling);
   arguments.mail_bytes = fp4_resident_mail_bytes(&tiling, (int)job->gemm.m);
   arguments.squares_at = (uint32_t)fp4_resident_squares_at(&tiling);
+  arguments.quantizes = job->gemm.quantize != FP4_QUANTIZE_NONE;
   arguments.epsilon = job->gemm.norm.epsilon;
   arguments.norm = job->gemm.norm.weight;
   const fp4_cuda_launch settings = {

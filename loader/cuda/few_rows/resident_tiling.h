@@ -16,13 +16,24 @@ static inline int64_t fp4_resident_positions(const fp4_job *job) {
   return job->gemm.n >> !job->gated;
 }
 
+static inline int fp4_resident_slots(int64_t tokens) {
+  return tokens > RESIDENT_SLOTS ? 2 * RESIDENT_SLOTS : RESIDENT_SLOTS;
+}
+
+/* Its ring, two sets of sums, and any guests. */
+static inline int fp4_resident_slice_bytes(const fp4_resident_tiling *tiling) {
+  const int slots = fp4_resident_slots(1 << tiling->token_shift);
+  return RESIDENT_RING_BYTES + 2 * slots * RESIDENT_SLOT_BYTES +
+         (slots > RESIDENT_SLOTS ? 8 * RESIDENT_GUEST_BYTES : 0);
+}
+
 static inline int64_t fp4_resident_series(const fp4_resident_tiling *tiling) {
   return fp4_ceil_div(tiling->rounds, tiling->series_tiles);
 }
 
 /* What the other blocks of a cluster send for a series of that many tokens. */
 static inline int fp4_resident_mail_bytes(const fp4_resident_tiling *tiling, int tokens) {
-  return (tiling->split - 1) * tiling->series_tiles * tokens * (RESIDENT_SUMS_BYTES / RESIDENT_SLOTS);
+  return (tiling->split - 1) * tiling->series_tiles * tokens * RESIDENT_SLOT_BYTES;
 }
 
 static inline int fp4_resident_inbox_bytes(const fp4_resident_tiling *tiling) {
@@ -30,7 +41,7 @@ static inline int fp4_resident_inbox_bytes(const fp4_resident_tiling *tiling) {
 }
 
 static inline int64_t fp4_resident_squares_at(const fp4_resident_tiling *tiling) {
-  return (int64_t)tiling->slices * RESIDENT_SLICE_BYTES +
+  return (int64_t)tiling->slices * fp4_resident_slice_bytes(tiling) +
          fp4_resident_series(tiling) * fp4_resident_inbox_bytes(tiling) + RESIDENT_BARRIER_BYTES;
 }
 

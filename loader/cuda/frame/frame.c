@@ -12,11 +12,15 @@ static const fp4_cuda_kernel kernels[] = {STAGE_KERNELS(STAGE_KERNEL) UPLOAD_KER
 
 const fp4_cuda_family fp4_cuda_frame_family = {.kernels = kernels, .kernel_count = sizeof kernels / sizeof *kernels};
 
-static fp4_status run(const fp4_cuda_call *call, const fp4_cuda_launch *launch) {
+fp4_status fp4_cuda_run_of(const fp4_cuda_family *family, const fp4_cuda_call *call, const fp4_cuda_launch *launch) {
   fp4_cuda_call own = *call;
-  for (own.module = 0; call->state->target->modules[own.module].family != &fp4_cuda_frame_family;)
+  for (own.module = 0; call->state->target->modules[own.module].family != family;)
     own.module++;
   return fp4_cuda_run(&own, launch);
+}
+
+static fp4_status run(const fp4_cuda_call *call, const fp4_cuda_launch *launch) {
+  return fp4_cuda_run_of(&fp4_cuda_frame_family, call, launch);
 }
 
 static fp4_status run_stage(const fp4_cuda_call *call, fp4_stage_args *problems, int count, bool constant_weights) {

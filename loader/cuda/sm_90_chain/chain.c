@@ -1,52 +1,76 @@
-/* The chain family: which batch-invariant products it takes over from the sm_90 family, and its launch. */
+/* The chain family: which batch-invariant products it takes over from the wgmma families, and its launch. */
+#include "chain.h"
+
 #include "loader/cuda/experts/experts.h"
 #include "loader/cuda/few_rows/paired.h"
 #include "loader/cuda/sm_90/sm_90.h"
+#include "loader/cuda/sm_90_mid/invariance.h"
 #include "ptx/sm_90_chain/arguments.h"
 
 #define MOST_EXPERT_ROWS 32
+#define MOST_WARPS_BESIDE_MID 8
+#define FEWEST_WARPS 8 /* to prepare the tokens */
+#define MOST_PAIRS 2
 #define MOST_GRID_SIDE 65535
-#define MOST_WAVES 2
 #define ANY_SHARED_BYTES (227 << 10)
+#define STAGES_ON_SM 24 /* more arrive out of order */
 
-enum { SPLIT, WARPS }; /* in fp4_cuda_choice.detail */
+enum { SPLIT, RANK_STEPS, LONG_RANKS, TILES, STAGES }; /* in fp4_cuda_choice.detail */
 
-#define KERNEL(name, ...) {#name, 32 * CHAIN_MOST_WARPS, ANY_SHARED_BYTES},
+#define KERNEL(name, weights, operands, routed, warps) {#name, 32 * (warps), ANY_SHARED_BYTES},
 static const fp4_cuda_kernel kernels[] = {CHAIN_KERNELS(KERNEL)};
 enum { CHAIN_COUNT = sizeof kernels / sizeof *kernels };
 
 #define TYPES(name, ...) {__VA_ARGS__},
-static const struct { uint8_t weights, operands; } types[] = {CHAIN_KERNELS(TYPES)};
+static const struct { uint8_t weights, operands, routed, warps; } types[] = {CHAIN_KERNELS(TYPES)};
 
 extern const fp4_cuda_family fp4_cuda_sm_90_family;
 
-static int tile_tokens(const fp4_job *job) {
-  return job->kind == FP4_JOB_MOE ? 1 : (int)job->gemm.m;
-}
-
-static int64_t row_tiles(const fp4_job *job) {
-  return job->kind == FP4_JOB_MOE ? job->gemm.m : 1;
+static bool is_routed(const fp4_job *job) {
+  return job->kind == FP4_JOB_MOE;
 }
 
 static int64_t position_tiles(const fp4_job *job) {
   return fp4_ceil_div(fp4_experts_positions(job), RESIDENT_POSITIONS);
 }
 
-static int warp_bytes(const fp4_job *job, int split) {
-  return CHAIN_STAGES * (CHAIN_WEIGHT_BYTES + 4 * CHAIN_LANE_BYTES * tile_tokens(job)) + CHAIN_BARRIER_BYTES +
-         CHAIN_PART_BYTES * (split - 1);
+static int most_steps(const fp4_cuda_choice *choice) {
+  return choice->detail[RANK_STEPS] + (choice->detail[LONG_RANKS] > 0);
 }
 
-static int kernel_for(const fp4_gemm_desc *gemm) {
+/* Of a block's warps, in turn. */
+static int in_pairs(const fp4_cuda_choice *choice) {
+  return choice->detail[TILES] <= MOST_PAIRS;
+}
+
+static int busy_warps(const fp4_cuda_choice *choice) {
+  return choice->detail[TILES] << in_pairs(choice);
+}
+
+static int ring_bytes(const fp4_cuda_choice *choice) {
+  return (int)fp4_min(choice->detail[STAGES], most_steps(choice)) * CHAIN_WEIGHT_BYTES;
+}
+
+static int warp_bytes(const fp4_cuda_choice *choice) {
+  return ring_bytes(choice) + CHAIN_BARRIER_BYTES + CHAIN_PART_BYTES * (choice->detail[SPLIT] - 1 + in_pairs(choice));
+}
+
+static int64_t used_bytes(const fp4_job *job, const fp4_cuda_choice *choice) {
+  const int64_t token_bytes = most_steps(choice) * 2 * (int64_t)RESIDENT_SLICE_K + CHAIN_TOKEN_PADDING;
+  return (int64_t)busy_warps(choice) * warp_bytes(choice) + (is_routed(job) ? 1 : job->gemm.m) * token_bytes;
+}
+
+static int kernel_for(const fp4_job *job) {
   for (int kernel = 0; kernel < CHAIN_COUNT; kernel++)
-    if (types[kernel].weights == gemm->b.type && types[kernel].operands == gemm->a.type)
+    if (types[kernel].weights == job->gemm.b.type && types[kernel].operands == job->gemm.a.type &&
+        types[kernel].routed == is_routed(job))
       return kernel;
   return -1;
 }
 
 static bool takes(const fp4_job *job) {
   const fp4_gemm_desc *gemm = &job->gemm;
-  if (job->kind == FP4_JOB_GROUPED || gemm->m > (job->kind == FP4_JOB_MOE ? MOST_EXPERT_ROWS : CHAIN_TOKENS))
+  if (job->kind == FP4_JOB_GROUPED || gemm->m > (is_routed(job) ? MOST_EXPERT_ROWS : CHAIN_TOKENS))
     return false;
   fp4_job one_expert = *job;
   one_expert.kind = FP4_JOB_GEMM;
@@ -56,60 +80,103 @@ static bool takes(const fp4_job *job) {
          position_tiles(job) <= MOST_GRID_SIDE;
 }
 
-/* An SM takes one block. A GEMM whose warps mostly fill the SMs anyway is faster with a block for each warp. */
+/* Asks the families in the target's order which would take the job, and how that would cut K. */
+static bool find_order(const fp4_job *job, const fp4_cuda_gpu *gpu, fp4_cuda_choice *choice) {
+  fp4_job invariant = *job;
+  invariant.gemm.flags |= FP4_BATCH_INVARIANT;
+  const int steps = (int)fp4_ceil_div(job->gemm.k, RESIDENT_SLICE_K);
+  int *detail = choice->detail;
+  fp4_cuda_choice model;
+  choice->adds_like = is_routed(job) ? &fp4_cuda_experts_family : &fp4_cuda_sm_90_mid_family;
+  if (choice->adds_like->choose(&invariant, gpu, FP4_CUDA_ANY_KERNEL, &model)) {
+    detail[SPLIT] = is_routed(job) ? 1 : (int)fp4_mid_invariant_split(job, gpu);
+    detail[RANK_STEPS] = steps / detail[SPLIT];
+    detail[LONG_RANKS] = steps % detail[SPLIT];
+    return true;
+  }
+  choice->adds_like = &fp4_cuda_sm_90_family;
+  if (is_routed(job) || !fp4_sm90_choose(&invariant, gpu, FP4_CUDA_ANY_KERNEL, &model))
+    return false;
+  detail[SPLIT] = model.detail[SM90_SPLIT];
+  detail[RANK_STEPS] = (int)fp4_sm90_rank_steps(fp4_sm90_steps(job->gemm.k), detail[SPLIT]) / STEPS_PER_WEIGHT_STAGE;
+  return true;
+}
+
+/* An SM takes one block. What does not fit one wave of them is left to the wgmma kernels, and so is a GEMM that the mid
+ * kernels are expected to finish sooner. */
 static bool choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int wanted, fp4_cuda_choice *choice) {
   const bool forced = wanted != FP4_CUDA_ANY_KERNEL;
   if ((!forced && !(job->gemm.flags & FP4_BATCH_INVARIANT)) || !takes(job))
     return false;
-  fp4_job invariant = *job;
-  invariant.gemm.flags |= FP4_BATCH_INVARIANT;
-  fp4_cuda_choice model;
-  const int kernel = kernel_for(&job->gemm);
-  if (kernel < 0 || (forced && wanted != kernel) || !fp4_sm90_choose(&invariant, gpu, FP4_CUDA_ANY_KERNEL, &model))
+  const int kernel = kernel_for(job);
+  *choice = (fp4_cuda_choice){.kernel = kernel, .detail = {[STAGES] = CHAIN_MOST_STAGES}};
+  if (kernel < 0 || (forced && wanted != kernel) || !find_order(job, gpu, choice))
     return false;
-  const int split = model.detail[SM90_SPLIT];
-  const int64_t at_once = fp4_max(fp4_cuda_cluster_capacity(gpu, (uint32_t)split), 1);
-  const int64_t most_warps = fp4_min(gpu->shared_per_block / warp_bytes(job, split), CHAIN_MOST_WARPS);
-  const int64_t rows = fp4_max(row_tiles(job), 1);
-  const int64_t waves = fp4_ceil_div(rows * fp4_ceil_div(position_tiles(job), most_warps), at_once);
-  const int64_t warps = fp4_ceil_div(position_tiles(job), waves * at_once / rows);
-  const bool is_dense = job->kind == FP4_JOB_GEMM;
-  const bool singly = is_dense && (waves > 1 || warps > CHAIN_MOST_WARPS / 2);
-  *choice = (fp4_cuda_choice){.kernel = kernel, .detail = {[SPLIT] = split, [WARPS] = singly ? 1 : (int)warps}};
-  return forced || waves <= (is_dense ? MOST_WAVES : 1);
+  const int64_t rows = is_routed(job) ? fp4_max(job->gemm.m, 1) : 1;
+  const int64_t blocks = fp4_max(fp4_cuda_cluster_capacity(gpu, (uint32_t)choice->detail[SPLIT]) / rows, 1);
+  const int64_t warps = fp4_ceil_div(position_tiles(job), blocks);
+  choice->detail[TILES] = (int)fp4_min(warps, types[kernel].warps);
+  while (choice->detail[STAGES] > 2 && (choice->detail[STAGES] * busy_warps(choice) > STAGES_ON_SM ||
+                                        used_bytes(job, choice) > gpu->shared_per_block))
+    choice->detail[STAGES] /= 2;
+  const int most_warps = choice->adds_like == &fp4_cuda_sm_90_mid_family ? MOST_WARPS_BESIDE_MID : types[kernel].warps;
+  return used_bytes(job, choice) <= gpu->shared_per_block && (forced || warps <= most_warps);
 }
 
 /* Blocks that start beside another kernel's crowd onto the SMs that fall free first, unless they take over half of one.
- * A GEMM's smallest blocks lose nothing by it. */
-static int shared_bytes(const fp4_job *job, const fp4_cuda_gpu *gpu, const fp4_cuda_choice *choice) {
-  const int bytes = choice->detail[WARPS] * warp_bytes(job, choice->detail[SPLIT]);
-  return job->kind == FP4_JOB_GEMM && choice->detail[WARPS] <= 2 ? bytes : (int)fp4_max(bytes, gpu->shared_per_sm / 2);
+ * A GEMM's smallest blocks lose nothing by it, and a layer's second product is to start beside the first. */
+static int64_t shared_bytes(const fp4_job *job, const fp4_cuda_gpu *gpu, const fp4_cuda_choice *choice, bool follows) {
+  const int64_t used = used_bytes(job, choice);
+  if (follows)
+    return fp4_max(used, gpu->shared_per_sm / 3);
+  return !is_routed(job) && choice->detail[TILES] <= 2 ? used : fp4_max(used, gpu->shared_per_sm / 2);
+}
+
+fp4_status fp4_chain_launch(const fp4_cuda_call *call, const fp4_job *job, const fp4_cuda_choice *choice,
+                            const fp4_chain_links *links) {
+  const fp4_gemm_desc *gemm = &job->gemm;
+  const fp4_matrix *second = job->gated ? &gemm->b2 : &gemm->b;
+  const unsigned split = (unsigned)choice->detail[SPLIT];
+  const bool like_mid = choice->adds_like == &fp4_cuda_sm_90_mid_family;
+  const bool follows = links && links->slots;
+  fp4_chain_arguments arguments = {.rank_steps = (uint32_t)choice->detail[RANK_STEPS],
+                                   .long_ranks = (uint32_t)choice->detail[LONG_RANKS],
+                                   .lane_span = like_mid ? 32 : 16,
+                                   .unit_gap = like_mid ? 16 : 64,
+                                   .folds = like_mid && split == 4,
+                                   .warps = (uint32_t)busy_warps(choice),
+                                   .in_pairs = (uint32_t)in_pairs(choice),
+                                   .stages = (uint32_t)choice->detail[STAGES],
+                                   .ring_bytes = (uint32_t)ring_bytes(choice),
+                                   .warp_bytes = (uint32_t)warp_bytes(choice),
+                                   .tokens_at = (uint32_t)(busy_warps(choice) * warp_bytes(choice)),
+                                   .m = (uint32_t)gemm->m,
+                                   .experts = (uint32_t)job->routing.experts,
+                                   .offsets = job->routing.offsets,
+                                   .entry_strides = {gemm->b.batch_stride, second->batch_stride,
+                                                     gemm->b.scale_batch_stride, second->scale_batch_stride}};
+  fp4_paired_describe(job, &arguments.common);
+  if (is_routed(job)) /* only then are the experts known early */
+    arguments.common.constant_weights = follows;
+  if (links) {
+    arguments.choices = links->choices;
+    arguments.rows_in_token = (uint32_t)links->rows_in_token;
+    arguments.slots = links->slots;
+  }
+  return fp4_cuda_run_of(
+      &fp4_cuda_sm_90_chain_family, call,
+      &(fp4_cuda_launch){.kernel = choice->kernel,
+                         .grid = {split, (unsigned)fp4_ceil_div(position_tiles(job), choice->detail[TILES]),
+                                  is_routed(job) ? (unsigned)gemm->m : 1},
+                         .cluster = {split > 1 ? split : 0},
+                         .threads = 32U * (unsigned)fp4_max(busy_warps(choice), FEWEST_WARPS),
+                         .shared_bytes = (unsigned)shared_bytes(job, call->gpu, choice, follows),
+                         .overlap = true,
+                         .arguments = &arguments});
 }
 
 static fp4_status launch(const fp4_cuda_call *call, const fp4_job *job, const fp4_cuda_choice *choice) {
-  const fp4_gemm_desc *gemm = &job->gemm;
-  const fp4_matrix *second = job->gated ? &gemm->b2 : &gemm->b;
-  const int split = choice->detail[SPLIT];
-  fp4_chain_arguments arguments = {
-      .rank_steps = (uint32_t)(fp4_sm90_rank_steps(fp4_sm90_steps(gemm->k), split) * STEP_COLUMNS / RESIDENT_SLICE_K),
-      .warp_bytes = (uint32_t)warp_bytes(job, split),
-      .tile_tokens = (uint32_t)tile_tokens(job),
-      .m = (uint32_t)gemm->m,
-      .experts = (uint32_t)job->routing.experts,
-      .offsets = job->routing.offsets,
-      .entry_strides = {gemm->b.batch_stride, second->batch_stride, gemm->b.scale_batch_stride,
-                        second->scale_batch_stride}};
-  fp4_paired_describe(job, &arguments.common);
-  return fp4_cuda_run(
-      call,
-      &(fp4_cuda_launch){.kernel = choice->kernel,
-                         .grid = {(unsigned)split, (unsigned)fp4_ceil_div(position_tiles(job), choice->detail[WARPS]),
-                                  (unsigned)row_tiles(job)},
-                         .cluster = {split > 1 ? (unsigned)split : 0},
-                         .threads = 32U * (unsigned)choice->detail[WARPS],
-                         .shared_bytes = (unsigned)shared_bytes(job, call->gpu, choice),
-                         .overlap = true,
-                         .arguments = &arguments});
+  return fp4_chain_launch(call, job, choice, NULL);
 }
 
 const fp4_cuda_family fp4_cuda_sm_90_chain_family = {
@@ -119,7 +186,6 @@ const fp4_cuda_family fp4_cuda_sm_90_chain_family = {
     .starts_beside_helpers = true,
     .has_no_costs = true,
     .can_be_invariant = true,
-    .adds_like = &fp4_cuda_sm_90_family,
     .choose = choose,
     .launch = launch,
 };

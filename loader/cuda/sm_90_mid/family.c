@@ -5,9 +5,11 @@
 #include <string.h>
 
 #define MOST_SIZE (1 << 21) /* of n and k */
-#define MOST_ROWS 4096
+#define MOST_ROWS (1 << 18)
 #define MOST_CHOSEN_ROWS 512
 #define FEW_ROWS 8
+#define MOST_INVARIANT_SPLIT 4
+#define LEAST_INVARIANT_SHARE 2048 /* of K */
 
 #define KERNEL(name, ...) {__VA_ARGS__},
 const fp4_mid_kernel fp4_mid_kernels[] = {MID_KERNELS(KERNEL)};
@@ -34,11 +36,24 @@ static bool may_win(const fp4_job *job) {
   return job->gemm.m > FEW_ROWS && job->gemm.m <= MOST_CHOSEN_ROWS;
 }
 
+/* It fills the SMs with a few rows, and leaves each block enough of K that many rows bear it too. */
+uint32_t fp4_mid_invariant_split(const fp4_job *job, const fp4_cuda_gpu *gpu) {
+  const uint32_t groups = fp4_mid_ceil_div(fp4_cuda_side_rows(job, 0), GROUP_POSITIONS);
+  uint32_t split = MOST_INVARIANT_SPLIT;
+  while (split > 1 &&
+         (job->gemm.k < (int64_t)split * LEAST_INVARIANT_SHARE || groups > 3 * fp4_cuda_cluster_capacity(gpu, split)))
+    split /= 2;
+  return split;
+}
+
+/* Under batch invariance it takes any number of rows or none, so it needs wide tiles of the type. */
 static bool choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int wanted, fp4_cuda_choice *choice) {
   const bool forced = wanted != FP4_CUDA_ANY_KERNEL;
-  if (!takes(job) || gpu->shared_per_block < MOST_SHARED_BYTES || !(forced || may_win(job)))
+  const bool invariant = job->gemm.flags & FP4_BATCH_INVARIANT;
+  if (!takes(job) || gpu->shared_per_block < MOST_SHARED_BYTES ||
+      !(forced || (invariant ? job->gemm.a.type == FP4_BF16 : may_win(job))))
     return false;
-  *choice = (fp4_cuda_choice){.microseconds = INFINITY, .is_open = !forced};
+  *choice = (fp4_cuda_choice){.microseconds = INFINITY, .is_open = !forced && !invariant};
   for (int index = 0; index < MID_KERNEL_COUNT; index++) {
     const fp4_mid_kernel *kernel = &fp4_mid_kernels[index];
     const bool too_wide = kernel->fewest_tokens > 16 && kernel->fewest_tokens >= job->gemm.m + 8;
@@ -60,6 +75,7 @@ const fp4_cuda_family fp4_cuda_sm_90_mid_family = {
     .kernels = kernels,
     .kernel_count = MID_KERNEL_COUNT,
     .product_count = MID_KERNEL_COUNT,
+    .can_be_invariant = true,
     .choose = choose,
     .launch = fp4_mid_launch,
 };

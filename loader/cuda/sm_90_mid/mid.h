@@ -2,6 +2,7 @@
 #ifndef FP4_CUDA_SM_90_MID_H
 #define FP4_CUDA_SM_90_MID_H
 
+#include "invariance.h"
 #include "loader/cuda/maps.h"
 #include "ptx/sm_90_mid/arguments.h"
 

@@ -22,7 +22,8 @@ static void draw_types(trial *test, layer_case *made) {
     layer->quantize = draw_quantizer(random, layer->b.type);
   /* A square magnifies the rounding of its input beyond any fixed share of the output. */
   draw_input(test, layer->a.type, layer->quantize || layer->gate.activation == FP4_RELU2, &layer->norm, &made->input);
-  layer->flags = (one_in(random, 4) ? FP4_CONSTANT_WEIGHTS : 0) | (one_in(random, 5) ? FP4_BATCH_INVARIANT : 0);
+  layer->flags = (one_in(random, 4) ? FP4_CONSTANT_WEIGHTS : 0) |
+                 (one_in(random, 5) || test->limits->invariant ? FP4_BATCH_INVARIANT : 0);
 }
 
 static void draw_rule(generator *random, fp4_router *router) {

@@ -43,7 +43,7 @@ static fp4_gemm_desc draw_choices(trial *test) {
     gemm.flags |= FP4_ACTIVATE;
     gemm.gate = draw_gate(test, false);
   }
-  if (one_in(random, 6))
+  if (one_in(random, 6) || test->limits->invariant)
     gemm.flags |= FP4_BATCH_INVARIANT;
   generator aside = {~random->state};
   if (test->kernel ? rounds_to_8_bits(test->kernel) : one_in(&aside, 4))

@@ -42,6 +42,7 @@ typedef struct case_limits {
   int64_t experts, top_k; /* of a layer, where they are fixed; else 0 */
   alignment align;
   int repeat;
+  bool invariant; /* every case, and not only some */
 } case_limits;
 
 /* One case of any operation. Its seed and limits decide all of it. */

@@ -64,9 +64,10 @@ void announce(const trial *test, case_printer *print, const void *details) {
     snprintf(shape + strlen(shape), sizeof shape / 8, " --sms %d", chosen.sm_count);
   snprintf(current.repeat_line, sizeof current.repeat_line,
            "  repeat: %s --device %s --kernel %s --op %s --max-work %" PRId64
-           "%s%s --align %s --repeat %d --case 0x%" PRIx64 "\n",
+           "%s%s%s --align %s --repeat %d --case 0x%" PRIx64 "\n",
            program, chosen.device, test->kernel ? test->kernel : CHOOSER, operation_names[test->op], limits->max_work,
-           shape, chosen.busy ? " --busy" : "", alignment_names[limits->align], limits->repeat, current.seed);
+           shape, chosen.busy ? " --busy" : "", limits->invariant ? " --invariant" : "", alignment_names[limits->align],
+           limits->repeat, current.seed);
   current.test = test;
   current.print = print;
   current.details = details;

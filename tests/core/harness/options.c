@@ -22,6 +22,7 @@ static const char usage[] =
     "  --experts E,T   a layer's experts, and how many each token takes\n"
     "  --align A       any (the default) of dense, padded and odd; or far, with strides past 4 GiB\n"
     "  --repeat R      run each case R times, and require identical bits\n"
+    "  --invariant     give every case FP4_BATCH_INVARIANT\n"
     "  --busy          beside products on another stream (CUDA)\n"
     "  --sms N         in a green context of N SMs (CUDA)\n"
     "  --shard I/N     take every Nth kernel, from the Ith (counting from 0)\n"
@@ -120,6 +121,8 @@ options parse_options(int count, char **arguments) {
     }
     if (strcmp(option, "--verbose") == 0)
       chosen.verbose = true;
+    else if (strcmp(option, "--invariant") == 0)
+      chosen.limits.invariant = true;
     else if (strcmp(option, "--busy") == 0)
       chosen.busy = true;
     else if (strcmp(option, "--list") == 0)

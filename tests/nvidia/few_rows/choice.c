@@ -169,6 +169,8 @@ static void stays_resident_where_the_tokens_fit_registers(void) {
   EXPECT(takes(resident, &h100, layer(3, 25600, 5120, FP4_NVFP4)));
   EXPECT(!takes(resident, &h100, layer(16, 4096, 11008, FP4_NVFP4)));
   EXPECT(!takes(resident, &h100, layer(12, 4096, 16384, FP4_NVFP4)));
+  EXPECT(takes("resident_m32", &h100, layer(20, 5760, 2880, FP4_MXFP4)));
+  EXPECT(!takes(resident, &rtx_5090, layer(20, 5760, 2880, FP4_MXFP4)));
   /* 99 KiB hold 14 slices. */
   EXPECT(takes(resident, &rtx_4090, layer(16, 18944, 3584, FP4_NVFP4)));
   EXPECT(!takes(resident, &rtx_4090, layer(16, 18944, 3840, FP4_NVFP4)));

@@ -34,7 +34,7 @@ endforeach()
 function(resident_shape name target cases shape)
   fp4_test(few_rows.resident.${name} "${simulated}" ${target} "${OUT}/tests/core/harness" --device cuda --kernel resident_
            --cases ${cases} --shape ${shape} --align dense)
-  set_tests_properties(few_rows.resident.${name} PROPERTIES FAIL_REGULAR_EXPRESSION "took none")
+  set_tests_properties(few_rows.resident.${name} PROPERTIES FAIL_REGULAR_EXPRESSION "resident_[nm][vx]fp4[^\n]*took none")
 endfunction()
 # Several tiles for each of 16 SMs, the last moved back; then three chunks of K, in both tiles of slots.
 resident_shape(rounds sm_87 2 11,602,2880)
@@ -46,6 +46,12 @@ resident_shape(chunks.sm_110 sm_110 1 3,320,8192)
 resident_shape(three_blocks sm_90 4 13,26,7232)
 resident_shape(four_blocks sm_100 4 7,18,25024)
 resident_shape(inboxes sm_110 1 9,402,4672)
+# Three tiles of slots, with two tiles of weights to a series; and guests.
+foreach(rows 19 29)
+  fp4_test(few_rows.resident.${rows}_rows env FP4_SIM_SMS=3 "${simulated}" sm_90 "${OUT}/tests/core/harness" --device cuda
+           --kernel resident_m32 --cases 4 --shape ${rows},170,2880 --align dense)
+  set_tests_properties(few_rows.resident.${rows}_rows PROPERTIES FAIL_REGULAR_EXPRESSION "took none")
+endforeach()
 foreach(target sm_80 sm_90 sm_120)
   fp4_test(few_rows.wide_weights.${target} "${simulated}" ${target} "${OUT}/tests/core/harness" --device cuda
            --kernel wide_ --cases 24 --max-work 1e6)

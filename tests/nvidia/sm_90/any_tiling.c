@@ -16,6 +16,10 @@ float fp4_mid_tile(const fp4_job *job, const fp4_cuda_gpu *gpu, const fp4_mid_ke
         .share = (uint32_t)random_between(&source, 1, in_rounds ? MOST_SHARE : kernel->groups),
         .split = in_rounds || one_in(&source, 3) ? 1 : (uint32_t)random_between(&source, 1, gpu->most_cluster_blocks),
         .team_shift = in_rounds ? 0 : (uint32_t)random_between(&source, 0, 2)};
+    if (gemm->flags & FP4_BATCH_INVARIANT) {
+      tiling->split = fp4_mid_invariant_split(job, gpu);
+      tiling->team_shift = 0;
+    }
   } while (!fp4_mid_fits(job, kernel, tiling));
   return 1;
 }

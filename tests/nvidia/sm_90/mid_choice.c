@@ -6,7 +6,7 @@
 
 #include <string.h>
 
-extern const fp4_cuda_family fp4_cuda_sm_90_mid_family, fp4_cuda_few_rows_family, fp4_cuda_sm_90_family;
+extern const fp4_cuda_family fp4_cuda_few_rows_family, fp4_cuda_sm_90_family;
 
 enum { DRAWS = 20000, MID = 1, FEW_ROWS, MANY_ROWS };
 
@@ -49,6 +49,24 @@ static void every_choice_can_be_launched(const fp4_cuda_gpu *gpu) {
   EXPECT_THAT(faults == 0, "%d jobs on %d SMs are declined, or pass a limit", faults, gpu->sm_count);
 }
 
+static void keeps_one_split_under_batch_invariance(const fp4_cuda_gpu *gpu) {
+  generator source = {(uint64_t)gpu->sm_count};
+  int faults = 0;
+  for (int i = 0; i < DRAWS; i++) {
+    fp4_job job = layer(1, 1 + any_magnitude(&source, 18), 512 * any_magnitude(&source, 7), FP4_MXFP4, false);
+    job.gemm.flags = FP4_BATCH_INVARIANT;
+    const uint32_t split = fp4_mid_invariant_split(&job, gpu);
+    job.gemm.m = any_magnitude(&source, 18);
+    fp4_cuda_choice choice = {0};
+    fp4_mid_tiling tiling;
+    faults += !fp4_cuda_sm_90_mid_family.choose(&job, gpu, FP4_CUDA_ANY_KERNEL, &choice) || choice.is_open;
+    memcpy(&tiling, choice.detail, sizeof tiling);
+    faults +=
+        tiling.split != split || tiling.team_shift || !fp4_mid_fits(&job, &fp4_mid_kernels[choice.kernel], &tiling);
+  }
+  EXPECT_THAT(faults == 0, "%d invariant jobs on %d SMs are declined, or cut otherwise", faults, gpu->sm_count);
+}
+
 static int family_of(fp4_job job) {
   const fp4_cuda_module modules[] = {{.family = &fp4_cuda_utility_family},
                                      [MID] = {.family = &fp4_cuda_sm_90_mid_family},
@@ -72,6 +90,8 @@ static void competes_with_both_neighbours(void) {
 int main(void) {
   every_choice_can_be_launched(&h100);
   every_choice_can_be_launched(&small_partition);
+  keeps_one_split_under_batch_invariance(&h100);
+  keeps_one_split_under_batch_invariance(&small_partition);
   competes_with_both_neighbours();
   return finish_expectations();
 }

@@ -34,8 +34,14 @@ sm_90_path(rest 13 2 prepare_rest --kernel nvfp4_bf16_128x256 --op gemm,moe --ca
 sm_90_harness(invariant 14 12 --kernel default --op gemm --cases 24 --shape 100,16,4096 --align dense)
 sm_90_harness(chain 15 132 --kernel chain_ --cases 12 --max-work 1e6)
 # Rows that run alone take a chain kernel, and must get the same bits.
-sm_90_path(chain.invariant 16 132 "chain_[^\n]*cluster of 4" --kernel default --op gemm,gated,moe --cases 24
+set(invariant --kernel default --invariant)
+sm_90_path(chain.like_sm_90 16 132 "sm90_.*chain_[^\n]*cluster of 4" ${invariant} --op gemm,gated --cases 10
            --shape 20,32,4160)
+sm_90_path(chain.like_mid 31 132 "mid_[^\n]*\n[^\n]*chain_[^\n]*cluster of 4" ${invariant} --op gemm,gated --cases 14
+           --shape 40,32,8704)
+sm_90_path(chain.like_experts 32 9 "experts_wide[^\n]*\n[^\n]*chain_moe" ${invariant} --op moe --cases 12 --shape 40,96,1344)
+sm_90_path(chain.layer 33 5 "chain_moe[^\n]*\n[^\n]*chain_moe[^\n]*\n[^\n]*moe_sum" ${invariant} --op layer --cases 6
+           --shape 20,64,576 --experts 8,2)
 sm_90_harness(many_parts 7 4 --kernel sm90_nvfp4_f16_128x160 --op grouped,moe --cases 40 --max-work 1e6)
 
 sm_90_harness(in_place 25 3 --kernel in_place_ --cases 4 --max-work 1e6)
