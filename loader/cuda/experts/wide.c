@@ -69,7 +69,8 @@ static int64_t warp_slot_bytes(int64_t octets) {
 
 /* A batch-invariant job cannot go to another family once it has many rows. */
 static int64_t allowed_workspace(const fp4_job *job) {
-  return (job->staging && !(job->gemm.flags & FP4_BATCH_INVARIANT) ? 0 : 2 * job->gemm.m * job->gemm.k) + SPARE_WORKSPACE;
+  return (job->staging && !(job->gemm.flags & FP4_BATCH_INVARIANT) ? 0 : 2 * job->gemm.m * job->gemm.k) +
+         SPARE_WORKSPACE;
 }
 
 size_t fp4_experts_scratch_bound(const fp4_job *job, const fp4_cuda_gpu *gpu) {
