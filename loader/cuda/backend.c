@@ -47,10 +47,16 @@ static bool multiplies(const fp4_cuda_family *family, const fp4_job *job) {
 bool fp4_cuda_accepts(const fp4_cuda_family *family, const fp4_job *job, const fp4_cuda_gpu *gpu, int kernel,
                       fp4_cuda_choice *choice) {
   fp4_staging staging;
-  if (!multiplies(family, job) || ((job->gemm.flags & FP4_BATCH_INVARIANT) && !family->can_be_invariant) ||
-      !family->choose(as_family_sees(family, job, &staging), gpu, kernel, choice))
+  if (!multiplies(family, job) || ((job->gemm.flags & FP4_BATCH_INVARIANT) && !family->can_be_invariant))
     return false;
-  choice->workspace += choice->norms ? 0 : staging.bytes;
+  const fp4_job *seen = as_family_sees(family, job, &staging);
+  if (!family->choose(seen, gpu, kernel, choice))
+    return false;
+  if (seen == job || choice->norms)
+    return true;
+  choice->workspace += staging.bytes;
+  if (choice->microseconds > 0)
+    choice->microseconds += gpu->costs->stage.fixed + gpu->costs->stage.value * (float)job->gemm.m * (float)job->gemm.k;
   return true;
 }
 

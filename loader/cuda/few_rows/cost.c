@@ -175,5 +175,9 @@ float fp4_few_rows_tile(const fp4_job *job, const fp4_cuda_gpu *gpu, fp4_few_row
   }
   const float fixed =
       p.cost->fixed + p.cost->fixed_per_tile * p.tiles + (job->gemm.b.type == FP4_MXFP4 ? p.cost->mxfp4_fixed : 0);
-  return fixed + (job->kind == FP4_JOB_MOE ? p.cost->routing : 0) + least;
+  if (job->kind == FP4_JOB_MOE)
+    return fixed + p.cost->routing + least;
+  const float ragged = job->gemm.k % (2 * SLICE_K) ? p.cost->ragged : 0;
+  const float ring = ragged + p.cost->first_gather * p.gather + (job->staging ? p.cost->staged : 0);
+  return fixed + (tiling->has_ring ? ring : 0) + least;
 }

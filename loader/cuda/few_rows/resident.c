@@ -9,8 +9,7 @@
 #include <string.h>
 
 #define WORD_BYTES 4
-#define LEEWAY 1.02F            /* the other main loops' estimates are less certain */
-#define STAGE_MICROSECONDS 2.0F /* what a norm costs those others beyond its cost here, on an H100 */
+#define LEEWAY 1.02F /* the other main loops' estimates are less certain */
 
 typedef struct variant {
   fp4_type weight_type, operand_type;
@@ -61,7 +60,7 @@ bool fp4_resident_choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int wanted
   const float time = fp4_resident_tile(job, gpu, &tiling);
   memcpy(choice->detail, &tiling, sizeof tiling);
   choice->norms = job->gemm.m <= RESIDENT_SLOTS && fp4_cuda_can_norm(job);
-  choice->microseconds = time / LEEWAY - (choice->norms ? STAGE_MICROSECONDS : 0);
+  choice->microseconds = time / LEEWAY;
   choice->is_open = time > fp4_resident_copy_time(job, gpu); /* no kernel copies faster */
   return time < INFINITY;
 }

@@ -165,9 +165,10 @@ static bool choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int wanted, fp4_
 }
 
 bool fp4_lookahead_choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int wanted, fp4_cuda_choice *choice) {
-  /* What the tma_ring kernels can take is slower here. */
+  /* What the tma_ring kernels can take is slower here, unless they must gather the tokens of a GEMM. */
   const unsigned input = fp4_few_rows_input(&job->gemm);
-  if (wanted == FP4_CUDA_ANY_KERNEL && gpu->capability == 90 &&
+  const bool ring_gathers = job->kind == FP4_JOB_GEMM && job->gemm.k % PANEL_K;
+  if (wanted == FP4_CUDA_ANY_KERNEL && gpu->capability == 90 && !ring_gathers &&
       (input == INPUT_PLAIN || input == INPUT_QUANTIZE_FAST) && tma_ring_takes(job))
     return false;
   return choose(job, gpu, wanted, choice, false);
