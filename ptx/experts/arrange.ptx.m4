@@ -1,21 +1,28 @@
 // experts_arrange: copies 16-bit rows to x in the order of K in which the wide kernels expand weights, with zeros up to
-// a whole slice, and clears the counts of pieces. It lets the product start once all earlier work has ended.
-// In a layer it may run beside the sort.
+// a whole slice, and clears the counts of pieces. It lets the product start once all earlier work has ended. In a layer
+// its first blocks sort the choices meanwhile.
 //
 // Lane t of a product's quad has words 4t to 4t + 3 of a slice's 16. Thread w of a quad here takes their word w, and
 // writes pair q of all four as chunk 8 * (w / 2) + 2q + w % 2. x may be the rows themselves, so a warp reads before it
-// writes. No shared memory.
+// writes. Only the sort uses shared memory.
 m4_include(`ptx/frame/frame.m4')m4_dnl
+m4_include(`ptx/utility/sort.m4')m4_dnl
+.extern .shared .align 1024 .b8 shared_memory[];
 SET_OPERANDS(TYPE_NVFP4, TYPE_BF16)
 .visible .entry experts_arrange(.param .align 8 .b8 arguments[ARRANGE_BYTES])
 .maxnreg 32
 {
-  .reg .pred is, present, beside_sort;
-  .reg .b32 thread, word, slice, slices, row, rows, k, column, working, raw<16>, pair<16>;
+  .reg .pred is, present;
+  .reg .b32 block, thread, word, slice, slices, row, rows, k, column, working, raw<16>, pair<16>;
   .reg .b64 from, to, address, pitch;
-  mov.u32 thread, %ctaid.x;
+  mov.u32 block, %ctaid.x;
   mov.u32 word, %tid.x;
-  mad.lo.u32 thread, thread, ARRANGE_THREADS, word;
+  ARGUMENT(rows, ARRANGE_SORTING_BLOCKS)
+  setp.lt.u32 is, block, rows;
+  @is bra.uni sort;
+  sub.u32 block, block, rows;
+  mov.u32 thread, %ntid.x;
+  mad.lo.u32 thread, block, thread, word;
   and.b32 word, word, 3;
   shr.u32 slice, thread, 2;
   ARGUMENT(slices, ARRANGE_SLICES)
@@ -26,9 +33,8 @@ SET_OPERANDS(TYPE_NVFP4, TYPE_BF16)
   sub.u32 column, slice, column;
   mul.lo.u32 column, column, SLICE_COLUMNS;
   mad.lo.u32 column, word, 8, column;
-  IS_SET(beside_sort, ARRANGE_BESIDE_SORT)
-  @!beside_sort AWAIT_PREDECESSOR
-  @!beside_sort RELEASE_SUCCESSOR
+  AWAIT_PREDECESSOR
+  RELEASE_SUCCESSOR
 
   ARGUMENT(rows, ARRANGE_COUNT_WORDS)
   WIDE_ARGUMENT(address, ARRANGE_COUNTS)
@@ -44,7 +50,7 @@ SET_OPERANDS(TYPE_NVFP4, TYPE_BF16)
   min.s32 rows, rows, k;
   setp.ge.s32 is, row, rows;
   vote.sync.ballot.b32 working, !is, ALL_LANES;
-  @is bra done;
+  @is ret;
   WIDE_ARGUMENT(address, ARRANGE_ROW_INDEX)
   setp.ne.u64 is, address, 0;
   mad.wide.u32 address, row, 4, address;
@@ -69,10 +75,7 @@ SET_OPERANDS(TYPE_NVFP4, TYPE_BF16)
   mad.wide.u32 to, column, 16, to;
   FOR(`Q', 4, `
   st.global.v4.b32 [to + 32 * Q], {REG(pair, Q), REG(pair, 4 + Q), REG(pair, 8 + Q), REG(pair, 12 + Q)};')
-done:
-  // One block keeps the product from starting before the sort has ended.
-  mov.u32 thread, %ctaid.x;
-  setp.eq.u32 is, thread, 0;
-  @is AWAIT_PREDECESSOR
   ret;
+sort:
+  SORT_CHOICES(ARRANGE_SORT, shared_memory)
 }

@@ -147,66 +147,47 @@ m4_define(`FIND_OWN_PLACE', `
   mad.lo.u32 own_place, side, OCTET_BYTES, own_place;
   add.u32 own_place, own_place, base;')
 
-// Raises `ready', below which all experts' rows of x are written, past this one: by the marks, or else by waiting.
-m4_define(`AWAIT_ROWS', `{
-  .reg .b32 block, blocks, mark<MARKS_AT_ONCE>;
+// Raises `ready', below which all experts' rows of x are written, past `expert', by the marks of all blocks that may
+// have had a tile of the first product.
+m4_define(`AWAIT_MARKS', `{
+  .reg .b32 left, mark<MARKS_AT_ONCE>;
   .reg .b64 marks;
-  WIDE_ARGUMENT(marks, WIDE_READS_MARKS)
-  setp.eq.u64 is, marks, 0;
-  @is bra.uni await;
+read_marks:
   mov.b32 ready, -1;
-  mov.b32 block, lane;
-  mov.u32 blocks, %nctaid.x;
+  WIDE_ARGUMENT(marks, WIDE_MARKS)
+  ld.shared.u32 left, [base + SHARED_TURNS + TURNS_BEGUN];
   mad.wide.u32 marks, lane, 4, marks;
 next_marks:
   FOR(`I', MARKS_AT_ONCE, `
-  setp.lt.u32 is, block, blocks;
+  setp.lt.s32 is, lane, left;
   mov.b32 REG(mark, I), -1;
   @is ld.relaxed.gpu.global.u32 REG(mark, I), [marks + 128 * I];
-  add.u32 block, block, 32;')
+  sub.s32 left, left, 32;')
   FOR(`I', MARKS_AT_ONCE, `
   min.u32 ready, ready, REG(mark, I);')
   add.u64 marks, marks, 128 * MARKS_AT_ONCE;
-  setp.lt.u32 is, block, blocks;
-  vote.sync.any.pred is, is, ALL_LANES;
+  setp.gt.s32 is, left, 0;
   @is bra.uni next_marks;
+  redux.sync.min.u32 ready, ready, ALL_LANES;
+  setp.ge.u32 is, expert, ready;
+  @is bra.uni read_marks;
   fence.acq_rel.gpu;
   bar.warp.sync ALL_LANES;
-  redux.sync.min.u32 ready, ready, ALL_LANES;
-  setp.lt.u32 is, expert, ready;
-  @is bra.uni written;
-await:
-  AWAIT_PREDECESSOR
-  mov.b32 ready, -1;
-written:
   }')
 
-m4_define(`COPY_WARP', `{
-  .reg .pred second;
-  .reg .b32 tile, tile_count, tokens, slices, first_position, expert;
-  .reg .b32 slice_count, offset, passed, starts, bytes, stage, last_users, at;
-  .reg .b32 ready, first_slice, last_stage, slice, scale_column, positions_left, own_token, own_place, list;
-  .reg .b64 scales, x, field;
-  mov.b32 tile_count, 0;
-  mov.b32 slice_count, 0;
-  FIND_OWN_TOKEN
-  FIND_OWN_PLACE
-  mov.b32 offset, 0;
-  mov.b32 passed, 0;
+m4_define(`COPY_TILES', `
   mov.b32 ready, 0;
-  mov.b32 starts, 0x80000000;
-  mov.b32 stage, 0;
-  mov.b32 last_users, -SLICE_BYTES;
 next_tile:
-  TAKE_TILE(finished)
+  TAKE_TILE(last_tile)
   LIST_ROWS
   ld.shared.u32 first_slice, [tile + SHARED_TILES + TILE_FIRST_SLICE];
+  ld.shared.u32 at, [tile + SHARED_TILES + TILE_PIECES];
+  setp.ne.u32 in_pieces, at, 1;
   LAST_STAGE(last_stage, slices)
   RELEASE_TILE
   OCTETS(bytes, tokens)
   mul.lo.u32 bytes, bytes, OCTET_BYTES;
-  mov.u64 field, arguments;
-  mad.wide.u32 field, side, 4, field;
+  mad.wide.u32 field, side, 4, arguments;
   ld.param.u32 positions_left, [field + WIDE_SIDES + SIDES_POSITIONS];
   sub.s32 positions_left, positions_left, first_position;
   mad.wide.u32 field, side, 4, field;
@@ -219,6 +200,7 @@ next_tile:
   cvt.u64.u32 entry, expert;
   mad.lo.u64 scales, entry, stride, scales;
   }
+  IF(PRODUCT, `@in_pieces mov.b32 expert, -2;')  // both products use the same slots, so this waits for all of the first
 next_stage:
   shfl.sync.idx.b32 at, last_users, stage, 31, ALL_LANES;
   AWAIT_SPENT(at)
@@ -239,7 +221,8 @@ has_scales:
   mad.wide.u32 x, at, 16, x;
   setp.lt.u32 is, expert, ready;
   @is bra.uni has_rows;
-  AWAIT_ROWS
+  IF(PRODUCT, `AWAIT_MARKS', `AWAIT_PREDECESSOR
+  mov.b32 ready, -1;')
 has_rows:
   setp.ne.u32 second, 0, 0;
 next_slice:
@@ -260,9 +243,27 @@ next_slice:
   @is bra.uni next_stage;
   bar.warp.sync ALL_LANES;
   bra.uni next_tile;
+last_tile:')
+
+m4_define(`COPY_WARP', `{
+  .reg .pred second, in_pieces;
+  .reg .b32 tile, tile_count, tokens, slices, first_position, expert;
+  .reg .b32 slice_count, offset, passed, starts, bytes, stage, last_users, at;
+  .reg .b32 ready, first_slice, last_stage, slice, scale_column, positions_left, own_token, own_place, list;
+  .reg .b64 scales, x, field;
+  mov.b32 tile_count, 0;
+  mov.b32 slice_count, 0;
+  FIND_OWN_TOKEN
+  FIND_OWN_PLACE
+  mov.b32 offset, 0;
+  mov.b32 passed, 0;
+  mov.b32 starts, 0x80000000;
+  mov.b32 stage, 0;
+  mov.b32 last_users, -SLICE_BYTES;
+  IN_PRODUCT(0, `COPY_TILES')
+  NEXT_PRODUCT(finished)
+  IN_PRODUCT(1, `COPY_TILES')
 finished:
-  // Whatever follows the call waits for this kernel alone, which must therefore outlast the one before.
-  AWAIT_PREDECESSOR
   cp.async.wait_all;
   }')
 m4_divert(0)m4_dnl

@@ -102,20 +102,19 @@ m4_define(`FIND_OWN_POSITION', `{
   ARGUMENT(part, WIDE_ARRANGES)
   setp.eq.u32 is, part, 0;
   @is bra.uni placed;
-  and.b32 $1, warp, 3;
-  mad.lo.u32 $1, pair, IF(POSITIONS == SLICE_COLUMNS, 32, 8), $1;
   shr.u32 part, warp, 2;
-  mad.lo.u32 $1, part, IF(POSITIONS == SLICE_COLUMNS, 8, 32), $1;
+  IF(POSITIONS == SLICE_COLUMNS, `and.b32 $1, warp, 3;
+  mad.lo.u32 $1, pair, 32, $1;
+  mad.lo.u32 $1, part, 8, $1;', `shl.b32 $1, part, 5;
+  FOR(`F', 4, `
+  bfe.u32 part, IF(F % 2, warp, pair), EVAL(F / 2), 1;
+  mad.lo.u32 $1, part, EVAL(1 << (F + F / 2)), $1;')')
 placed:
   and.b32 part, lane, 4;
   add.u32 $1, $1, part;
   }')
 
-m4_define(`CONSUMER', `{
-  .reg .pred accumulating;
-  .reg .b32 tile, tile_count, tokens, slices, first_position, expert;
-  .reg .b32 slice, slice_count, end_count, own_chunk, own_row, own_scales<2>, width;
-  .reg .f32 sum<EVAL(MOST_TOKENS / 2)>;
+m4_define(`FIND_OWN_CODES', `
   FIND_OWN_POSITION(own_row)
   and.b32 own_chunk, own_row, 7;
   and.b32 width, lane, 3;
@@ -123,18 +122,25 @@ m4_define(`CONSUMER', `{
   shl.b32 own_chunk, own_chunk, 4;
   IF(IS_NV, `mad.lo.u32 own_scales0, own_row, 8, width;
   shl.b32 own_scales0, own_scales0, 1;')
-  shl.b32 own_row, own_row, 7;
+  shl.b32 own_row, own_row, 7;')
+
+m4_define(`CONSUMER', `{
+  .reg .pred accumulating;
+  .reg .b32 tile, tile_count, tokens, slices, first_position, expert;
+  .reg .b32 slice, slice_count, end_count, own_chunk, own_row, own_scales<2>, width;
+  .reg .f32 sum<EVAL(MOST_TOKENS / 2)>;
   mov.b32 tile_count, 0;
   mov.b32 slice_count, 0;
+  IN_PRODUCT(0, `FIND_OWN_CODES')
 next_tile:
-  TAKE_TILE(finished)
+  TAKE_TILE(last_tile)
   mad.lo.u32 end_count, slices, SLICE_BYTES, slice_count;
   and.b32 width, warp, ~3;
   mad.lo.u32 first_position, width, 8, first_position;
-  ARGUMENT(width, WIDE_STORED_POSITIONS)
+  IN_OWN_PRODUCT(`ARGUMENT(width, WIDE_STORED_POSITIONS)')
   setp.ge.u32 is, first_position, width;
   @is bra.uni idle;
-  IF(IS_NV, `', `FIND_MX_SCALES')
+  IF(IS_NV, `', `IN_OWN_PRODUCT(`FIND_MX_SCALES')')
   setp.ne.u32 accumulating, 0, 0;
   sub.u32 width, tokens, 1;
   shr.u32 width, width, 3;
@@ -145,7 +151,7 @@ REG(width_, 8 * W + 8):
   MAIN_LOOP(8 * W + 8)
   bra.uni multiplied;')
 multiplied:
-  STORE_TILE(stored)
+  IN_OWN_PRODUCT(`STORE_TILE(stored)')
 stored:
   bar.warp.sync ALL_LANES;
   bra.uni next_tile;
@@ -155,6 +161,19 @@ pass:
   TAKE_SLICE
   RELEASE_SLICE
   @is bra.uni pass;
+  bra.uni next_tile;
+last_tile:
+  NEXT_PRODUCT(finished)
+  IN_PRODUCT(1, `FIND_OWN_CODES')
+  setp.eq.u32 is, warp, 0;
+  @is bra.uni mark;
+  bar.arrive 1, 128 * GROUPS;
+  bar.warp.sync ALL_LANES;
+  bra.uni next_tile;
+mark:
+  bar.sync 1, 128 * GROUPS;
+  LEAVE_MARK(-1)
+  bar.warp.sync ALL_LANES;
   bra.uni next_tile;
 finished:
   }')

@@ -5,7 +5,7 @@ m4_divert(-1)
 DEF(`SLICE_RING', SLICES_AHEAD * SLICE_BYTES)
 DEF(`TILE_RING', TILES_AHEAD * TILE_BYTES)
 DEF(`SLICE_LANDED', SLICE_RING)
-ASSERT(SHARED_SLICES == 0 && SLICE_LANDED + 8 * SLICES_AHEAD <= SHARED_TILES, `the slices fit')
+ASSERT(SHARED_SLICES == 0 && SLICE_LANDED + 8 * SLICES_AHEAD <= SHARED_TURNS, `the slices fit')
 ASSERT(SHARED_TILES + TILE_RING <= SHARED_ROWS, `the tiles fit')
 
 // PLACE(address, count, ring's bytes)
@@ -69,28 +69,53 @@ m4_define(`LAST_STAGE', `
   sub.u32 $1, $2, 1;
   shr.u32 $1, $1, 1;')
 
-// NEXT_SLICES(the next stage's first slice, slices left, the tile's first slice, its last stage). The stages go from
-// the middle of K outwards. Where two rows share a line, it is then used for both before it leaves L2.
-// Under batch invariance, ptx/sm_90_chain follows this order and that of multiply.m4.
+// NEXT_SLICES(the next stage's first slice, slices left, the tile's first slice, its last stage). Where rows share
+// lines, the stages go from the middle of K outwards, so that such a line is used for both before it leaves L2. So they
+// do under batch invariance, where ptx/sm_90_chain follows this order and that of multiply.m4.
 m4_define(`NEXT_SLICES', `{
   .reg .pred from_start;
-  .reg .b32 stages_after;
+  .reg .b32 stages_after, outwards;
   LAST_STAGE(stages_after, $2)
-  and.b32 $1, stages_after, 1;
+  ARGUMENT(outwards, WIDE_GOES_OUTWARDS)
+  and.b32 $1, stages_after, outwards;
   setp.ne.u32 from_start, $1, 0;
-  shr.u32 $1, stages_after, 1;
+  shr.u32 $1, stages_after, outwards;
   @!from_start sub.u32 $1, $4, $1;
   mad.lo.u32 $1, $1, 2, $3;
   }')
 
-// The first product of a layer has waited already, and only then released the second.
-m4_define(`AWAIT_UNLESS_MARKED', `{
-  .reg .pred unmarked;
-  .reg .b64 marks;
-  WIDE_ARGUMENT(marks, WIDE_READS_MARKS)
-  setp.eq.u64 unmarked, marks, 0;
-  @unmarked AWAIT_PREDECESSOR
+// IN_PRODUCT(0 or 1, `code that reads its arguments'). Each has a copy of such code, since arguments at an address that
+// varies would take registers.
+m4_define(`IN_PRODUCT', `{
+  m4_pushdef(`PRODUCT', $1).reg .b64 arguments;
+  mov.u64 arguments, products;
+  add.u64 arguments, arguments, EVAL($1 * WIDE_BYTES);
+  $2
+  m4_popdef(`PRODUCT')}')
+
+// IN_OWN_PRODUCT(`code'): in that of `tile'.
+m4_define(`IN_OWN_PRODUCT', `{
+  .reg .pred in_second;
+  .reg .b32 own_product;
+  ld.shared.u32 own_product, [tile + SHARED_TILES + TILE_PRODUCT];
+  setp.ne.u32 in_second, own_product, 0;
+  @in_second bra.uni of_second;
+  IN_PRODUCT(0, `$1')
+  bra.uni of_either;
+of_second:
+  IN_PRODUCT(1, `$1')
+of_either:
   }')
+
+// IS_LAYER(predicate)
+m4_define(`IS_LAYER', `HAS_BITS($1, .param, products + WIDE_ARRANGES, 1)')
+
+// NEXT_PRODUCT(label to go to if there is none): after the record that ends a product's tiles.
+m4_define(`NEXT_PRODUCT', `
+  setp.eq.u32 is, slices, 0;
+  @is bra.uni $1;
+  RELEASE_TILE
+  bar.warp.sync ALL_LANES;')
 
 // OCTETS(eights, tokens)
 m4_define(`OCTETS', `
@@ -124,7 +149,7 @@ m4_define(`RELAY_WARP', `{
   mov.b32 stage, 0;
   mov.b32 offset, 0;
 next_tile:
-  TAKE_TILE(finished)
+  TAKE_TILE(last_tile)
   RELEASE_TILE
   OCTETS(bytes, tokens)
   mul.lo.u32 bytes, bytes, OCTET_BYTES;
@@ -154,6 +179,9 @@ next_slice:
   ADVANCE_STAGE(stage)
   setp.ne.u32 is, slices, 0;
   @is bra.uni next_slice;
+  bra.uni next_tile;
+last_tile:
+  NEXT_PRODUCT(finished)
   bra.uni next_tile;
 finished:
   }')

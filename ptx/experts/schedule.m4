@@ -1,10 +1,10 @@
 m4_divert(-1)
 // The warp that finds a block's tiles, tells the other warps of each, and copies their codes.
 //
-// An expert's rows are cut evenly into segments, and a tile is a segment by some positions. A block's first turn is its
-// own number, and a counter gives it the others, since memory serves some SMs a quarter faster than others. A turn is a
-// whole tile. But the tiles that do not fill a wave may be cut: their stages are laid end to end and shared evenly among
-// the last turns, each of which then has pieces of two at most.
+// An expert's rows are cut evenly into segments, and a tile is a segment by some positions. A counter gives the blocks
+// their turns, since memory serves some SMs a quarter faster than others. It runs on through both products of a layer.
+// A turn is a whole tile. But the tiles that do not fill a wave may be cut: their stages are laid end to end and shared
+// evenly among the last turns, each of which then has pieces of two at most.
 
 DEF(`MARKED_WAVES', 3)
 DEF(`ASKING_SLICES', 4) // those left to copy when a block asks for its next turn
@@ -35,32 +35,25 @@ m4_define(`READ_EXPERT', `{
   mul.hi.u32 $3, $3, index;
   }')
 
-// Lane i's `bands' becomes the segments of all experts up to the end of the i-th band of 32.
+// The consumer warps, which have nothing else to do yet, count the segments of each band of 32 experts. They leave the
+// counts where the row numbers will lie.
 m4_define(`COUNT_SEGMENTS', `{
-  .reg .b32 at, experts, some<4>;
-  ARGUMENT(experts, WIDE_EXPERTS)
-  mov.b32 bands, 0;
-  mov.b32 band, 0;
-count:
-  .pragma "nounroll";
-  FOR(`I', 4, `
-  mad.lo.u32 at, band, 32, lane;
-  add.u32 at, at, 32 * I;
-  READ_EXPERT(band_first, band_rows, REG(some, I), at)')
-  FOR(`I', 4, `
-  redux.sync.add.u32 at, REG(some, I), ALL_LANES;
-  setp.ge.u32 is, lane, band;
-  @is add.u32 bands, bands, at;
-  add.u32 band, band, 1;')
-  shl.b32 at, band, 5;
-  setp.lt.u32 is, at, experts;
-  @is bra.uni count;
-  mov.b32 band, -1;
+  DEF(`ROUNDS', CEIL_DIV(32, 4 * GROUPS))
+  .reg .b32 at, first, rows, segments<ROUNDS>;
+  IS_LAYER(is)
+  @is AWAIT_PREDECESSOR  // it sorts
+  FOR(`I', ROUNDS, `
+  add.u32 at, thread, I * 128 * GROUPS;
+  READ_EXPERT(first, rows, REG(segments, I), at)')
+  mad.lo.u32 at, warp, 4, base;
+  FOR(`I', ROUNDS, `
+  redux.sync.add.u32 rows, REG(segments, I), ALL_LANES;
+  @leader st.shared.u32 [at + SHARED_ROWS + I * 16 * GROUPS], rows;')
   }')
 
-// Sets `tiles', those that stay whole; `cut', the others; `share', the stages of these in a turn; and `last_turn'.
+// Sets `tiles', those that stay whole, and `last_turn'; and leaves how the others are cut.
 m4_define(`PLAN_SHARES', `{
-  .reg .b32 stages, helpers, limit;
+  .reg .b32 stages, helpers, limit, cut, share;
   shfl.sync.idx.b32 tiles, bands, 31, 31, ALL_LANES;
   ld.param.v2.u32 {limit, stages}, [arguments + WIDE_POSITION_TILES];
   mul.lo.u32 tiles, tiles, limit;
@@ -88,6 +81,8 @@ m4_define(`PLAN_SHARES', `{
   sub.u32 tiles, tiles, cut;
   add.u32 last_turn, last_turn, tiles;
   sub.u32 last_turn, last_turn, 1;
+  @leader st.shared.v2.u32 [base + SHARED_TURNS + TURNS_CUT], {cut, share};
+  bar.warp.sync ALL_LANES;
   }')
 
 // From a tile's `number' to its expert, positions and rows. The last band that was needed stays in registers.
@@ -143,32 +138,34 @@ m4_define(`CLAIM_RECORD', `
   AWAIT(tile + SHARED_TILES + TILE_EMPTY, at, TILE_RING)
   add.u32 tile_count, tile_count, TILE_BYTES;')
 
-// The counter ends as 0, since each turn asks once.
+// ASK_FOR_TURN(optionally, what to add to the counter in place of 1). ptxas waits at once for an atom.add.
 m4_define(`ASK_FOR_TURN', `{
   .reg .b64 counter;
   WIDE_ARGUMENT(counter, WIDE_TURNS)
-  AWAIT_UNLESS_MARKED
-  @leader atom.relaxed.gpu.global.inc.u32 turn, [counter], last_turn;
+  AWAIT_PREDECESSOR
+  @leader atom.relaxed.gpu.global.m4_ifelse($1, `', `inc.u32 answer, [counter], -1', `add.u32 answer, [counter], $1');
   setp.ne.u32 wants_turn, 0, 0;
   }')
 
-// WILL_MARK(predicate): in the last waves, for a tile that is longer than the ring.
+// WILL_MARK(predicate): in the last waves of a layer's first product, for a tile that is longer than the ring.
 m4_define(`WILL_MARK', `
   ARGUMENT(at, WIDE_STAGES)
   shl.b32 at, at, 1;
   setp.gt.u32 $1, slices, at;
   mov.u32 at, %nctaid.x;
   mad.lo.u32 at, at, MARKED_WAVES, turn;
-  setp.gt.and.s32 $1, at, last_turn, $1;')
+  setp.gt.and.s32 $1, at, last_turn, $1;
+  ARGUMENT(at, WIDE_ARRANGES)
+  setp.ne.and.u32 $1, at, 0, $1;')
 
-// The consumers have begun this tile, so the block has stored all its rows of earlier experts.
+// LEAVE_MARK(expert)
 m4_define(`LEAVE_MARK', `{
+  .reg .b32 ticket;
   .reg .b64 mark;
-  WIDE_ARGUMENT(mark, WIDE_LEAVES_MARKS)
-  setp.ne.and.u64 is, mark, 0, leader;
-  mov.u32 at, %ctaid.x;
-  mad.wide.u32 mark, at, 4, mark;
-  @is st.release.gpu.global.u32 [mark], expert;
+  WIDE_ARGUMENT(mark, WIDE_MARKS)
+  ld.shared.u32 ticket, [base + SHARED_TURNS + TURNS_TICKET];
+  mad.wide.u32 mark, ticket, 4, mark;
+  @leader st.release.gpu.global.u32 [mark], $1;
   }')
 
 // Lane i of `last_users' holds the last slice that read stage i.
@@ -211,13 +208,12 @@ early:
 
 // MAP_OF(generic address, side)
 m4_define(`MAP_OF', `
-  mov.u64 $1, arguments;
-  cvta.param.u64 $1, $1;
+  cvta.param.u64 $1, arguments;
   add.u64 $1, $1, WIDE_CODES + 128 * $2;')
 
 // From the turn, and `from' within a share, to a tile's `number' and its slices. Cut tiles have numbers of their own.
 m4_define(`TAKE_PIECE', `{
-  .reg .b32 stages, begin, end, own_share;
+  .reg .b32 stages, begin, end, own_share, cut, share;
   ARGUMENT(slices, WIDE_SLICES)
   add.u32 stages, slices, 1;
   shr.u32 stages, stages, 1;
@@ -225,7 +221,10 @@ m4_define(`TAKE_PIECE', `{
   setp.lt.s32 is_whole, own_share, 0;
   mov.pred wants_turn, is_whole;
   @is_whole bra.uni whole;
-  mad.lo.u32 end, own_share, share, share;
+  ld.shared.v2.u32 {cut, share}, [base + SHARED_TURNS + TURNS_CUT];
+  mul.lo.u32 end, own_share, share;
+  max.u32 from, from, end;
+  add.u32 end, end, share;
   mul.lo.u32 at, cut, stages;
   min.u32 end, end, at;
   div.u32 number, from, stages;
@@ -253,33 +252,45 @@ whole:
 numbered:
   }')
 
-m4_define(`SCHEDULE_WARP', `{
-  .reg .pred wants_turn, goes_on, is_whole, marks;
-  .reg .b32 bands, band, band_first, band_rows, band_segments, band_through;
-  .reg .b32 tiles, cut, share, from, turn, last_turn, at, number, first_share, pieces;
-  .reg .b32 tile, tile_count, tokens, slices, first_position, expert, first_row, first_slice;
-  .reg .b32 slice_count, stage, last_users;
-  .reg .b64 map;
-  FOR(`S', 2, `
-  MAP_OF(map, S)
-  @leader prefetch.tensormap [map];')
-  COUNT_SEGMENTS
-  PLAN_SHARES
+// The first turn is the block's number. In a layer it comes from the counter, so that no block waits for one that has
+// not begun.
+m4_define(`TAKE_FIRST_TURN', `
+  mov.b32 answer, 0;
   mov.u32 turn, %ctaid.x;
-  mov.b32 tile_count, 0;
-  mov.b32 slice_count, 0;
-  mov.b32 stage, 0;
-  mov.b32 last_users, -SLICE_BYTES;
-  bar.sync 0;
-next_turn:
-  sub.s32 from, turn, tiles;
-  mul.lo.u32 from, from, share;
+  mov.u32 from, %nctaid.x;
+  IS_LAYER(is)
+  @!is bra.uni has_turn;
+  ASK_FOR_TURN(EVAL((1 << TURN_BITS) + 1))
+  UNIFORM(answer)
+  mov.b32 turn, answer;
+  mov.b32 from, 0;
+has_turn:
+  shr.u32 at, turn, TURN_BITS;
+  @leader st.shared.v2.u32 [base + SHARED_TURNS + TURNS_OFFSET], {from, at};
+  @leader st.shared.u32 [base + SHARED_TURNS + TURNS_BEGUN], at;
+  and.b32 turn, turn, EVAL((1 << TURN_BITS) - 1);')
+
+// From what the counter has answered to a turn of this product.
+m4_define(`READ_TURN', `
+  UNIFORM(answer)
+  mov.b32 turn, answer;
+  IS_LAYER(is)
+  IF(PRODUCT, `', `shr.u32 at, turn, TURN_BITS;
+  @leader st.shared.u32 [base + SHARED_TURNS + TURNS_BEGUN], at;')
+  @is and.b32 turn, turn, EVAL((1 << TURN_BITS) - 1);
+  ld.shared.u32 at, [base + SHARED_TURNS + TURNS_OFFSET];
+  add.u32 turn, turn, at;')
+
+m4_define(`SCHEDULE_TILES', `
+  PLAN_SHARES
+  mov.b32 from, 0;
 next_tile:
   CLAIM_RECORD
   setp.gt.s32 is, turn, last_turn;
-  @is bra.uni finished;
+  @is bra.uni last_tile;
   TAKE_PIECE
   @leader st.shared.u32 [tile + SHARED_TILES + TILE_PIECES], pieces;
+  @leader st.shared.u32 [tile + SHARED_TILES + TILE_PRODUCT], PRODUCT;
   @leader st.shared.v2.u32 [tile + SHARED_TILES + TILE_FIRST_SLICE], {first_slice, number};
   @!is_whole add.u32 number, number, tiles;
   FIND_TILE
@@ -290,21 +301,54 @@ next_tile:
   @leader st.shared.u32 [tile + SHARED_TILES + TILE_FIRST_ROW], first_row;
   @leader mbarrier.arrive.shared::cta.b64 _, [tile + SHARED_TILES + TILE_FULL];
   not.pred goes_on, wants_turn;
-  WILL_MARK(marks)
+  IF(PRODUCT, `COPY_CODES', `WILL_MARK(marks)
   COPY_CODES
   @!marks bra.uni marked;
-  LEAVE_MARK
-marked:
+  LEAVE_MARK(expert)  // the consumers have begun this tile, so they have stored all earlier ones
+marked:')
   @goes_on bra.uni next_tile;
   @!wants_turn bra.uni asked;
   ASK_FOR_TURN
 asked:
-  UNIFORM(turn)
-  mov.u32 at, %nctaid.x;
+  READ_TURN
+  bra.uni next_tile;
+last_tile:
+  ARGUMENT(slices, WIDE_ARRANGES)
+  @leader st.shared.v4.u32 [tile + SHARED_TILES + TILE_TOKENS], {0, slices, 0, 0};
+  @leader mbarrier.arrive.shared::cta.b64 _, [tile + SHARED_TILES + TILE_FULL];')
+
+m4_define(`SCHEDULE_WARP', `{
+  .reg .pred wants_turn, goes_on, is_whole, marks;
+  .reg .b32 bands, band, band_first, band_rows, band_segments, band_through;
+  .reg .b32 tiles, from, answer, turn, last_turn, at, number, first_share, pieces;
+  .reg .b32 tile, tile_count, tokens, slices, first_position, expert, first_row, first_slice;
+  .reg .b32 slice_count, stage, last_users;
+  .reg .b64 map;
+  FOR(`S', 4, `
+  MAP_OF(map, EVAL(S % 2))
+  IF(S < 2, `@leader', `add.u64 map, map, WIDE_BYTES;
+  IS_LAYER(is)
+  and.pred is, is, leader;
+  @is') prefetch.tensormap [map];')
+  TAKE_FIRST_TURN
+  mov.b32 tile_count, 0;
+  mov.b32 slice_count, 0;
+  mov.b32 stage, 0;
+  mov.b32 last_users, -SLICE_BYTES;
+  mov.b32 band, -1;
+  bar.sync 0;
+  mad.lo.u32 at, lane, 4, base;
+  ld.shared.u32 bands, [at + SHARED_ROWS];
+  WARP_SCAN(add.u32, bands)  // the segments of all experts up to the end of the band of each lane
+  IN_PRODUCT(0, `SCHEDULE_TILES')
+  bar.warp.sync ALL_LANES;
+  IS_LAYER(is)
+  @!is bra.uni finished;
+  not.b32 at, last_turn;
   add.u32 turn, turn, at;
-  bra.uni next_turn;
+  @leader st.shared.u32 [base + SHARED_TURNS + TURNS_OFFSET], at;
+  bar.warp.sync ALL_LANES;
+  IN_PRODUCT(1, `SCHEDULE_TILES')
 finished:
-  @leader st.shared.v4.u32 [tile + SHARED_TILES + TILE_TOKENS], {0, 0, 0, 0};
-  @leader mbarrier.arrive.shared::cta.b64 _, [tile + SHARED_TILES + TILE_FULL];
   }')
 m4_divert(0)m4_dnl

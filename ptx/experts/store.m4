@@ -24,7 +24,6 @@ m4_define(`JOIN_PIECES', `{
   WIDE_ARGUMENT(count, WIDE_COUNTS)
   mad.lo.u32 arrived, number, 4 * GROUPS, warp;
   mad.wide.u32 count, arrived, 4, count;
-  AWAIT_PREDECESSOR  // both products of a layer use these slots
   WIDE_ARGUMENT(slot, WIDE_SLOTS)
   ARGUMENT(bytes, WIDE_WARP_SLOT_BYTES)
   mad.wide.u32 slot, arrived, bytes, slot;
@@ -92,7 +91,7 @@ m4_define(`STORE_TILE', `{
   .reg .pred gated, is_f16, is_f32, wanted;
   .reg .b16 half;
   .reg .b32 first_row, pieces, token, column, place, columns_left, rows_left, stride, seven_strides, options, pair, value<8>;
-  .reg .b64 to, address;
+  .reg .b64 to, address, policy;
   ld.shared.v4.u32 {tokens, pieces, first_position, expert}, [tile + SHARED_TILES + TILE_TOKENS];
   ld.shared.v2.u32 {first_row, pieces}, [tile + SHARED_TILES + TILE_FIRST_ROW];
   setp.ne.u32 is, pieces, 1;
@@ -100,7 +99,7 @@ m4_define(`STORE_TILE', `{
   RELEASE_TILE
 whole:
   OPEN_FINISH(.param, arguments + WIDE_FINISH, expert, 4, `PATCH_TOKEN(ROW)', 1, PAIRED_SIDES, `OWN_COLUMNS', `OWN_ROWS')
-  FINISH_HAS(gated, FINISH_GATED)
+  IF(PRODUCT, `mov.pred gated, 0;', `FINISH_HAS(gated, FINISH_GATED)')
   shr.u32 column, own_row, 7;
   add.u32 column, column, first_position;
   @!gated shl.b32 column, column, 1;
@@ -120,28 +119,31 @@ whole:
   add.u32 pair, first_row, token;
   mad.wide.u32 to, pair, stride, to;
   mov.b32 place, column;
-  ARGUMENT(options, WIDE_ARRANGES)
-  setp.eq.u32 is, options, 0;
-  @is bra.uni placed;
+  IF(PRODUCT, `', `IS_LAYER(is)
+  @!is bra.uni placed;
   ARRANGED_PLACE(place, column)
-placed:
+placed:')
   mad.wide.u32 to, place, 2, to;
   ARGUMENT(options, WIDE_STORES_PLAINLY)
   setp.num.f32 is, finish_multiplier0, finish_multiplier1;
   setp.ne.and.u32 is, options, 0, is;
   vote.sync.all.pred is, is, ALL_LANES;
   @!is bra.uni any_case;
+  HAS_BITS(is, .param, arguments + WIDE_KEEPS_C, 1)
+  createpolicy.fractional.L2::evict_normal.b64 policy;
+  createpolicy.fractional.L2::evict_last.b64 address;
+  selp.b64 policy, address, policy, is;
   @gated bra.uni plain_gate;
   EACH_PATCH(`TAKE_PATCH(P)
   SCALE(value)
   STORE_ROWS(P, `cvt.rn.HALF2.f32 pair, REG(value, 4 + R), REG(value, R);
-  @is st.global.b32 [to], pair;')', $1)
+  @is st.global.L2::cache_hint.b32 [to], pair, policy;')', $1)
 plain_gate:
   EACH_PATCH(`TAKE_PATCH(P)
   SCALE(value)
   SWIGLU(value, 4, .param, arguments + WIDE_FINISH)
   STORE_ROWS(P, `cvt.rn.HALF.f32 half, REG(value, R);
-  @is st.global.b16 [to], half;')', $1)
+  @is st.global.L2::cache_hint.b16 [to], half, policy;')', $1)
 
 any_case:
   FINISH_HAS(is_f16, FINISH_F16)

@@ -3,9 +3,8 @@
 #define FP4_PTX_EXPERTS_WIDE_H
 
 #include "ptx/frame/tensor_map.h"
+#include "ptx/utility/routes.h"
 #include "sides.h"
-
-#include <stdbool.h>
 
 /* X(name, weights, operands, consumer warpgroups, most tokens in a tile) */
 #define WIDE_KERNELS(X)                                                                                                \
@@ -22,6 +21,7 @@
 #define SLICES_AHEAD 16
 #define TILES_AHEAD 8
 #define SHARED_SLICES 0
+#define SHARED_TURNS 640
 #define SHARED_TILES 768
 #define SHARED_ROWS 1280
 #define SHARED_STAGES 2048
@@ -35,12 +35,23 @@ typedef struct SLICE {
 
 /* A tile, or the piece of its K that one block has. */
 typedef struct TILE {
-  _Alignas(16) uint32_t tokens; /* 0 after the last */
+  _Alignas(16) uint32_t tokens; /* 0 after a product's last, and `slices` then says whether another follows */
   uint32_t slices, first_position, expert;
   uint32_t first_row, pieces, first_slice, number;
-  uint32_t first_share, own_share, unused[2];
+  uint32_t first_share, own_share, product, unused;
   uint64_t full, empty;
 } fp4_wide_tile;
+
+/* Where a layer's blocks count their turns, the bits from here on count the blocks that have begun. */
+#define TURN_BITS 22
+
+/* What a block knows of the turns. */
+typedef struct TURNS {
+  uint32_t cut, share; /* the tiles that are cut, and their stages in a turn */
+  uint32_t offset;     /* from the counter to the turn within the product */
+  uint32_t ticket;     /* how many blocks had begun before this one */
+  uint32_t begun;      /* and when the first product's turns ran out */
+} fp4_wide_turns;
 
 typedef struct WIDE {
   fp4_cuda_tensor_map codes[2];
@@ -52,24 +63,30 @@ typedef struct WIDE {
   uint32_t spare_slots;               /* for the sums of pieces of tiles */
   uint32_t least_stages, most_stages; /* in such a piece */
   uint32_t stages;                    /* in the ring of weights */
+  uint32_t goes_outwards;             /* 1 where K passes from its middle */
   uint32_t tokens_at, token_ring_bytes;
   fp4_sides_args sides;
   const void *x;
   const int32_t *row_index; /* or NULL */
   uint32_t x_row_chunks, warp_slot_bytes;
   uint32_t *turns, *counts;
-  uint32_t *leaves_marks;      /* or NULL: for each block, an expert below which it has stored all its rows of c */
-  const uint32_t *reads_marks; /* or NULL: those of the kernel before, whose c is x */
+  uint32_t *marks; /* in a layer, for each ticket: an expert below which its block has stored all its hidden rows */
   float *slots;
   uint32_t x_rows, n, stores_plainly;
-  uint32_t arranges;                   /* c is the next product's x, with zeros up to a whole slice */
+  uint32_t keeps_c;                    /* in L2 */
+  uint32_t arranges;                   /* a second product follows, whose x is c with zeros up to a whole slice */
   uint32_t stored_n, stored_positions; /* those included */
   fp4_finish_args finish;
 } fp4_wide_args;
 
+typedef struct WIDE_CALL {
+  fp4_wide_args products[2];
+} fp4_wide_call_args;
+
 #define ARRANGE_THREADS 128
 
 typedef struct ARRANGE {
+  fp4_route_arguments sort;
   const void *a;
   int64_t pitch;
   const int32_t *row_index; /* or NULL */
@@ -78,7 +95,13 @@ typedef struct ARRANGE {
   uint32_t *counts;
   uint32_t a_rows, x_rows, k, slices;
   uint32_t count_words;
-  bool beside_sort; /* the kernel before only sorts, and all work before that has ended */
+  uint32_t sorting_blocks; /* the first, if any */
 } fp4_arrange_args;
+
+typedef struct LAYER_SUM {
+  fp4_sum_arguments sum;
+  void *hidden;
+  uint32_t hidden_lines;
+} fp4_layer_sum_args;
 
 #endif

@@ -3,12 +3,11 @@
 #define FP4_PTX_UTILITY_ARGUMENTS_H
 
 #include "api/frame/arguments.h"
+#include "routes.h"
 
 #define UTILITY_THREADS 256
-#define ROUTE_MAX_THREADS 1024
 #define CONVERT_UNIT 16     /* the values that one thread converts */
 #define CONVERT_TILE_ROWS 8 /* a warp each */
-#define SUM_VECTOR 4        /* the columns that one thread sums, where rows are aligned to them */
 
 typedef struct CONVERT {
   fp4_view_args from, to;
@@ -48,23 +47,5 @@ typedef struct CHOOSE {
   uint32_t group_count, group_size, top_groups, normalizes;
   float scale;
 } fp4_choose_arguments;
-
-typedef struct ROUTE {
-  const int32_t *choices;
-  int32_t *offsets, *row_index, *slots;
-  uint32_t count, top_k, experts;
-  uint32_t warp_share; /* the choices that one warp reads: a multiple of 32 */
-} fp4_route_arguments;
-
-typedef struct SUM {
-  const int32_t *slots;
-  const float *weights;
-  const void *in, *out;
-  int64_t in_stride, out_stride;
-  const void *addend; /* or NULL */
-  int64_t addend_stride;
-  uint32_t top_k, rows, columns;
-  uint32_t in_type, out_type;
-} fp4_sum_arguments;
 
 #endif

@@ -2,12 +2,12 @@
 #ifndef FP4_CUDA_EXPERTS_H
 #define FP4_CUDA_EXPERTS_H
 
-#include "loader/cuda/family.h"
+#include "loader/cuda/utility/routes.h"
 #include "ptx/experts/experts.h"
 
 #define SINGLE_NUMBER(name, weights, operands) KERNEL_SINGLE_##name,
 #define WIDE_NUMBER(name, weights, operands, groups, tokens) KERNEL_WIDE_##name,
-enum { SINGLE_KERNELS(SINGLE_NUMBER) WIDE_KERNELS(WIDE_NUMBER) KERNEL_ARRANGE, KERNEL_COUNT };
+enum { SINGLE_KERNELS(SINGLE_NUMBER) WIDE_KERNELS(WIDE_NUMBER) KERNEL_ARRANGE, KERNEL_SUM, KERNEL_COUNT };
 #define FIRST_WIDE_KERNEL KERNEL_WIDE_nvfp4_bf16
 #define FIRST_LONG_KERNEL KERNEL_WIDE_nvfp4_bf16_m192
 
@@ -52,11 +52,12 @@ bool fp4_experts_plan_single(const fp4_job *job, const fp4_cuda_gpu *gpu, const 
 fp4_status fp4_experts_launch_single(const fp4_cuda_call *call, const fp4_job *job, const fp4_cuda_choice *choice,
                                      const fp4_single_links *links);
 
-/* The two parts of a wide product's workspace. The second product of a whole layer finds both ready. */
-typedef struct fp4_wide_links {
-  void *x, *scratch;
-  bool has_x, arranges_c;
-} fp4_wide_links;
+typedef struct fp4_wide_product {
+  const fp4_job *job;
+  const fp4_cuda_choice *choice;
+  void *x;      /* its arranged rows */
+  bool keeps_c; /* in L2, from where experts_sum must drop it */
+} fp4_wide_product;
 
 static inline int64_t fp4_experts_x_pitch(const fp4_job *job) {
   return 2 * fp4_round_up(job->gemm.k, SLICE_COLUMNS);
@@ -66,8 +67,11 @@ size_t fp4_experts_x_bytes(const fp4_job *job);
 size_t fp4_experts_scratch_bound(const fp4_job *job, const fp4_cuda_gpu *gpu);
 size_t fp4_experts_wide_workspace(const fp4_job *job, const fp4_cuda_gpu *gpu);
 bool fp4_experts_plan_wide(const fp4_job *job, const fp4_cuda_gpu *gpu, fp4_cuda_choice *choice);
-fp4_status fp4_experts_launch_wide(const fp4_cuda_call *call, const fp4_job *job, const fp4_cuda_choice *choice,
-                                   const fp4_wide_links *links);
+/* Whether a planned product's turns leave room on the counter for the other product of a layer. */
+bool fp4_experts_can_share_turns(const fp4_job *job, const fp4_cuda_gpu *gpu, const fp4_cuda_choice *choice);
+/* One product; or with `sort`, that and both products of a layer, planned for the same kernel. */
+fp4_status fp4_experts_launch_wide(const fp4_cuda_call *call, const fp4_wide_product *products, void *scratch,
+                                   const fp4_moe_route_desc *sort);
 
 void fp4_experts_plan_layer(const fp4_layer_job *job, const fp4_cuda_gpu *gpu, fp4_plan *result);
 fp4_status fp4_experts_layer(const fp4_cuda_call *call, fp4_device *device, const fp4_layer_job *job, bool *taken);

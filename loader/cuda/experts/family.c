@@ -2,7 +2,7 @@
 #include "experts.h"
 
 #define ALWAYS_SINGLE_ROWS 4
-#define MOST_SINGLE_ROWS 32 /* twice that on narrow experts */
+#define MOST_SINGLE_ROWS 32 /* three times that on narrow experts */
 #define NARROW_SIDE 1024
 #define LARGE_SIDE 3072
 #define MANY_EXPERT_ROWS 80
@@ -11,9 +11,11 @@
 #define SINGLE_KERNEL(name, weights, operands) {"experts_single_" #name, SINGLE_THREADS, ANY_SHARED_BYTES},
 #define WIDE_KERNEL(name, weights, operands, groups, tokens)                                                           \
   {"experts_wide_" #name, 128 * ((groups) + 1), ANY_SHARED_BYTES},
-#define ARRANGE_KERNEL                                                                                                 \
-  { "experts_arrange", ARRANGE_THREADS, 0 }
-static const fp4_cuda_kernel kernels[] = {SINGLE_KERNELS(SINGLE_KERNEL) WIDE_KERNELS(WIDE_KERNEL) ARRANGE_KERNEL};
+#define PRODUCT_KERNELS SINGLE_KERNELS(SINGLE_KERNEL) WIDE_KERNELS(WIDE_KERNEL)
+static const fp4_cuda_kernel kernels[] = {
+    PRODUCT_KERNELS{"experts_arrange", ARRANGE_THREADS, ROUTE_SHARED_BYTES},
+    {"experts_sum", SUM_MAX_THREADS, 0},
+};
 
 #define SINGLE_TYPES(name, weights, operands) {weights, operands},
 #define WIDE_TYPES(name, weights, operands, groups, tokens) {weights, operands},
@@ -42,7 +44,7 @@ bool fp4_experts_suit_wide(const fp4_job *job) {
 /* With twice as many experts as rows, few rows share one, so little is lost by multiplying each on its own. */
 bool fp4_experts_has_few_rows(const fp4_job *job) {
   const fp4_gemm_desc *gemm = &job->gemm;
-  const int64_t most_rows = fp4_min(gemm->n, gemm->k) <= NARROW_SIDE ? 2 * MOST_SINGLE_ROWS : MOST_SINGLE_ROWS;
+  const int64_t most_rows = fp4_min(gemm->n, gemm->k) <= NARROW_SIDE ? 3 * MOST_SINGLE_ROWS : MOST_SINGLE_ROWS;
   return gemm->m <= ALWAYS_SINGLE_ROWS || gemm->m <= fp4_min(job->routing.experts / 2, most_rows);
 }
 
@@ -78,7 +80,7 @@ static fp4_status launch(const fp4_cuda_call *call, const fp4_job *job, const fp
   if (choice->kernel < FIRST_WIDE_KERNEL)
     return fp4_experts_launch_single(call, job, choice, NULL);
   char *x = job->gemm.workspace;
-  return fp4_experts_launch_wide(call, job, choice, &(fp4_wide_links){.x = x, .scratch = x + fp4_experts_x_bytes(job)});
+  return fp4_experts_launch_wide(call, &(fp4_wide_product){job, choice, x, false}, x + fp4_experts_x_bytes(job), NULL);
 }
 
 const fp4_cuda_family fp4_cuda_experts_family = {

@@ -1,6 +1,6 @@
 /* A whole MoE layer with fewer kernels than its composition. A few tokens need neither the sort nor the sum. With more,
- * the first product writes its rows as the second reads them. Under batch invariance a few tokens take the chain
- * kernels, which give the wide ones' bits and need no sort.
+ * one kernel makes both products, and the first writes its rows as the second reads them. Under batch invariance a few
+ * tokens take the chain kernels, which give the wide ones' bits and need no sort.
  *
  * The workspace holds the routes, the hidden rows and the staged tokens; then, for the wide kernels, the arranged
  * tokens, the experts' outputs and the scratch. */
@@ -10,6 +10,9 @@
 #include "loader/cuda/sm_90_chain/chain.h"
 
 #include <string.h>
+
+#define LINE_BYTES 128
+#define MOST_KEPT_BYTES (32 << 20) /* of hidden rows and outputs; with more, keeping them in L2 gains nothing */
 
 typedef struct layer_plan {
   fp4_job source, down;
@@ -70,13 +73,14 @@ static bool plan_single(layer_plan *plan, const fp4_layer_job *job, const fp4_cu
   return true;
 }
 
-/* `first` is the first product's kernel. */
-static bool plan_wide(layer_plan *plan, const fp4_cuda_gpu *gpu, int first) {
+static bool plan_wide(layer_plan *plan, const fp4_cuda_gpu *gpu, int kernel) {
   const fp4_job *products[] = {plan->up, &plan->down};
   size_t scratch = 0;
   for (int i = 0; i < 2; i++) {
-    plan->choices[i] = (fp4_cuda_choice){.kernel = i ? fp4_experts_wide_kernel(products[i]) : first};
-    if (plan->choices[i].kernel == KERNEL_ARRANGE || !fp4_experts_plan_wide(products[i], gpu, &plan->choices[i]))
+    plan->choices[i] = (fp4_cuda_choice){.kernel = kernel};
+    if (kernel == KERNEL_ARRANGE || fp4_experts_kernel_for(products[i], kernel) != kernel ||
+        !fp4_experts_plan_wide(products[i], gpu, &plan->choices[i]) ||
+        !fp4_experts_can_share_turns(products[i], gpu, &plan->choices[i]))
       return false;
     const size_t own = plan->choices[i].workspace - fp4_experts_x_bytes(products[i]);
     scratch = own > scratch ? own : scratch;
@@ -130,14 +134,13 @@ static fp4_status run_single(const fp4_cuda_call *call, layer_plan *plan, const 
   return fp4_experts_launch_single(call, &plan->down, &plan->choices[1], &links);
 }
 
-static fp4_status add_choices(const fp4_cuda_call *call, const layer_plan *plan, const fp4_layer_job *job,
-                              const fp4_routes *routes) {
+static fp4_moe_sum_desc describe_sum(const layer_plan *plan, const fp4_layer_job *job, const fp4_routes *routes) {
   const fp4_gemm_desc *down = &plan->down.gemm;
   const fp4_moe_sum_desc sum = {
       FP4_INIT(sum), .tokens = job->tokens,        .top_k = job->router.top_k, .rows = down->m,
       .n = down->n,  .slots = routes->route.slots, .weights = routes->weights, .in = down->c,
       .out = job->c, .addend = job->addend};
-  return fp4_cuda_moe_sum(call, &sum);
+  return sum;
 }
 
 static fp4_status run_chain(const fp4_cuda_call *call, layer_plan *plan, const fp4_layer_job *job,
@@ -147,7 +150,8 @@ static fp4_status run_chain(const fp4_cuda_call *call, layer_plan *plan, const f
   fp4_status status = fp4_chain_launch(call, plan->up, &plan->choices[0], &first);
   if (!status)
     status = fp4_chain_launch(call, &plan->down, &plan->choices[1], &second);
-  return status ? status : add_choices(call, plan, job, routes);
+  const fp4_moe_sum_desc sum = describe_sum(plan, job, routes);
+  return status ? status : fp4_cuda_moe_sum(call, &sum);
 }
 
 static fp4_status run_wide(const fp4_cuda_call *call, layer_plan *plan, const fp4_layer_job *job,
@@ -155,14 +159,22 @@ static fp4_status run_wide(const fp4_cuda_call *call, layer_plan *plan, const fp
   char *workspace = job->workspace;
   plan->up->routing.offsets = plan->down.routing.offsets = routes->route.offsets;
   plan->up->routing.row_index = routes->route.row_index;
-  const fp4_wide_links first = {workspace + plan->x_at, workspace + plan->scratch_at, .arranges_c = true};
-  const fp4_wide_links second = {workspace + plan->hidden_at, first.scratch, .has_x = true};
-  fp4_status status = fp4_cuda_moe_route(call, &routes->route);
-  if (!status)
-    status = fp4_experts_launch_wide(call, plan->up, &plan->choices[0], &first);
-  if (!status)
-    status = fp4_experts_launch_wide(call, &plan->down, &plan->choices[1], &second);
-  return status ? status : add_choices(call, plan, job, routes);
+  const fp4_gemm_desc *down = &plan->down.gemm;
+  const fp4_moe_sum_desc sum = describe_sum(plan, job, routes);
+  const int64_t hidden_bytes = down->m * fp4_experts_x_pitch(&plan->down);
+  fp4_layer_sum_args last = {.hidden = workspace + plan->hidden_at,
+                             .hidden_lines = (uint32_t)(hidden_bytes / LINE_BYTES)};
+  fp4_cuda_launch summing;
+  const bool keeps = fp4_cuda_plan_sum(&sum, &last.sum, &summing) && down->c.row_stride == 2 * down->n &&
+                     down->c.row_stride % LINE_BYTES == 0 &&
+                     hidden_bytes + down->m * down->c.row_stride <= MOST_KEPT_BYTES;
+  summing.kernel = KERNEL_SUM;
+  const fp4_wide_product products[] = {{plan->up, &plan->choices[0], workspace + plan->x_at, keeps},
+                                       {&plan->down, &plan->choices[1], workspace + plan->hidden_at, keeps}};
+  const fp4_status status = fp4_experts_launch_wide(call, products, workspace + plan->scratch_at, &routes->route);
+  if (status)
+    return status;
+  return keeps ? fp4_cuda_run(call, &summing) : fp4_cuda_moe_sum(call, &sum);
 }
 
 fp4_status fp4_experts_layer(const fp4_cuda_call *call, fp4_device *device, const fp4_layer_job *job, bool *taken) {

@@ -1,6 +1,6 @@
 /* Launches the kernels that are no products: quantiser, layout conversion, and the routing and sum of an MoE layer. */
-#include "loader/cuda/family.h"
 #include "ptx/utility/arguments.h"
+#include "routes.h"
 
 enum {
   KERNEL_QUANTIZE_NVFP4,
@@ -38,8 +38,8 @@ static const fp4_cuda_kernel kernels[] = {
     [KERNEL_LOGITS_MANY] = {"router_logits_many", LOGITS_MOST_THREADS, LOGITS_SHARED_BYTES(LOGITS_MANY_TILES)},
     [KERNEL_CHOOSE] = {"moe_choose", 32 * CHOOSE_WARPS, 0},
     [KERNEL_ROUTE] = {"moe_route", ROUTE_MAX_THREADS, 0},
-    [KERNEL_SUM_VECTOR] = {"moe_sum_vector", UTILITY_THREADS, 0},
-    [KERNEL_SUM_SCALAR] = {"moe_sum_scalar", UTILITY_THREADS, 0},
+    [KERNEL_SUM_VECTOR] = {"moe_sum_vector", SUM_MAX_THREADS, 0},
+    [KERNEL_SUM_SCALAR] = {"moe_sum_scalar", SUM_MAX_THREADS, 0},
 };
 
 const fp4_cuda_family fp4_cuda_utility_family = {
@@ -170,10 +170,11 @@ fp4_status fp4_cuda_moe_choose(const fp4_cuda_call *call, const fp4_choice_job *
   return status ? status : run(call, &launch);
 }
 
-fp4_status fp4_cuda_moe_route(const fp4_cuda_call *call, const fp4_moe_route_desc *route) {
+unsigned fp4_cuda_plan_sort(const fp4_moe_route_desc *route, unsigned least_threads, fp4_route_arguments *arguments) {
   const int64_t count = route->tokens * route->top_k;
-  const unsigned warps = count ? at_most(fp4_ceil_div(count, CHOICES_PER_WARP), ROUTE_MAX_THREADS / 32) : 1;
-  const fp4_route_arguments arguments = {
+  const unsigned warps =
+      at_most(fp4_max(fp4_ceil_div(count, CHOICES_PER_WARP), least_threads / 32), ROUTE_MAX_THREADS / 32);
+  *arguments = (fp4_route_arguments){
       .choices = route->choices,
       .offsets = route->offsets,
       .row_index = route->row_index,
@@ -183,23 +184,30 @@ fp4_status fp4_cuda_moe_route(const fp4_cuda_call *call, const fp4_moe_route_des
       .experts = (uint32_t)route->experts,
       .warp_share = (uint32_t)fp4_round_up(fp4_ceil_div(count, warps), 32),
   };
+  return 32 * warps;
+}
+
+fp4_status fp4_cuda_moe_route(const fp4_cuda_call *call, const fp4_moe_route_desc *route) {
+  fp4_route_arguments arguments;
+  const unsigned threads = fp4_cuda_plan_sort(route, 32, &arguments);
   const fp4_cuda_launch launch = {.kernel = KERNEL_ROUTE,
                                   .grid = {arguments.experts + 1},
-                                  .threads = 32 * warps,
+                                  .threads = threads,
                                   .overlap = true,
                                   .arguments = &arguments};
   return run(call, &launch);
 }
 
-static bool rows_hold_vectors(const fp4_matrix *matrix) {
-  const size_t element_bytes = matrix->type == FP4_F32 ? 4 : 2;
-  return ((uintptr_t)matrix->data | (uintptr_t)matrix->row_stride) % (SUM_VECTOR * element_bytes) == 0;
+static bool rows_align(const fp4_matrix *matrix, size_t bytes) {
+  return ((uintptr_t)matrix->data | (uintptr_t)matrix->row_stride) % bytes == 0;
 }
 
-fp4_status fp4_cuda_moe_sum(const fp4_cuda_call *call, const fp4_moe_sum_desc *sum) {
-  const bool vectors = sum->n % SUM_VECTOR == 0 && rows_hold_vectors(&sum->in) && rows_hold_vectors(&sum->out) &&
-                       (!sum->addend.data || rows_hold_vectors(&sum->addend));
-  const fp4_sum_arguments arguments = {
+bool fp4_cuda_plan_sum(const fp4_moe_sum_desc *sum, fp4_sum_arguments *arguments, fp4_cuda_launch *launch) {
+  const int64_t width = SUM_VECTOR_BYTES / (sum->in.type == FP4_F32 ? 4 : 2);
+  const size_t quad_bytes = sum->out.type == FP4_F32 ? 16 : 8;
+  const bool vectors = sum->n % width == 0 && rows_align(&sum->in, SUM_VECTOR_BYTES) &&
+                       rows_align(&sum->out, quad_bytes) && (!sum->addend.data || rows_align(&sum->addend, quad_bytes));
+  *arguments = (fp4_sum_arguments){
       .slots = sum->slots,
       .weights = sum->weights,
       .in = sum->in.data,
@@ -214,12 +222,21 @@ fp4_status fp4_cuda_moe_sum(const fp4_cuda_call *call, const fp4_moe_sum_desc *s
       .in_type = sum->in.type,
       .out_type = sum->out.type,
   };
-  const int64_t threads_per_token = vectors ? sum->n / SUM_VECTOR : sum->n;
-  const fp4_cuda_launch launch = {
-      .kernel = vectors ? KERNEL_SUM_VECTOR : KERNEL_SUM_SCALAR,
-      .grid = {(unsigned)sum->tokens, at_most(fp4_ceil_div(threads_per_token, UTILITY_THREADS), MAX_GRID_Y)},
+  const int64_t threads_per_token = vectors ? sum->n / width : sum->n;
+  const int64_t blocks = fp4_max(fp4_ceil_div(threads_per_token, SUM_MAX_THREADS), 1);
+  *launch = (fp4_cuda_launch){
+      .grid = {(unsigned)sum->tokens, at_most(blocks, MAX_GRID_Y)},
+      .threads = (unsigned)fp4_round_up(fp4_ceil_div(threads_per_token, blocks), 32),
       .overlap = true,
-      .arguments = &arguments,
+      .arguments = arguments,
   };
+  return vectors;
+}
+
+fp4_status fp4_cuda_moe_sum(const fp4_cuda_call *call, const fp4_moe_sum_desc *sum) {
+  fp4_sum_arguments arguments;
+  fp4_cuda_launch launch;
+  const bool vectors = fp4_cuda_plan_sum(sum, &arguments, &launch);
+  launch.kernel = vectors ? KERNEL_SUM_VECTOR : KERNEL_SUM_SCALAR;
   return run(call, &launch);
 }

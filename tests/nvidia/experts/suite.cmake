@@ -28,14 +28,22 @@ experts_harness(layer.teams 7 5 "experts_single[^\n]*384" --kernel experts_singl
                 --shape 1,320,576 --experts 8,6 --align dense)
 experts_harness(layer.tokens 8 3 experts_single --kernel experts_single --op layer --cases 2 --shape 2,64,320
                 --experts 16,10 --align dense)
-experts_harness(layer.wide 9 5 "experts_wide[^\n]*\n[^\n]*experts_wide" --kernel experts_wide --op layer --cases 2
+experts_harness(layer.wide 9 5 "experts_wide[^\n]*\n[^\n]*experts_sum" --kernel experts_wide --op layer --cases 2
                 --shape 30,320,576 --experts 6,2 --align dense)
 # Hidden rows whose padding lies wholly past the last tile of weights.
 experts_harness(layer.padding 12 3 experts_wide --kernel experts_wide_mxfp4_bf16_m192 --op layer --cases 2
                 --shape 20,192,1280 --experts 4,2 --align dense)
-# A single block, so that its marks let the second product start on all experts but the last.
-set(marked_layer --kernel experts_wide_nvfp4_bf16 --op layer --cases 1 --shape 12,64,1280 --experts 4,2 --align dense)
-experts_harness(layer.marks 11 1 experts_wide ${marked_layer})
+# More choices than lanes that share a line; and outputs that are no whole lines, which are not kept in L2.
+experts_harness(layer.choices 13 4 experts_sum --kernel experts_wide_nvfp4_bf16 --op layer --cases 1 --shape 5,64,192
+                --experts 40,11 --align dense)
+experts_harness(layer.unkept 14 3 "experts_wide[^\n]*\n[^\n]*moe_sum" --kernel experts_wide_mxfp4_bf16 --op layer --cases 1
+                --shape 9,64,160 --experts 4,2 --align dense)
+# Both products in pieces, which use the same slots.
+experts_harness(layer.pieces 15 13 experts_wide --kernel experts_wide_nvfp4_bf16 --op layer --cases 1
+                --shape 3,1280,1280 --experts 1,1 --align dense)
+# Long tiles that leave marks, and a last wave that lets some blocks start on the second product early.
+set(marked_layer --kernel experts_wide_nvfp4_bf16 --op layer --cases 1 --shape 12,64,1280 --experts 7,2 --align dense)
+experts_harness(layer.marks 11 3 experts_wide ${marked_layer})
 experts_harness(layer.any 10 4 experts_wide --kernel experts_ --op layer --cases 4 --max-work 1e6)
 
 fp4_test(experts.choice "${OUT}/tests/nvidia/experts/choice")
@@ -43,7 +51,7 @@ fp4_test(experts.choice "${OUT}/tests/nvidia/experts/choice")
 function(experts_fault name edit expected)
   fp4_test(experts.fault.${name} env FP4_SIM_SMS=4 "${ROOT}/tests/sim/cuda/plant" sm_90 experts ${edit} ${expected} ${ARGN})
 endfunction()
-fp4_test(experts.fault.marks_not_acquired env FP4_SIM_SMS=1 "${ROOT}/tests/sim/cuda/plant" sm_90 experts "/fence.acq_rel.gpu/d"
-         "previous kernel" "${OUT}/tests/core/harness" --device cuda ${marked_layer})
+experts_fault(marks_not_awaited "/bra.uni read_marks/d" "unwritten|FAIL" "${OUT}/tests/core/harness" --device cuda
+              --kernel experts_wide_nvfp4_bf16 --op layer --cases 1 --shape 6,128,768 --experts 1,1 --align dense)
 experts_fault(no_proxy_fence "/fence.proxy.async/d" "missing fence" "${OUT}/tests/core/harness" --device cuda
               --kernel experts_wide_nvfp4_bf16 --cases 2)

@@ -126,6 +126,17 @@ static void store(warp *w, const instruction *in) {
     w->launch->idle_polls = 0;
 }
 
+/* A write of anything to a line. */
+static void discard(warp *w, const instruction *in) {
+  FOR_LANES (lane, w->active) {
+    location at = locate(w, &in->operands[0], in->space[0], lane);
+    accessor by = by_thread(w, lane);
+    uint32_t size = (uint32_t)lane_value(w, &in->operands[1], lane);
+    check_alignment(&by, at.address, size, "the address");
+    memset(touch(&by, at, size, STORE), UINT8_MAX, size);
+  }
+}
+
 static uint64_t add_reals(ptx_type type, uint64_t a, uint64_t b) {
   if (type == F64)
     return double_bits(as_double(a) + as_double(b));
@@ -206,6 +217,7 @@ const form memory_forms[] = {
     {"atom.add", ANY_TYPE, ATOMIC "noftz v#", atomic, 0},
     {"red", INTEGERS, ATOMIC "add min max inc dec and or xor", reduction, 0},
     {"red.add", ANY_TYPE, ATOMIC "noftz v#", reduction, 0},
+    {"discard", UNTYPED, "global L2", discard, 0},
     {"prefetch", UNTYPED, "L1 L2 tensormap" SPACES CACHE_HINTS, no_effect, 0},
     {0},
 };
