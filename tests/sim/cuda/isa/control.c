@@ -50,12 +50,6 @@ static void wait_for_grids(warp *w, const instruction *in) {
   w->block->waited_for_grid = true;
 }
 
-static void fence(warp *w, const instruction *in) {
-  (void)in;
-  if (w->read_release)
-    observe(w->clock, FENCED, w->cluster->earlier_grids);
-}
-
 static void release_dependents(warp *w, const instruction *in) {
   (void)in;
   w->block->released_early |= !w->block->waited_for_grid;
@@ -85,7 +79,7 @@ const form control_forms[] = {
     {"fence.proxy.async.global", UNTYPED, "", no_effect, 0},
     {"fence.proxy.async", UNTYPED, SHARED_SPACES, fence_async_proxy, 0},
     {"fence", UNTYPED, "sc mbarrier_init sync_restrict::shared::cta sync_restrict::shared::cluster" SCOPES ORDERS,
-     fence, 0},
+     no_effect, 0},
     {"membar", UNTYPED, "cta gl sys", no_effect, 0},
     {"griddepcontrol.wait", UNTYPED, "", wait_for_grids, 0},
     {"griddepcontrol.launch_dependents", UNTYPED, "", release_dependents, 0},

@@ -112,8 +112,6 @@ static void store_lanes(warp *w, const instruction *in) {
       by.same_value = memcmp(place.block->shared + place.offset, bytes, size) == 0;
     }
     memcpy(touch(&by, at, size, STORE), bytes, size);
-    if (at.space == GLOBAL && has(in, RELEASE))
-      note_release(at.address, size);
   }
 }
 

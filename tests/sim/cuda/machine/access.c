@@ -120,22 +120,15 @@ uint8_t *touch_global(const accessor *by, uint64_t address, uint64_t size, acces
   if (!has_seen(by->clock, SEEN, by->warp->cluster->earlier_grids))
     forbidden |= WRITTEN_BEFORE | (writes ? READ_BEFORE : 0);
   if (!states_allow(memory->states + offset, size, required, forbidden)) {
-    if (kind != LOAD_RELAXED || !forbidden)
-      explain_states(by, memory, offset, required, forbidden);
-    if (!states_allow(memory->states + offset, size, RELEASED_BEFORE, 0))
+    if (kind == LOAD_RELAXED && forbidden)
       return arbitrary_bytes(by, address);
-    by->warp->read_release = true;
+    explain_states(by, memory, offset, required, forbidden);
   }
   add_states(memory->states + offset, size, writes ? WRITTEN | WRITTEN_NOW : READ_NOW);
   for (uint64_t page = offset / PAGE_BYTES; page * PAGE_BYTES < offset + size; page++)
     memory->touched_pages[page] = true;
   memory->touched = true;
   return memory->bytes + offset;
-}
-
-void note_release(uint64_t address, uint64_t size) {
-  const allocation *memory = find_allocation(address, size);
-  add_states(memory->states + (address - memory->address), size, RELEASED_NOW);
 }
 
 static uint8_t *within(const accessor *by, location at, uint32_t size, uint8_t *base, uint32_t begin, uint32_t end) {

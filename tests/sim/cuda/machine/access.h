@@ -45,8 +45,6 @@ shared_place find_shared(const accessor *by, location at, uint32_t size);
 /* Records an access to a range that find_shared has passed. */
 uint8_t *touch_shared(const accessor *by, shared_place place, uint32_t size, access_kind kind);
 uint8_t *touch_global(const accessor *by, uint64_t address, uint64_t size, access_kind kind);
-/* After a st.release there. An overlapping kernel that reads it and then fences is ordered after all of this one. */
-void note_release(uint64_t address, uint64_t size);
 uint8_t *touch(const accessor *by, location at, uint32_t size, access_kind kind);
 
 /* The swizzles of TMA and of matrix descriptors: rows of `span` bytes, with 16-byte chunks permuted by address bits. */

@@ -100,8 +100,8 @@ static void age_page(uint8_t *states, uint8_t kept, uint8_t moved) {
 }
 
 void age_global_states(bool overlapped, bool chained) {
-  uint8_t kept = WRITTEN | (overlapped && chained ? READ_BEFORE | WRITTEN_BEFORE | RELEASED_BEFORE : 0);
-  uint8_t moved = overlapped ? READ_NOW | WRITTEN_NOW | RELEASED_NOW : 0;
+  uint8_t kept = WRITTEN | (overlapped && chained ? READ_BEFORE | WRITTEN_BEFORE : 0);
+  uint8_t moved = overlapped ? READ_NOW | WRITTEN_NOW : 0;
   for (allocation *memory = allocations; memory; memory = memory->next) {
     for (uint64_t page = 0; memory->touched && page * PAGE_BYTES < memory->size; page++) {
       if (memory->touched_pages[page]) {

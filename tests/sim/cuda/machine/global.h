@@ -12,8 +12,6 @@ enum byte_state {
   WRITTEN_NOW = 4,
   READ_BEFORE = 8, /* by a kernel that it may overlap */
   WRITTEN_BEFORE = 16,
-  RELEASED_NOW = 32, /* written by st.release */
-  RELEASED_BEFORE = 128,
 };
 
 enum { PAGE_BYTES = 4096 };

@@ -61,7 +61,6 @@ typedef struct warp {
   uint32_t next;   /* their next instruction */
   bool interrupted;
   bool yielded;
-  bool read_release; /* of an earlier kernel, which a fence then acquires */
   uint32_t carry;
 
   uint32_t alive;
