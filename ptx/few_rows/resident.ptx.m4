@@ -113,18 +113,22 @@ m4_define(`OWN_POSITION', `
   add.u32 $1, $1, g_of_sums;
   setp.ge.u32 $2, $1, own_tile;')
 
+// Every thread has columns that exist, but only a thread that stores them has a token.
 m4_define(`OWN_COLUMN', `{
   .reg .pred own;
   OWN_POSITION($1, own)
   COLUMN_OF($1, $1)
-  and.pred own, own, adds;
-  selp.b32 $2, 2, 0, own;
+  mov.b32 $2, 2;
   }')
 
-m4_define(`OWN_TOKEN', `
-  and.b32 $1, own_slot, token_mask;
-  mov.b32 $2, $1;
-  mov.b32 $3, tokens;')
+m4_define(`OWN_TOKEN', `{
+  .reg .pred own;
+  OWN_POSITION($2, own)
+  and.pred own, own, adds;
+  mov.b32 $1, own_slot;
+  selp.b32 $2, 0, 1, own;
+  mov.b32 $3, 1;
+  }')
 
 // What finishes a series is on its way during its steps.
 m4_define(`START_SERIES', `{
@@ -317,8 +321,8 @@ NEXT_STEP:
   setp.ne.and.u32 goes_on, tiles_left, 0, more;
   @goes_on bra.uni NEXT_STEP;
   FINISH_SERIES
-  bar.warp.sync ALL_LANES;
   add.u32 series, series, 1;
+  UNIFORM(series)  // after a bar.warp.sync, ptxas would take the steps to diverge
   mad.lo.u32 own_tile, series_tiles, position_step, own_tile;
   setp.le.u32 more, position, last_position;
   @more bra.uni NEXT_SERIES;

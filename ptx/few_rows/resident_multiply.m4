@@ -6,7 +6,7 @@ m4_divert(-1)
 //
 // The kernel defines FETCH_OPERANDS(tiles, whether for large scales), which gets those for WORD of UNIT that are not in registers; and
 // TURN_UNITS(1, or -3 from the last), after which the next unit's operands stand for unit 0. With SHARES_SUMS, its
-// TAKE_SUMS comes once half the step is expanded, and its GIVE_SUMS after the last mma.
+// TAKE_SUMS comes where it `takes' them, once half the step is expanded, and its GIVE_SUMS after the last mma.
 
 // PAIR_OF_UNIT(number): which of a unit's eight pairs is multiplied in that turn.
 m4_define(`PAIR_OF_UNIT', `IF(ACROSS_WORDS, ($1) % 2 * 4 + ($1) / 2, $1)')
@@ -73,20 +73,22 @@ m4_define(`MULTIPLY_UNIT', `FOR(`WORD', 2, `
 
 m4_define(`REFILL_EARLY', `{
   .reg .pred wanted;
-  bar.warp.sync ALL_LANES;
   and.pred wanted, refills, IF(IS_NV, refills, !large);
-  COPY_STEP(fetch_position, wanted)
+  @!wanted bra.uni NOT_YET;
+  bar.warp.sync ALL_LANES;
+  COPY_STEP(fetch_position)
+NOT_YET:
   }')
 
-// MULTIPLY_UNITS(tiles of slots)
+// MULTIPLY_UNITS(tiles of slots, whether it takes the sums from another warp)
 m4_define(`MULTIPLY_UNITS', `IF(IS_NV, `', `READ_MX_SCALES')
   FOR(`UNIT', 4, `IF(UNIT % 2, `', `FOR(`SIDE', 2, `FOR(`AT', 2, `
   ld.shared.v2.b32 REGS(codes, 4 * AT + 2 * SIDE, 2), [REG(codes_at, AT) + EVAL(SIDE * SIDE_PITCH + 32 * UNIT)];')
   FIND_FACTORS')')
   IF(UNIT == 3 && $1 > 1, `REFILL_EARLY')
-  IF(UNIT == 0, `IF(SHARES_SUMS, `FOR(`UNIT', 2, `FOR(`WORD', 2, `EXPAND_WORD(0)')') TAKE_SUMS')
+  IF(UNIT == 0, `IF($2, `FOR(`UNIT', 2, `FOR(`WORD', 2, `EXPAND_WORD(0)')') TAKE_SUMS')
   COPY(before, 0, sum, 0, 4 * TILES)')
-  MULTIPLY_UNIT(0, $1, SHARES_SUMS && UNIT < 2)')')
+  MULTIPLY_UNIT(0, $1, $2 && UNIT < 2)')')
 
 // MULTIPLY_ANY_SCALES(tiles of slots): a loop keeps its code short. What follows a row's scales is no scale.
 m4_define(`MULTIPLY_ANY_SCALES', `{
@@ -122,7 +124,7 @@ NEXT_UNIT:
   @is bra.uni NEXT_UNIT;
   m4_popdef(`UNIT')}')
 
-m4_define(`MULTIPLY_AND_GO_ON', `MULTIPLY_UNITS($1)
+m4_define(`MULTIPLY_AND_GO_ON', `MULTIPLY_UNITS($1, $2)
   IF(IS_NV, `', `@large bra.uni LARGE_SCALES;')
   bra.uni IF($1 > 1, REFILLED, REFILL);')
 
@@ -139,9 +141,12 @@ m4_define(`MULTIPLY', `{
   shr.u32 codes_at1, unit_gap, 1;
   add.u32 codes_at1, codes_at1, codes_at0;
   IF($1 > 1, `@all_tiles bra.uni ALL_TILES;  // an mma that is predicated off still costs half its time
-  MULTIPLY_AND_GO_ON(EVAL($1 - 1))
+  MULTIPLY_AND_GO_ON(EVAL($1 - 1), 0)
 ALL_TILES:')
-  MULTIPLY_AND_GO_ON($1)
+  IF(SHARES_SUMS, `@!takes bra.uni OWN_SUMS;
+  MULTIPLY_AND_GO_ON($1, 1)
+OWN_SUMS:')
+  MULTIPLY_AND_GO_ON($1, 0)
   IF(IS_NV, `', `
 LARGE_SCALES:
   COPY(sum, 0, before, 0, 4 * $1)

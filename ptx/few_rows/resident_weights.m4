@@ -57,7 +57,7 @@ m4_define(`FETCH_SCALES', `
   and.b32 skew, skew, 3;
   and.b64 from, from, -4;')
   setp.ge.s32 absent, beyond, skew;
-  @$1 cp.async.ca.shared.global.L2::cache_hint.L2::128B [to + EVAL(SCALES_AT + SIDE * SIDE_PITCH)], [from], 4, absent,
+  cp.async.ca.shared.global.L2::cache_hint.L2::128B [to + EVAL(SCALES_AT + SIDE * SIDE_PITCH)], [from], 4, absent,
     read_once;')')
 
 m4_define(`FETCH_CODES', `
@@ -68,23 +68,23 @@ m4_define(`FETCH_CODES', `
   add.u32 to, code_to, fetch_stage;
   KEEP_WHOLE(to)
   FOR(`ROWS', 2, `FOR(`SIDE', 2, `POINT_INTO(from, PAIRED_CODES + 8 * SIDE, offset)
-  @$1 cp.async.cg.shared.global.L2::cache_hint.L2::128B [to + EVAL(SIDE * SIDE_PITCH + 4 * ROWS * ROW_PITCH)], [from], 16,
+  cp.async.cg.shared.global.L2::cache_hint.L2::128B [to + EVAL(SIDE * SIDE_PITCH + 4 * ROWS * ROW_PITCH)], [from], 16,
     absent, read_once;')
   ADD_ROWS(offset, 4, PAIRED_CODE_STRIDE, offset)')')
 
-// COPY_STEP(position, wanted): that at `fetch_k' of its tile, to `fetch_stage'.
+// COPY_STEP(position): that at `fetch_k' of its tile, to `fetch_stage'.
 m4_define(`COPY_STEP', `{
   .reg .pred absent;
   .reg .b32 first, offset, to, beyond, skew;
   .reg .b64 from;
   min.u32 first, $1, last_whole;
-  FETCH_SCALES($2)
-  FETCH_CODES($2)
+  FETCH_SCALES
+  FETCH_CODES
   }')
 
 m4_define(`REFILL_NOW', `{
   @!refills bra.uni NONE_LEFT;
-  COPY_STEP(fetch_position, refills)
+  COPY_STEP(fetch_position)
 NONE_LEFT:
   }')
 

@@ -238,19 +238,15 @@ m4_define(`POINT_AT_BATON', `
   add.u32 $2, $3, 1;')
 
 m4_define(`TAKE_SUMS', `{
-  .reg .pred takes;
+  .reg .pred again;
   .reg .b32 from, barrier;
-  setp.ne.u32 takes, in_pairs, 0;
-  setp.ne.and.u32 takes, following, last_step, takes;
-  @!takes bra.uni TAKEN;
   POINT_AT_BATON(from, barrier, warp)
 AGAIN:
   .pragma "nounroll";
   bar.sync barrier, 64;
-  setp.eq.u32 takes, stages, 0;
-  @takes bra.uni AGAIN;  // Never taken. It keeps ptxas from putting off the expansion.
+  setp.eq.u32 again, stages, 0;
+  @again bra.uni AGAIN;  // Never taken. It keeps ptxas from putting off the expansion.
   ld.shared.v4.f32 REGS(sum, 0, 4), [from];
-TAKEN:
   }')
 
 m4_define(`GIVE_SUMS', `{
@@ -331,7 +327,7 @@ DEF(`ACROSS_WORDS', ROUTED) DEF(`TILES', 1) DEF(`SHARES_SUMS', 1)
 .visible .entry $1(.param .align 16 .b8 arguments[CHAIN_BYTES])
 .maxnreg EVAL(2048 / $5 / 8 * 8)
 {
-  .reg .pred is, clustered, constant, present, has_tile, refills;
+  .reg .pred is, clustered, constant, present, has_tile, refills, takes;
   .reg .b32 thread, threads, warp, lane, g, t, rank, ranks, entry, first_row, source, tokens, at, inbox;
   .reg .b32 k, k_slice, step_k, steps, last_step, following, unfetched, stage, stages, in_pairs, lane_span, unit_gap;
   .reg .b32 position, last_position, last_whole, own_slice, own_row, own_bytes, own_tokens, step_tokens, tokens_at, token_pitch, operand<32>;
@@ -388,6 +384,8 @@ NEXT_STEP:
   sub.s32 unfetched, following, unfetched;
   setp.lt.s32 is, unfetched, 0;
   @is RELEASE_SUCCESSOR
+  setp.ne.u32 takes, in_pairs, 0;
+  setp.ne.and.u32 takes, following, last_step, takes;
   STEP_K(step_k, following)
   mad.lo.u32 step_tokens, step_k, 2, own_tokens;
   AWAIT_COPIES(1)

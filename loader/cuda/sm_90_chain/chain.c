@@ -7,9 +7,10 @@
 #include "loader/cuda/sm_90_mid/invariance.h"
 #include "ptx/sm_90_chain/arguments.h"
 
+#define MOST_TILES_BESIDE 14 /* whose registers fit beside a first product's */
 #define MOST_EXPERT_ROWS 32
 #define MOST_WARPS_BESIDE_MID 8
-#define FEWEST_WARPS 8 /* to prepare the tokens */
+#define FEWEST_WARPS 4 /* to prepare the tokens */
 #define MOST_PAIRS 2
 #define MOST_GRID_SIDE 65535
 #define ANY_SHARED_BYTES (227 << 10)
@@ -132,13 +133,18 @@ static int64_t shared_bytes(const fp4_job *job, const fp4_cuda_gpu *gpu, const f
   return !is_routed(job) && choice->detail[TILES] <= 2 ? used : fp4_max(used, gpu->shared_per_sm / 2);
 }
 
-fp4_status fp4_chain_launch(const fp4_cuda_call *call, const fp4_job *job, const fp4_cuda_choice *choice,
+/* A second product's block that would fill its SM goes in quarters, of which most start early. */
+fp4_status fp4_chain_launch(const fp4_cuda_call *call, const fp4_job *job, const fp4_cuda_choice *chosen,
                             const fp4_chain_links *links) {
+  const bool follows = links && links->slots;
+  const bool in_quarters = follows && chosen->detail[TILES] > MOST_TILES_BESIDE;
+  fp4_cuda_choice quartered = *chosen;
+  quartered.detail[TILES] = (int)fp4_ceil_div(chosen->detail[TILES], 4);
+  const fp4_cuda_choice *choice = in_quarters ? &quartered : chosen;
   const fp4_gemm_desc *gemm = &job->gemm;
   const fp4_matrix *second = job->gated ? &gemm->b2 : &gemm->b;
   const unsigned split = (unsigned)choice->detail[SPLIT];
   const bool like_mid = choice->adds_like == &fp4_cuda_sm_90_mid_family;
-  const bool follows = links && links->slots;
   fp4_chain_arguments arguments = {.rank_steps = (uint32_t)choice->detail[RANK_STEPS],
                                    .long_ranks = (uint32_t)choice->detail[LONG_RANKS],
                                    .lane_span = like_mid ? 32 : 16,
@@ -170,7 +176,8 @@ fp4_status fp4_chain_launch(const fp4_cuda_call *call, const fp4_job *job, const
                                   is_routed(job) ? (unsigned)gemm->m : 1},
                          .cluster = {split > 1 ? split : 0},
                          .threads = 32U * (unsigned)fp4_max(busy_warps(choice), FEWEST_WARPS),
-                         .shared_bytes = (unsigned)shared_bytes(job, call->gpu, choice, follows),
+                         .shared_bytes = (unsigned)(in_quarters ? used_bytes(job, choice)
+                                                                : shared_bytes(job, call->gpu, choice, follows)),
                          .overlap = true,
                          .arguments = &arguments});
 }

@@ -14,7 +14,7 @@ typedef struct fp4_chain_links {
 } fp4_chain_links;
 
 /* `call` may be another family's, and `links` NULL. */
-fp4_status fp4_chain_launch(const fp4_cuda_call *call, const fp4_job *job, const fp4_cuda_choice *choice,
+fp4_status fp4_chain_launch(const fp4_cuda_call *call, const fp4_job *job, const fp4_cuda_choice *chosen,
                             const fp4_chain_links *links);
 
 #endif
