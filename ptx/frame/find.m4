@@ -80,7 +80,7 @@ m4_define(`PLACE_IN_BANDS', `{
   mul.lo.u32 band_first, band_first, $6;
   sub.u32 band_size, $4, band_first;
   m4_ifelse($8, `', `', `setp.gt.u32 band_whole, band_size, $6;
-  selp.b32 band_per_height, 0xFFFFFFFF / $6, $8, band_whole;')
+  selp.b32 band_per_height, m4_ifelse($9, `', `0xFFFFFFFF / $6', $9), $8, band_whole;')
   min.u32 band_size, band_size, $6;
   TAKE_MULTIPLES($2, $1, band_size, m4_ifelse($8, `', `', band_per_height))
   add.u32 $1, $1, band_first;

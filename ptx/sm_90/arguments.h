@@ -11,15 +11,15 @@
 #define PRODUCT_KERNELS(X) \
   X(nvfp4_f16, MODE_NV_F16, 64, 128, 2, 2, 120) \
   X(nvfp4_f16, MODE_NV_F16, 128, 160, 2, 2, 152) \
-  X(nvfp4_f16, MODE_NV_F16, 128, 256, 1, 2, 160) \
+  X(nvfp4_f16, MODE_NV_F16, 128, 256, 1, 2, 168) \
   X(nvfp4_f16, MODE_NV_F16, 192, 168, 1, 3, 128) \
   X(nvfp4_bf16, MODE_NV_BF16, 64, 128, 2, 2, 120) \
   X(nvfp4_bf16, MODE_NV_BF16, 128, 160, 2, 2, 152) \
-  X(nvfp4_bf16, MODE_NV_BF16, 128, 256, 1, 2, 160) \
+  X(nvfp4_bf16, MODE_NV_BF16, 128, 256, 1, 2, 168) \
   X(nvfp4_bf16, MODE_NV_BF16, 192, 168, 1, 3, 128) \
   X(mxfp4_bf16, MODE_MX_BF16, 64, 128, 2, 2, 120) \
   X(mxfp4_bf16, MODE_MX_BF16, 128, 160, 2, 2, 152) \
-  X(mxfp4_bf16, MODE_MX_BF16, 128, 256, 1, 2, 160) \
+  X(mxfp4_bf16, MODE_MX_BF16, 128, 256, 1, 2, 168) \
   X(mxfp4_bf16, MODE_MX_BF16, 192, 168, 1, 3, 128)
 /* The same for those that read 16-bit rows themselves, one for each mode */
 #define IN_PLACE_KERNELS(X) \
@@ -28,12 +28,8 @@
   X(in_place_mxfp4_bf16, MODE_MX_BF16, 128, 256, 1, 2, 168)
 // clang-format on
 #define KERNELS_PER_MODE 4
-/* X(name, steps of each warp, registers, whether it takes the rest: see prepare.m4) */
-#define PREPARE_KERNELS(X)                                                                                             \
-  X(1, 1, PREPARE_REGISTERS, 0)                                                                                        \
-  X(2, 2, PREPARE_REGISTERS, 0) X(4, 4, PREPARE_REGISTERS, 0) X(_rest, REST_STEPS, REST_REGISTERS, 1)
-#define REST_STEPS 2
-#define REST_REGISTERS 32
+/* X(steps of each warp) */
+#define PREPARE_KERNELS(X) X(1) X(2) X(4)
 #define MOST_16_BIT_STEPS 2    /* the others read only FP4 */
 #define ROUTED_PREPARE_STEPS 2 /* the one that can list segments */
 
@@ -43,13 +39,14 @@
 #define PREPARE_REGISTERS 56
 #define PRODUCER_REGISTERS 56
 #define FEW_PRODUCER_REGISTERS 40 /* where the consumers need the others */
+#define REST_REGISTERS 72
 
 #define STEP_COLUMNS 64
 #define STEP_BYTES 128 /* of one token */
 #define STEPS_PER_WEIGHT_STAGE 4
 #define GROUP_ROWS 64
 #define GROUP_STAGE_BYTES 9216 /* 128 code bytes and 16 scale bytes for each row of a warpgroup */
-#define BAND_TILES 8           /* token tiles that are walked together, to share weights in L2 */
+#define BAND_TILES 8           /* as a rule */
 #define PASS_TOKENS 32         /* that the epilogue takes at a time */
 
 #define ASSISTED_TILE_TOKENS 160 /* the one tile that has code for assistants */
@@ -98,12 +95,41 @@ typedef struct PROBLEM {
   uint32_t code_pitch, scale_pitch;
   /* UINT32_MAX over the tiles of a stack and of a band, and over the token tiles of the last band */
   uint32_t per_stack, per_band, per_last_band;
-  uint32_t turned_stores;  /* c is 16 bits wide, and its rows are whole, aligned runs of 8 columns */
-  uint32_t first_row_tile; /* not 0 only in the second of two problems that share one product */
+  uint32_t band_tiles, per_band_tiles; /* token tiles that are walked together, to share weights in L2 */
+  uint32_t turned_stores;              /* c is 16 bits wide, and its rows are whole, aligned runs of 8 columns */
+  uint32_t first_row_tile;             /* not 0 only in the second of two problems that share one product */
   _Alignas(16) fp4_sm90_weights sides[2];
   void *x; /* the prepared activations */
   fp4_finish_args finish;
+  fp4_input_args input; /* for the rest of x */
 } fp4_sm90_problem;
+
+typedef struct SOURCE {
+  fp4_input_args input;
+  _Alignas(16) uint32_t warp_begin; /* in the first kernel's grid */
+  uint32_t warps;
+  uint32_t chunks, per_chunks;          /* the warps for 8 rows, and UINT32_MAX over them */
+  uint32_t octets, per_octets, entries; /* the same for the rows of a batch entry, over 8 */
+  void *x;
+  uint32_t m, k, x_rows;
+  const void *weights[2], *weight_scales[2]; /* to prefetch; the scales may be NULL */
+  uint32_t weight_pitch, weight_scale_pitch, weight_rows, rank_steps;
+} fp4_sm90_source;
+
+/* What the first kernel leaves of x, as in rest.m4. */
+#define REST_TILE_TOKENS 256 /* the one tile whose main loop leaves a warp the time */
+#define SLAB_STEPS 8
+#define REST_STEPS 4 /* that a warp holds at a time */
+#define SLAB_COUNTS_AT 128
+#define MOST_SLABS 1984
+#define REST_COUNT_BYTES 8192 /* the tickets drawn, and a count for each slab and for 32 more */
+typedef struct REST {
+  _Alignas(64) uint32_t band_octets;
+  uint32_t per_band_octets, band_slabs, per_band_slabs; /* each, and UINT32_MAX over it */
+  uint32_t first_slab, reads_fp4, images_at;
+  void *counts;
+  _Alignas(16) uint32_t octet_ends[MOST_PROBLEMS]; /* as warp_ends below */
+} fp4_sm90_rest;
 
 typedef struct PRODUCT {
   fp4_cuda_tensor_map maps[2]; /* of each problem's rows where they are read in place, or of each side's codes */
@@ -112,31 +138,28 @@ typedef struct PRODUCT {
   uint32_t token_stages, token_step_bytes, weight_stages, weights_at;
   uint32_t short_blocks, short_tiles; /* that many blocks share the first that many tiles; the others share the rest */
   uint32_t evict_weights;             /* from L2 first */
-  uint32_t early_rows;                /* of x, which were complete before the preceding kernel began */
+  uint32_t rest_tickets;              /* 0 where the first kernel writes all of x */
   void *assistance;                   /* makes the short blocks assistants, unless it is NULL */
   uint32_t pair;                      /* the blocks that share their tokens: 1 or 2 */
-  uint32_t constant_weights;          /* for a kernel that is its call's first */
+  uint32_t constant_weights;          /* so that they need not wait for the kernel before */
+  uint32_t opening_stages;            /* of tokens, that are asked for before the first has come */
+  uint32_t paces_weights;             /* 1 where only one stage of them is */
   uint32_t maps_codes;                /* 1 where `maps` describes both sides' codes */
   _Alignas(16) fp4_sm90_problem problems[MOST_PROBLEMS];
+  fp4_sm90_rest rest;
 } fp4_sm90_product_args;
-
-typedef struct SOURCE {
-  fp4_input_args input;
-  void *x;
-  uint32_t m, k, x_rows;
-  const void *weights[2], *weight_scales[2]; /* to prefetch; the scales may be NULL */
-  uint32_t weight_pitch, weight_scale_pitch, weight_rows, rank_steps;
-} fp4_sm90_source;
 
 typedef struct PREPARE {
   const int32_t *offsets;
   void *segments;
   uint32_t read, experts, tile_tokens, segment_room;
   uint8_t grouped, constant_weights;
-  uint32_t converting_rows; /* of blocks; the helpers follow, or the rest */
-  uint32_t sides, split, step_blocks;
+  _Alignas(8) uint32_t sides;
+  uint32_t split, step_blocks;
   uint32_t per_split; /* 2^31 over it, rounded up */
-  void *count;        /* to clear, or NULL */
+  uint32_t count_bytes;
+  void *counts;                                   /* to clear */
+  _Alignas(16) uint32_t warp_ends[MOST_PROBLEMS]; /* of each group but the last, and then UINT32_MAX */
   fp4_sm90_source sources[MOST_PROBLEMS];
 } fp4_sm90_prepare_args;
 

@@ -7,15 +7,6 @@ m4_divert(-1)
 
 m4_define(`ASSISTED_PITCH', `EVAL(GROUPS * 128 * 16)')
 
-// CLEAR_COUNT(wanted), in the first kernel.
-m4_define(`CLEAR_COUNT', `{
-  .reg .pred clears;
-  .reg .b64 count;
-  WIDE_ARGUMENT(count, PREPARE_COUNT)
-  setp.ne.and.u64 clears, count, 0, $1;
-  @clears st.global.u32 [count], 0;
-  }')
-
 // START_ASSISTANTS(is of the first share of blocks): makes assistants of those, if the call has any. Both shares get
 // all tiles.
 m4_define(`START_ASSISTANTS', `

@@ -6,10 +6,9 @@ m4_divert(-1)
 // as words w = 0, 1 of pairs q = 0..3 (see SPREAD), so chunk 4w + q holds that pair for t = 0..3.
 // A warp makes an image of its 8 rows of each step in shared memory, where stmatrix does the reordering.
 
-// POINT_AT_IMAGE(the warp's image, two addresses for stmatrix): lane 8q + r gives row r of matrix q.
+// POINT_AT_IMAGE(the first warp's image, which becomes its own; two addresses for stmatrix): lane 8q + r gives row r of matrix q.
 m4_define(`POINT_AT_IMAGE', `{
   .reg .b32 row, chunk;
-  mov.u32 $1, shared;
   mad.lo.u32 $1, warp, 1024 * STEPS, $1;
   and.b32 row, lane, 7;
   shr.u32 chunk, lane, 3;
@@ -23,6 +22,8 @@ m4_define(`POINT_AT_IMAGE', `{
 m4_define(`PLACE_WORD', `
   stmatrix.sync.aligned.m8n8.x4.shared.b16 [REG($1, $3) + 1024 * $2], REGS($4, $5, 4);')
 
+m4_define(`PLACE_PAIRS', `FOR(`I', STEPS, `FOR(`J', 2, `PLACE_WORD($1, I, J, $2, 8 * I + 4 * J)')')')
+
 // PLACE_FP4(the two addresses, codes, scale bytes)
 m4_define(`PLACE_FP4', `{
   .reg .b32 pair<4>, factor<2>;
@@ -32,13 +33,20 @@ m4_define(`PLACE_FP4', `{
   PLACE_WORD($1, I, J, pair, 0)')')
   }')
 
-// WRITE_IMAGE(image, first row, first step, the columns that x has from there on)
+// Sets the column of first_step, and how many x has from there on.
+m4_define(`FIND_COLUMNS_LEFT', `
+  mul.lo.u32 column, first_step, STEP_COLUMNS;
+  add.u32 columns_left, k, 2 * STEP_COLUMNS - 1;
+  and.b32 columns_left, columns_left, -2 * STEP_COLUMNS;
+  sub.s32 columns_left, columns_left, column;')
+
+// WRITE_IMAGE(image, first row, first step, the columns that x has from there on, where to find x and x_rows)
 m4_define(`WRITE_IMAGE', `{
   .reg .pred within;
   .reg .b32 x_rows, x_row, at, pair<4>;
   .reg .b64 x, offset;
-  ld.param.u64 x, [source + SOURCE_X];
-  ld.param.u32 x_rows, [source + SOURCE_X_ROWS];
+  ld.param.u64 x, [$5];
+  ld.param.u32 x_rows, [$6];
   add.u32 x_row, m, PREPARE_ROWS - 1;
   and.b32 x_row, x_row, -PREPARE_ROWS;
   mad.lo.u32 x_row, entry, x_row, $2;

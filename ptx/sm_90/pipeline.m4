@@ -54,11 +54,20 @@ m4_define(`COPY_X', `
   @is cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes$2 [filler_to + TOKENS_AT], [from], filler,
     [barrier + SHARED_TOKENS_FULL]$3;')')
 
+// A whole ring of tokens would hold up the first weights, which are asked for at the same moment. So a block lets its
+// first stage arrive before it asks for more than a few.
+m4_define(`AWAIT_OPENING', `
+  setp.ne.u32 is, stage, opening;
+  @is bra.uni opened;
+  WAIT(base + SHARED_TOKENS_FULL, 0)
+  mov.b32 opening, -1;
+opened:')
+
 m4_define(`TOKEN_WARP', `{
   m4_define(`COPY_TOKENS', m4_defn(IF(IN_PLACE, ``COPY_ROWS'', ``COPY_X'')))
   .reg .pred elected, alone, shares;
   .reg .b16 both;
-  .reg .b32 stage, parity, bytes, stage_bytes, x_rows, batch_rows, barrier, to, column, turn, filler, filler_to;
+  .reg .b32 stage, parity, bytes, stage_bytes, x_rows, batch_rows, barrier, to, column, turn, filler, filler_to, opening;
   .reg .b64 from, x, map;
   elect.sync _|elected, 0xFFFFFFFF;
   mov.b32 stage, 0;
@@ -67,6 +76,7 @@ m4_define(`TOKEN_WARP', `{
   mov.b16 both, 3;
   mov.b32 turn, pair_rank;
   @paired barrier.cluster.wait.aligned;')
+  IF(WRITES_REST, `START_FOLLOWING')
 next_tile:
   NEXT_TILE(finished)
   IF(IN_PLACE, `ld.param.u32 column, [problem + PROBLEM_TILE_BEGIN];
@@ -91,8 +101,13 @@ next_tile:
   add.u32 stage_bytes, bytes, filler;
   mul.lo.u32 stage_bytes, stage_bytes, BATCH;
   MEET_ONCE(`TOKENS_START')
-  AWAIT_ROWS(keep_end)
+  ARGUMENT(opening, PRODUCT_OPENING_STAGES)
+  setp.eq.u32 is, wave, 1;
+  selp.b32 opening, opening, -1, is;
+  IF(WRITES_REST, `FIND_FIRST_SLAB')
+  AWAIT_PREDECESSOR
 next_batch:
+  IF(WRITES_REST, `AWAIT_SLAB')
   mad.lo.u32 barrier, stage, 8, base;
   mul.lo.u32 to, stage, token_step_bytes;
   mad.lo.u32 to, to, BATCH, base;
@@ -108,6 +123,7 @@ next_batch:
   IF(IN_PLACE, `add.u32 column, column, STEP_COLUMNS;', `mad.wide.u32 from, x_rows, STEP_BYTES, from;')
   add.u32 to, to, token_step_bytes;')
   NEXT_STAGE(stage, parity, token_stages)
+  IF(PLANE_STEPS == 1, `AWAIT_OPENING')
   sub.s32 steps, steps, EVAL(BATCH * PLANE_STEPS);
   setp.gt.s32 is, steps, 0;
   @is bra.uni next_batch;

@@ -11,12 +11,14 @@ m4_divert(-1)
 // go in pairs, which share their tokens (pipeline.m4). Grid: (split or pair, clusters).
 //
 // Shared memory (SHARED_ in arguments.h): barriers, the warps' corners, the family's TABLE_BYTES, the token stages, the
-// weight stages, and the partial sums of a split. STEP_BYTES of a token hold the family's PLANE_STEPS steps.
+// weight stages, the partial sums of a split, and the rest warp's image. STEP_BYTES of a token hold PLANE_STEPS steps.
 //
 // Who waits on what:
-//   token warp     the kernel that writes its rows of x; TOKENS_EMPTY (each consumer warp that reads the stage, in both
-//                  blocks of a pair)
-//   weight warps   WEIGHTS_EMPTY (likewise). They start while the first kernel still runs
+//   token warp     the kernel before; the counts of rest.m4; TOKENS_EMPTY (each consumer warp that reads the stage, in
+//                  both blocks of a pair)
+//   weight warps   WEIGHTS_EMPTY (likewise); the kernel before, unless the weights are constant or it starts this one
+//                  only in its turn
+//   rest warp      the kernel before
 //   consumers      WEIGHTS_FULL (32 lanes' copies); TOKENS_FULL (the bulk copy); their turn; the barriers of split.m4;
 //                  the count of assist.m4
 
@@ -63,7 +65,8 @@ DEF(`MOST_TOKENS', $4)
 DEF(`BATCH', $5)
 DEF(`ASSISTS', $4 == ASSISTED_TILE_TOKENS && PLANE_STEPS == 1)
 DEF(`PAIRS', $4 >= LEAST_PAIRED_TOKENS)
-DEF(`PRODUCER_ROOM', IF(PAIRS && !IN_PLACE, FEW_PRODUCER_REGISTERS, PRODUCER_REGISTERS))
+DEF(`WRITES_REST', GROUPS == 2 && !TWINS && PLANE_STEPS == 1 && !IN_PLACE)
+DEF(`PRODUCER_ROOM', IF(PAIRS && !IN_PLACE, IF(WRITES_REST, REST_REGISTERS, FEW_PRODUCER_REGISTERS), PRODUCER_REGISTERS))
 DEF(`TAKES_TURNS', BATCH == 2 && PLANE_STEPS == 1)
 DEF(`MAPS_CODES', PLANE_STEPS > 1)
 DEF(`ARGUMENT_BYTES', IF(IN_PLACE, PRODUCT_PROBLEMS + 2 * PROBLEM_BYTES, PRODUCT_BYTES))
@@ -80,8 +83,6 @@ ASSERT(GROUPS <= 3, `a weight warp for each warpgroup, and the token warp, make 
   .reg .b32 token_stages, token_step_bytes, weight_stages, weights_at;
   .reg .b64 segments;
 
-  IF(IN_PLACE, `HAS_BITS(is, .param, arguments + PRODUCT_CONSTANT_WEIGHTS, -1)
-  @!is AWAIT_PREDECESSOR')
   RELEASE_SUCCESSOR
   mov.u32 thread, %tid.x;
   and.b32 lane, thread, 31;
@@ -119,6 +120,11 @@ ASSERT(GROUPS <= 3, `a weight warp for each warpgroup, and the token warp, make 
   WEIGHT_WARP
   ret;
 not_weights:
+  IF(WRITES_REST, `setp.eq.u32 is, group, 3;
+  @is bra.uni not_rest;
+  REST_WARP
+  ret;
+not_rest:')
   setp.ne.u32 is, group, 3;
   @is IF(MAPS_CODES, `bra.uni not_tokens', `ret');
   TOKEN_WARP

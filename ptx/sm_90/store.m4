@@ -66,7 +66,7 @@ m4_define(`START_EPILOGUE', `
   selp.b32 kept_tokens, kept_tokens, 0, is;
   add.u32 column, column, 1;
   setp.lt.u32 has_second_column, column, n;
-  LOAD_FACTORS(`AWAIT_ROWS(1)', 0)
+  LOAD_FACTORS(`AWAIT_PREDECESSOR', 0)
   }')
 
 // Rounds the results of tokens 8j + 2 * (lane % 4) and the next into pair<4 * column + j>.

@@ -3,15 +3,6 @@ m4_divert(-1)
 // Tiles come longest first and are dealt out to and fro, which evens the load. The blocks that will have a tile fewer
 // than the others can be given the longest to themselves.
 
-// AWAIT_ROWS(count): waits until so many rows of x are written, and with them all else that the call reads.
-m4_define(`AWAIT_ROWS', `{
-  .reg .pred late;
-  .reg .b32 early_rows;
-  ld.param.u32 early_rows, [arguments + PRODUCT_EARLY_ROWS];
-  setp.lt.u32 late, early_rows, $1;
-  @late griddepcontrol.wait;
-  }')
-
 // With MoE the count is the first kernel's to give, and a block may turn out to have no tile.
 m4_define(`START_TILES', `
   .reg .pred is_short;
@@ -33,14 +24,13 @@ m4_define(`START_TILES', `
   @!is_short sub.u32 clusters, all_clusters, clusters;
   IF(ASSISTS, `START_ASSISTANTS(is_short)')
   @!routed bra.uni counted;
-  AWAIT_ROWS(1)
+  AWAIT_PREDECESSOR
   ld.global.u32 tile_count, [segments];
   UNIFORM(tile_count)
   ld.param.u32 routed_row_tiles, [problem + PROBLEM_ROW_TILES];
   mul.lo.u32 tile_count, tile_count, routed_row_tiles;
   setp.lt.u32 is, dealt, tile_count;
   @is bra.uni counted;
-  griddepcontrol.wait;
   ret;
 counted:')
 
@@ -54,7 +44,7 @@ counted:')
 //   first_step, steps      this block's share of K
 m4_define(`NEXT_TILE', `{
   .reg .b32 number, tile_begin, tile_end, row_tiles, token_tiles, tile_tokens, rank_steps, m, k;
-  .reg .b32 count, token_tile, row_tile, per_stack, per_band, per_last_band;
+  .reg .b32 count, token_tile, row_tile, per_stack, per_band, per_last_band, band_tiles, per_band_tiles;
   .reg .b64 segment;
   add.u32 number, dealt_from, dealt;
   add.u32 dealt_from, dealt_from, clusters;
@@ -76,9 +66,11 @@ try_problem:
   // No branches: this runs once in most calls, and a jump to code not yet fetched costs hundreds of cycles.
   ld.param.v2.u32 {per_stack, per_band}, [problem + PROBLEM_PER_STACK];
   ld.param.u32 per_last_band, [problem + PROBLEM_PER_LAST_BAND];
+  ld.param.u32 band_tiles, [problem + PROBLEM_BAND_TILES];
+  ld.param.u32 per_band_tiles, [problem + PROBLEM_PER_BAND_TILES];
   mul.lo.u32 count, row_tiles, token_tiles;
   TAKE_MULTIPLES(stack, number, count, per_stack)
-  PLACE_IN_BANDS(token_tile, row_tile, number, token_tiles, row_tiles, BAND_TILES, per_band, per_last_band)
+  PLACE_IN_BANDS(token_tile, row_tile, number, token_tiles, row_tiles, band_tiles, per_band, per_last_band, per_band_tiles)
   mul.lo.u32 first_row, token_tile, tile_tokens;
   mov.b32 keep_begin, first_row;
   add.u32 keep_end, first_row, tile_tokens;

@@ -179,9 +179,10 @@ m4_define(`COPY_LAST_BYTES', `{
   bra reported;
   }')
 
-// An SM's copies arrive in order. With three warps, one's second stage would hold up another's first, which is in L2.
+// An SM's copies arrive in order. One warp's second stage would hold up another's first, which is in L2, or the tokens.
 m4_define(`AWAIT_FIRST_STAGE', `
-  @started bra.uni under_way;
+  IF(TWINS, `setp.ne.or.u32 is, others_turn, 0, started;
+  @is', `@started') bra.uni under_way;
   WAIT(barrier + SHARED_WEIGHTS_FULL, 0)
   setp.eq.u32 started, 0, 0;
 under_way:')
@@ -200,7 +201,8 @@ m4_define(`WEIGHT_WARP', `{
   selp.b64 policy, read_once, policy, is;
   mov.b32 stage, 0;
   mov.b32 parity, 1;
-  setp.ne.u32 started, 0, 0;
+  IF(PLANE_STEPS == 1, `ARGUMENT(row, PRODUCT_PACES_WEIGHTS)
+  setp.eq.u32 started, row, 0;', `setp.ne.u32 started, 0, 0;')
   shr.u32 row, lane, 3;
   mad.lo.u32 code_position, IF(TWINS, 0, group), 32, row;
   IF(PLANE_STEPS == 1, `shl.b32 row, row, 1;')
@@ -222,6 +224,8 @@ next_tile:
   NEXT_TILE(finished)
   START_TILE
   MEET_ONCE(`WEIGHTS_START')
+  IF(PLANE_STEPS == 1, `HAS_BITS(is, .param, arguments + PRODUCT_CONSTANT_WEIGHTS, -1)
+  @!is AWAIT_PREDECESSOR')
 next_stage:
   IF(TWINS, `lop3.b32 others_turn, stage, group, 1, 0x28;  // (a ^ b) & c
   setp.ne.u32 is, others_turn, 0;
@@ -240,7 +244,7 @@ issued:
   cp.async.mbarrier.arrive.noinc.shared::cta.b64 [barrier + SHARED_WEIGHTS_FULL];
 reported:
   bar.warp.sync 0xFFFFFFFF;
-  IF(GROUPS == 3, `AWAIT_FIRST_STAGE')
+  IF(GROUPS == 3 || PLANE_STEPS == 1, `AWAIT_FIRST_STAGE')
   FOR(`S', 2, `
   mad.wide.u32 REG(codes, S), code_advance, 1, REG(codes, S);
   mad.wide.u32 REG(scales, S), scale_advance, 1, REG(scales, S);')

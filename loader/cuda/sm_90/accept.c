@@ -76,7 +76,7 @@ static totals add_up(const fp4_job *job, fp4_sm90_summary *summary) {
     fp4_job_group(job, i, &group);
     add_product(&sum, summary, job, &group);
   }
-  summary->workspace = sum.x_bytes + fp4_sm90_list_bytes(job);
+  summary->workspace = sum.x_bytes + fp4_sm90_list_bytes(job) + REST_COUNT_BYTES;
   return sum;
 }
 

@@ -6,7 +6,6 @@
 
 #define PREPARE_WARPS (PREPARE_THREADS / 32)
 #define PREPARE_SHARED_BYTES(steps) (PREPARE_WARPS * PREPARE_ROWS * STEP_BYTES * (steps))
-#define PREPARE_DUMP_BYTES (8 * PREPARE_THREADS) /* more, for one that quantises */
 
 #define SM90_PRODUCT_ENTRY(name, mode, rows, most_tokens, batch_steps, warpgroups, ...)                                \
   {"sm90_" #name "_" #rows "x" #most_tokens, 128 * (warpgroups) + 128, MOST_SHARED_BYTES},
@@ -20,6 +19,7 @@ typedef struct fp4_sm90_builder {
   char *next_x;
   int pending; /* problems that are not yet launched */
   bool launched;
+  bool writes_in_bands;  /* the product writes x in the order in which its tiles come to the rows */
   uint32_t prepare_room; /* in shared memory, that the product should leave to the kernel before it */
   fp4_sm90_product_args product;
   fp4_sm90_prepare_args prepare;
@@ -30,7 +30,7 @@ typedef struct fp4_sm90_builder {
 typedef struct fp4_sm90_input {
   /* Fills a problem's finish, and what the first kernel needs of it. */
   void (*describe)(fp4_sm90_builder *build, const fp4_gemm_desc *gemm, fp4_sm90_problem *problem);
-  /* Launches what precedes the pending problems' product, and sets prepare_room and the product's early_rows. */
+  /* Launches what precedes the pending problems' product, and sets prepare_room and the product's rest. */
   fp4_status (*launch)(fp4_sm90_builder *build);
 } fp4_sm90_input;
 
@@ -45,9 +45,28 @@ static inline uint32_t at_least(uint32_t value, uint32_t limit) {
   return value > limit ? value : limit;
 }
 
+static inline void fp4_sm90_set_bands(fp4_sm90_problem *problem, uint32_t band_tiles) {
+  problem->band_tiles = band_tiles;
+  problem->per_band_tiles = UINT32_MAX / band_tiles;
+  problem->per_band = UINT32_MAX / (problem->row_tiles * band_tiles);
+  problem->per_last_band = UINT32_MAX / ((problem->token_tiles - 1) % band_tiles + 1);
+}
+
+/* What the first kernel writes of each source; 0 stands for all. */
+typedef struct fp4_sm90_early_part {
+  uint32_t octets, columns;
+} fp4_sm90_early_part;
+
+/* Leaves most of a large x to the product, if it can write it. */
+fp4_sm90_early_part fp4_sm90_leave_rest(fp4_sm90_builder *build);
+
+/* The slabs that the first kernel should write, 1 or more, so that each of the others is there when the product comes
+ * to it. Its tiles walk `walked` token tiles together. */
+uint32_t fp4_sm90_early_slabs(const fp4_sm90_builder *build, uint32_t bands, uint32_t walked);
+
 /* Sets all of `prepare` but its sources. */
 void fp4_sm90_start_preparing(fp4_sm90_builder *build);
-void fp4_sm90_describe_source(fp4_sm90_builder *build, const fp4_gemm_desc *gemm, const fp4_sm90_problem *problem);
+void fp4_sm90_describe_source(fp4_sm90_builder *build, const fp4_gemm_desc *gemm, fp4_sm90_problem *problem);
 fp4_status fp4_sm90_launch_preparing(fp4_sm90_builder *build);
 
 #endif

@@ -8,9 +8,6 @@
 #define WEIGHT_ROW_STEP_BYTES 36
 #define WIDEST_TOKENS 256
 #define NARROW_TOKENS 64
-#define FEW_PREPARE_WARPS 12 /* for each SM: below this, latency matters more than instructions */
-#define FEW_COPYING_WARPS 3  /* the same where they do not quantise */
-#define MANY_PREPARE_WARPS 80
 #define MOST_ASSISTED_SPLIT 2
 #define FIRST_IN_PLACE_KERNEL (3 * KERNELS_PER_MODE)
 #define HIDDEN_X_BYTES 3e6F      /* that the first kernel writes within the time to start */
@@ -243,17 +240,6 @@ static void consider_invariant(search *all, int kernel, uint32_t split) {
     consider(all, kernel, SM90_LONG_BATCH_TOKENS, split);
 }
 
-static int prepare_steps(const fp4_job *job, const fp4_sm90_summary *summary, const fp4_cuda_gpu *gpu) {
-  if (job->kind == FP4_JOB_MOE)
-    return ROUTED_PREPARE_STEPS;
-  const size_t step_on_every_sm = (size_t)gpu->sm_count * PREPARE_ROWS * STEP_BYTES;
-  if (summary->workspace < (job->gemm.quantize ? FEW_PREPARE_WARPS : FEW_COPYING_WARPS) * step_on_every_sm)
-    return 1;
-  return fp4_is_packed(job->gemm.a.type) && summary->workspace >= MANY_PREPARE_WARPS * step_on_every_sm
-             ? 4
-             : MOST_16_BIT_STEPS;
-}
-
 /* What a block saves by its narrower tiles. Only kernels that read in place can count on those. */
 static float narrowing_gain(const search *all, const fp4_sm90_tile *tile) {
   const fp4_sm90_shape *shape = &all->summary->shapes[0];
@@ -325,7 +311,6 @@ static bool end_search(const search *all, fp4_cuda_choice *choice) {
                               .workspace = all->summary->workspace + all->best.assistance_bytes,
                               .detail = {[SM90_TOKENS] = (int)all->best.tokens,
                                          [SM90_SPLIT] = (int)all->best.split,
-                                         [SM90_PREPARE_STEPS] = prepare_steps(all->job, all->summary, all->gpu),
                                          [SM90_ASSISTANTS] = (int)all->best.assistants,
                                          [SM90_ASSISTED_RANK_STEPS] = (int)all->best.rank_steps,
                                          [SM90_PAIR] = goes_in_pairs(all, tile) ? 2 : 1},

@@ -5,12 +5,12 @@
 
 #include <string.h>
 
+#define OPENING_STAGES 2
 #define FEWEST_TOKEN_STAGES 5 /* two are being multiplied, and one is probed for */
 #define FEWEST_8_BIT_STAGES 3 /* the warpgroups may be a stage apart, and one is on its way */
 #define FEWEST_TWIN_STAGES 4  /* for each, one is being multiplied and one on its way */
 
-#define PREPARE_ENTRY(name, steps, ...)                                                                                \
-  {"sm90_prepare" #name, PREPARE_THREADS, PREPARE_SHARED_BYTES(steps) + PREPARE_DUMP_BYTES},
+#define PREPARE_ENTRY(steps) {"sm90_prepare" #steps, PREPARE_THREADS, MOST_SHARED_BYTES / 2},
 static const fp4_cuda_kernel kernels[] = {PRODUCT_KERNELS(SM90_PRODUCT_ENTRY) IN_PLACE_KERNELS(SM90_PRODUCT_ENTRY)
                                               PREPARE_KERNELS(PREPARE_ENTRY)};
 
@@ -35,8 +35,7 @@ static void cut_into_tiles(fp4_sm90_problem *problem, uint32_t row_tiles, uint32
   problem->row_tiles = row_tiles;
   problem->token_tiles = token_tiles;
   problem->per_stack = UINT32_MAX / (row_tiles * token_tiles);
-  problem->per_band = UINT32_MAX / (row_tiles * BAND_TILES);
-  problem->per_last_band = UINT32_MAX / ((token_tiles - 1) % BAND_TILES + 1);
+  fp4_sm90_set_bands(problem, BAND_TILES);
 }
 
 static void describe_problem(const fp4_sm90_builder *build, const fp4_gemm_desc *gemm, fp4_sm90_problem *problem) {
@@ -88,7 +87,7 @@ static void fill_last_wave(fp4_sm90_builder *build) {
   const uint32_t token_tiles = wide->token_tiles + 1;
   const uint32_t tokens = fp4_sm90_ceil_div(wide->m, 8 * token_tiles) * 8;
   if (build->job->kind != FP4_JOB_GEMM || build->job->gemm.batch != 1 || build->product.split > 1 ||
-      build->product.early_rows || !idle || tokens == wide->tile_tokens || (token_tiles - 1) * tokens >= wide->m)
+      build->writes_in_bands || !idle || tokens == wide->tile_tokens || (token_tiles - 1) * tokens >= wide->m)
     return;
   *narrow = *wide;
   narrow->first_row_tile = wide->row_tiles - idle;
@@ -133,17 +132,19 @@ static uint32_t divide_shared_memory(fp4_sm90_product_args *args, const fp4_sm90
                          2 * fp4_sm90_weight_stage_bytes(tile);
   const bool own_room = least + partial_bytes <= MOST_SHARED_BYTES;
   const uint32_t needed = own_room ? least + partial_bytes : at_least(least, fp4_sm90_tokens_at(tile) + partial_bytes);
-  const uint32_t bytes = MOST_SHARED_BYTES - (needed + wanted <= MOST_SHARED_BYTES ? wanted : 0);
+  const uint32_t images = args->rest_tickets ? REST_STEPS * PREPARE_ROWS * STEP_BYTES : 0;
+  const uint32_t bytes = MOST_SHARED_BYTES - images - (needed + images + wanted <= MOST_SHARED_BYTES ? wanted : 0);
+  args->rest.images_at = bytes;
   divide_stages(args, tile, bytes - fp4_sm90_tokens_at(tile) - (own_room ? partial_bytes : 0));
   args->partials_at = own_room ? bytes - partial_bytes : fp4_sm90_tokens_at(tile);
-  return bytes;
+  return bytes + images;
 }
 
 /* Weights that pass once should not push the activations and the code out of L2. Later bands come back for them. Mapped
  * codes are not marked, and their scales alone would leave before the next stage reads the rest of their sectors. */
 static bool evicts_weights(const fp4_sm90_builder *build) {
-  return !build->product.maps_codes &&
-         (build->job->kind != FP4_JOB_GEMM || build->product.problems[0].token_tiles <= BAND_TILES);
+  return !build->product.maps_codes && (build->job->kind != FP4_JOB_GEMM || build->product.problems[0].token_tiles <=
+                                                                                build->product.problems[0].band_tiles);
 }
 
 static fp4_status launch_product(fp4_sm90_builder *build) {
@@ -163,6 +164,8 @@ static fp4_status launch_product(fp4_sm90_builder *build) {
   const uint32_t shared_bytes = divide_shared_memory(args, build->tile, widest, build->prepare_room);
   const fp4_sm90_deal deal = fp4_sm90_deal_out(&build->runs, clusters);
   args->evict_weights = evicts_weights(build);
+  args->opening_stages = OPENING_STAGES;
+  args->paces_weights = build->tile->rows != 2 * GROUP_ROWS;
   const uint32_t assistants = (uint32_t)build->choice->detail[SM90_ASSISTANTS];
   args->short_blocks = assistants ? assistants : deal.short_blocks;
   args->short_tiles = assistants ? args->tile_count : deal.short_tiles;
@@ -210,11 +213,13 @@ static void start_arguments(fp4_sm90_builder *build) {
   const fp4_gemm_desc *gemm = &job->gemm;
   fp4_sm90_start_preparing(build);
   fp4_sm90_product_args *product = &build->product;
-  product->assistance = build->prepare.count;
+  product->assistance = build->prepare.counts;
+  product->rest_tickets = 0;
   product->segments = build->prepare.segments;
   product->split = (uint32_t)build->choice->detail[SM90_SPLIT];
   product->pair = (uint32_t)build->choice->detail[SM90_PAIR];
   product->maps_codes = 0;
+  product->constant_weights = gemm->flags & FP4_CONSTANT_WEIGHTS;
   product->gated = job->gated;
   product->code_layout = gemm->b.data_layout;
   product->scale_layout = gemm->b.scale_layout;
@@ -245,8 +250,7 @@ static void describe_input(fp4_sm90_builder *build, const fp4_gemm_desc *gemm, f
 
 /* No kernel precedes one that reads in place. */
 static fp4_status skip_preparing(fp4_sm90_builder *build) {
-  build->product.early_rows = 0;
-  build->product.constant_weights = build->job->gemm.flags & FP4_CONSTANT_WEIGHTS;
+  (void)build;
   return FP4_OK;
 }
 

@@ -3,8 +3,9 @@
 
 #include <string.h>
 
-#define REST_KERNEL (SM90_PRODUCT_COUNT + 3)
-#define LEAST_REST_BYTES 60000 /* for each SM, to repay its launch */
+#define SPREAD_BLOCKS 4 /* on an SM */
+#define FEW_WARPS 12    /* for each SM, at a step each */
+#define MANY_WARPS 80
 
 static uint32_t read_of(const fp4_gemm_desc *gemm) {
   if (gemm->quantize)
@@ -33,7 +34,7 @@ void fp4_sm90_start_preparing(fp4_sm90_builder *build) {
     prepare->segment_room = (uint32_t)fp4_sm90_segment_room(job, build->choice->detail[SM90_TOKENS]);
   }
   if (build->choice->detail[SM90_ASSISTANTS])
-    prepare->count = (char *)gemm->workspace + fp4_sm90_x_bytes(gemm);
+    prepare->counts = (char *)gemm->workspace + fp4_sm90_x_bytes(gemm);
 }
 
 /* The rows of each side whose first stage is worth prefetching: about those of the first wave of tiles. */
@@ -48,11 +49,12 @@ static uint32_t rows_to_prefetch(const fp4_sm90_builder *build, const fp4_gemm_d
                  wave_rows / (uint32_t)(build->job->kind == FP4_JOB_GROUPED ? build->job->group_count : 1) * 2);
 }
 
-void fp4_sm90_describe_source(fp4_sm90_builder *build, const fp4_gemm_desc *gemm, const fp4_sm90_problem *problem) {
+void fp4_sm90_describe_source(fp4_sm90_builder *build, const fp4_gemm_desc *gemm, fp4_sm90_problem *problem) {
   fp4_sm90_source *source = &build->prepare.sources[build->pending];
   const bool linear_scales = gemm->b.scale_layout == FP4_LINEAR;
   *source = (fp4_sm90_source){
       .x = problem->x,
+      .entries = (uint32_t)gemm->batch,
       .m = (uint32_t)gemm->m,
       .k = problem->k,
       .x_rows = problem->x_rows,
@@ -63,10 +65,7 @@ void fp4_sm90_describe_source(fp4_sm90_builder *build, const fp4_gemm_desc *gemm
       .weight_rows = rows_to_prefetch(build, gemm, problem),
       .rank_steps = problem->rank_steps};
   fp4_fill_input(&source->input, build->job, gemm);
-}
-
-static uint32_t column_blocks(uint32_t k, uint32_t steps) {
-  return fp4_sm90_ceil_div((uint32_t)fp4_round_up(k, 2 * STEP_COLUMNS), PREPARE_WARPS * STEP_COLUMNS * steps);
+  problem->input = source->input;
 }
 
 /* What the product leaves of an SM, for each thread of one block that prepares. */
@@ -74,89 +73,59 @@ static uint32_t spare_registers(const fp4_sm90_builder *build) {
   return SM_REGISTERS / PREPARE_THREADS - (build->tile->warpgroups + 1) * build->tile->registers;
 }
 
-/* The rows of blocks that only help. Where the kernel quantises, the others prefetch too. */
-static uint32_t helper_rows(const fp4_sm90_builder *build, uint32_t weight_rows, uint32_t columns) {
-  if (build->job->kind == FP4_JOB_MOE)
-    return 1;
-  const fp4_sm90_prepare_args *prepare = &build->prepare;
-  const uint32_t rows = fp4_sm90_ceil_div(weight_rows * prepare->sides * prepare->split, columns * PREPARE_THREADS);
-  if (!build->job->gemm.quantize)
-    return rows;
-  const uint32_t all_rows = at_least(rows, (uint32_t)build->call->gpu->sm_count / columns);
-  return all_rows - at_most(prepare->converting_rows, all_rows);
-}
-
-static fp4_status launch_first(fp4_sm90_builder *build) {
-  const fp4_job *job = build->job;
-  uint32_t m = 0;
-  uint32_t k = 1;
-  uint32_t weight_rows = 0;
-  for (int i = 0; i < build->pending; i++) {
-    m = at_least(m, build->prepare.sources[i].m);
-    k = at_least(k, build->prepare.sources[i].k);
-    weight_rows = at_least(weight_rows, build->prepare.sources[i].weight_rows);
+/* Gives each source its warps, and returns their count. With MoE, the first block lists the segments. */
+static uint32_t share_out_warps(fp4_sm90_builder *build, uint32_t steps, fp4_sm90_early_part early) {
+  fp4_sm90_prepare_args *prepare = &build->prepare;
+  uint32_t warps = build->job->kind == FP4_JOB_MOE ? PREPARE_WARPS : 0;
+  for (fp4_sm90_source *source = prepare->sources; source < prepare->sources + build->pending; source++) {
+    const uint32_t columns = early.columns ? early.columns : (uint32_t)fp4_round_up(source->k, 2 * STEP_COLUMNS);
+    source->chunks = fp4_sm90_ceil_div(columns, steps * STEP_COLUMNS);
+    source->per_chunks = UINT32_MAX / source->chunks;
+    source->octets = early.octets ? early.octets : fp4_sm90_ceil_div(source->m, PREPARE_ROWS);
+    source->per_octets = UINT32_MAX / source->octets;
+    source->warp_begin = warps;
+    const uint32_t prefetching = fp4_sm90_ceil_div(source->weight_rows * prepare->sides * prepare->split, 32);
+    source->warps = at_least(source->entries * source->octets * source->chunks, prefetching);
+    warps += source->warps;
   }
-  const uint32_t steps = (uint32_t)build->choice->detail[SM90_PREPARE_STEPS];
-  const uint32_t columns = column_blocks(k, steps);
-  build->prepare.constant_weights = build->launched || (job->gemm.flags & FP4_CONSTANT_WEIGHTS);
-  build->prepare.converting_rows =
-      fp4_sm90_ceil_div(build->product.early_rows ? build->product.early_rows : m, PREPARE_ROWS);
-  const fp4_cuda_launch launch = {
-      .kernel = SM90_PRODUCT_COUNT + (int)steps / 2,
-      .grid = {columns, build->prepare.converting_rows + helper_rows(build, weight_rows, columns),
-               (unsigned)(job->kind == FP4_JOB_GROUPED ? build->pending : job->gemm.batch)},
-      .shared_bytes = PREPARE_SHARED_BYTES(steps) + (job->gemm.quantize ? PREPARE_DUMP_BYTES : 0),
-      .overlap = build->prepare.constant_weights || !job->gemm.quantize, /* an early quantiser is the slower */
-      .arguments = &build->prepare,
-  };
-  /* The product starts beside a small first kernel, and not after it. */
-  const uint32_t on_each_sm = fp4_sm90_ceil_div(columns * build->prepare.converting_rows * launch.grid[2],
-                                                (uint32_t)build->call->gpu->sm_count);
-  const bool both_fit = on_each_sm <= spare_registers(build) / PREPARE_REGISTERS;
-  build->prepare_room = both_fit ? on_each_sm * (launch.shared_bytes + SHARED_RESERVED_PER_BLOCK) : 0;
-  return fp4_cuda_run(build->call, &launch);
+  for (int i = 0; i < MOST_PROBLEMS; i++)
+    prepare->warp_ends[i] = i + 1 < build->pending ? prepare->sources[i + 1].warp_begin : UINT32_MAX;
+  return warps;
 }
 
-/* The rows of x that the first kernel must write, where the rest can follow while the product runs; else 0. Only the
- * widest tile has both the registers and the shared memory to spare. */
-static uint32_t early_rows(const fp4_sm90_builder *build) {
-  const fp4_sm90_problem *problem = &build->product.problems[0];
-  const uint32_t sm_count = (uint32_t)build->call->gpu->sm_count;
-  const uint32_t row_tiles = problem->row_tiles * build->product.pair;
-  const uint32_t columns = column_blocks(problem->k, REST_STEPS);
-  if (build->job->kind == FP4_JOB_GROUPED || build->job->gemm.batch != 1 ||
-      problem->tile_end * build->product.pair <= sm_count || build->prepare.read > READ_16_BIT ||
-      build->tile->batch_steps != 1 || spare_registers(build) < REST_REGISTERS || columns > sm_count)
-    return 0;
-  /* The rest should be complete before the product has used up the early rows. */
-  const uint32_t rows_in_round = sm_count / columns * PREPARE_ROWS;
-  const float rest_rows_in_wave =
-      (float)rows_in_round * build->runs.of[0].time / build->call->gpu->costs->sm90.prepare_round;
-  const uint32_t band = build->job->kind == FP4_JOB_MOE ? 1 : BAND_TILES;
-  const uint32_t band_rows = band * problem->tile_tokens;
-  const float rows_in_wave = (float)(sm_count * problem->tile_tokens) / (float)row_tiles;
-  uint32_t waves = (uint32_t)((float)problem->m / (rest_rows_in_wave + rows_in_wave));
-  uint32_t rows = fp4_sm90_ceil_div(waves * sm_count, band * row_tiles) * band_rows;
-  if ((float)rows + (float)waves * rest_rows_in_wave < (float)problem->m)
-    rows = fp4_sm90_ceil_div((waves + 1) * sm_count, band * row_tiles) * band_rows;
-  return rows + LEAST_REST_BYTES / 2 * sm_count / problem->k < problem->m ? rows : 0;
+/* Few steps for each warp keep the kernel short while there are SMs to spare, and more save instructions. */
+static uint32_t warp_steps(fp4_sm90_builder *build, fp4_sm90_early_part early) {
+  if (build->job->kind == FP4_JOB_MOE)
+    return ROUTED_PREPARE_STEPS;
+  const uint32_t on_each_sm = share_out_warps(build, 1, early) / (uint32_t)build->call->gpu->sm_count;
+  if (on_each_sm < FEW_WARPS)
+    return 1;
+  return build->prepare.read < READ_16_BIT && on_each_sm >= MANY_WARPS ? 4 : MOST_16_BIT_STEPS;
 }
 
-/* It starts on an empty device, so that its blocks fall to different SMs. */
-static fp4_status launch_rest(fp4_sm90_builder *build) {
-  const uint32_t columns = column_blocks(build->prepare.sources[0].k, REST_STEPS);
-  const fp4_cuda_launch launch = {
-      .kernel = REST_KERNEL,
-      .grid = {columns, (uint32_t)build->call->gpu->sm_count / columns},
-      .shared_bytes = PREPARE_SHARED_BYTES(REST_STEPS),
-      .arguments = &build->prepare,
-  };
-  build->prepare_room = launch.shared_bytes + SHARED_RESERVED_PER_BLOCK;
-  return fp4_cuda_run(build->call, &launch);
+/* Blocks start wherever the kernel before first leaves room, and an SM that got nine would write for twice as long as
+ * the others. Asking for more shared memory than they need keeps them apart. */
+static uint32_t spreading_bytes(const fp4_cuda_gpu *gpu, uint32_t on_each_sm) {
+  const uint32_t most = at_least(on_each_sm, SPREAD_BLOCKS);
+  return (uint32_t)gpu->shared_per_sm / (most + 1) / SHARED_RESERVED_PER_BLOCK * SHARED_RESERVED_PER_BLOCK;
 }
 
 fp4_status fp4_sm90_launch_preparing(fp4_sm90_builder *build) {
-  build->product.early_rows = early_rows(build);
-  const fp4_status status = launch_first(build);
-  return !status && build->product.early_rows ? launch_rest(build) : status;
+  const fp4_cuda_gpu *gpu = build->call->gpu;
+  const fp4_sm90_early_part early = fp4_sm90_leave_rest(build);
+  const uint32_t steps = warp_steps(build, early);
+  const uint32_t blocks = fp4_sm90_ceil_div(share_out_warps(build, steps, early), PREPARE_WARPS);
+  const uint32_t on_each_sm = fp4_sm90_ceil_div(blocks, (uint32_t)gpu->sm_count);
+  /* The product starts beside a small first kernel, and not after it. */
+  const bool both_fit = on_each_sm <= spare_registers(build) / PREPARE_REGISTERS;
+  const uint32_t bytes = PREPARE_SHARED_BYTES(steps);
+  build->prepare_room = both_fit ? on_each_sm * (bytes + SHARED_RESERVED_PER_BLOCK) : 0;
+  const fp4_cuda_launch launch = {
+      .kernel = SM90_PRODUCT_COUNT + (int)steps / 2,
+      .grid = {blocks},
+      .shared_bytes = both_fit ? bytes : at_least(bytes, spreading_bytes(gpu, on_each_sm)),
+      .overlap = true,
+      .arguments = &build->prepare,
+  };
+  return fp4_cuda_run(build->call, &launch);
 }

@@ -1,5 +1,5 @@
-/* The Hopper family's host code: accept.c says what it takes, choose.c picks the tile, deal.c shares out the tiles, and
- * prepare.c and launch.c fill the arguments. */
+/* The Hopper family's host code: accept.c says what it takes, choose.c picks the tile, deal.c shares out the tiles,
+ * pace.c and rest.c divide the preparing, and prepare.c and launch.c fill the arguments. */
 #ifndef FP4_CUDA_SM_90_H
 #define FP4_CUDA_SM_90_H
 
@@ -48,7 +48,6 @@ static inline uint32_t fp4_sm90_partial_bytes(const fp4_sm90_tile *tile, uint32_
 enum {
   SM90_TOKENS,
   SM90_SPLIT,
-  SM90_PREPARE_STEPS,
   SM90_ASSISTANTS,          /* clusters */
   SM90_ASSISTED_RANK_STEPS, /* what they leave to each other block */
   SM90_PAIR

@@ -78,7 +78,6 @@ static fp4_status launch_rounding(fp4_sm90_builder *build) {
     m = at_least(m, build->prepare.sources[i].m);
     pieces = at_least(pieces, (uint32_t)fp4_round_up(build->prepare.sources[i].k, STAGE_COLUMNS) / PIECE_COLUMNS);
   }
-  build->product.early_rows = 0;
   const fp4_status status = map_codes(build);
   build->prepare.constant_weights = build->launched || (job->gemm.flags & FP4_CONSTANT_WEIGHTS);
   const fp4_cuda_launch launch = {

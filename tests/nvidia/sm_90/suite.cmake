@@ -29,7 +29,6 @@ endfunction()
 sm_90_path(assisted 11 3 "grid .1,3,1" --kernel nvfp4_f16_128x160 --op gated --cases 3 --shape 40,104,4160)
 # The second block of the last assistants has no tile.
 sm_90_path(assisted.split 12 22 "grid .2,11,1" --kernel mxfp4_bf16_128x160 --op gemm --cases 3 --shape 40,896,4096)
-sm_90_path(rest 13 2 prepare_rest --kernel nvfp4_bf16_128x256 --op gemm,moe --cases 2 --shape 2200,1408,512)
 # Some of these cases are batch invariant, with K split four ways.
 sm_90_harness(invariant 14 12 --kernel default --op gemm --cases 24 --shape 100,16,4096 --align dense)
 sm_90_harness(chain 15 132 --kernel chain_ --cases 12 --max-work 1e6)
@@ -66,6 +65,21 @@ sm_90_harness(eight.deep 16 1 --kernel eight_ --op gemm,moe --cases 2 --shape 40
 sm_90_harness(eight.long_rows 30 4 --kernel eight_mxfp4 --op gemm --cases 1 --shape 3,8,33056 --align dense)
 sm_90_path(eight.split 17 132 "grid .[2-8],[0-9]+,1" --kernel eight_ --op gemm,gated --cases 2 --shape 40,24,4096)
 sm_90_harness(eight.many_parts 18 4 --kernel eight_mxfp4 --op grouped,moe --cases 24 --max-work 1e6)
+
+# The harness, with most of x left to the product. `launch` is as above, and shows a first kernel that is cut short.
+function(rest_harness name schedule sms launch)
+  fp4_test(sm_90.rest.${name} env FP4_SIM_SEED=${schedule} FP4_SIM_SMS=${sms} FP4_SIM_TRACE=1
+           "${ROOT}/tests/nvidia/simulated.sh" sm_90 "${OUT}/tests/nvidia/sm_90/any_pace" --device cuda --seed 92${schedule}
+           --align dense ${ARGN})
+  set_tests_properties(sm_90.rest.${name} PROPERTIES PASS_REGULAR_EXPRESSION "${launch}.* 0 failed")
+endfunction()
+
+rest_harness(columns 0 2 "prepare2: grid .5,1,1" --kernel f16_128x256 --op gemm,gated,moe --cases 4 --shape 40,264,1632)
+rest_harness(mxfp4 1 3 "prepare1: grid .6,1,1" --kernel sm90_mxfp4_bf16_128x256 --op gemm,moe --cases 6 --shape 24,392,1056)
+rest_harness(bands 2 2 "prepare2: grid .169,1,1" --kernel sm90_nvfp4_bf16_128x256 --op gemm,moe --cases 4
+             --shape 2700,136,544)
+# The first kernel takes four steps a warp.
+rest_harness(long 3 1 "prepare4: grid .13,1,1" --kernel sm90_nvfp4_f16_128x256 --op gemm --cases 3 --shape 16,8,20000)
 
 # The harness, with random tilings in place of the chosen ones.
 function(mid_harness name schedule)

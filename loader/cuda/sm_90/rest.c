@@ -1,0 +1,57 @@
+/* Plans how much of x a Hopper product writes itself, as in ptx/sm_90/rest.m4. */
+#include "builder.h"
+
+#define REST_BAND_TILES 5 /* as many as the rest warps keep up with */
+
+/* Bands are about equal, and none is lower than the `walked` token tiles or than what the first wave reads. Returns
+ * their count. */
+static uint32_t cut_into_bands(fp4_sm90_builder *build, uint32_t walked) {
+  const fp4_sm90_problem *problems = build->product.problems;
+  fp4_sm90_rest *rest = &build->product.rest;
+  uint32_t octets = 0;
+  for (int i = 0; i < MOST_PROBLEMS; i++) {
+    octets += i < build->pending ? problems[i].x_rows / PREPARE_ROWS : 0;
+    rest->octet_ends[i] = i + 1 < build->pending ? octets : UINT32_MAX;
+  }
+  const uint32_t walks =
+      fp4_sm90_ceil_div((uint32_t)build->call->gpu->sm_count, walked * problems->row_tiles * build->product.pair);
+  const uint32_t most_bands = build->pending > 1 ? 1 : MOST_SLABS / rest->band_slabs;
+  const uint32_t bands = at_most(at_least(problems->m / (walks * walked * problems->tile_tokens), 1), most_bands);
+  rest->band_octets = fp4_sm90_ceil_div(octets, bands);
+  rest->per_band_octets = UINT32_MAX / rest->band_octets;
+  return fp4_sm90_ceil_div(octets, rest->band_octets);
+}
+
+static bool can_write_rest(const fp4_sm90_builder *build) {
+  return build->tile->most_tokens == REST_TILE_TOKENS && build->job->kind != FP4_JOB_GROUPED &&
+         build->job->gemm.batch == 1 && build->product.split == 1 && build->prepare.read <= READ_16_BIT &&
+         build->product.problems[0].k <= MOST_SLABS * SLAB_STEPS * STEP_COLUMNS;
+}
+
+fp4_sm90_early_part fp4_sm90_leave_rest(fp4_sm90_builder *build) {
+  build->product.rest_tickets = 0;
+  build->prepare.count_bytes = build->product.assistance ? sizeof(uint32_t) : 0;
+  if (!can_write_rest(build))
+    return (fp4_sm90_early_part){0};
+  fp4_sm90_problem *problem = &build->product.problems[0];
+  fp4_sm90_rest *rest = &build->product.rest;
+  rest->band_slabs = fp4_sm90_ceil_div(problem->k, SLAB_STEPS * STEP_COLUMNS);
+  rest->per_band_slabs = UINT32_MAX / rest->band_slabs;
+  const uint32_t band_tiles = problem->token_tiles > BAND_TILES ? REST_BAND_TILES : BAND_TILES;
+  const uint32_t walked = build->job->kind == FP4_JOB_MOE ? 1 : band_tiles;
+  const uint32_t bands = cut_into_bands(build, walked);
+  const uint32_t early = fp4_sm90_early_slabs(build, bands, walked);
+  rest->first_slab = early < rest->band_slabs ? early : (uint32_t)fp4_round_up(early, rest->band_slabs);
+  const uint32_t slabs = bands * rest->band_slabs - at_most(rest->first_slab, bands * rest->band_slabs);
+  if (!slabs)
+    return (fp4_sm90_early_part){0};
+  fp4_sm90_set_bands(problem, walked);
+  build->writes_in_bands = bands > 1;
+  build->product.rest_tickets = slabs * rest->band_octets;
+  rest->reads_fp4 = build->prepare.read != READ_16_BIT;
+  rest->counts = build->prepare.counts = build->next_x;
+  build->prepare.count_bytes = SLAB_COUNTS_AT + (slabs + 32) * (uint32_t)sizeof(uint32_t);
+  const uint32_t early_bands = fp4_sm90_ceil_div(early, rest->band_slabs);
+  return (fp4_sm90_early_part){.octets = bands > 1 ? early_bands * rest->band_octets : 0,
+                               .columns = early < rest->band_slabs ? early * SLAB_STEPS * STEP_COLUMNS : 0};
+}
