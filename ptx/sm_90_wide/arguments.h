@@ -5,40 +5,61 @@
 #include "api/frame/arguments.h"
 #include "ptx/frame/tensor_map.h"
 
-/* X(name, weight type, operand type) */
+/* X(name, weight type, operand type, consumer warpgroups, most passes) */
 #define GEMM_KERNELS(X)                                                                                                \
-  X(wgmma_bf16, TYPE_BF16, TYPE_BF16)                                                                                  \
-  X(wgmma_f16, TYPE_F16, TYPE_F16)                                                                                     \
-  X(wgmma_fp8_bf16, TYPE_FP8, TYPE_BF16)                                                                               \
-  X(wgmma_fp8_f16, TYPE_FP8, TYPE_F16)                                                                                 \
-  X(wgmma_mxfp8_bf16, TYPE_MXFP8, TYPE_BF16)
+  X(wgmma_bf16, TYPE_BF16, TYPE_BF16, 2, 8)                                                                            \
+  X(wgmma_f16, TYPE_F16, TYPE_F16, 2, 8)                                                                               \
+  X(wgmma_fp8_bf16, TYPE_FP8, TYPE_BF16, 2, 8)                                                                         \
+  X(wgmma_fp8_f16, TYPE_FP8, TYPE_F16, 2, 8)                                                                           \
+  X(wgmma_mxfp8_bf16, TYPE_MXFP8, TYPE_BF16, 2, 8)                                                                     \
+  X(wgmma_tall_bf16, TYPE_BF16, TYPE_BF16, 3, 4)                                                                       \
+  X(wgmma_tall_f16, TYPE_F16, TYPE_F16, 3, 4)
 
-#define CONSUMER_WARPS 8
-#define BLOCK_THREADS 384
-#define TILE_POSITIONS 64
+#define WARP_POSITIONS 8
+#define GROUP_POSITIONS 32
 #define PASS_TOKENS 32
-#define MOST_PASSES 8
-#define WIDTH_TOKENS 16 /* of which a tile's width is a multiple */
+#define FINE_TOKENS 128 /* up to here a tile's width is a multiple of 8, and then of 16 */
 #define STEP_COLUMNS 64
-#define STEP_BYTES 128 /* of one token */
-#define BAND_TILES 8   /* token tiles that are walked together, to share weights in L2 */
+#define STEP_BYTES 128  /* of one token */
+#define PASS_BYTES 2048 /* of a warp's sums */
+#define BAND_TILES 8    /* token tiles that are walked together, to share weights in L2 */
+#define TRAYS 2
+#define TRAY_PASSES 4
+#define TRAY_ROW_BYTES 128
 
-#define MOST_STAGES 12
+#define MOST_STAGES 32
 #define SHARED_FULL 0
-#define SHARED_EMPTY 128
-#define SHARED_INBOXES 256
+#define SHARED_EMPTY 256
+#define SHARED_INBOXES 512
+#define SHARED_ORDERS 640
 #define SHARED_STAGES 1024
 #define MOST_SHARED_BYTES 232448
 
+/* What one loader fetches: the weights, or the tokens. */
+typedef struct FEED {
+  uint32_t offset, length; /* in a stage */
+  uint32_t sharers;        /* blocks that take turns to fetch it for all */
+  uint32_t is_constant, is_read_once;
+  uint32_t sharer_step, cluster_step; /* positions or tokens from one block's tile, and one cluster's, to the next */
+  uint32_t last;                      /* where a tile starts at the latest */
+} fp4_sm90_wide_feed;
+
 typedef struct GEMM {
-  uint32_t tokens; /* of a tile */
-  uint32_t stages, stage_bytes;
-  uint32_t split, pair; /* the blocks of a cluster that share out K, or that share their tokens; one of them is 1 */
-  uint32_t steps, rank_steps;
+  uint32_t tokens, positions; /* of a tile */
+  uint32_t width_index, groups;
+  uint32_t stages, stage_bytes, side_bytes;
+  uint32_t sharers, sharer_shift; /* the blocks of a cluster that share an operand, and the logarithm */
+  uint32_t split, per_split;      /* those that share out K, and 2^32 - 1 over that */
+  uint32_t steps, part_steps, prefetched_steps;
   uint32_t token_tiles, column_tiles, tile_count; /* of clusters */
-  uint32_t m, n, blocks;                          /* of 32 values, in a row */
-  uint32_t rows_apart;                            /* from one position to the next: 1 with a gate, else 2 */
-  uint32_t stores_pairs;                          /* c is 16 bits wide, and its rows are whole, aligned pairs */
+  uint32_t clusters;
+  uint32_t per_band, per_last_height; /* as PLACE_IN_BANDS has them */
+  uint32_t room_at, tray_bytes;       /* of the trays, or of what a split sends */
+  uint32_t meets;                     /* the cluster does, after the last step */
+  uint32_t m, n, blocks;              /* of 32 values, in a row */
+  uint32_t rows_apart;                /* from one position to the next: 1 with a gate, else 2 */
+  uint32_t stores_pairs;              /* c is 16 bits wide, and its rows are whole, aligned pairs */
+  fp4_sm90_wide_feed feeds[2];
   fp4_reals_args scales[2];
   fp4_finish_args finish;
   fp4_cuda_tensor_map maps[3]; /* of the two sides, and of a */

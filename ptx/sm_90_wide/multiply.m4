@@ -2,19 +2,23 @@ m4_divert(-1)
 // A consumer's main loop. While the four wgmmas of one step run, the next step's weights come into the other half of
 // the fragment registers. A wgmma's width is part of its opcode, so a jump table picks the tile's.
 
-// Where in a stage the thread reads its first weights. The others differ in the bits that the swizzle changes.
+// Where in a stage the thread reads its first weights. The others differ in the bits that the swizzle changes. A
+// warp past the tile's positions repeats the first.
 m4_define(`FIND_WEIGHTS', `{
   .reg .b32 row, side, chunk;
+  setp.lt.u32 is, position, positions;
   IF(IS_FP8, `
   bfe.u32 chunk, lane, 3, 2;
-  mul.lo.u32 own_weights, position, 64;
+  shr.u32 row, lane, 2;
+  selp.b32 row, position, row, is;
+  mul.lo.u32 own_weights, row, 64;
   mad.lo.u32 own_weights, t, 2, own_weights;', `
   and.b32 row, lane, 7;
   bfe.u32 side, lane, 3, 1;
   shr.u32 chunk, lane, 4;
   xor.b32 chunk, chunk, row;
-  mad.lo.u32 row, warp, 8, row;
-  mad.lo.u32 row, side, TILE_POSITIONS, row;
+  @is mad.lo.u32 row, warp, WARP_POSITIONS, row;
+  mad.lo.u32 row, side, positions, row;
   mul.lo.u32 own_weights, row, 128;')
   mad.lo.u32 own_weights, chunk, 16, own_weights;
   }')
@@ -48,13 +52,14 @@ m4_define(`READ_SCALES', `FOR(`BLOCK', 2, `
 
 // READ_WEIGHTS(buffer)
 m4_define(`READ_WEIGHTS', `{
-  .reg .b32 first, at, stored<16>, factor<4>;
+  .reg .b32 first, at<2>, stored<16>, factor<4>;
   add.u32 first, stage_at, own_weights;
   FOR(`J', 4, `
-  xor.b32 at, first, EVAL(J * IF(IS_FP8, 16, 32));
-  IF(IS_FP8, `FOR(`PART', 4, `
-  ld.shared.u16 REG(stored, 4 * J + PART), [at + EVAL(PART % 2 * SIDE_STAGE_BYTES + PART / 2 * 8)];')', `
-  ldmatrix.sync.aligned.m8n8.x4.shared.b16 REGS(fragment, 16 * $1 + 4 * J, 4), [at];')')
+  xor.b32 at0, first, EVAL(J * IF(IS_FP8, 16, 32));
+  IF(IS_FP8, `add.u32 at1, at0, side_bytes;
+  FOR(`PART', 4, `
+  ld.shared.u16 REG(stored, 4 * J + PART), [REG(at, PART % 2) + EVAL(PART / 2 * 8)];')', `
+  ldmatrix.sync.aligned.m8n8.x4.shared.b16 REGS(fragment, 16 * $1 + 4 * J, 4), [at0];')')
   IF(IS_SCALED, `
   MX_SCALES(factor0, factor1, byte0, byte1)
   MX_SCALES(factor2, factor3, byte2, byte3)
@@ -78,21 +83,21 @@ m4_define(`MULTIPLY_STEP', `{
   mad.lo.u32 barrier, stage, 8, base;
   mad.lo.u32 stage_at, stage, stage_bytes, base;
   add.u32 stage_at, stage_at, SHARED_STAGES;
-  add.u32 low, stage_at, EVAL(2 * SIDE_STAGE_BYTES);
+  mad.lo.u32 low, side_bytes, 2, stage_at;
   bfe.u32 low, low, 4, 14;
   FOR(`J', 4, `
   add.u32 next_low, low, EVAL(2 * J);
   mov.b64 REG(descriptor, J), {next_low, 0x40000040};')
   WAIT(barrier + SHARED_FULL, parity)
   READ_WEIGHTS($1)
-widths: .branchtargets FOR(`P', MOST_PASSES * PASS_TOKENS / WIDTH_TOKENS, `IF(P, `, ')REG(width, P)');
+widths: .branchtargets FOR(`P', WIDTHS, `IF(P, `, ')REG(width, P)');
   brx.idx.uni width_index, widths;
-  FOR(`P', MOST_PASSES * PASS_TOKENS / WIDTH_TOKENS, `
+  FOR(`P', WIDTHS, `DEF(`TOKENS', MAX(8 * (P + 1), 16 * (P + 1) - FINE_TOKENS))
 REG(width, P):
   wgmma.fence.sync.aligned;
   FOR(`J', 4, `
-  wgmma.mma_async.sync.aligned.m64n`'EVAL((P + 1) * WIDTH_TOKENS)k16.f32.HALF.HALF
-    REGS(sum, 0, (P + 1) * WIDTH_TOKENS / 2), REGS(fragment, 16 * $1 + 4 * J, 4), REG(descriptor, J), IF(J + $1, 1, started), 1, 1, 0;')
+  wgmma.mma_async.sync.aligned.m64n`'TOKENS`'k16.f32.HALF.HALF
+    REGS(sum, 0, TOKENS / 2), REGS(fragment, 16 * $1 + 4 * J, 4), REG(descriptor, J), IF(J + $1, 1, started), 1, 1, 0;')
   wgmma.commit_group.sync.aligned;
   bra.uni issued;')
 issued:
@@ -114,8 +119,7 @@ m4_define(`MAIN_LOOP', `{
   setp.ne.u32 started, 0, 0;
   mov.b32 left, steps;
   mov.b32 spent, 0;
-  DIVIDE(width_index, tokens, WIDTH_TOKENS)
-  sub.u32 width_index, width_index, 1;
+  ARGUMENT(width_index, GEMM_WIDTH_INDEX)
 next_steps:
   .pragma "nounroll";
   MULTIPLY_STEP(0)

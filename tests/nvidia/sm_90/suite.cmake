@@ -51,10 +51,12 @@ sm_90_harness(last_wave 27 3 --kernel in_place_mxfp4 --op gemm --cases 2 --shape
 sm_90_path(paired 28 2 "cluster of 2" --kernel mxfp4_bf16_128x256 --op gemm --cases 1 --shape 500,200,5440)
 
 sm_90_harness(wide_weights 20 3 --kernel wgmma_ --cases 8 --max-work 1e6)
-# Pairs that take several tiles, of more than one band; and a split whose last rank has a ragged end.
-sm_90_path(wide_weights.paired 21 2 "cluster of 2" --kernel wgmma_bf16 --cases 2 --shape 500,500,352)
-sm_90_path(wide_weights.bands 22 4 "cluster of 2" --kernel wgmma_mxfp8 --cases 2 --shape 2300,200,96)
+# The widest tiles, several to a block; more than one band; and a split whose last part has a ragged end.
+sm_90_harness(wide_weights.widest 21 2 --kernel wgmma_bf16 --op gemm --cases 6 --shape 500,504,352 --align dense)
+sm_90_harness(wide_weights.bands 22 4 --kernel wgmma_mxfp8 --cases 2 --shape 2300,200,96 --align dense)
 sm_90_path(wide_weights.split 23 132 "cluster of [3-8]" --kernel wgmma_ --cases 2 --shape 40,25,4128)
+# What this split sends lies over the stages.
+sm_90_path(wide_weights.overlay 19 2 "cluster of 2" --kernel wgmma_f16 --op gemm --cases 4 --shape 144,128,4096)
 sm_90_harness(wide_weights.deep 24 1 --kernel wgmma_ --cases 2 --shape 20,130,1600 --align dense)
 
 sm_90_harness(eight.widest 15 2 --kernel eight_ --op gemm,gated --cases 2 --shape 440,136,288 --align dense)

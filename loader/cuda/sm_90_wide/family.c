@@ -1,0 +1,139 @@
+/* Hopper's family for wide weights: which products it takes, and their tiling by estimated time. */
+#include "wide.h"
+
+#include <math.h>
+#include <string.h>
+
+#define MOST_SIZE (1 << 23) /* of n and k */
+#define MOST_M (1 << 30)
+#define MOST_TILES (1 << 30)
+#define FEWEST_PART_STEPS 3
+
+/* Microseconds, fitted to tilings that were timed on an H100. */
+#define START 1.56F
+#define TOKEN 0.00114F       /* for the tensor cores' step on a warpgroup's rows */
+#define CHAIN 0.0916F        /* from one step of a warpgroup to its next */
+#define CHAIN_TOKEN 0.00131F /* more, for each token */
+#define EXPAND 0.0364F       /* or more for each warpgroup, with 8-bit weights */
+#define EXPAND_TOKEN 0.000797F
+#define LINE 0.000988F /* for 128 bytes to reach an SM */
+#define CROWD 0.411F   /* of that, more where all SMs read */
+#define TILE 0.599F
+#define SUM 4.5e-05F /* to store one */
+#define SPLIT 0.195F
+#define FURTHER_PART 0.138F
+#define SENT_SUM 0.00019F
+#define MEMORY_BYTE 3.48e-07F
+#define CONTENTION 0.207F /* of memory and SMs that take equally long, which fails to overlap */
+
+typedef fp4_sm90_wide_tiling tiling;
+_Static_assert(sizeof(tiling) <= sizeof((fp4_cuda_choice){0}.detail), "a choice holds a tiling");
+
+typedef struct variant {
+  fp4_type weight_type, operand_type;
+  uint32_t groups, passes;
+} variant;
+
+#define VARIANT(name, ...) {__VA_ARGS__},
+static const variant variants[] = {GEMM_KERNELS(VARIANT)};
+#define ENTRY(name, weights, operands, groups, passes) {#name, 128 * ((groups) + 1), MOST_SHARED_BYTES},
+static const fp4_cuda_kernel kernels[] = {GEMM_KERNELS(ENTRY)};
+enum { KERNEL_COUNT = sizeof kernels / sizeof *kernels };
+
+static int64_t tile_count(const fp4_job *job, uint32_t tokens, uint32_t positions) {
+  return fp4_ceil_div(job->gemm.m, tokens) * fp4_ceil_div(fp4_cuda_side_rows(job, 0), positions);
+}
+
+static bool takes(const fp4_job *job) {
+  const fp4_gemm_desc *gemm = &job->gemm;
+  return job->kind == FP4_JOB_GEMM && gemm->batch == 1 && gemm->m > 0 && gemm->m <= MOST_M && gemm->n <= MOST_SIZE &&
+         gemm->k > 0 && gemm->k <= MOST_SIZE && fp4_cuda_side_rows(job, 1) > 0 &&
+         tile_count(job, 8, WARP_POSITIONS) <= MOST_TILES && gemm->b.scale_layout == FP4_LINEAR &&
+         gemm->c.row_stride < FP4_CUDA_MOST_PITCH && fp4_cuda_can_map_values(&gemm->a) &&
+         fp4_cuda_can_map_values(&gemm->b) && (!job->gated || fp4_cuda_can_map_values(&gemm->b2));
+}
+
+static float step_time(const fp4_job *job, const tiling *of, float busy_share) {
+  const float width = (float)of->tokens;
+  const float groups = (float)fp4_ceil_div(of->positions, GROUP_POSITIONS);
+  const float expanding = fp4_is_fp8(job->gemm.b.type) ? groups * (EXPAND + EXPAND_TOKEN * width) : 0;
+  const float arithmetic = fp4_larger(groups * TOKEN * width, CHAIN + fp4_larger(CHAIN_TOKEN * width, expanding));
+  const float lines = (float)fp4_sm90_wide_side_bytes(job, of) * 2 / STEP_BYTES + width;
+  return fp4_larger(arithmetic, lines * LINE * (1 + CROWD * busy_share));
+}
+
+static float estimate(const fp4_job *job, const fp4_cuda_gpu *gpu, const tiling *of, int64_t waves) {
+  const int64_t blocks = fp4_min(tile_count(job, of->tokens, of->positions) * of->split, gpu->sm_count);
+  const float split = (float)of->split;
+  const float sums = 2 * (float)(of->positions * of->tokens) / split;
+  const float steps = (float)fp4_ceil_div(fp4_sm90_wide_steps(job), of->split);
+  const float working =
+      (float)waves * (steps * step_time(job, of, (float)blocks / (float)gpu->sm_count) + TILE + SUM * sums);
+  const float reading =
+      (float)((job->gemm.n << job->gated) * fp4_row_size(job->gemm.b.type, job->gemm.k)) * MEMORY_BYTE;
+  const float longer = fp4_larger(working, reading);
+  const float overlap = (working + reading) / longer - 1;
+  const float adding = of->split > 1 ? SPLIT + FURTHER_PART * (split - 2) + SENT_SUM * sums * (split - 1) : 0;
+  return START + longer * (1 + CONTENTION * overlap * overlap * overlap * overlap) + adding;
+}
+
+/* Every part gets some of K. */
+static bool can_split(const fp4_job *job, uint32_t split) {
+  const int64_t part_steps = fp4_ceil_div(fp4_sm90_wide_steps(job), split);
+  return !(job->gemm.flags & FP4_BATCH_INVARIANT) && part_steps >= FEWEST_PART_STEPS &&
+         (split - 1) * part_steps < fp4_sm90_wide_steps(job);
+}
+
+/* Weighs the lowest tile that takes no more than so many waves. False if the kernel has none. */
+static bool offer(const fp4_job *job, const fp4_cuda_gpu *gpu, int kernel, tiling of, int64_t waves,
+                  fp4_cuda_choice *choice) {
+  const int64_t columns = waves * fp4_cuda_cluster_capacity(gpu, of.split) / fp4_ceil_div(job->gemm.m, of.tokens);
+  const int64_t positions = fp4_round_up(fp4_ceil_div(fp4_cuda_side_rows(job, 0), fp4_max(columns, 1)), WARP_POSITIONS);
+  if (!columns || positions > (int64_t)variants[kernel].groups * GROUP_POSITIONS)
+    return false;
+  of.positions = (uint32_t)positions;
+  const float time = fp4_sm90_wide_sent_bytes(&of) <= WIDE_ROOM ? estimate(job, gpu, &of, waves) : INFINITY;
+  if (time < choice->microseconds) {
+    *choice = (fp4_cuda_choice){.kernel = kernel, .microseconds = time};
+    memcpy(choice->detail, &of, sizeof of);
+  }
+  return true;
+}
+
+static uint32_t width_for(int64_t tokens) {
+  return (uint32_t)fp4_round_up(tokens, tokens > FINE_TOKENS ? 16 : 8);
+}
+
+/* Tries each count of token tiles, with the narrowest width that gives it. */
+static void tile(const fp4_job *job, const fp4_cuda_gpu *gpu, int kernel, fp4_cuda_choice *choice) {
+  const int64_t m = job->gemm.m;
+  for (uint32_t most = variants[kernel].passes * PASS_TOKENS; most > 0;) {
+    tiling of = {width_for(fp4_ceil_div(m, fp4_ceil_div(m, most))), 0, 1, 1, 1};
+    for (uint32_t groups = variants[kernel].groups; groups > 0; groups--)
+      offer(job, gpu, kernel, of, fp4_ceil_div(tile_count(job, of.tokens, groups * GROUP_POSITIONS), gpu->sm_count),
+            choice);
+    for (of.split = 2; of.split <= MOST_CLUSTER_BLOCKS; of.split++)
+      if (can_split(job, of.split) && !offer(job, gpu, kernel, of, 1, choice))
+        break;
+    most = of.tokens - (of.tokens > FINE_TOKENS ? 16 : 8);
+  }
+}
+
+static bool choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int wanted, fp4_cuda_choice *choice) {
+  *choice = (fp4_cuda_choice){.microseconds = INFINITY};
+  for (int kernel = 0; kernel < KERNEL_COUNT; kernel++)
+    if (variants[kernel].weight_type == job->gemm.b.type && variants[kernel].operand_type == job->gemm.a.type &&
+        (wanted == FP4_CUDA_ANY_KERNEL || wanted == kernel) && gpu->shared_per_block >= MOST_SHARED_BYTES && takes(job))
+      tile(job, gpu, kernel, choice);
+  return choice->microseconds < INFINITY;
+}
+
+const fp4_cuda_family fp4_cuda_sm_90_wide_family = {
+    .kernels = kernels,
+    .kernel_count = KERNEL_COUNT,
+    .product_count = KERNEL_COUNT,
+    .can_be_invariant = true,
+    .takes_wide_weights = true,
+    .choose = choose,
+    .launch = fp4_sm90_wide_launch,
+};
