@@ -10,6 +10,7 @@
 #define MOST_TILES_BESIDE 14 /* whose registers fit beside a first product's */
 #define MOST_EXPERT_ROWS 32
 #define MOST_WARPS_BESIDE_MID 8
+#define MOST_TOKENS_BESIDE_MID 4
 #define FEWEST_WARPS 4 /* to prepare the tokens */
 #define MOST_PAIRS 2
 #define MOST_GRID_SIDE 65535
@@ -120,8 +121,10 @@ static bool choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int wanted, fp4_
   while (choice->detail[STAGES] > 2 && (choice->detail[STAGES] * busy_warps(choice) > STAGES_ON_SM ||
                                         used_bytes(job, choice) > gpu->shared_per_block))
     choice->detail[STAGES] /= 2;
-  const int most_warps = choice->adds_like == &fp4_cuda_sm_90_mid_family ? MOST_WARPS_BESIDE_MID : types[kernel].warps;
-  return used_bytes(job, choice) <= gpu->shared_per_block && (forced || warps <= most_warps);
+  const bool mid_is_faster = choice->adds_like == &fp4_cuda_sm_90_mid_family &&
+                             (warps > MOST_WARPS_BESIDE_MID || job->gemm.m > MOST_TOKENS_BESIDE_MID);
+  return used_bytes(job, choice) <= gpu->shared_per_block &&
+         (forced || (warps <= types[kernel].warps && !mid_is_faster));
 }
 
 /* Blocks that start beside another kernel's crowd onto the SMs that fall free first, unless they take over half of one.

@@ -3,6 +3,7 @@
 
 #include <math.h>
 
+#define WIDEST_TOKENS 192
 #define MORE_TOKEN_TILES 3 /* than the fewest, are tried */
 
 enum { STAGE_WGMMAS = STAGE_COLUMNS / 16 };
@@ -60,7 +61,9 @@ static float tile_invariantly(const problem *p, const fp4_job *job, const fp4_cu
       }
     }
   }
-  return least;
+  /* Narrow tiles expand the weights more often, which costs a long product clock speed. */
+  const struct fp4_sm90_costs *power = &gpu->costs->sm90;
+  return least * (1 + (least > power->hot ? power->hot_loss * (float)(WIDEST_TOKENS - kernel->most_tokens) : 0));
 }
 
 /* For each count of token tiles and each split, the blocks get the least share that keeps them to one wave. */
