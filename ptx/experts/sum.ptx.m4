@@ -7,6 +7,9 @@ m4_include(`ptx/frame/frame.m4')m4_dnl
 m4_include(`ptx/utility/sum.m4')m4_dnl
 m4_divert(-1)
 ASSERT(LAYER_SUM_SUM == 0, `the arguments of the sum lie as in its own kernel')
+DEF(`SUM_UNROLL', 10) // Qwen3-Next has as many choices
+DEF(`SUM_HAS_ROUTES', 1)
+
 m4_define(`DROP_ROWS', `{
   .reg .b32 choice, slot, line, lines;
   bar.warp.sync ALL_LANES;

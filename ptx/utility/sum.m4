@@ -4,7 +4,8 @@ m4_divert(-1)
 // Block x is the token, and the blocks along y share out the row. A thread takes 16 bytes of each row, or one value.
 // SUM_UNROLL rows are requested before the first is added. No shared memory, and no barrier.
 
-DEF(SUM_UNROLL, IF(SM == 90, 8, 4)) // more rows in flight have been timed on Hopper alone
+DEF(`SUM_UNROLL', IF(SM == 90, 8, 4)) // more rows in flight have been timed on Hopper alone
+DEF(`SUM_HAS_ROUTES', 0)               // 1 where the kernel before writes neither slots nor weights
 
 // SUM_LOAD_SLOT(choice) and SUM_LOAD_ROW(choice): the weight and the raw bits of the row, where it is `present'.
 m4_define(`SUM_LOAD_SLOT', `
@@ -14,6 +15,8 @@ m4_define(`SUM_LOAD_SLOT', `
   @present$1 ld.global.u32 slot$1, [slot_address + EVAL(4 * $1)];
   and.pred wanted, present$1, weighted;
   @wanted ld.global.f32 weight$1, [weight_address + EVAL(4 * $1)];')
+
+m4_define(`SUM_LOAD_SLOTS', `FOR(`CHOICE', SUM_UNROLL, `SUM_LOAD_SLOT(CHOICE)')')
 
 m4_define(`SUM_LOAD_ROW', `
   setp.lt.u32 present$1, slot$1, rows;
@@ -96,9 +99,9 @@ NEXT_COLUMNS:
   setp.ne.u64 weighted, weight_address, 0;
   mad.lo.u64 slot_address, address, 4, slot_address;
   mad.lo.u64 weight_address, address, 4, weight_address;
-  IF(SM == 90, `// The products have pushed these out of L2.
+  IF(SUM_HAS_ROUTES, `SUM_LOAD_SLOTS', `IF(SM == 90, `// The products have pushed these out of L2.
   prefetch.global.L2 [slot_address];
-  @weighted prefetch.global.L2 [weight_address];')
+  @weighted prefetch.global.L2 [weight_address];')')
   AWAIT_PREDECESSOR
   RELEASE_SUCCESSOR
   ARGUMENT(number, SUM_COLUMNS)
@@ -109,7 +112,7 @@ NEXT_COLUMNS:
   mad.wide.u32 in, column, number, in;
   CLEAR(sum, 0, 8)
 NEXT_CHOICES:
-  FOR(`CHOICE', SUM_UNROLL, `SUM_LOAD_SLOT(CHOICE)')
+  IF(SUM_HAS_ROUTES, `', `SUM_LOAD_SLOTS')
   FOR(`CHOICE', SUM_UNROLL, `SUM_LOAD_ROW(CHOICE)')
   @in_f32 bra.uni OF_F32;
   @in_f16 bra.uni OF_F16;
@@ -119,7 +122,10 @@ ADDED_ALL:
   add.u64 weight_address, weight_address, 4 * SUM_UNROLL;
   sub.s32 choices_left, choices_left, SUM_UNROLL;
   setp.le.s32 done, choices_left, 0;
-  @!done bra.uni NEXT_CHOICES;
+  IF(SUM_HAS_ROUTES, `@done bra.uni SUMMED;
+  SUM_LOAD_SLOTS
+  bra.uni NEXT_CHOICES;
+SUMMED:', `@!done bra.uni NEXT_CHOICES;')
 
   SUM_ADD_ADDEND
   SUM_POINT_AT(`SUM_OUT')

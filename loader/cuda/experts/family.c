@@ -5,7 +5,8 @@
 #define MOST_SINGLE_ROWS 32 /* three times that on narrow experts */
 #define NARROW_SIDE 1024
 #define LARGE_SIDE 3072
-#define MANY_EXPERT_ROWS 80
+#define MANY_EXPERT_ROWS 112
+#define MANY_8_BIT_ROWS 80
 #define ANY_SHARED_BYTES (227 << 10)
 
 #define SINGLE_KERNEL(name, weights, operands) {"experts_single_" #name, SINGLE_THREADS, ANY_SHARED_BYTES},
@@ -36,9 +37,10 @@ int fp4_experts_kernel_for(const fp4_job *job, int first) {
  * Under batch invariance the rows may not decide. */
 bool fp4_experts_suit_wide(const fp4_job *job) {
   const fp4_gemm_desc *gemm = &job->gemm;
-  const int64_t most_side = gemm->flags & FP4_ALLOW_8_BITS ? NARROW_SIDE : LARGE_SIDE;
+  const bool has_8_bits = gemm->flags & FP4_ALLOW_8_BITS;
+  const int64_t most_side = has_8_bits ? NARROW_SIDE : LARGE_SIDE;
   return (gemm->flags & FP4_BATCH_INVARIANT) || fp4_min(gemm->n, gemm->k) <= most_side ||
-         gemm->m <= MANY_EXPERT_ROWS * job->routing.experts;
+         gemm->m <= (has_8_bits ? MANY_8_BIT_ROWS : MANY_EXPERT_ROWS) * job->routing.experts;
 }
 
 /* With twice as many experts as rows, few rows share one, so little is lost by multiplying each on its own. */

@@ -119,7 +119,7 @@ bool fp4_experts_plan_wide(const fp4_job *job, const fp4_cuda_gpu *gpu, fp4_cuda
   const int64_t usual_tokens = fp4_ceil_div(gemm->m, fp4_experts_count(job));
   const int64_t tokens = fp4_min(fp4_min(gemm->m, 32 + 6 * usual_tokens), of->most_tokens);
   const int64_t octets = tokens > 16 ? fp4_ceil_div(tokens, 8) : 2;
-  const int64_t busy_octets = fp4_ceil_div(usual_tokens * 3 / 2, 8) + 2;
+  const int64_t busy_octets = fp4_ceil_div(usual_tokens + usual_tokens / (fills_tiles(job) ? 8 : 2), 8) + 2;
   const int64_t token_bytes = 3 * fp4_min(octets, busy_octets) * OCTET_BYTES;
   const int64_t stages = fp4_min(shared_bytes(gpu) - SHARED_STAGES - token_bytes, MOST_STAGE_BYTES) / stage_bytes(of);
   const int64_t slot_bytes = 4 * of->groups * warp_slot_bytes(fp4_min(octets, fp4_ceil_div(gemm->m, 8)));
@@ -239,7 +239,7 @@ static fp4_status describe(const fp4_cuda_call *call, const fp4_wide_product *pr
                             .rows = (uint32_t)(of->groups * GROUP_POSITIONS),
                             .swizzle_bytes = 128,
                             .stacked = true,
-                            .fills_pairs = !fills_tiles(job)};
+                            .fills_pairs = arguments->stages > 2};
   return fp4_cuda_map_sides(call, job, box, arguments->codes);
 }
 

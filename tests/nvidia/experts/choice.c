@@ -78,9 +78,23 @@ static void chooses_by_rows_and_width(void) {
   EXPECT(chosen_for(up_job(2, 2, 8, 14336, 4096, FP4_NVFP4)) == KERNEL_SINGLE_nvfp4_bf16);
   /* These rows share their experts, which the single kernels would read once for each. */
   EXPECT(chosen_for(up_job(8, 2, 8, 14336, 4096, FP4_NVFP4)) == KERNEL_WIDE_nvfp4_bf16);
+  EXPECT(chosen_for(up_job(400, 2, 8, 14336, 4096, FP4_NVFP4)) == KERNEL_WIDE_nvfp4_bf16);
   EXPECT(chosen_for(up_job(2048, 2, 8, 14336, 4096, FP4_NVFP4)) == DECLINED);
   EXPECT(chosen_for(up_job(1000, 8, 64, 1536, 4096, FP4_NVFP4)) == KERNEL_WIDE_nvfp4_bf16_m192);
+  EXPECT(chosen_for(up_job(2000, 8, 64, 1536, 4096, FP4_NVFP4)) == KERNEL_WIDE_nvfp4_bf16);
+  EXPECT(chosen_for(up_job(4000, 8, 64, 1536, 4096, FP4_NVFP4)) == KERNEL_WIDE_nvfp4_bf16_m192);
   EXPECT(chosen_for(up_job(500, 8, 64, 1536, 4096, FP4_NVFP4)) == KERNEL_WIDE_nvfp4_bf16);
+}
+
+static bool shares_turns(fp4_job job) {
+  fp4_cuda_choice choice = {.kernel = KERNEL_WIDE_nvfp4_bf16};
+  EXPECT(fp4_experts_plan_wide(&job, &h100, &choice));
+  return fp4_experts_can_share_turns(&job, &h100, &choice);
+}
+
+static void layers_fit_their_counter(void) {
+  EXPECT(shares_turns(up_job(65536, 8, 384, 2048, 7168, FP4_NVFP4)));
+  EXPECT(!shares_turns(up_job(65536, 8, 16, 65536, 1024, FP4_NVFP4)));
 }
 
 static void leaves_the_rest_to_other_families(void) {
@@ -97,6 +111,7 @@ int main(void) {
   plans_cover_fewer_rows(&small_partition);
   takes_published_layers();
   chooses_by_rows_and_width();
+  layers_fit_their_counter();
   leaves_the_rest_to_other_families();
   return finish_expectations();
 }
