@@ -35,31 +35,22 @@
 #define SHARED_STAGES 1024
 #define MOST_SHARED_BYTES 232448
 
-/* What one loader fetches: the weights, or the tokens. */
-typedef struct FEED {
-  uint32_t offset, length; /* in a stage */
-  uint32_t sharers;        /* blocks that take turns to fetch it for all */
-  uint32_t is_constant, is_read_once;
-  uint32_t sharer_step, cluster_step; /* positions or tokens from one block's tile, and one cluster's, to the next */
-  uint32_t last;                      /* where a tile starts at the latest */
-} fp4_sm90_wide_feed;
-
 typedef struct GEMM {
   uint32_t tokens, positions; /* of a tile */
   uint32_t width_index, groups;
   uint32_t stages, stage_bytes, side_bytes;
-  uint32_t sharers, sharer_shift; /* the blocks of a cluster that share an operand, and the logarithm */
-  uint32_t split, per_split;      /* those that share out K, and 2^32 - 1 over that */
+  uint32_t split, per_split; /* the blocks of a cluster, which share out K; and 2^32 - 1 over that */
   uint32_t steps, part_steps, prefetched_steps;
-  uint32_t token_tiles, column_tiles, tile_count; /* of clusters */
+  uint32_t token_tiles, column_tiles, tile_count;
   uint32_t clusters;
+  uint32_t last_token, last_position; /* where a tile starts at the latest */
   uint32_t per_band, per_last_height; /* as PLACE_IN_BANDS has them */
   uint32_t room_at, tray_bytes;       /* of the trays, or of what a split sends */
-  uint32_t meets;                     /* the cluster does, after the last step */
-  uint32_t m, n, blocks;              /* of 32 values, in a row */
-  uint32_t rows_apart;                /* from one position to the next: 1 with a gate, else 2 */
-  uint32_t stores_pairs;              /* c is 16 bits wide, and its rows are whole, aligned pairs */
-  fp4_sm90_wide_feed feeds[2];
+  uint32_t overlays;                  /* that room lies over the stages */
+  uint32_t constant_weights, evicts_weights;
+  uint32_t m, n, blocks; /* of 32 values, in a row */
+  uint32_t rows_apart;   /* from one position to the next: 1 with a gate, else 2 */
+  uint32_t stores_pairs; /* c is 16 bits wide, and its rows are whole, aligned pairs */
   fp4_reals_args scales[2];
   fp4_finish_args finish;
   fp4_cuda_tensor_map maps[3]; /* of the two sides, and of a */

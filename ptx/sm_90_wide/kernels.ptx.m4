@@ -5,8 +5,7 @@
 //
 // Tiling. A position has two sides: neighbouring rows of b, or one each of b and b2. A tile is up to 64 positions, 8 for
 // each consumer warp, by up to 256 tokens; in a tall kernel, 96 by 128. The weights are wgmma's A operand, expanded in
-// registers. Blocks are persistent, or a cluster splits the K of one tile into parts. Its blocks may also
-// share an operand by multicast. Grid: (rank, cluster).
+// registers. Blocks are persistent, or a cluster splits the K of one tile into parts. Grid: (part, cluster).
 //
 // Shared memory (SHARED_ in arguments.h): barriers, the stages, and room for the trays or for what a split sends, which
 // may lie over the stages. A stage is a step of 64 columns: of each side, and then of the tokens. What lies past an edge
@@ -14,7 +13,7 @@
 //
 // Who waits on what:
 //   all         the cluster's barrier, once the mbarriers are set up; the preceding kernel, but not to copy constant
-//               weights; the cluster's barrier again, if it shares, or a split sends its sums over the stages
+//               weights; the cluster's barrier again, if a split sends its sums over the stages
 //   2 loaders   EMPTY (each consumer warp)
 //   consumers   FULL (both loaders' copies); then their inbox in a split, or else barrier 1 or 3 for a free tray
 //   2 storers   barrier 2 or 4, for a full one
@@ -27,8 +26,7 @@ m4_include(`ptx/sm_90_wide/trays.m4')
 // Each consumer warp takes some. Lanes would take turns, slowly.
 m4_define(`SET_UP_BARRIERS', `{
   .reg .b32 at, arrivals;
-  mul.lo.u32 arrivals, sharers, groups;
-  shl.b32 arrivals, arrivals, 2;
+  shl.b32 arrivals, groups, 2;
   mad.lo.u32 at, warp, 8, base;
   elect.sync _|is, ALL_LANES;
   @is mbarrier.init.shared::cta.b64 [at + SHARED_INBOXES], 1;
@@ -40,33 +38,24 @@ m4_define(`SET_UP_BARRIERS', `{
   }')
 
 m4_define(`MEET', `
-  IS_SET(is, GEMM_MEETS)
+  IS_SET(is, GEMM_OVERLAYS)
   bar.warp.sync ALL_LANES;
   @is barrier.cluster.arrive.relaxed.aligned;
   @is barrier.cluster.wait.aligned;')
 
 m4_define(`CONSUMER', `{
   .reg .pred frees;
-  .reg .b32 tokens, positions, end_token, position, t, own_weights, side_bytes, rows_apart, empty_at, writer;
+  .reg .b32 end_token, position, t, own_weights, rows_apart;
   .reg .f32 sum<EVAL(16 * MOST_PASSES)>;
   shr.u32 position, warp, 2;
   setp.ge.u32 is, position, groups;
   @is bra.uni idle;
   shr.u32 position, thread, 2;
   and.b32 t, thread, 3;
-  ARGUMENT(tokens, GEMM_TOKENS)
-  ARGUMENT(positions, GEMM_POSITIONS)
-  ARGUMENT(side_bytes, GEMM_SIDE_BYTES)
   ARGUMENT(rows_apart, GEMM_ROWS_APART)
   FIND_WEIGHTS
   OPEN_OWN_TRAY
-  setp.lt.u32 frees, lane, sharers;
-  sub.u32 writer, rank, sharer;
-  add.u32 writer, writer, lane;
-  setp.ne.and.u32 is, sharers, 1, frees;
-  selp.b32 writer, writer, rank, is;
-  add.u32 empty_at, base, SHARED_EMPTY;
-  mapa.shared::cluster.u32 empty_at, empty_at, writer;
+  setp.eq.u32 frees, lane, 0;
   mov.b32 parity, 0;
   OPEN_FINISH(.param, arguments + GEMM_FINISH, 0, 8, `ROW / 2 * 8 + ROW % 2', 1, PAIRED_SIDES, `OWN_COLUMN', `OWN_TOKENS')
   AWAIT_PREDECESSOR
@@ -81,8 +70,7 @@ next_tile:
   EPILOGUE
   NEXT_TILE(next_tile)
   IF(!IS_TALL, `CLOSE_TRAY')
-  setp.ne.u32 is, split, 1;
-  @is ret;
+  ret;
 idle:
   MEET
   }')
@@ -102,25 +90,25 @@ DEF(`IS_SCALED', $2 == TYPE_MXFP8)
 .maxnreg IF(IS_TALL, 128, 168)
 {
   .reg .pred is;
-  .reg .b32 thread, lane, warp, rank, sharer, part, base, split, sharers, groups, stages, stage_bytes, stage, parity;
+  .reg .b32 thread, lane, warp, part, base, split, tokens, positions, groups, stages, stage_bytes, side_bytes, stage, parity;
   .reg .b32 tile, token_tile, first_token, first_position, first_step, steps, part_steps;
   mov.u32 thread, %tid.x;
   and.b32 lane, thread, 31;
   shr.u32 warp, thread, 5;
   UNIFORM(warp)
-  mov.u32 rank, %ctaid.x;
+  mov.u32 part, %ctaid.x;
   mov.u32 tile, %ctaid.y;
   mov.u32 base, shared;
   mov.b32 stage, 0;
+  ARGUMENT(tokens, GEMM_TOKENS)
+  ARGUMENT(positions, GEMM_POSITIONS)
+  ARGUMENT(side_bytes, GEMM_SIDE_BYTES)
   ARGUMENT(groups, GEMM_GROUPS)
   ARGUMENT(stages, GEMM_STAGES)
   ARGUMENT(stage_bytes, GEMM_STAGE_BYTES)
   ARGUMENT(split, GEMM_SPLIT)
-  ARGUMENT(sharers, GEMM_SHARERS)
   ARGUMENT(steps, GEMM_STEPS)
   ARGUMENT(part_steps, GEMM_PART_STEPS)
-  ARGUMENT(parity, GEMM_SHARER_SHIFT)
-  SPLIT_BITS(part, sharer, rank, parity)
   mul.lo.u32 first_step, part, part_steps;
   sub.u32 steps, steps, first_step;
   min.u32 steps, steps, part_steps;

@@ -68,12 +68,12 @@ m4_define(`READ_WEIGHTS', `{
   EXPAND_FP8_PAIR(REG(fragment, 16 * $1 + V), REG(stored, V), 0, IF(IS_SCALED, `REG(factor, V / 8 * 2 + V % 2)'))')')
   }')
 
-// FREE_STAGE(stage, wanted): tells each loader that writes it.
+// FREE_STAGE(stage, wanted)
 m4_define(`FREE_STAGE', `{
   .reg .b32 at;
   bar.warp.sync ALL_LANES;
-  mad.lo.u32 at, $1, 8, empty_at;
-  @$2 mbarrier.arrive.shared::cluster.b64 _, [at];
+  mad.lo.u32 at, $1, 8, base;
+  @$2 mbarrier.arrive.shared::cta.b64 _, [at + SHARED_EMPTY];
   }')
 
 // MULTIPLY_STEP(buffer). The descriptors have a 128-byte swizzle, and 1024 bytes from 8 tokens to the next.

@@ -26,7 +26,7 @@ m4_define(`OWN_TOKENS', `
 // Sets `pass' to the warp's first own one, and `partials' to what was sent of it. A warp with none leaves.
 m4_define(`GATHER_SPLIT', `{
   .reg .pred owned;
-  .reg .b32 owner, owner_rank, round, round_at, round_bytes, slot, bytes;
+  .reg .b32 owner, round, round_at, round_bytes, slot, bytes;
   mul.lo.u32 owner, warp, passes;
   ARGUMENT(slot, GEMM_PER_SPLIT)
   TAKE_MULTIPLES(round, owner, split, slot)
@@ -56,8 +56,7 @@ m4_define(`GATHER_SPLIT', `{
   mov.b32 slot, part;
   @is sub.u32 slot, slot, 1;
   mad.lo.u32 slot, slot, PASS_BYTES, round_at;
-  mad.lo.u32 owner_rank, owner, sharers, sharer;
-  SEND(sum, 16 * P, 16, slot, PARCEL_BYTES, inbox, owner_rank)
+  SEND(sum, 16 * P, 16, slot, PARCEL_BYTES, inbox, owner)
 REG(dealt, P):
   setp.eq.u32 is, owner, senders;
   add.u32 owner, owner, 1;

@@ -108,7 +108,7 @@ static uint32_t width_for(int64_t tokens) {
 static void tile(const fp4_job *job, const fp4_cuda_gpu *gpu, int kernel, fp4_cuda_choice *choice) {
   const int64_t m = job->gemm.m;
   for (uint32_t most = variants[kernel].passes * PASS_TOKENS; most > 0;) {
-    tiling of = {width_for(fp4_ceil_div(m, fp4_ceil_div(m, most))), 0, 1, 1, 1};
+    tiling of = {width_for(fp4_ceil_div(m, fp4_ceil_div(m, most))), 0, 1};
     for (uint32_t groups = variants[kernel].groups; groups > 0; groups--)
       offer(job, gpu, kernel, of, fp4_ceil_div(tile_count(job, of.tokens, groups * GROUP_POSITIONS), gpu->sm_count),
             choice);

@@ -19,35 +19,16 @@ static void lay_out(fp4_sm90_wide_args *args, const fp4_job *job, const fp4_sm90
   args->side_bytes = fp4_sm90_wide_side_bytes(job, tiling);
   args->stage_bytes = 2 * args->side_bytes + tiling->tokens * STEP_BYTES;
   args->tray_bytes = uses_trays(job, tiling) ? (uint32_t)tray_rows * TRAY_ROW_BYTES : 0;
-  const bool overlays = sent && sent + fp4_min(args->part_steps, FEWEST_STAGES) * args->stage_bytes > WIDE_ROOM;
-  const uint32_t room = WIDE_ROOM - args->groups * args->tray_bytes - (overlays ? 0 : sent);
+  args->overlays = sent && sent + fp4_min(args->part_steps, FEWEST_STAGES) * args->stage_bytes > WIDE_ROOM;
+  const uint32_t room = WIDE_ROOM - args->groups * args->tray_bytes - (args->overlays ? 0 : sent);
   args->stages = (uint32_t)fp4_min(room / args->stage_bytes, MOST_STAGES);
-  args->room_at = SHARED_STAGES + (overlays ? 0 : args->stages * args->stage_bytes);
-  args->meets = overlays || args->sharers > 1;
+  args->room_at = SHARED_STAGES + (args->overlays ? 0 : args->stages * args->stage_bytes);
 }
 
-/* Of `count' positions or tokens in tiles of `size', of which a cluster has `across'. A last tile moves back to be
- * whole, and stores some results a second time: one that fetched less would run ahead, and spoil the others' pace. An
- * addend may lie in c, which forbids that. */
-static void space_tiles(fp4_sm90_wide_feed *feed, const fp4_job *job, int64_t count, uint32_t size, uint32_t across) {
-  feed->sharer_step = across > 1 ? size : 0;
-  feed->cluster_step = size * across;
-  feed->last = count < size || job->gemm.addend.data ? UINT32_MAX : (uint32_t)count - size;
-}
-
-static void describe_feeds(fp4_sm90_wide_args *args, const fp4_job *job, const fp4_sm90_wide_tiling *tiling) {
-  const bool is_constant = job->gemm.flags & FP4_CONSTANT_WEIGHTS;
-  args->prefetched_steps = is_constant ? 0 : (uint32_t)fp4_max(PREFETCHED_STEPS, args->token_tiles);
-  args->feeds[0] = (fp4_sm90_wide_feed){.offset = SHARED_STAGES,
-                                        .length = 2 * args->side_bytes,
-                                        .sharers = tiling->weight_sharers,
-                                        .is_constant = is_constant,
-                                        .is_read_once = args->tile_count <= args->clusters};
-  args->feeds[1] = (fp4_sm90_wide_feed){.offset = SHARED_STAGES + 2 * args->side_bytes,
-                                        .length = tiling->tokens * STEP_BYTES,
-                                        .sharers = tiling->token_sharers};
-  space_tiles(&args->feeds[0], job, fp4_cuda_side_rows(job, 0), tiling->positions, tiling->token_sharers);
-  space_tiles(&args->feeds[1], job, job->gemm.m, tiling->tokens, tiling->weight_sharers);
+/* A last tile moves back to be whole, and stores some results a second time, since one that lies past the edge slows
+ * the others. An addend may lie in c, which forbids that. */
+static uint32_t latest_start(const fp4_job *job, int64_t count, uint32_t size) {
+  return count < size || job->gemm.addend.data ? UINT32_MAX : (uint32_t)count - size;
 }
 
 static fp4_status map_operands(const fp4_cuda_call *call, const fp4_job *job, fp4_sm90_wide_args *args) {
@@ -67,27 +48,29 @@ fp4_status fp4_sm90_wide_launch(const fp4_cuda_call *call, const fp4_job *job, c
   const fp4_gemm_desc *gemm = &job->gemm;
   fp4_sm90_wide_tiling tiling;
   memcpy(&tiling, choice->detail, sizeof tiling);
-  const uint32_t sharers = tiling.token_sharers * tiling.weight_sharers;
-  const uint32_t blocks = sharers * tiling.split;
-  const uint32_t token_tiles = (uint32_t)fp4_ceil_div(gemm->m, (int64_t)tiling.tokens * tiling.weight_sharers);
-  const uint32_t column_tiles =
-      (uint32_t)fp4_ceil_div(fp4_cuda_side_rows(job, 0), (int64_t)tiling.positions * tiling.token_sharers);
+  const uint32_t token_tiles = (uint32_t)fp4_ceil_div(gemm->m, tiling.tokens);
+  const uint32_t column_tiles = (uint32_t)fp4_ceil_div(fp4_cuda_side_rows(job, 0), tiling.positions);
+  const uint32_t tiles = token_tiles * column_tiles;
+  const uint32_t clusters = tiling.split > 1 ? tiles : (uint32_t)fp4_min(tiles, call->gpu->sm_count);
+  const bool is_constant = gemm->flags & FP4_CONSTANT_WEIGHTS;
   fp4_sm90_wide_args args = {
       .tokens = tiling.tokens,
       .positions = tiling.positions,
       .width_index = (tiling.tokens <= FINE_TOKENS ? tiling.tokens / 8 : (tiling.tokens + FINE_TOKENS) / 16) - 1,
       .groups = (uint32_t)fp4_ceil_div(tiling.positions, GROUP_POSITIONS),
-      .sharers = sharers,
-      .sharer_shift = (uint32_t)__builtin_ctz(sharers),
       .split = tiling.split,
       .per_split = UINT32_MAX / tiling.split,
       .steps = fp4_sm90_wide_steps(job),
       .part_steps = (uint32_t)fp4_ceil_div(fp4_sm90_wide_steps(job), tiling.split),
       .token_tiles = token_tiles,
       .column_tiles = column_tiles,
-      .tile_count = token_tiles * column_tiles,
-      .clusters = (uint32_t)fp4_min((int64_t)token_tiles * column_tiles,
-                                    tiling.split > 1 ? 65535 : fp4_cuda_cluster_capacity(call->gpu, blocks)),
+      .tile_count = tiles,
+      .clusters = clusters,
+      .last_token = latest_start(job, gemm->m, tiling.tokens),
+      .last_position = latest_start(job, fp4_cuda_side_rows(job, 0), tiling.positions),
+      .prefetched_steps = is_constant ? 0 : (uint32_t)fp4_max(PREFETCHED_STEPS, token_tiles),
+      .constant_weights = is_constant,
+      .evicts_weights = tiles == clusters,
       .per_band = UINT32_MAX / (BAND_TILES * column_tiles),
       .per_last_height = UINT32_MAX / ((token_tiles - 1) % BAND_TILES + 1),
       .m = (uint32_t)gemm->m,
@@ -98,13 +81,12 @@ fp4_status fp4_sm90_wide_launch(const fp4_cuda_call *call, const fp4_job *job, c
                       (((uintptr_t)gemm->c.data | (uintptr_t)gemm->c.row_stride) & 3) == 0,
   };
   lay_out(&args, job, &tiling);
-  describe_feeds(&args, job, &tiling);
   fp4_fill_finish(&args.finish, job, gemm, 1);
   const fp4_status status = map_operands(call, job, &args);
   const fp4_cuda_launch settings = {
       .kernel = choice->kernel,
-      .grid = {blocks, args.clusters},
-      .cluster = {blocks > 1 ? blocks : 0},
+      .grid = {tiling.split, clusters},
+      .cluster = {tiling.split > 1 ? tiling.split : 0},
       .shared_bytes = MOST_SHARED_BYTES,
       .overlap = true,
       .arguments = &args,

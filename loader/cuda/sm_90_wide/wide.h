@@ -11,7 +11,6 @@
 /* A choice's detail. */
 typedef struct fp4_sm90_wide_tiling {
   uint32_t tokens, positions, split;
-  uint32_t token_sharers, weight_sharers; /* one of them is 1 */
 } fp4_sm90_wide_tiling;
 
 static inline uint32_t fp4_sm90_wide_steps(const fp4_job *job) {
