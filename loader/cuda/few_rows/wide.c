@@ -100,13 +100,18 @@ static void tile(const fp4_job *job, const fp4_cuda_gpu *gpu, fp4_cuda_choice *c
   choice->norms = norms_itself(job, gpu, choice, blocks_on_sm);
 }
 
-/* With several tiles of tokens, the pace is set by what the busiest SM fetches from L2. */
+/* With several tiles of tokens, the pace is set by what the busiest SM fetches from L2. Hopper's next family
+ * keeps memory busier, by about a third of the time that the weights take. */
 static float crowded_time(const fp4_job *job, const fp4_cuda_gpu *gpu, const fp4_cuda_choice *choice) {
   const int tokens = variants[choice->kernel].tokens;
   const int64_t blocks = token_tiles(job, tokens) * fp4_ceil_div(position_count(job), choice->detail[POSITIONS]);
   const int64_t bytes =
       fp4_row_size(job->gemm.b.type, job->gemm.k) * 2 * choice->detail[POSITIONS] + job->gemm.k * 2 * tokens;
-  return gpu->costs->sm90.start +
+  const float weights = (float)((job->gemm.n << job->gated) * fp4_row_size(job->gemm.b.type, job->gemm.k));
+  const float idling = gpu->capability == 90 && job->kind == FP4_JOB_GEMM && job->gemm.batch == 1
+                           ? weights * gpu->costs->sm90.memory_byte / 3
+                           : 0;
+  return gpu->costs->sm90.start + idling +
          (float)fp4_ceil_div(blocks, gpu->sm_count) * (float)bytes * fp4_cuda_l2_byte(gpu, blocks);
 }
 

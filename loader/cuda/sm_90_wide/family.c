@@ -9,22 +9,24 @@
 #define MOST_TILES (1 << 30)
 #define FEWEST_PART_STEPS 3
 
-/* Microseconds, fitted to tilings that were timed on an H100. */
-#define START 1.56F
-#define TOKEN 0.00114F       /* for the tensor cores' step on a warpgroup's rows */
-#define CHAIN 0.0916F        /* from one step of a warpgroup to its next */
-#define CHAIN_TOKEN 0.00131F /* more, for each token */
-#define EXPAND 0.0364F       /* or more for each warpgroup, with 8-bit weights */
-#define EXPAND_TOKEN 0.000797F
-#define LINE 0.000988F /* for 128 bytes to reach an SM */
-#define CROWD 0.411F   /* of that, more where all SMs read */
-#define TILE 0.599F
-#define SUM 4.5e-05F /* to store one */
-#define SPLIT 0.195F
-#define FURTHER_PART 0.138F
-#define SENT_SUM 0.00019F
-#define MEMORY_BYTE 3.48e-07F
-#define CONTENTION 0.207F /* of memory and SMs that take equally long, which fails to overlap */
+/* Microseconds, fitted to tilings that were timed on an H100 and an H200. */
+#define START 2.04F
+#define TOKEN 0.0011F       /* for the tensor cores' step on a warpgroup's rows */
+#define CHAIN 0.109F        /* from one step of a warpgroup to its next */
+#define CHAIN_TOKEN 0.0013F /* more, for each token */
+#define EXPAND 0.0242F      /* or more for each warpgroup, with 8-bit weights */
+#define EXPAND_TOKEN 0.00074F
+#define LINE 0.00104F    /* for 128 bytes to reach an SM */
+#define TRAFFIC 1.5e-06F /* that they take from all the others */
+#define TILE 0.058F
+#define TRAY_SUM 2.32e-05F /* to store one */
+#define DIRECT_SUM 4.27e-05F
+#define SPLIT 0.06F
+#define FURTHER_PART 0.11F
+#define SENT_SUM 0.000171F
+#define MEMORY_BYTE 3.23e-07F
+#define REREAD 1.04F      /* of that, where several tiles read it; not fitted */
+#define CONTENTION 0.235F /* of memory and SMs that take equally long, which fails to overlap */
 
 typedef fp4_sm90_wide_tiling tiling;
 _Static_assert(sizeof(tiling) <= sizeof((fp4_cuda_choice){0}.detail), "a choice holds a tiling");
@@ -53,28 +55,32 @@ static bool takes(const fp4_job *job) {
          fp4_cuda_can_map_values(&gemm->b) && (!job->gated || fp4_cuda_can_map_values(&gemm->b2));
 }
 
-static float step_time(const fp4_job *job, const tiling *of, float busy_share) {
+static float step_lines(const fp4_job *job, const tiling *of) {
+  return (float)fp4_sm90_wide_side_bytes(job, of) * 2 / STEP_BYTES + (float)of->tokens;
+}
+
+static float step_time(const fp4_job *job, const tiling *of) {
   const float width = (float)of->tokens;
   const float groups = (float)fp4_ceil_div(of->positions, GROUP_POSITIONS);
   const float expanding = fp4_is_fp8(job->gemm.b.type) ? groups * (EXPAND + EXPAND_TOKEN * width) : 0;
   const float arithmetic = fp4_larger(groups * TOKEN * width, CHAIN + fp4_larger(CHAIN_TOKEN * width, expanding));
-  const float lines = (float)fp4_sm90_wide_side_bytes(job, of) * 2 / STEP_BYTES + width;
-  return fp4_larger(arithmetic, lines * LINE * (1 + CROWD * busy_share));
+  return fp4_larger(arithmetic, step_lines(job, of) * LINE);
 }
 
-static float estimate(const fp4_job *job, const fp4_cuda_gpu *gpu, const tiling *of, int64_t waves) {
-  const int64_t blocks = fp4_min(tile_count(job, of->tokens, of->positions) * of->split, gpu->sm_count);
+static float estimate(const fp4_job *job, const tiling *of, int64_t waves) {
+  const float all_steps = (float)(tile_count(job, of->tokens, of->positions) * fp4_sm90_wide_steps(job));
+  const float storing = of->split > 1 || of->positions > TRAYS * GROUP_POSITIONS ? DIRECT_SUM : TRAY_SUM;
   const float split = (float)of->split;
   const float sums = 2 * (float)(of->positions * of->tokens) / split;
   const float steps = (float)fp4_ceil_div(fp4_sm90_wide_steps(job), of->split);
-  const float working =
-      (float)waves * (steps * step_time(job, of, (float)blocks / (float)gpu->sm_count) + TILE + SUM * sums);
-  const float reading =
-      (float)((job->gemm.n << job->gated) * fp4_row_size(job->gemm.b.type, job->gemm.k)) * MEMORY_BYTE;
+  const float working = (float)waves * (steps * step_time(job, of) + TILE + storing * sums);
+  const float reading = (float)((job->gemm.n << job->gated) * fp4_row_size(job->gemm.b.type, job->gemm.k)) *
+                        MEMORY_BYTE * (job->gemm.m > of->tokens ? REREAD : 1);
   const float longer = fp4_larger(working, reading);
   const float overlap = (working + reading) / longer - 1;
   const float adding = of->split > 1 ? SPLIT + FURTHER_PART * (split - 2) + SENT_SUM * sums * (split - 1) : 0;
-  return START + longer * (1 + CONTENTION * overlap * overlap * overlap * overlap) + adding;
+  return START + longer * (1 + CONTENTION * overlap * overlap * overlap * overlap) + adding +
+         all_steps * step_lines(job, of) * TRAFFIC;
 }
 
 /* Every part gets some of K. */
@@ -92,7 +98,7 @@ static bool offer(const fp4_job *job, const fp4_cuda_gpu *gpu, int kernel, tilin
   if (!columns || positions > (int64_t)variants[kernel].groups * GROUP_POSITIONS)
     return false;
   of.positions = (uint32_t)positions;
-  const float time = fp4_sm90_wide_sent_bytes(&of) <= WIDE_ROOM ? estimate(job, gpu, &of, waves) : INFINITY;
+  const float time = fp4_sm90_wide_sent_bytes(&of) <= WIDE_ROOM ? estimate(job, &of, waves) : INFINITY;
   if (time < choice->microseconds) {
     *choice = (fp4_cuda_choice){.kernel = kernel, .microseconds = time};
     memcpy(choice->detail, &of, sizeof of);
@@ -119,11 +125,19 @@ static void tile(const fp4_job *job, const fp4_cuda_gpu *gpu, int kernel, fp4_cu
   }
 }
 
+/* A tall kernel has no trays, so it gains only in a single wave. */
+static bool may_win(const fp4_job *job, const fp4_cuda_gpu *gpu, int kernel) {
+  const variant *of = &variants[kernel];
+  return of->groups <= TRAYS ||
+         tile_count(job, of->passes * PASS_TOKENS, of->groups * GROUP_POSITIONS) <= gpu->sm_count;
+}
+
 static bool choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int wanted, fp4_cuda_choice *choice) {
   *choice = (fp4_cuda_choice){.microseconds = INFINITY};
   for (int kernel = 0; kernel < KERNEL_COUNT; kernel++)
     if (variants[kernel].weight_type == job->gemm.b.type && variants[kernel].operand_type == job->gemm.a.type &&
-        (wanted == FP4_CUDA_ANY_KERNEL || wanted == kernel) && gpu->shared_per_block >= MOST_SHARED_BYTES && takes(job))
+        (wanted == FP4_CUDA_ANY_KERNEL ? may_win(job, gpu, kernel) : wanted == kernel) &&
+        gpu->shared_per_block >= MOST_SHARED_BYTES && takes(job))
       tile(job, gpu, kernel, choice);
   return choice->microseconds < INFINITY;
 }
