@@ -76,7 +76,7 @@ m4_divert(0)m4_dnl
        bfind.shiftamt.u32)
   EACH(`', ` r, a, b, c', mad.lo.s32, mad.hi.u32, mad.hi.s32, sad.u32, sad.s32, prmt.b32, shf.l.wrap.b32, shf.l.clamp.b32,
        shf.r.wrap.b32, shf.r.clamp.b32, bfe.u32, bfe.s32, dp4a.u32.u32, dp4a.s32.u32, dp4a.s32.s32, slct.b32.s32,
-       slct.b32.f32)
+       slct.b32.f32, dp2a.lo.u32.u32, dp2a.hi.s32.s32)
   EACH(`lop3.b32 r, a, b, c, ', `', 0x1e, 0xca, 0x96, `(0xf0 & 0xcc) | ~0xaa & 255')
   CASE(`bfi.b32 r, a, b, c, d')
   EACH(`', ` R, A, B', add.s64, sub.u64, mul.lo.u64, mul.hi.u64, mul.hi.s64, min.s64, max.u64, xor.b64)

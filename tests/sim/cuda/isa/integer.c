@@ -176,6 +176,13 @@ static uint32_t dot_four(const instruction *in, uint32_t a, uint32_t b) {
   return sum;
 }
 
+static uint32_t dot_two(const instruction *in, uint32_t a, uint32_t b) {
+  uint32_t sum = 0;
+  for (int i = 0; i < 2; i++)
+    sum += part_of(a, i, in->type[0], 16) * part_of(b, 2 * has(in, HI) + i, in->type[1], 8);
+  return sum;
+}
+
 static uint32_t extreme_pair(const instruction *in, uint32_t a, uint32_t b, bool largest) {
   uint32_t result = 0;
   for (int i = 0; i < 2; i++) {
@@ -199,6 +206,7 @@ WORDWISE(bit_mask, low_bits(count_of(in, b)) << count_of(in, a))
 WORDWISE(permute, permuted(a, b, c))
 WORDWISE(look_up, choose_bits(a, look_up_two(b, c, rows[3][0] >> 4), look_up_two(b, c, rows[3][0])))
 WORDWISE(dot_product, c + dot_four(in, a, b))
+WORDWISE(short_dot_product, c + dot_two(in, a, b))
 WORDWISE(add_pairs, ((a + b) & 0xffff) | ((a & 0xffff0000) + (b & 0xffff0000)))
 WORDWISE(minimum_pairs, extreme_pair(in, a, b, false))
 WORDWISE(maximum_pairs, extreme_pair(in, a, b, true))
@@ -239,6 +247,7 @@ const form integer_forms[] = {
     {"bmsk", WORDS, "clamp wrap", bit_mask, 0},
     {"prmt", WORDS, "", permute, 0},
     {"lop3", WORDS, "", look_up, 0},
+    {"dp2a", WORDS, "lo hi", short_dot_product, 0},
     {"dp4a", WORDS, "", dot_product, 0},
     {"add", OF(U16X2) | OF(S16X2), "", add_pairs, 0},
     {"min", OF(U16X2) | OF(S16X2), "", minimum_pairs, 0},
