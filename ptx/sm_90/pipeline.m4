@@ -48,11 +48,7 @@ m4_define(`FREE_TOKENS', `IF(PAIRS, `{
 // COPY_X(who, `multicast', `to whom')
 m4_define(`COPY_X', `
   @$1 cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes$2 [to + TOKENS_AT], [from], bytes,
-    [barrier + SHARED_TOKENS_FULL]$3;
-  IF(PLANE_STEPS > 1, `setp.ne.and.u32 is, filler, 0, $1;
-  add.u32 filler_to, to, bytes;
-  @is cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes$2 [filler_to + TOKENS_AT], [from], filler,
-    [barrier + SHARED_TOKENS_FULL]$3;')')
+    [barrier + SHARED_TOKENS_FULL]$3;')
 
 // A whole ring of tokens would hold up the first weights, which are asked for at the same moment. So a block lets its
 // first stage arrive before it asks for more than a few.
@@ -67,7 +63,7 @@ m4_define(`TOKEN_WARP', `{
   m4_define(`COPY_TOKENS', m4_defn(IF(IN_PLACE, ``COPY_ROWS'', ``COPY_X'')))
   .reg .pred elected, alone, shares;
   .reg .b16 both;
-  .reg .b32 stage, parity, bytes, stage_bytes, x_rows, batch_rows, barrier, to, column, turn, filler, filler_to, opening;
+  .reg .b32 stage, parity, bytes, stage_bytes, x_rows, batch_rows, barrier, to, column, turn, opening;
   .reg .b64 from, x, map;
   elect.sync _|elected, 0xFFFFFFFF;
   mov.b32 stage, 0;
@@ -93,13 +89,10 @@ next_tile:
   and.b32 batch_rows, batch_rows, ~7;
   @!routed mad.lo.u32 first_row, stack, batch_rows, first_row;
   cvt.u64.u32 from, first_row;
-  IF(PLANE_STEPS > 1, `DIVIDE(first_step, first_step, PLANE_STEPS)')
   mad.wide.u32 from, first_step, x_rows, from;
   mad.lo.u64 from, from, STEP_BYTES, x;')
   mul.lo.u32 bytes, tokens, STEP_BYTES;
-  and.b32 filler, bytes, IF(PLANE_STEPS > 1, 8 * STEP_BYTES, 0);  // the 8-bit loops take 16 tokens at a time
-  add.u32 stage_bytes, bytes, filler;
-  mul.lo.u32 stage_bytes, stage_bytes, BATCH;
+  mul.lo.u32 stage_bytes, bytes, BATCH;
   MEET_ONCE(`TOKENS_START')
   ARGUMENT(opening, PRODUCT_OPENING_STAGES)
   setp.eq.u32 is, wave, 1;
@@ -112,7 +105,6 @@ next_batch:
   mul.lo.u32 to, stage, token_step_bytes;
   mad.lo.u32 to, to, BATCH, base;
   WAIT(barrier + SHARED_TOKENS_EMPTY, parity)
-  IF(PLANE_STEPS > 1, `COPY_ROW_SCALES')
   @elected mbarrier.arrive.expect_tx.shared::cta.b64 _, [barrier + SHARED_TOKENS_FULL], stage_bytes;
   FOR(`I', BATCH, `
   COPY_TOKENS(IF(PAIRS, alone, elected))
@@ -123,8 +115,8 @@ next_batch:
   IF(IN_PLACE, `add.u32 column, column, STEP_COLUMNS;', `mad.wide.u32 from, x_rows, STEP_BYTES, from;')
   add.u32 to, to, token_step_bytes;')
   NEXT_STAGE(stage, parity, token_stages)
-  IF(PLANE_STEPS == 1, `AWAIT_OPENING')
-  sub.s32 steps, steps, EVAL(BATCH * PLANE_STEPS);
+  AWAIT_OPENING
+  sub.s32 steps, steps, BATCH;
   setp.gt.s32 is, steps, 0;
   @is bra.uni next_batch;
   IF(TWINS, `EVEN_OUT_STAGES')

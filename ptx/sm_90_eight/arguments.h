@@ -6,7 +6,7 @@
 
 /* As PRODUCT_KERNELS. A mode gives only the weights' format here. */
 #define EIGHT_KERNELS(X)                                                                                               \
-  X(eight_nvfp4, MODE_NV_BF16, 128, 224, 2, 2, 168) X(eight_mxfp4, MODE_MX_BF16, 128, 224, 2, 2, 168)
+  X(eight_nvfp4, MODE_NV_BF16, 128, 208, 2, 2, 168) X(eight_mxfp4, MODE_MX_BF16, 128, 208, 2, 2, 168)
 
 #define EIGHT_PLANE_STEPS 2        /* that STEP_BYTES of a token hold */
 #define EIGHT_TABLE_BYTES 8192     /* in shared memory, before the token stages */

@@ -1,4 +1,5 @@
-// Hopper's 8-bit family: the product kernel of ptx/sm_90/product.m4 round another main loop, and its first kernel.
+// Hopper's 8-bit family: the product kernel of ptx/sm_90/product.m4 with another main loop and token warp, and
+// its first kernel.
 m4_include(`ptx/frame/frame.m4')
 DEF(`PLANE_STEPS', EIGHT_PLANE_STEPS)
 DEF(`IN_PLACE', 0)
@@ -11,6 +12,7 @@ m4_include(`ptx/sm_90/consumer.m4')
 m4_include(`ptx/sm_90/split.m4')
 m4_include(`ptx/sm_90/store.m4')
 m4_include(`ptx/sm_90/product.m4')
+m4_include(`ptx/sm_90_eight/tokens.m4')
 m4_include(`ptx/sm_90_eight/codes.m4')
 m4_include(`ptx/sm_90_eight/tables.m4')
 m4_include(`ptx/sm_90_eight/main_loop.m4')

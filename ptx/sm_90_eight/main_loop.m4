@@ -1,20 +1,18 @@
 m4_divert(-1)
 // The main loop of sm90_eight_FORMAT_ROWSxTOKENS. Its contract, tiles, memory and barriers are those of
 // ptx/sm_90/product.m4, but x is as round.m4 leaves it, and a token stage is two planes: 256 columns, as a weight stage is.
-// A tile's last stage also brings its rows' scales.
 //
 // The tensor cores keep only 14 bits of a sum of 8-bit products, so each stage starts from zero in `partial', which is
 // then added to the float32 `sum' under the stage's factor (tables.m4). A wide tile has no registers for all its partial
 // sums, so it takes the even and then the odd octets of tokens, as two halves.
 //
-// One plane is looked up while the other is multiplied. A warp's own delays set the pace, so barriers are probed long
-// before the answer is needed, and every multiple of 16 tokens has a loop of its own, with one jump to a stage.
+// One plane is looked up while the other is multiplied, and the next stage's tables are chosen beside the second.
+// Every multiple of 16 tokens has a loop of its own.
 //
 // Of a stage's eight runs of 32 columns, lane 4g + t takes run 2t + h for plane h. Word w of a run goes to that plane's
 // wgmma w.
 
-DEF(`MOST_WHOLE_TOKENS', 128)
-m4_define(`ROW_SCALES_AT', `EVAL(TOKENS_AT - EIGHT_ROW_SCALE_BYTES)')
+DEF(`MOST_WHOLE_TOKENS', 160)
 
 // half_scales is the distance to the second plane's MXFP4 scale.
 m4_define(`OWN_SCALES', `IF(IS_NV, `shl.b32 $1, $1, 2;', `{
@@ -25,30 +23,6 @@ m4_define(`OWN_SCALES', `IF(IS_NV, `shl.b32 $1, $1, 2;', `{
   @!is shl.b32 $1, $1, 1;
   selp.b32 half_scales, 4, 1, is;
   }')')
-
-// ROW_SCALE_SLOT(address, stage)
-m4_define(`ROW_SCALE_SLOT', `
-  shr.u32 $1, token_step_bytes, LOG2(STEP_BYTES / 4);
-  mad.lo.u32 $1, $1, $2, base;')
-
-// For the token warp, before it announces a stage.
-m4_define(`COPY_ROW_SCALES', `{
-  .reg .pred copies;
-  .reg .b32 stages, scale_bytes, slot;
-  .reg .b64 at;
-  setp.le.and.s32 copies, steps, STEPS_PER_WEIGHT_STAGE, elected;
-  ld.param.u32 stages, [problem + PROBLEM_K];
-  DIVIDE_UP(stages, stages, STEPS_PER_WEIGHT_STAGE * STEP_COLUMNS)
-  mul.wide.u32 at, stages, x_rows;
-  mad.lo.u64 at, at, 2 * STEP_BYTES, x;
-  mad.wide.u32 at, first_row, 4, at;
-  shl.b32 scale_bytes, tokens, 2;
-  ROW_SCALE_SLOT(slot, stage)
-  @copies fence.proxy.async.shared::cta;
-  @copies mbarrier.expect_tx.shared::cta.b64 [barrier + SHARED_TOKENS_FULL], scale_bytes;
-  @copies cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [slot + ROW_SCALES_AT], [at], scale_bytes,
-    [barrier + SHARED_TOKENS_FULL];
-  }')
 
 // The lane's scales. NVFP4: the four bytes of scale<side>. MXFP4: scale<2 * side + plane>.
 m4_define(`FETCH_SCALES', `FOR(`S', 2, `{
@@ -76,107 +50,123 @@ m4_define(`LOOK_UP_PLANE', `FOR(`J', 4, `FOR(`S', 2, `DEF(`AT', (4 * S + J) * RU
   LOOK_UP(REG(fragment, 16 * $1 + 4 * J + S), REG(fragment, 16 * $1 + 4 * J + 2 + S), REG(code, 4 * S + J),
     REG(entry, AT), REG(entry, AT + 1))')')')
 
-// START_STAGE(`what frees the first plane's fragments'): from weights that have come to the first wgmma.
-m4_define(`START_STAGE', `
-  FETCH_SCALES
-  FETCH_CODES(0)
+m4_define(`CHOOSE_TABLES', `IF(IS_NV, `CHOOSE_NV_TABLES', `CHOOSE_MX_TABLES')')
+
+// START_STAGE(`what frees the fragments of the first plane'): from a stage's first codes and entries to its first wgmma.
+// The wait at its end also keeps ptxas from putting off the look-ups until after the next wait for the tensor cores.
+m4_define(`START_STAGE', `{
   NEXT_STAGE(weight_stage, weight_parity, weight_stages)
+  WEIGHT_STAGE(next_slot, next_barrier, weight_stage)
+  mbarrier.test_wait.parity.shared::cta.b64 weights_there, [next_barrier + SHARED_WEIGHTS_FULL], weight_parity;
   mad.lo.u32 token_barrier, token_stage, 8, base;
-  mbarrier.test_wait.parity.shared::cta.b64 there, [token_barrier + SHARED_TOKENS_FULL], token_parity;
-  shl.b32 stage_descriptor, descriptor_stride, 1;
-  mad.lo.u32 stage_descriptor, token_stage, stage_descriptor, first_descriptor;
-  IF(IS_NV, `CHOOSE_NV_TABLES', `CHOOSE_MX_TABLES')
-  FETCH_ENTRIES(0)
+  mbarrier.test_wait.parity.shared::cta.b64 is, [token_barrier + SHARED_TOKENS_FULL], token_parity;
+  mad.lo.u32 stage_descriptor, token_stage, stage_stride, first_descriptor;
   $1
   LOOK_UP_PLANE(0)
   FETCH_CODES(1)
-  IF(!IS_NV, `FETCH_ENTRIES(1)')')
+  IF(!IS_NV, `FETCH_ENTRIES(1)')
+  @is bra.uni started;
+  WAIT(token_barrier + SHARED_TOKENS_FULL, token_parity)
+started:
+  }')
 
-// MULTIPLY_PLANE(half, plane). The descriptors have a 128-byte swizzle, and 1024 bytes from 8 tokens to the next.
+// MULTIPLY_PLANE(half, plane). The descriptors have a 128-byte swizzle, and step over the other plane and half.
+// The tensor cores undo LOOK_UP's negation.
 m4_define(`MULTIPLY_PLANE', `{
-  .reg .b32 first, low;
+  .reg .b32 low;
   .reg .b64 descriptor<4>;
-  mad.lo.u32 first, descriptor_stride, $2, stage_descriptor;
   FOR(`J', 4, `
-  add.u32 low, first, EVAL(64 * $1 + 2 * J);
-  mov.b64 REG(descriptor, J), {low, 0x40000000 + EVAL(64 * HALVES)};')
+  add.u32 low, stage_descriptor, EVAL(128 * $1 + 64 * $2 + 2 * J);
+  mov.b64 REG(descriptor, J), {low, 0x40000000 + EVAL(128 * HALVES)};')
   wgmma.fence.sync.aligned;
   FOR(`J', 4, `
   wgmma.mma_async.sync.aligned.m64n`'EVAL(2 * PARTIALS)k32.f32.IF(IS_NV, e4m3, e5m2).e4m3
-    REGS(partial, 0, PARTIALS), REGS(fragment, 16 * $2 + 4 * J, 4), REG(descriptor, J), EVAL(J + $2 > 0), 1, 1;')
+    REGS(partial, 0, PARTIALS), REGS(fragment, 16 * $2 + 4 * J, 4), REG(descriptor, J), EVAL(J + $2 > 0), -1, 1;')
   wgmma.commit_group.sync.aligned;
   }')
 
-// PROMOTE(half)
-m4_define(`PROMOTE', `FOR(`V', PARTIALS, `DEF(`AT', (V / 4 * HALVES + $1) * 4 + V % 4)
-  fma.rn.f32 REG(sum, AT), REG(partial, V), REG(factor, V / 2 % 2), REG(sum, AT);')')
+// PROMOTE(half): side by side, so that a factor is read from the register file less often.
+m4_define(`PROMOTE', `FOR(`S', 2, `FOR(`J', PARTIALS / 4, `FOR(`E', 2, `DEF(`AT', 4 * (J * HALVES + $1) + 2 * S + E)
+  fma.rn.f32 REG(sum, AT), REG(partial, 4 * J + 2 * S + E), REG(factor, S), REG(sum, AT);')')')')
+
+// END_SUMS(tokens): the last promotion, and the rows' scales. A filler has none.
+m4_define(`END_SUMS', `{
+  .reg .b32 at, own, of_row<EVAL(($1) / 4)>;
+  ROW_SCALE_SLOT(at, token_stage)
+  and.b32 own, thread, 3;
+  mad.lo.u32 at, own, 8, at;
+  setp.eq.u32 is, width_index, EVAL(($1) / 8 - 1);
+  CLEAR(of_row, ($1) / 4 - 2, 2)
+  wgmma.wait_group.sync.aligned 0;
+  PROMOTE(HALVES - 1)
+  FOR(`J', ($1) / 8, `
+  IF(8 * J + 8 == $1, `@is') ld.shared.v2.f32 REGS(of_row, 2 * J, 2), [at + EVAL(ROW_SCALES_AT + 32 * J)];
+  FOR(`V', 4, `
+  mul.rn.f32 REG(sum, 4 * J + V), REG(sum, 4 * J + V), REG(of_row, 2 * J + V % 2);')')
+  CLEAR(sum, ($1) / 2, (MOST_TOKENS - ($1)) / 2)
+  }')
+
+m4_define(`FREE_WEIGHTS', `
+  bar.warp.sync ALL_LANES;
+  @$1 mbarrier.arrive.shared::cta.b64 _, [weight_barrier + SHARED_WEIGHTS_EMPTY];')
 
 // LOOP_OF(tokens). No wgmma is under way at its head, or ptxas would give each loop fragment registers of its own.
+// The wait for the next weights also keeps the look-ups behind all four wgmmas of the first plane. The last stage
+// reads its own weights again in their place.
 m4_define(`LOOP_OF', `{
   DEF(`HALVES', 1 + ($1 > MOST_WHOLE_TOKENS))
   DEF(`PARTIALS', ($1) / 2 / HALVES)
   .reg .f32 partial<PARTIALS>;
   CLEAR(sum, 0, ($1) / 2)
-tokens_are_late:
-  WAIT(token_barrier + SHARED_TOKENS_FULL, token_parity)
 next_stage:
   .pragma "nounroll";
   COPY(factor, 0, next_factor, 0, 2)
   IF(IS_NV, `FETCH_ENTRIES(1)')  // twice as many, which have no registers sooner
-  MULTIPLY_PLANE(0, 0)
-  bar.warp.sync ALL_LANES;
-  @leader mbarrier.arrive.shared::cta.b64 _, [weight_barrier + SHARED_WEIGHTS_EMPTY];
-  WEIGHT_STAGE(weight_slot, weight_barrier, weight_stage)
-  mbarrier.test_wait.parity.shared::cta.b64 there, [weight_barrier + SHARED_WEIGHTS_FULL], weight_parity;
   sub.s32 steps, steps, STEPS_PER_WEIGHT_STAGE;
   setp.gt.s32 more, steps, 0;
+  MULTIPLY_PLANE(0, 0)
+  and.pred is, more, leader;
+  FREE_WEIGHTS(is)
+  @more mov.b32 weight_slot, next_slot;
+  @more mov.b32 weight_barrier, next_barrier;
+  and.pred is, more, !weights_there;
+  @!is bra.uni weights_have_come;
+  WAIT(weight_barrier + SHARED_WEIGHTS_FULL, weight_parity)
+weights_have_come:
+  FETCH_SCALES
+  CHOOSE_TABLES
   LOOK_UP_PLANE(1)
   MULTIPLY_PLANE(0, 1)
+  FETCH_CODES(0)
+  FETCH_ENTRIES(0)
   IF(HALVES == 2, `wgmma.wait_group.sync.aligned 0;
   PROMOTE(0)
   MULTIPLY_PLANE(1, 0)
   MULTIPLY_PLANE(1, 1)')
-  and.pred is, more, there;
-  @!is bra.uni weights_are_late;
-weights_there:
+  @!more bra.uni last_stage;
   mov.b32 spent_barrier, token_barrier;
   NEXT_STAGE(token_stage, token_parity, token_stages)
   START_STAGE(`wgmma.wait_group.sync.aligned 1;')
   wgmma.wait_group.sync.aligned 0;
   FREE_TOKENS(spent_barrier, frees)
   PROMOTE(HALVES - 1)
-  @there bra.uni next_stage;
-  bra.uni tokens_are_late;
-weights_are_late:
-  @!more bra.uni last_stage;
-  WAIT(weight_barrier + SHARED_WEIGHTS_FULL, weight_parity)
-  bra.uni weights_there;
+  bra.uni next_stage;
 last_stage:
-  wgmma.wait_group.sync.aligned 0;
-  PROMOTE(HALVES - 1)
-  CLEAR(sum, ($1) / 2, (MOST_TOKENS - ($1)) / 2)
+  FREE_WEIGHTS(leader)
+  END_SUMS($1)
   bra.uni summed;
-  }')
-
-m4_define(`APPLY_ROW_SCALES', `{
-  .reg .b32 at, own, of_row<2>;
-  ROW_SCALE_SLOT(at, token_stage)
-  and.b32 own, thread, 3;
-  mad.lo.u32 at, own, 8, at;
-  FOR(`J', MOST_TOKENS / 8, `
-  setp.ge.u32 is, width_index, J;
-  CLEAR(of_row, 0, 2)
-  @is ld.shared.v2.f32 {of_row0, of_row1}, [at + EVAL(ROW_SCALES_AT + 32 * J)];
-  FOR(`V', 4, `
-  mul.rn.f32 REG(sum, 4 * J + V), REG(sum, 4 * J + V), REG(of_row, V % 2);')')
-  bar.warp.sync ALL_LANES;
   }')
 
 m4_define(`MAIN_LOOP', `{
   DEF(`RUN_SCALES', IF(IS_NV, 2, 1))
-  .reg .pred there, more;
-  .reg .b32 own_codes, row_lanes, weight_slot, weight_barrier, token_barrier, spent_barrier, stage_descriptor, loop;
-  .reg .b32 table<2>, entry<8>, next_factor<2>;
+  .reg .pred weights_there, more;
+  .reg .b32 own_codes, row_lanes, weight_slot, weight_barrier, next_slot, next_barrier, token_barrier, spent_barrier;
+  .reg .b32 stage_stride, stage_descriptor, loop, table<2>, entry<8>, next_factor<2>, ones, sign_bit;
+  // For LOOK_UP. With zeros in them that it cannot see, ptxas keeps them in registers, and makes no shift of sign_bit.
+  and.b32 sign_bit, token_step_bytes, 1;
+  add.u32 sign_bit, sign_bit, 0x80;
+  shr.u32 ones, thread, 9;
+  add.u32 ones, ones, 0x01010101;
   and.b32 own_codes, thread, 3;
   shl.b32 own_codes, own_codes, 1;
   lop3.b32 own_codes, own_codes, position, 7, 0x28;  // (a ^ b) & c
@@ -184,8 +174,13 @@ m4_define(`MAIN_LOOP', `{
   shl.b32 own_codes, own_codes, 4;
   and.b32 row_lanes, thread, 28;
   shl.b32 row_lanes, 15, row_lanes;
+  mul.lo.u32 stage_stride, descriptor_stride, PLANE_STEPS;
   WEIGHT_STAGE(weight_slot, weight_barrier, weight_stage)
   WAIT(weight_barrier + SHARED_WEIGHTS_FULL, weight_parity)
+  FETCH_SCALES
+  FETCH_CODES(0)
+  CHOOSE_TABLES
+  FETCH_ENTRIES(0)
   START_STAGE
   shr.u32 loop, width_index, 1;
 loops: .branchtargets FOR(`W', MOST_TOKENS / 16, `IF(W, `, ')REG(tokens_, 16 * W + 16)');
@@ -194,7 +189,7 @@ loops: .branchtargets FOR(`W', MOST_TOKENS / 16, `IF(W, `, ')REG(tokens_, 16 * W
 REG(tokens_, 16 * W + 16):
   LOOP_OF(16 * W + 16)')
 summed:
-  APPLY_ROW_SCALES
+  bar.warp.sync ALL_LANES;
   FREE_TOKENS(token_barrier, frees)
   NEXT_STAGE(token_stage, token_parity, token_stages)
   }')

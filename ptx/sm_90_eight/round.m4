@@ -1,13 +1,14 @@
 // sm90_eight_round: the first kernel of a call. It gathers 16-bit or FP4 rows and writes them as x: E4M3 values, under
 // the least power of two that leaves none above 448. It is no stage kernel of the frame, since x has an order of its own.
 //
-// x is [planes, in pairs][rows, padded to 8 in each batch entry][8 chunks of 16 bytes], with zeros where there is no
-// input, and then each row's power of two as a float32. Chunk c of row r lies at c ^ (r % 8), and its word t holds
+// x is [stages][octets of rows, whole in each batch entry][2 planes][8 rows][8 chunks of 16 bytes], with zeros where
+// there is no input, and then each row's power of two as a float32. Chunk c of row r lies at c ^ r, and its word t holds
 // columns 4c to 4c + 3 of the run that lane t of a row takes for this plane (main_loop.m4).
 //
-// Grid: (padded rows, batch entry or group), and with MoE one block more, which lists the segments. A thread holds a
-// piece, which is two neighbouring chunks, until the row's peak is known; a row with more pieces than the block has
-// threads is read twice. Shared memory: a word for each warp, ordered by barrier 0.
+// Grid: (padded rows, batch entry or group), and with MoE one block more, which lists the segments. Rows go from the
+// last, which the kernel before left in L2, to the first, which the product wants there. A thread holds a piece, which is
+// two neighbouring chunks, until the row's peak is known; a row with more pieces than the block has threads is read
+// twice. Shared memory: a word for each warp, ordered by barrier 0.
 m4_divert(-1)
 
 // RUN_AT(t): the columns from a piece's first eight to those of run t.
@@ -71,7 +72,7 @@ m4_define(`SHARE_PEAK', `{
   mad.lo.u32 at, lane, 4, at;
   setp.eq.u32 is, lane, warp;
   @is st.shared.u32 [at], peak;
-  bar.sync 0;
+  bar.sync 0, threads;
   shr.u32 high, threads, 5;
   setp.lt.u32 is, lane, high;
   @is ld.shared.u32 peak, [at];
@@ -112,9 +113,13 @@ rounded:
   lop3.b32 chunk, chunk, row, 7, 0x28;  // (a ^ b) & c
   shr.u32 plane, piece, 2;
   setp.lt.u32 is, plane, planes;
-  cvt.u64.u32 to, x_row;
-  mad.wide.u32 to, plane, x_rows, to;
-  mad.lo.u64 to, to, STEP_BYTES, x;
+  and.b32 other, x_row, ~7;
+  cvt.u64.u32 to, other;
+  shr.u32 other, plane, 1;
+  mad.wide.u32 to, other, x_rows, to;
+  mad.lo.u64 to, to, TOKEN_BYTES, x;
+  bfi.b32 chunk, row, chunk, 3, 3;
+  bfi.b32 chunk, plane, chunk, 6, 1;
   FOR(`E', 2, `
   mad.wide.u32 at, chunk, 16, to;
   @is st.global.v4.b32 [at], REGS(word, 4 * E, 4);
@@ -149,8 +154,6 @@ m4_divert(0)m4_dnl
   REAL_TYPE(is_f16, never, .param, source + SOURCE_INPUT + INPUT_A + VIEW_TYPE)
   setp.ne.u32 never, 0, 0;
   WIDE_ARGUMENT(offsets, PREPARE_OFFSETS)
-  AWAIT_PREDECESSOR
-  RELEASE_SUCCESSOR
   setp.eq.u64 is, offsets, 0;
   @is bra.uni round_row;
   setp.eq.u32 is, row, 0;
@@ -158,17 +161,27 @@ m4_divert(0)m4_dnl
   @!is bra.uni round_row;
   setp.ge.u32 is, thread, PREPARE_THREADS;
   @is ret;
+  AWAIT_PREDECESSOR
+  RELEASE_SUCCESSOR
   LIST_SEGMENTS(offsets, m)
   ret;
 
 round_row:
   add.u32 x_row, m, 7;
   and.b32 x_row, x_row, ~7;
-  setp.ge.u32 is, row, x_row;
-  @is ret;
+  not.b32 row, row;
+  add.s32 row, row, x_row;
   mad.lo.u32 x_row, entry, x_row, row;
   DIVIDE_UP(planes, k, STEPS_PER_WEIGHT_STAGE * STEP_COLUMNS)
+  mad.lo.u32 size, planes, 8, 31;
+  and.b32 size, size, ~31;
+  min.u32 threads, threads, size;
   shl.b32 planes, planes, 1;
+  setp.ge.u32 is, thread, threads;
+  setp.lt.or.s32 is, row, 0, is;
+  @is ret;
+  AWAIT_PREDECESSOR
+  RELEASE_SUCCESSOR
   setp.lt.u32 has_row, row, m;
   mov.b32 source_row, row;
   GATHER(source_row, has_row, .param, source + SOURCE_INPUT)

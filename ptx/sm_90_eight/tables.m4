@@ -2,13 +2,15 @@ m4_divert(-1)
 // Weights become 8-bit floats by look-up: an entry of the table holds a block's eight magnitudes, and prmt picks among
 // them. Each row has a factor for each stage of 256 columns, which brings the stage's sums back to size.
 //
-//   MXFP4   entry d is E5M2(code * 2^(13 - d)), for a block whose scale is 2^d below the stage's largest
+//   MXFP4   entry d is E5M2(code * 2^(13 - d)), for a block whose scale is 2^d below the stage's largest, and
+//           entry 256 + s the factor of a stage whose largest scale byte is s
 //   NVFP4   entry s is E4M3(code * scale / 6), for scale byte s; entry 256 + s is that of 128 times the scale, and
 //           serves stages whose scales are all below 2
 
 m4_define(`TABLE_AT', `EVAL(TOKENS_AT - TABLE_BYTES)')
 DEF(`NV_LARGE_BITS', 0x40404040)
 DEF(`NV_BOOSTED_AT', 256 * 8)
+DEF(`MX_FACTORS_AT', 256 * 8)
 
 // STORE_ENTRY(offset, what a code is multiplied by, `and then by')
 m4_define(`STORE_ENTRY', `{
@@ -40,7 +42,13 @@ m4_define(`FILL_TABLE', `{
   min.u32 unit, thread, 64;
   sub.u32 unit, 127 + 13, unit;
   shl.b32 unit, unit, 23;
-  STORE_ENTRY(0, unit, 0f3F000000)')
+  STORE_ENTRY(0, unit, 0f3F000000)
+  .reg .f32 not_finite;
+  shl.b32 unit, thread, 23;
+  max.u32 unit, unit, 0x00400000;  // byte 0 is subnormal
+  sub.rn.f32 not_finite, unit, unit;  // byte 255 is NaN
+  fma.rn.f32 unit, unit, 0f`'m4_eval(127 - 13 - LOG2(EIGHT_MX_UNSCALE) << 23, 16), not_finite;
+  st.shared.f32 [entry + TABLE_AT + MX_FACTORS_AT], unit;')
   }')
 
 // Both set table<side>, from which FETCH_ENTRY counts, and next_factor<side>. A row's scales are spread over four lanes.
@@ -64,14 +72,9 @@ m4_define(`CHOOSE_MX_TABLES', `{
   FOR(`I', 2, `
   shfl.sync.bfly.b32 other, both, EVAL(1 << I), 31, ALL_LANES;
   max.u16x2 both, both, other;')
-  and.b32 peak0, both, 0xFF;
-  shr.u32 peak1, both, 16;
   FOR(`S', 2, `
-  mad.lo.u32 REG(table, S), REG(peak, S), 8, base;
-  shl.b32 both, REG(peak, S), 23;
-  max.u32 both, both, 0x00400000;  // byte 0 is subnormal
-  sub.rn.f32 other, both, both;  // byte 255 is NaN
-  fma.rn.f32 REG(next_factor, S), both, 0f`'m4_eval(127 - 13 - LOG2(EIGHT_MX_UNSCALE) << 23, 16), other;')
+  dp2a.lo.u32.u32 REG(table, S), both, EVAL(8 << 8 * S), base;
+  ld.shared.f32 REG(next_factor, S), [REG(table, S) + TABLE_AT + MX_FACTORS_AT];')
   }')
 
 // FETCH_ENTRY(the first of two words of `entry', side, which of the lane's scales)
@@ -80,15 +83,17 @@ m4_define(`FETCH_ENTRY', `
     `mad.lo.s32 REG(entry, $1), REG(scale, 2 * $2 + $3), -8, REG(table, $2);')
   ld.shared.v2.b32 REGS(entry, $1, 2), [REG(entry, $1) + TABLE_AT];')
 
-// LOOK_UP(values 0 to 3, values 4 to 7, eight codes, an entry's two words). The lop3 is a | b & c.
+// LOOK_UP(values 0 to 3, values 4 to 7, eight codes, an entry's two words) leaves the values negated: a prmt picks 0
+// from `ones' for a code with its sign set, and else 1, which becomes the sign. Shifts and logic would share prmt's
+// half-rate pipe, so the multiplier takes upper halves and adds the signs.
 m4_define(`LOOK_UP', `{
-  .reg .b32 sizes<2>, evens, signs<2>;
+  .reg .b32 sizes<2>, upper, signs;
   and.b32 sizes0, $3, 0x77777777;
-  shr.u32 sizes1, sizes0, 16;
-  shl.b32 evens, $3, 4;
+  dp2a.lo.u32.u32 sizes1, sizes0, 0x100, 0;
+  dp2a.lo.u32.u32 upper, $3, 0x100, 0;
   FOR(`HALF_WORD', 2, `
   prmt.b32 REG(sizes, HALF_WORD), $4, $5, REG(sizes, HALF_WORD);
-  prmt.b32 REG(signs, HALF_WORD), evens, $3, IF(HALF_WORD, 0xFBEA, 0xD9C8);
-  lop3.b32 IF(HALF_WORD, $2, $1), REG(sizes, HALF_WORD), REG(signs, HALF_WORD), 0x80808080, 0xF8;')
+  prmt.b32 signs, ones, ones, IF(HALF_WORD, upper, $3);
+  mad.lo.u32 IF(HALF_WORD, $2, $1), signs, sign_bit, REG(sizes, HALF_WORD);')
   }')
 m4_divert(0)m4_dnl

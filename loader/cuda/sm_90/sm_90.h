@@ -115,8 +115,8 @@ int fp4_sm90_add_run(fp4_sm90_runs *runs, float time, uint32_t tiles);
 fp4_sm90_deal fp4_sm90_deal_out(const fp4_sm90_runs *runs, uint32_t blocks);
 
 #define SM90_LONG_BATCH_TOKENS 128   /* the widest tile whose long batches leave enough stages */
-#define SM90_8_BIT_ISSUE 0.78F       /* of a long batch's time, as measured: for each step, */
-#define SM90_8_BIT_TOKEN_ISSUE 0.63F /* and for each token */
+#define SM90_8_BIT_ISSUE 0.70F       /* of a long batch's time, as measured: for each step, */
+#define SM90_8_BIT_TOKEN_ISSUE 0.60F /* and for each token */
 #define SM90_IN_PLACE_ISSUE 1.45F    /* of a short batch's */
 
 /* One step where memory keeps up: the tensor cores' own time, or that of issuing the warps' instructions. */

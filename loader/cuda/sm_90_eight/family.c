@@ -6,14 +6,17 @@
 #define STAGE_COLUMNS (STEPS_PER_WEIGHT_STAGE * STEP_COLUMNS)
 #define MOST_MAP_STRIDE (INT64_C(1) << 40)
 #define PIECE_COLUMNS 32 /* that a thread of the first kernel holds */
+#define SPREAD_BLOCKS 4  /* of that kernel, for which an SM has room if each takes SPREADING_BYTES */
+#define SPREADING_BYTES (48 << 10)
+#define FEW_ROWS 80      /* whose time goes to reading the weights */
 #define MOST_SHARE 0.93F /* of the 16-bit kernels' time, for precision to be worth giving up */
 
 #define TILE(name, ...) {__VA_ARGS__, EIGHT_PLANE_STEPS, EIGHT_TABLE_BYTES, false},
 static const fp4_sm90_tile tiles[] = {EIGHT_KERNELS(TILE)};
 enum { PRODUCT_COUNT = sizeof tiles / sizeof *tiles };
 
-static const fp4_cuda_kernel kernels[] = {EIGHT_KERNELS(SM90_PRODUCT_ENTRY){
-    "sm90_eight_round", MOST_ROUNDING_THREADS, MOST_ROUNDING_THREADS / 32 * sizeof(uint32_t)}};
+static const fp4_cuda_kernel kernels[] = {
+    EIGHT_KERNELS(SM90_PRODUCT_ENTRY){"sm90_eight_round", MOST_ROUNDING_THREADS, SPREADING_BYTES}};
 
 static fp4_stage_form form(const fp4_job *job) {
   const bool staged = fp4_must_stage(job) || job->gemm.quantize;
@@ -27,19 +30,26 @@ static float input_time(const fp4_job *job, const fp4_cuda_gpu *gpu, const fp4_s
   return cost->tile + (quantises ? cost->tile + (float)summary->workspace * cost->memory_byte : 0);
 }
 
+extern const fp4_cuda_family fp4_cuda_sm_90_family, fp4_cuda_sm_90_mid_family;
+
+static bool saves_on(const fp4_cuda_family *family, const fp4_job *job, const fp4_cuda_gpu *gpu, float time) {
+  fp4_cuda_choice exact;
+  return !family->choose(job, gpu, FP4_CUDA_ANY_KERNEL, &exact) || time < MOST_SHARE * exact.microseconds;
+}
+
 static bool choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int kernel, fp4_cuda_choice *choice) {
   const int own = job->gemm.b.type == FP4_MXFP4;
   fp4_sm90_summary summary;
   /* x has the room of its 16-bit form, which holds the rows' scales too once K passes one plane. */
   if (!fp4_allows_8_bits(job) || (kernel != FP4_CUDA_ANY_KERNEL && kernel != own) ||
       !fp4_sm90_summarize(job, &summary) || summary.fewest_steps <= EIGHT_PLANE_STEPS ||
+      (kernel != own && job->kind == FP4_JOB_GEMM && summary.most_m <= FEW_ROWS) ||
       !fp4_sm90_choose_tile(job, gpu, &summary, &tiles[own], choice))
     return false;
   choice->kernel = own;
   choice->microseconds += input_time(job, gpu, &summary);
-  fp4_cuda_choice exact;
-  return kernel == own || !fp4_sm90_choose(job, gpu, FP4_CUDA_ANY_KERNEL, &exact) ||
-         choice->microseconds < MOST_SHARE * exact.microseconds;
+  return kernel == own || (saves_on(&fp4_cuda_sm_90_family, job, gpu, choice->microseconds) &&
+                           saves_on(&fp4_cuda_sm_90_mid_family, job, gpu, choice->microseconds));
 }
 
 static size_t workspace_bound(const fp4_job *job, const fp4_cuda_gpu *gpu) {
@@ -80,12 +90,15 @@ static fp4_status launch_rounding(fp4_sm90_builder *build) {
   }
   const fp4_status status = map_codes(build);
   build->prepare.constant_weights = build->launched || (job->gemm.flags & FP4_CONSTANT_WEIGHTS);
+  const unsigned rows = (unsigned)fp4_round_up(m, 8) + routed;
+  const unsigned entries = (unsigned)(job->kind == FP4_JOB_GROUPED ? build->pending : job->gemm.batch);
+  /* A few blocks would all start on the SMs that the kernel before leaves idle, and crowd them. */
+  const bool spreads = (int64_t)rows * entries <= (int64_t)SPREAD_BLOCKS * build->call->gpu->sm_count;
   const fp4_cuda_launch launch = {
       .kernel = PRODUCT_COUNT,
-      .grid = {(unsigned)fp4_round_up(m, 8) + routed,
-               (unsigned)(job->kind == FP4_JOB_GROUPED ? build->pending : job->gemm.batch)},
+      .grid = {rows, entries},
       .threads = at_most((uint32_t)fp4_round_up(pieces, 32), MOST_ROUNDING_THREADS),
-      .shared_bytes = (unsigned)kernels[PRODUCT_COUNT].shared_bytes,
+      .shared_bytes = spreads ? SPREADING_BYTES : MOST_ROUNDING_THREADS / 32 * sizeof(uint32_t),
       .overlap = true,
       .arguments = &build->prepare,
   };

@@ -148,6 +148,7 @@ static void gives_up_precision_only_when_allowed_and_for_a_gain(void) {
   EXPECT(!rounds_to_8_bits(large, 0));
   EXPECT(!rounds_to_8_bits(large, FP4_ALLOW_8_BITS | FP4_BATCH_INVARIANT));
   EXPECT(!rounds_to_8_bits(gemm_job(48, 3840, 2560, FP4_NVFP4), FP4_ALLOW_8_BITS));
+  EXPECT(!rounds_to_8_bits(gemm_job(64, 28672, 4096, FP4_NVFP4), FP4_ALLOW_8_BITS));
 }
 
 int main(void) {

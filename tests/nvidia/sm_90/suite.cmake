@@ -59,7 +59,7 @@ sm_90_path(wide_weights.split 23 132 "cluster of [3-8]" --kernel wgmma_ --cases 
 sm_90_path(wide_weights.overlay 19 2 "cluster of 2" --kernel wgmma_f16 --op gemm --cases 4 --shape 144,128,4096)
 sm_90_harness(wide_weights.deep 24 1 --kernel wgmma_ --cases 2 --shape 20,130,1600 --align dense)
 
-sm_90_harness(eight.widest 15 2 --kernel eight_ --op gemm,gated --cases 2 --shape 440,136,288 --align dense)
+sm_90_harness(eight.widest 15 2 --kernel eight_ --op gemm,gated --cases 2 --shape 408,136,288 --align dense)
 sm_90_path(eight.paired 29 2 "cluster of 2" --kernel eight_nvfp4 --op gemm --cases 1 --shape 352,200,11264)
 # Both rings wrap, and scale rows start off a word.
 sm_90_harness(eight.deep 16 1 --kernel eight_ --op gemm,moe --cases 2 --shape 40,24,4416 --align dense)
