@@ -68,6 +68,8 @@
 #define LEAST_CORNER_BYTES 1024 /* for each consumer warp's stores; twins have four times as much */
 #define MOST_SHARED_BYTES 232448
 
+#define MAPS_SCALES 2
+
 /* What the tensor cores multiply. */
 #define MODE_NV_F16 0
 #define MODE_NV_BF16 1
@@ -132,7 +134,7 @@ typedef struct REST {
 } fp4_sm90_rest;
 
 typedef struct PRODUCT {
-  fp4_cuda_tensor_map maps[2]; /* of each problem's rows where they are read in place, or of each side's codes */
+  fp4_cuda_tensor_map maps[4]; /* of each problem's rows if read in place; or of each side's codes, then scales */
   const void *segments;        /* MoE only */
   uint32_t tile_count, split, gated, code_layout, scale_layout, partials_at;
   uint32_t token_stages, token_step_bytes, weight_stages, weights_at;
@@ -144,7 +146,7 @@ typedef struct PRODUCT {
   uint32_t constant_weights;          /* so that they need not wait for the kernel before */
   uint32_t opening_stages;            /* of tokens, that are asked for before the first has come */
   uint32_t paces_weights;             /* 1 where only one stage of them is */
-  uint32_t maps_codes;                /* 1 where `maps` describes both sides' codes */
+  uint32_t maps_codes;                /* not 0 where `maps` describes the codes; MAPS_SCALES, their scales too */
   _Alignas(16) fp4_sm90_problem problems[MOST_PROBLEMS];
   fp4_sm90_rest rest;
 } fp4_sm90_product_args;

@@ -47,7 +47,9 @@ m4_define(`SET_UP_BARRIERS', `{
   mul.lo.u32 readers, IF(PAIRS, pair, 1), 4 * ROW_GROUPS;
   SET_UP(SHARED_TOKENS_EMPTY, MAX_TOKEN_STAGES, readers)
   IF(MAPS_CODES, `ARGUMENT(writers, PRODUCT_MAPS_CODES)
-  add.u32 writers, writers, 32;')
+  setp.eq.u32 is, writers, MAPS_SCALES;
+  add.u32 writers, writers, 32;
+  @is mov.b32 writers, 1;')
   SET_UP(SHARED_WEIGHTS_FULL, WEIGHT_BARRIERS, IF(MAPS_CODES, writers, 32))
   SET_UP(SHARED_WEIGHTS_EMPTY, WEIGHT_BARRIERS, 4 << TWINS)
   SET_UP(SHARED_PARTIALS_FULL, MAX_ROUNDS, 1)
@@ -117,6 +119,7 @@ ASSERT(GROUPS <= 3, `a weight warp for each warpgroup, and the token warp, make 
   sub.u32 group, warp, 4 * GROUPS;
   setp.ge.u32 is, group, GROUPS;
   @is bra.uni not_weights;
+  IF(MAPS_CODES, `LEAVE_IF_MAPPED')
   WEIGHT_WARP
   ret;
 not_weights:

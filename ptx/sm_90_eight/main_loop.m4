@@ -27,11 +27,13 @@ m4_define(`OWN_SCALES', `IF(IS_NV, `shl.b32 $1, $1, 2;', `{
 // The lane's scales. NVFP4: the four bytes of scale<side>. MXFP4: scale<2 * side + plane>.
 m4_define(`FETCH_SCALES', `FOR(`S', 2, `{
   .reg .b32 at;
-  add.u32 at, weight_slot, REG(thread_scales, IF(IS_NV, 0, S));
+  add.u32 at, weight_slot, IF(IS_NV, 0, odd_scales);
+  add.u32 at, at, REG(thread_scales, IF(IS_NV, 0, S));
   IF(IS_NV, `ld.shared.b32 REG(scale, S), [at + GROUP_ROWS * 128 + S * 32 * 16];', `FOR(`H', 2, `
   IF(H, `add.u32 at, at, half_scales;')
   ld.shared.u8 REG(scale, 2 * S + H), [at + GROUP_ROWS * 128 + S * 32 * 16];')')
-  }')')
+  }')
+  IF(!IS_NV, `xor.b32 odd_scales, odd_scales, mapped_scales;')')
 
 // FETCH_CODES(plane): code<4 * side + word>
 m4_define(`FETCH_CODES', `{
@@ -174,6 +176,10 @@ m4_define(`MAIN_LOOP', `{
   shl.b32 own_codes, own_codes, 4;
   and.b32 row_lanes, thread, 28;
   shl.b32 row_lanes, 15, row_lanes;
+  .reg .b32 odd_scales, mapped_scales;  // see codes.m4
+  HAS_BITS(is, .param, arguments + PRODUCT_MAPS_CODES, MAPS_SCALES)
+  selp.b32 mapped_scales, 8, 0, is;
+  mov.b32 odd_scales, 0;
   mul.lo.u32 stage_stride, descriptor_stride, PLANE_STEPS;
   WEIGHT_STAGE(weight_slot, weight_barrier, weight_stage)
   WAIT(weight_barrier + SHARED_WEIGHTS_FULL, weight_parity)

@@ -63,20 +63,33 @@ static void describe(fp4_sm90_builder *build, const fp4_gemm_desc *gemm, fp4_sm9
   fp4_sm90_describe_source(build, gemm, problem);
 }
 
-static bool has_mappable_codes(const fp4_job *job, const fp4_matrix *b) {
-  return fp4_cuda_can_map_values(b) &&
-         (fp4_weight_entries(job, &job->gemm) == 1 || (b->batch_stride > 0 && b->batch_stride < MOST_MAP_STRIDE));
+static bool can_stack(const fp4_job *job, int64_t stride) {
+  return fp4_weight_entries(job, &job->gemm) == 1 || (stride > 0 && stride < MOST_MAP_STRIDE && stride % 16 == 0);
+}
+
+static uint32_t mappable_parts(const fp4_job *job, const fp4_matrix *b) {
+  if (!fp4_cuda_can_map_values(b) || !can_stack(job, b->batch_stride))
+    return 0;
+  const bool scales = b->scale_layout == FP4_LINEAR && fp4_cuda_can_map(b->scales, b->scale_row_stride) &&
+                      can_stack(job, b->scale_batch_stride);
+  return scales ? MAPS_SCALES : 1;
 }
 
 /* A split product is faster without maps. */
 static fp4_status map_codes(fp4_sm90_builder *build) {
   const fp4_job *job = build->job;
   const fp4_gemm_desc *gemm = &job->gemm;
-  build->product.maps_codes = job->kind != FP4_JOB_GROUPED && build->product.split == 1 && gemm->n > 1 &&
-                              has_mappable_codes(job, &gemm->b) && (!job->gated || has_mappable_codes(job, &gemm->b2));
-  const fp4_cuda_box box = {
+  fp4_sm90_product_args *product = &build->product;
+  if (job->kind == FP4_JOB_GROUPED || product->split > 1 || gemm->n == 1)
+    return FP4_OK;
+  product->maps_codes = at_most(mappable_parts(job, &gemm->b), mappable_parts(job, job->gated ? &gemm->b2 : &gemm->b));
+  const fp4_cuda_box codes = {
       .elements = STAGE_COLUMNS / 2, .rows = GROUP_ROWS / 2, .swizzle_bytes = STAGE_COLUMNS / 2, .stacked = true};
-  return build->product.maps_codes ? fp4_cuda_map_sides(build->call, job, box, build->product.maps) : FP4_OK;
+  const fp4_cuda_box scales = {.elements = 16, .rows = GROUP_ROWS / 2, .of_scales = true, .stacked = true};
+  const fp4_status status = product->maps_codes ? fp4_cuda_map_sides(build->call, job, codes, product->maps) : FP4_OK;
+  if (status || product->maps_codes != MAPS_SCALES)
+    return status;
+  return fp4_cuda_map_sides(build->call, job, scales, product->maps + 2);
 }
 
 static fp4_status launch_rounding(fp4_sm90_builder *build) {

@@ -63,6 +63,8 @@ sm_90_harness(eight.widest 15 2 --kernel eight_ --op gemm,gated --cases 2 --shap
 sm_90_path(eight.paired 29 2 "cluster of 2" --kernel eight_nvfp4 --op gemm --cases 1 --shape 352,200,11264)
 # Both rings wrap, and scale rows start off a word.
 sm_90_harness(eight.deep 16 1 --kernel eight_ --op gemm,moe --cases 2 --shape 40,24,4416 --align dense)
+# Maps bring the scales too.
+sm_90_harness(eight.mapped_scales 31 1 --kernel eight_ --op gemm,gated,moe --cases 3 --shape 24,136,1536 --align dense)
 # The first kernel reads such a row twice.
 sm_90_harness(eight.long_rows 30 4 --kernel eight_mxfp4 --op gemm --cases 1 --shape 3,8,33056 --align dense)
 sm_90_path(eight.split 17 132 "grid .[2-8],[0-9]+,1" --kernel eight_ --op gemm,gated --cases 2 --shape 40,24,4096)
