@@ -10,6 +10,7 @@
 #define SPREADING_BYTES (48 << 10)
 #define FEW_ROWS 80      /* whose time goes to reading the weights */
 #define MOST_SHARE 0.93F /* of the 16-bit kernels' time, for precision to be worth giving up */
+#define LATER_START 1.3F /* of a tile's fixed cost */
 
 #define TILE(name, ...) {__VA_ARGS__, EIGHT_PLANE_STEPS, EIGHT_TABLE_BYTES, false},
 static const fp4_sm90_tile tiles[] = {EIGHT_KERNELS(TILE)};
@@ -27,7 +28,7 @@ static fp4_stage_form form(const fp4_job *job) {
 static float input_time(const fp4_job *job, const fp4_cuda_gpu *gpu, const fp4_sm90_summary *summary) {
   const struct fp4_sm90_costs *cost = &gpu->costs->sm90;
   const bool quantises = job->staging && job->staging->source->gemm.quantize;
-  return cost->tile + (quantises ? cost->tile + (float)summary->workspace * cost->memory_byte : 0);
+  return LATER_START * cost->tile + (quantises ? cost->tile + (float)summary->workspace * cost->memory_byte : 0);
 }
 
 extern const fp4_cuda_family fp4_cuda_sm_90_family, fp4_cuda_sm_90_mid_family;
