@@ -103,7 +103,6 @@ typedef struct PROBLEM {
   _Alignas(16) fp4_sm90_weights sides[2];
   void *x; /* the prepared activations */
   fp4_finish_args finish;
-  fp4_input_args input; /* for the rest of x */
 } fp4_sm90_problem;
 
 typedef struct SOURCE {
@@ -126,11 +125,11 @@ typedef struct SOURCE {
 #define MOST_SLABS 1984
 #define REST_COUNT_BYTES 8192 /* the tickets drawn, and a count for each slab and for 32 more */
 typedef struct REST {
-  _Alignas(64) uint32_t band_octets;
+  _Alignas(16) uint32_t band_octets;
   uint32_t per_band_octets, band_slabs, per_band_slabs; /* each, and UINT32_MAX over it */
   uint32_t first_slab, reads_fp4, images_at;
   void *counts;
-  _Alignas(16) uint32_t octet_ends[MOST_PROBLEMS]; /* as warp_ends below */
+  fp4_sm90_source source;
 } fp4_sm90_rest;
 
 typedef struct PRODUCT {
@@ -144,8 +143,6 @@ typedef struct PRODUCT {
   void *assistance;                   /* makes the short blocks assistants, unless it is NULL */
   uint32_t pair;                      /* the blocks that share their tokens: 1 or 2 */
   uint32_t constant_weights;          /* so that they need not wait for the kernel before */
-  uint32_t opening_stages;            /* of tokens, that are asked for before the first has come */
-  uint32_t paces_weights;             /* 1 where only one stage of them is */
   uint32_t maps_codes;                /* not 0 where `maps` describes the codes; MAPS_SCALES, their scales too */
   _Alignas(16) fp4_sm90_problem problems[MOST_PROBLEMS];
   fp4_sm90_rest rest;

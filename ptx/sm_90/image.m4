@@ -6,7 +6,8 @@ m4_divert(-1)
 // as words w = 0, 1 of pairs q = 0..3 (see SPREAD), so chunk 4w + q holds that pair for t = 0..3.
 // A warp makes an image of its 8 rows of each step in shared memory, where stmatrix does the reordering.
 
-// POINT_AT_IMAGE(the first warp's image, which becomes its own; two addresses for stmatrix): lane 8q + r gives row r of matrix q.
+// POINT_AT_IMAGE(the first warp's image, which becomes its own; two addresses for stmatrix):
+// lane 8q + r gives row r of matrix q.
 m4_define(`POINT_AT_IMAGE', `{
   .reg .b32 row, chunk;
   mad.lo.u32 $1, warp, 1024 * STEPS, $1;
@@ -40,13 +41,13 @@ m4_define(`FIND_COLUMNS_LEFT', `
   and.b32 columns_left, columns_left, -2 * STEP_COLUMNS;
   sub.s32 columns_left, columns_left, column;')
 
-// WRITE_IMAGE(image, first row, first step, the columns that x has from there on, where to find x and x_rows)
+// WRITE_IMAGE(image, first row, first step, the columns that x has from there on)
 m4_define(`WRITE_IMAGE', `{
   .reg .pred within;
   .reg .b32 x_rows, x_row, at, pair<4>;
   .reg .b64 x, offset;
-  ld.param.u64 x, [$5];
-  ld.param.u32 x_rows, [$6];
+  ld.param.u64 x, [source + SOURCE_X];
+  ld.param.u32 x_rows, [source + SOURCE_X_ROWS];
   add.u32 x_row, m, PREPARE_ROWS - 1;
   and.b32 x_row, x_row, -PREPARE_ROWS;
   mad.lo.u32 x_row, entry, x_row, $2;

@@ -50,20 +50,11 @@ m4_define(`COPY_X', `
   @$1 cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes$2 [to + TOKENS_AT], [from], bytes,
     [barrier + SHARED_TOKENS_FULL]$3;')
 
-// A whole ring of tokens would hold up the first weights, which are asked for at the same moment. So a block lets its
-// first stage arrive before it asks for more than a few.
-m4_define(`AWAIT_OPENING', `
-  setp.ne.u32 is, stage, opening;
-  @is bra.uni opened;
-  WAIT(base + SHARED_TOKENS_FULL, 0)
-  mov.b32 opening, -1;
-opened:')
-
 m4_define(`TOKEN_WARP', `{
   m4_define(`COPY_TOKENS', m4_defn(IF(IN_PLACE, ``COPY_ROWS'', ``COPY_X'')))
   .reg .pred elected, alone, shares;
   .reg .b16 both;
-  .reg .b32 stage, parity, bytes, stage_bytes, x_rows, batch_rows, barrier, to, column, turn, opening;
+  .reg .b32 stage, parity, bytes, stage_bytes, x_rows, batch_rows, barrier, to, column, turn;
   .reg .b64 from, x, map;
   elect.sync _|elected, 0xFFFFFFFF;
   mov.b32 stage, 0;
@@ -94,9 +85,6 @@ next_tile:
   mul.lo.u32 bytes, tokens, STEP_BYTES;
   mul.lo.u32 stage_bytes, bytes, BATCH;
   MEET_ONCE(`TOKENS_START')
-  ARGUMENT(opening, PRODUCT_OPENING_STAGES)
-  setp.eq.u32 is, wave, 1;
-  selp.b32 opening, opening, -1, is;
   IF(WRITES_REST, `FIND_FIRST_SLAB')
   AWAIT_PREDECESSOR
 next_batch:
@@ -115,7 +103,6 @@ next_batch:
   IF(IN_PLACE, `add.u32 column, column, STEP_COLUMNS;', `mad.wide.u32 from, x_rows, STEP_BYTES, from;')
   add.u32 to, to, token_step_bytes;')
   NEXT_STAGE(stage, parity, token_stages)
-  AWAIT_OPENING
   sub.s32 steps, steps, BATCH;
   setp.gt.s32 is, steps, 0;
   @is bra.uni next_batch;

@@ -10,6 +10,12 @@ m4_divert(-1)
 //
 // Shared memory: 1024 bytes for each step of each warp. No warp waits for another.
 
+// Blocks start wherever the kernel before first leaves room, and an SM that got nine would write for twice as long as the
+// others. An SM has 64 barriers, so naming the last of a block's 16 keeps it to four blocks. No warp has this number.
+m4_define(`SPREAD_BLOCKS', `
+  setp.eq.u32 is, number, -1;
+  @is bar.sync 15;')
+
 // For the product's assistants, or its rest. Each source's first warp does it.
 m4_define(`CLEAR_COUNTS', `{
   .reg .b32 at, bytes;
@@ -41,16 +47,20 @@ converts:
 
 // Sets the warp's source, and its place there. `number' becomes that among the source's `warps'.
 m4_define(`FIND_SOURCE', `{
-  .reg .b32 index, warp_begin, chunks, per_chunks, octets, per_octets, entries;
+  .reg .b32 index, end<4>, warp_begin, chunks, per_chunks, octets, per_octets, entries;
   mov.b32 index, 0;
   IS_SET(is, PREPARE_GROUPED)
   @!is bra.uni found;
-  COUNT_PASSED(index, warp_begin, number, arguments + PREPARE_WARP_ENDS)
+  // A search through the sources themselves would meet a cache miss in each.
+  FOR(`I', MOST_PROBLEMS / 4, `
+  ld.param.v4.u32 REGS(end, 0, 4), [arguments + PREPARE_WARP_ENDS + 16 * I];
+  FOR(`J', 4, `
+  setp.ge.u32 is, number, REG(end, J);
+  @is add.u32 index, index, 1;')')
 found:
   mov.u64 source, arguments;
   add.u64 source, source, PREPARE_SOURCES;
   mad.wide.u32 source, index, SOURCE_BYTES, source;
-  add.u64 input, source, SOURCE_INPUT;
   ld.param.v4.u32 {warp_begin, warps, chunks, per_chunks}, [source + SOURCE_WARP_BEGIN];
   ld.param.v2.u32 {m, k}, [source + SOURCE_M];
   IF(STEPS == ROUTED_PREPARE_STEPS, `LIST_IF_ROUTED')
@@ -75,7 +85,7 @@ DEF(`STEPS', $1)
   .reg .b32 thread, lane, warp, entry, m, k, first_row, row, first_step, column, columns_left, values_left, read;
   .reg .b32 number, warps, carry, image, matrix_row<2>;
   .reg .b32 code<EVAL(2 * STEPS)>, scale<STEPS>, ordered<EVAL(8 * STEPS)>;
-  .reg .b64 source, input, data;
+  .reg .b64 source, data;
 
   RELEASE_SUCCESSOR
   mov.u32 thread, %tid.x;
@@ -106,13 +116,14 @@ next_rows:
   READ_FP4(code, scale, data, row, column)
   PLACE_FP4(matrix_row, code, scale)
 write:
-  WRITE_IMAGE(image, first_row, first_step, columns_left, source + SOURCE_X, source + SOURCE_X_ROWS)
+  WRITE_IMAGE(image, first_row, first_step, columns_left)
   setp.eq.and.u32 is, number, 0, !rehearses;
   @!is bra.uni written;
   CLEAR_COUNTS
 written:
   bar.warp.sync ALL_LANES;
   @rehearses bra.uni take_turn;
+  IF(STEPS <= MOST_16_BIT_STEPS, `SPREAD_BLOCKS')  // more steps are for grids that fill every SM
   ret;
 
 not_nvfp4:
@@ -123,7 +134,7 @@ not_nvfp4:
   READ_PAIRS(ordered, data, column)
   setp.eq.u32 is, read, READ_16_BIT;
   @is bra.uni rounded;
-  ld.param.u32 carry, [input + INPUT_PAIR_CARRY];
+  ld.param.u32 carry, [source + SOURCE_INPUT + INPUT_PAIR_CARRY];
   ROUND_TO_MXFP4(ordered, STEPS, 8, carry)
 rounded:
   PLACE_PAIRS(matrix_row, ordered)

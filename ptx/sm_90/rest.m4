@@ -1,5 +1,5 @@
 m4_divert(-1)
-// Of many rows, the first kernel writes only as much of x as the product needs at once. Tiles of 128 rows have a
+// Of many rows, the first kernel writes only as much of x as the product needs at once. The widest tile has a
 // spare producer warp, which writes the rest while the others multiply.
 //
 // x is cut into slabs, each a band of rows by SLAB_STEPS steps, numbered along K within each band: the order in which
@@ -11,24 +11,6 @@ m4_define(`REST_AT', `arguments + PRODUCT_REST + $1')
 m4_define(`DRAW_TICKET', `
   mov.b32 drawn, 0;
   @leader atom.relaxed.gpu.global.add.u32 drawn, [counts], 1;')
-
-// Groups make one band together. first_row counts octets here.
-m4_define(`FIND_PROBLEM', `{
-  .reg .b32 index, begin;
-  mov.b32 index, 0;
-  ld.param.u32 begin, [REST_AT(REST_OCTET_ENDS)];
-  setp.lt.u32 is, first_row, begin;
-  @is bra.uni found;
-  COUNT_PASSED(index, begin, first_row, REST_AT(REST_OCTET_ENDS))
-  sub.u32 first_row, first_row, begin;
-found:
-  mov.u64 problem, arguments;
-  add.u64 problem, problem, PRODUCT_PROBLEMS;
-  mad.wide.u32 problem, index, PROBLEM_BYTES, problem;
-  add.u64 input, problem, PROBLEM_INPUT;
-  ld.param.u32 m, [problem + PROBLEM_M];
-  ld.param.u32 k, [problem + PROBLEM_K];
-  }')
 
 // The four lanes of a row take turns at its lines.
 m4_define(`PREFETCH_VALUES', `{
@@ -56,13 +38,16 @@ m4_define(`REST_WARP', `{
   .reg .b32 warp, entry, m, k, first_row, row, first_step, column, columns_left, values_left, image, matrix_row<2>;
   .reg .b32 code<EVAL(2 * STEPS)>, scale<STEPS>, ordered<EVAL(8 * STEPS)>;
   .reg .b32 ticket, drawn, tickets, slab, written, end_step, band, band_octets, band_slabs, first_slab, inverse<2>;
-  .reg .b64 input, data, counts, count;
+  .reg .b64 source, data, counts, count;
   ld.param.u32 tickets, [arguments + PRODUCT_REST_TICKETS];
   setp.eq.u32 is, tickets, 0;
   @is ret;
   ld.param.u64 counts, [REST_AT(REST_COUNTS)];
   ld.param.u32 first_slab, [REST_AT(REST_FIRST_SLAB)];
   ld.param.v4.u32 {band_octets, inverse0, band_slabs, inverse1}, [REST_AT(REST_BAND_OCTETS)];
+  mov.u64 source, arguments;
+  add.u64 source, source, PRODUCT_REST + REST_SOURCE;
+  ld.param.v2.u32 {m, k}, [source + SOURCE_M];
   mov.b32 entry, 0;
   mov.b32 written, -1;
   ld.param.u32 image, [REST_AT(REST_IMAGES_AT)];
@@ -80,7 +65,6 @@ next_ticket:
   mul.lo.u32 first_step, first_step, SLAB_STEPS;
   add.u32 end_step, first_step, SLAB_STEPS;
   mad.lo.u32 first_row, band, band_octets, ticket;
-  FIND_PROBLEM
   mul.lo.u32 first_row, first_row, PREPARE_ROWS;
   FIND_COLUMNS_LEFT
   setp.lt.u32 is, first_row, m;
@@ -105,7 +89,7 @@ sixteen_bits:')
   READ_PAIRS(ordered, data, column)
   PLACE_PAIRS(matrix_row, ordered)
 write:
-  WRITE_IMAGE(image, first_row, first_step, columns_left, problem + PROBLEM_X, problem + PROBLEM_X_ROWS)
+  WRITE_IMAGE(image, first_row, first_step, columns_left)
   bar.warp.sync ALL_LANES;
   add.u32 first_step, first_step, STEPS;
   add.u32 column, column, STEPS * STEP_COLUMNS;
@@ -160,6 +144,6 @@ look:
   fence.proxy.async.global;
   bra.uni look;
 there:
-  add.s32 steps_taken, steps_taken, BATCH;
+  add.s32 steps_taken, steps_taken, 1;
   }')
 m4_divert(0)m4_dnl

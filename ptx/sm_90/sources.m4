@@ -1,16 +1,5 @@
 m4_divert(-1)
-// What is read of the rows that `input' describes: for each of a warp's STEPS steps, a lane's 16 values, or zeros where present<step> is false.
-
-// COUNT_PASSED(count, the last of them, number, address of the groups' ends): adds those that the number has reached.
-// A search through the groups' records would meet a cache miss in each.
-m4_define(`COUNT_PASSED', `FOR(`I', MOST_PROBLEMS / 4, `{
-  .reg .b32 end<4>;
-  ld.param.v4.u32 REGS(end, 0, 4), [$4 + 16 * I];
-  FOR(`J', 4, `
-  setp.ge.u32 is, $3, REG(end, J);
-  @is add.u32 $1, $1, 1;
-  @is mov.b32 $2, REG(end, J);')
-  }')')
+// What is read of `source': for each of a warp's STEPS steps, a lane's 16 values, or zeros where present<step> is false.
 
 // FIND_VALUES(whether any are wanted): from the warp's first_row and column, sets the lane's row and column, and
 // `data' to the address of the row.
@@ -19,8 +8,8 @@ m4_define(`FIND_VALUES', `
   add.u32 row, row, first_row;
   bfi.b32 column, lane, column, 4, 2;
   setp.lt.and.u32 has_row, row, m, $1;
-  GATHER(row, has_row, .param, input)
-  INPUT_ROW(data, .param, input, entry, row)')
+  GATHER(row, has_row, .param, source + SOURCE_INPUT)
+  INPUT_ROW(data, .param, source + SOURCE_INPUT, entry, row)')
 
 m4_define(`FIND_PRESENT', `
   sub.s32 values_left, k, column;
@@ -32,7 +21,7 @@ m4_define(`READ_FP4', `{
   .reg .pred shuffled;
   .reg .b32 layout, block, byte;
   .reg .b64 from, row_scales, pitch;
-  m4_pushdef(`A', `input + INPUT_A')
+  m4_pushdef(`A', `source + SOURCE_INPUT + INPUT_A')
   shr.u32 byte, $5, 1;
   mad.wide.u32 from, byte, 1, $3;
   CLEAR($1, 0, 2 * STEPS)

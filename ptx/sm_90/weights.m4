@@ -201,8 +201,7 @@ m4_define(`WEIGHT_WARP', `{
   selp.b64 policy, read_once, policy, is;
   mov.b32 stage, 0;
   mov.b32 parity, 1;
-  IF(PLANE_STEPS == 1, `ARGUMENT(row, PRODUCT_PACES_WEIGHTS)
-  setp.eq.u32 started, row, 0;', `setp.ne.u32 started, 0, 0;')
+  setp.ne.u32 started, 0, 0;
   shr.u32 row, lane, 3;
   mad.lo.u32 code_position, IF(TWINS, 0, group), 32, row;
   IF(PLANE_STEPS == 1, `shl.b32 row, row, 1;')
@@ -244,7 +243,7 @@ issued:
   cp.async.mbarrier.arrive.noinc.shared::cta.b64 [barrier + SHARED_WEIGHTS_FULL];
 reported:
   bar.warp.sync 0xFFFFFFFF;
-  IF(GROUPS == 3 || PLANE_STEPS == 1, `AWAIT_FIRST_STAGE')
+  IF(GROUPS == 3 || TWINS, `AWAIT_FIRST_STAGE')
   FOR(`S', 2, `
   mad.wide.u32 REG(codes, S), code_advance, 1, REG(codes, S);
   mad.wide.u32 REG(scales, S), scale_advance, 1, REG(scales, S);')

@@ -66,7 +66,7 @@ uint32_t fp4_sm90_early_slabs(const fp4_sm90_builder *build, uint32_t bands, uin
 
 /* Sets all of `prepare` but its sources. */
 void fp4_sm90_start_preparing(fp4_sm90_builder *build);
-void fp4_sm90_describe_source(fp4_sm90_builder *build, const fp4_gemm_desc *gemm, fp4_sm90_problem *problem);
+void fp4_sm90_describe_source(fp4_sm90_builder *build, const fp4_gemm_desc *gemm, const fp4_sm90_problem *problem);
 fp4_status fp4_sm90_launch_preparing(fp4_sm90_builder *build);
 
 #endif

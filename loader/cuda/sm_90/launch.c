@@ -5,12 +5,11 @@
 
 #include <string.h>
 
-#define OPENING_STAGES 2
 #define FEWEST_TOKEN_STAGES 5 /* two are being multiplied, and one is probed for */
 #define FEWEST_8_BIT_STAGES 3 /* the warpgroups may be a stage apart, and one is on its way */
 #define FEWEST_TWIN_STAGES 4  /* for each, one is being multiplied and one on its way */
 
-#define PREPARE_ENTRY(steps) {"sm90_prepare" #steps, PREPARE_THREADS, MOST_SHARED_BYTES / 2},
+#define PREPARE_ENTRY(steps) {"sm90_prepare" #steps, PREPARE_THREADS, PREPARE_SHARED_BYTES(steps)},
 static const fp4_cuda_kernel kernels[] = {PRODUCT_KERNELS(SM90_PRODUCT_ENTRY) IN_PLACE_KERNELS(SM90_PRODUCT_ENTRY)
                                               PREPARE_KERNELS(PREPARE_ENTRY)};
 
@@ -164,8 +163,6 @@ static fp4_status launch_product(fp4_sm90_builder *build) {
   const uint32_t shared_bytes = divide_shared_memory(args, build->tile, widest, build->prepare_room);
   const fp4_sm90_deal deal = fp4_sm90_deal_out(&build->runs, clusters);
   args->evict_weights = evicts_weights(build);
-  args->opening_stages = OPENING_STAGES;
-  args->paces_weights = build->tile->rows != 2 * GROUP_ROWS;
   const uint32_t assistants = (uint32_t)build->choice->detail[SM90_ASSISTANTS];
   args->short_blocks = assistants ? assistants : deal.short_blocks;
   args->short_tiles = assistants ? args->tile_count : deal.short_tiles;

@@ -10,7 +10,7 @@ uint32_t fp4_sm90_early_slabs(const fp4_sm90_builder *build, uint32_t bands, uin
   const uint32_t sm_count = (uint32_t)build->call->gpu->sm_count;
   const float ticket = build->call->gpu->costs->sm90.ticket;
   const float writing = ticket * (float)rest->band_octets / (float)sm_count;
-  const float tile = build->runs.time / (float)build->runs.tiles;
+  const float tile = build->runs.of[0].time;
   const float reading = tile / (float)rest->band_slabs;
   float slabs = (ticket / 2 + fp4_larger(ticket, writing)) / reading;
   for (uint32_t band = 0; band < bands; band++) {

@@ -3,8 +3,7 @@
 
 #include <string.h>
 
-#define SPREAD_BLOCKS 4 /* on an SM */
-#define FEW_WARPS 12    /* for each SM, at a step each */
+#define FEW_WARPS 12 /* for each SM, at a step each */
 #define MANY_WARPS 80
 
 static uint32_t read_of(const fp4_gemm_desc *gemm) {
@@ -49,7 +48,7 @@ static uint32_t rows_to_prefetch(const fp4_sm90_builder *build, const fp4_gemm_d
                  wave_rows / (uint32_t)(build->job->kind == FP4_JOB_GROUPED ? build->job->group_count : 1) * 2);
 }
 
-void fp4_sm90_describe_source(fp4_sm90_builder *build, const fp4_gemm_desc *gemm, fp4_sm90_problem *problem) {
+void fp4_sm90_describe_source(fp4_sm90_builder *build, const fp4_gemm_desc *gemm, const fp4_sm90_problem *problem) {
   fp4_sm90_source *source = &build->prepare.sources[build->pending];
   const bool linear_scales = gemm->b.scale_layout == FP4_LINEAR;
   *source = (fp4_sm90_source){
@@ -65,7 +64,6 @@ void fp4_sm90_describe_source(fp4_sm90_builder *build, const fp4_gemm_desc *gemm
       .weight_rows = rows_to_prefetch(build, gemm, problem),
       .rank_steps = problem->rank_steps};
   fp4_fill_input(&source->input, build->job, gemm);
-  problem->input = source->input;
 }
 
 /* What the product leaves of an SM, for each thread of one block that prepares. */
@@ -103,13 +101,6 @@ static uint32_t warp_steps(fp4_sm90_builder *build, fp4_sm90_early_part early) {
   return build->prepare.read < READ_16_BIT && on_each_sm >= MANY_WARPS ? 4 : MOST_16_BIT_STEPS;
 }
 
-/* Blocks start wherever the kernel before first leaves room, and an SM that got nine would write for twice as long as
- * the others. Asking for more shared memory than they need keeps them apart. */
-static uint32_t spreading_bytes(const fp4_cuda_gpu *gpu, uint32_t on_each_sm) {
-  const uint32_t most = at_least(on_each_sm, SPREAD_BLOCKS);
-  return (uint32_t)gpu->shared_per_sm / (most + 1) / SHARED_RESERVED_PER_BLOCK * SHARED_RESERVED_PER_BLOCK;
-}
-
 fp4_status fp4_sm90_launch_preparing(fp4_sm90_builder *build) {
   const fp4_cuda_gpu *gpu = build->call->gpu;
   const fp4_sm90_early_part early = fp4_sm90_leave_rest(build);
@@ -123,7 +114,7 @@ fp4_status fp4_sm90_launch_preparing(fp4_sm90_builder *build) {
   const fp4_cuda_launch launch = {
       .kernel = SM90_PRODUCT_COUNT + (int)steps / 2,
       .grid = {blocks},
-      .shared_bytes = both_fit ? bytes : at_least(bytes, spreading_bytes(gpu, on_each_sm)),
+      .shared_bytes = bytes,
       .overlap = true,
       .arguments = &build->prepare,
   };

@@ -6,17 +6,13 @@
 /* Bands are about equal, and none is lower than the `walked` token tiles or than what the first wave reads. Returns
  * their count. */
 static uint32_t cut_into_bands(fp4_sm90_builder *build, uint32_t walked) {
-  const fp4_sm90_problem *problems = build->product.problems;
+  const fp4_sm90_problem *problem = &build->product.problems[0];
   fp4_sm90_rest *rest = &build->product.rest;
-  uint32_t octets = 0;
-  for (int i = 0; i < MOST_PROBLEMS; i++) {
-    octets += i < build->pending ? problems[i].x_rows / PREPARE_ROWS : 0;
-    rest->octet_ends[i] = i + 1 < build->pending ? octets : UINT32_MAX;
-  }
+  const uint32_t octets = problem->x_rows / PREPARE_ROWS;
   const uint32_t walks =
-      fp4_sm90_ceil_div((uint32_t)build->call->gpu->sm_count, walked * problems->row_tiles * build->product.pair);
-  const uint32_t most_bands = build->pending > 1 ? 1 : MOST_SLABS / rest->band_slabs;
-  const uint32_t bands = at_most(at_least(problems->m / (walks * walked * problems->tile_tokens), 1), most_bands);
+      fp4_sm90_ceil_div((uint32_t)build->call->gpu->sm_count, walked * problem->row_tiles * build->product.pair);
+  const uint32_t most_bands = MOST_SLABS / rest->band_slabs;
+  const uint32_t bands = at_most(at_least(problem->m / (walks * walked * problem->tile_tokens), 1), most_bands);
   rest->band_octets = fp4_sm90_ceil_div(octets, bands);
   rest->per_band_octets = UINT32_MAX / rest->band_octets;
   return fp4_sm90_ceil_div(octets, rest->band_octets);
@@ -49,6 +45,7 @@ fp4_sm90_early_part fp4_sm90_leave_rest(fp4_sm90_builder *build) {
   build->writes_in_bands = bands > 1;
   build->product.rest_tickets = slabs * rest->band_octets;
   rest->reads_fp4 = build->prepare.read != READ_16_BIT;
+  rest->source = build->prepare.sources[0];
   rest->counts = build->prepare.counts = build->next_x;
   build->prepare.count_bytes = SLAB_COUNTS_AT + (slabs + 32) * (uint32_t)sizeof(uint32_t);
   const uint32_t early_bands = fp4_sm90_ceil_div(early, rest->band_slabs);
