@@ -169,7 +169,8 @@ m4_define(`F_FETCH_ADDEND', `{
   ld`'F_SPACE.b64 f_stride, [F_AT + FINISH_ADDEND + REALS_STRIDE];
   FINISH_HAS(f_is_f32, FINISH_F32)
   selp.b32 f_bytes, 4, 2, f_is_f32;
-  IF(F_PAIRED, `@f_gated min.s32 f_left, f_left, 1;')
+  // A single gated value is read twice, which takes fewer instructions than telling its two loads apart.
+  IF(F_PAIRED, `@f_gated IF(F_ROWS == 1, `mov.b32 f_bytes, 0', `min.s32 f_left, f_left, 1');')
   FETCH_REALS(finish_addend, $1, $2, f_is_f32, `DEF(`F_V', $1 + REAL) F_KEEPS(real_wanted, F_V % F_ROWS)
   setp.gt.and.s32 real_wanted, f_left, EVAL(F_V / F_ROWS), real_wanted;
   mad.lo.u64 real_at, f_stride, F_FAR, f_first;
@@ -328,7 +329,14 @@ m4_define(`F_ADD_ADDEND', `
 m4_define(`FINISH_FULLY', `{
   .reg .pred f_is_gated, f_has;
   FINISH_HAS(f_is_gated, FINISH_GATED)
-  IF(F_EARLY && F_ROWS == 1, `F_SCALE_QUICKLY($1)
+  IF(F_EARLY && F_ROWS == 1, `FINISH_HAS(f_has, FINISH_MULTIPLIES_ROWS | FINISH_GATED | FINISH_SHAPED)
+  setp.nan.or.f32 f_has, finish_multiplier0, finish_multiplier1, f_has;
+  @f_has bra.uni f_quickly;
+  SCALE($1)
+  {F_ADD_ADDEND($1)}
+  bra.uni $2;
+f_quickly:
+  F_SCALE_QUICKLY($1)
 f_scaled:
   FINISH_HAS(f_has, FINISH_GATED | FINISH_SHAPED)
   @!f_has bra.uni f_add;', `FINISH_HAS(f_has, FINISH_MULTIPLIES_ROWS)

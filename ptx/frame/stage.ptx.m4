@@ -144,7 +144,7 @@ m4_define(`KERNEL', `
   .reg .pred is, from_fp4, from_fp8, is_f16, is_f32, norm_is_f16, norm_is_f32, normed, to_nvfp4, derives;
   .reg .pred has_row, has_source, inside, present;
   .reg .b32 thread, threads, lane, row, source, entry, entries, rows, units, padded_rows, padded_units;
-  .reg .b32 from_type, to_type, rule, format, unit_shift, carry, pass, first_unit, unit, block, size, problem, grid_entries, unit_bytes, in_block;
+  .reg .b32 from_type, to_type, rule, format, unit_shift, carry, pass, first_unit, unit, block, size, problem, grid_entries, line_units, in_block;
   .reg .b32 global, inverse_rms, squares, small_squares, peak, value<16>, weight<16>, word<2>, byte, pair<8>;
   .reg .b64 stage, from, norm, address;
   mov.u32 thread, %tid.x;
@@ -171,9 +171,10 @@ m4_define(`KERNEL', `
   ld.param.b64 norm, [stage + STAGING_NORM];
   setp.ne.u64 normed, norm, 0;
   // The weights of a norm come from far, and L2 stays coherent with whatever may still write them.
-  selp.b32 unit_bytes, 64, 32, norm_is_f32;
-  mad.wide.u32 address, thread, unit_bytes, norm;
-  setp.lt.and.u32 is, thread, units, normed;
+  selp.b32 line_units, 2, 4, norm_is_f32;
+  mul.lo.u32 unit, thread, line_units;
+  mad.wide.u32 address, thread, 128, norm;
+  setp.lt.and.u32 is, unit, units, normed;
   @is prefetch.global.L2 [address];
   AWAIT_PREDECESSOR
   RELEASE_IF(RELEASE_IN_TURN)
