@@ -56,7 +56,7 @@ bool fp4_cuda_accepts(const fp4_cuda_family *family, const fp4_job *job, const f
     return true;
   choice->workspace += staging.bytes;
   if (choice->microseconds > 0)
-    choice->microseconds += gpu->costs->stage.fixed + gpu->costs->stage.value * (float)job->gemm.m * (float)job->gemm.k;
+    choice->microseconds += fp4_cuda_stage_time(job, gpu);
   return true;
 }
 

@@ -109,6 +109,11 @@ typedef struct fp4_cuda_family {
   fp4_status (*layer)(const fp4_cuda_call *call, fp4_device *device, const fp4_layer_job *job, bool *taken);
 } fp4_cuda_family;
 
+/* The microseconds of the frame's first kernel. */
+static inline float fp4_cuda_stage_time(const fp4_job *job, const fp4_cuda_gpu *gpu) {
+  return gpu->costs->stage.fixed + gpu->costs->stage.value * (float)job->gemm.m * (float)job->gemm.k;
+}
+
 /* What a kernel that expands its operands to 16 bits leaves to the finish. */
 static inline float fp4_cuda_unscale(const fp4_gemm_desc *gemm) {
   return (gemm->b.type == FP4_NVFP4 ? NVFP4_UNSCALE : 1.0F) * (gemm->a.type == FP4_NVFP4 ? NVFP4_UNSCALE : 1.0F);

@@ -55,7 +55,14 @@ static bool choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int wanted, fp4_
   *choice = FP4_CUDA_NO_CHOICE;
   for (const main_loop *loop = loops; loop < loops + LOOP_COUNT && choice->is_open; loop++) {
     fp4_cuda_choice offer = {0};
-    if (serves(loop->first_kernel, job, gpu) && loop->choose(job, gpu, wanted, &offer))
+    if (!serves(loop->first_kernel, job, gpu) || !loop->choose(job, gpu, wanted, &offer))
+      continue;
+    /* Against a kernel that norms its own rows, another pays for the staging. */
+    const bool loses_by_staging = choice->norms && !offer.norms && offer.microseconds > 0 &&
+                                  offer.microseconds + fp4_cuda_stage_time(job, gpu) > choice->microseconds;
+    if (loses_by_staging)
+      choice->is_open = offer.is_open;
+    else
       fp4_cuda_weigh_offer(choice, &offer);
   }
   return choice->kernel >= 0;
