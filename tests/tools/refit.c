@@ -67,7 +67,9 @@ static void recovers_the_truth(const costs *old, made_up *gpu) {
   expect(before.untimed + after.untimed == 0, "whatever the old or new costs pick has been timed");
   expect(after.mean_loss < 0.6 * before.mean_loss, "the choice loses less on held-out shapes");
   expect(before.mean_error > 0.1 && after.mean_error < 0.04, "their estimates come near the truth");
-  const float rate = result.values.named.sm90.token / gpu->truth.named.sm90.token;
+  const struct fp4_sm90_costs *found = &result.values.named.sm90;
+  const struct fp4_sm90_costs *truth = &gpu->truth.named.sm90;
+  const float rate = found->pace * found->token / (truth->pace * truth->token); /* only the product shows in a time */
   expect(fabsf(rate - 1) < 0.05F, "the tensor cores' rate is found");
   const size_t unused = offsetof(fp4_cuda_costs, tiled.barrier) / sizeof(float);
   expect(!result.is_measured[unused] && result.values.each[unused] == old->each[unused],

@@ -34,7 +34,7 @@ static float whole_count(float value) {
 static float round_time(const problem *p, float warps) {
   const float mean = fp4_larger(warps / SCHEDULERS, 1);
   const float per_scheduler = mean + p->cost->uneven * (whole_count(mean) - mean);
-  return p->step * (per_scheduler + p->cost->lone_warp / per_scheduler);
+  return p->step * per_scheduler + p->cost->lone_warp / per_scheduler;
 }
 
 static float copying_time(const problem *p, const fp4_few_rows_tiling *tiling, float round) {
@@ -61,8 +61,8 @@ static float estimate(const problem *p, const fp4_few_rows_tiling *tiling, const
   const float rounds = (float)geometry->k_share / (float)(SLICE_K << tiling->slice_shift);
   const float waves = blocks > resident ? (blocks / resident + whole_count(blocks / resident)) / 2 : 1;
   const float storing = p->cost->storing * (float)tiling->groups * together * p->tiles;
-  const float work =
-      waves * (rounds * pace + p->cost->summing * round) + storing + p->cost->wave * (waves - 1) / together;
+  const float work = waves * (rounds * pace + p->cost->summing * p->step * warps / SCHEDULERS) + storing +
+                     p->cost->wave * (waves - 1) / together;
 
   const float in_flight = smaller(stages * warps * p->step_bytes * p->cost->byte, p->memory);
   return overlap(p, tiling, work, copying_time(p, tiling, round) + p->cost->disorder * in_flight);
@@ -74,7 +74,8 @@ static float least_time(const problem *p, const fp4_few_rows_tiling *tiling, flo
   const float workers = (float)(tiling->groups << tiling->slice_shift);
   const float round = round_time(p, workers * fp4_larger(blocks, 1));
   const float rounds = (float)(p->job->gemm.k >> (tiling->split_shift + tiling->slice_shift)) / SLICE_K;
-  const float work = (rounds + p->cost->summing) * round + p->cost->storing * (float)tiling->groups * p->tiles;
+  const float work = rounds * round + p->cost->summing * p->step * workers / SCHEDULERS +
+                     p->cost->storing * (float)tiling->groups * p->tiles;
   return overlap(p, tiling, work, copying_time(p, tiling, p->step * workers / SCHEDULERS));
 }
 
@@ -111,7 +112,8 @@ static float try_tiling(const problem *p, fp4_few_rows_tiling *tiling) {
     tiling->stages++;
   }
   /* Blocks that start early crowd onto the SMs that fall idle first, which costs a long product more than it gains. */
-  if (p->memory > LONG_PRODUCT && blocks <= resident)
+  const bool gains_early = p->job->gemm.flags & FP4_CONSTANT_WEIGHTS;
+  if (p->memory > (gains_early ? LONG_PRODUCT : LONG_PRODUCT / 2) && blocks <= resident)
     tiling->least_shared_bytes = p->gpu->shared_per_sm / (together + 1);
   return estimate(p, tiling, &geometry, blocks, resident);
 }

@@ -6,6 +6,7 @@
 
 #define MOST_SPLIT 4
 #define FEWEST_HALVED_ROUNDS 8
+#define MOST_HALVED_SPLIT 2 /* clusters of four took nearly twice their estimate */
 
 static int at_most(int value, int limit) {
   return value < limit ? value : limit;
@@ -38,7 +39,7 @@ static bool cut(const fp4_job *job, const fp4_cuda_gpu *gpu, bool halved, fp4_re
   tiling->clusters = (int)fp4_ceil_div(tiles, tiling->rounds);
   tiling->series_tiles = at_most(32 * slices / RESIDENT_POSITIONS / adding_slots, tiling->rounds);
   return fp4_resident_shared_bytes(tiling) <= gpu->shared_per_block &&
-         (!halved || (on_each_sm > 1 && tiling->rounds >= FEWEST_HALVED_ROUNDS));
+         (!halved || (on_each_sm > 1 && tiling->split <= MOST_HALVED_SPLIT && tiling->rounds >= FEWEST_HALVED_ROUNDS));
 }
 
 float fp4_resident_copy_time(const fp4_job *job, const fp4_cuda_gpu *gpu) {

@@ -254,7 +254,8 @@ static float narrowing_gain(const search *all, const fp4_sm90_tile *tile) {
 
 static float call_time(const search *all, const fp4_sm90_tile *tile) {
   const float ragged = all->job->gemm.k % (STEPS_PER_WEIGHT_STAGE * STEP_COLUMNS) ? all->cost->ragged : 0;
-  const float time = all->cost->start + ragged - all->cost->rank_saving * (float)all->best.split + all->best.time;
+  const float tiles = all->cost->pace * all->best.time;
+  const float time = all->cost->start + ragged - all->cost->rank_saving * (float)all->best.split + tiles;
   if (tile->in_place)
     return time - all->cost->tile - narrowing_gain(all, tile);
   const float x_bytes = fp4_larger((float)all->summary->workspace - HIDDEN_X_BYTES, 0);

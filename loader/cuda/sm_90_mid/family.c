@@ -7,6 +7,8 @@
 #define MOST_SIZE (1 << 21) /* of n and k */
 #define MOST_ROWS (1 << 18)
 #define MOST_CHOSEN_ROWS 512
+#define MOST_SHORT_ROWS 4096 /* with a short K, whose tiles the neighbours are slow to start and end */
+#define SHORT_K 3072
 #define FEW_ROWS 8
 #define MOST_INVARIANT_SPLIT 4
 #define LEAST_INVARIANT_SHARE 2048 /* of K */
@@ -33,7 +35,7 @@ static bool takes(const fp4_job *job) {
 
 /* Elsewhere its neighbours are faster, and an estimate would only cost host time. */
 static bool may_win(const fp4_job *job) {
-  return job->gemm.m > FEW_ROWS && job->gemm.m <= MOST_CHOSEN_ROWS;
+  return job->gemm.m > FEW_ROWS && job->gemm.m <= (job->gemm.k <= SHORT_K ? MOST_SHORT_ROWS : MOST_CHOSEN_ROWS);
 }
 
 /* It fills the SMs with a few rows, and leaves each block enough of K that many rows bear it too. */
