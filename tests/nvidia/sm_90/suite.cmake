@@ -28,7 +28,7 @@ endfunction()
 
 sm_90_path(assisted 11 3 "grid .1,3,1" --kernel nvfp4_f16_128x160 --op gated --cases 3 --shape 40,104,4160)
 # The second block of the last assistants has no tile.
-sm_90_path(assisted.split 12 22 "grid .2,11,1" --kernel mxfp4_bf16_128x160 --op gemm --cases 3 --shape 40,896,4096)
+sm_90_path(assisted.split 12 22 "grid .2,11,1" --kernel mxfp4_bf16_128x160 --op gemm --cases 3 --shape 40,896,5120)
 # Some of these cases are batch invariant, with K split four ways.
 sm_90_harness(invariant 14 12 --kernel default --op gemm --cases 24 --shape 100,16,4096 --align dense)
 sm_90_harness(chain 15 132 --kernel chain_ --cases 12 --max-work 1e6)
