@@ -21,6 +21,11 @@ typedef struct fp4_cuda_gpu {
   const fp4_cuda_costs *costs;
 } fp4_cuda_gpu;
 
+/* The choosers divide often, and 32 bits are faster. */
+static inline uint32_t fp4_cuda_ceil_div(uint32_t value, uint32_t divisor) {
+  return (value + divisor - 1) / divisor;
+}
+
 #define MOST_CLUSTER_BLOCKS 8
 
 /* How many clusters run at once, with one block on each SM. As on an H100, where a cluster lies within one group of 16

@@ -63,7 +63,7 @@ static bool start_kernel(search *all, int kernel) {
   float token_steps = 0;
   for (int i = 0; i < all->summary->shape_count; i++) {
     const fp4_sm90_shape *shape = &all->summary->shapes[i];
-    all->row_tiles[i] = fp4_sm90_ceil_div(shape->weight_rows, tile->rows) * shape->copies;
+    all->row_tiles[i] = fp4_cuda_ceil_div(shape->weight_rows, tile->rows) * shape->copies;
     row_steps += (float)all->row_tiles[i] * (float)shape->steps;
     token_steps += (float)all->row_tiles[i] * (float)shape->steps * (float)shape->m;
   }
@@ -124,9 +124,9 @@ static void consider(search *all, int kernel, uint32_t most_tokens, uint32_t spl
   for (int i = 0; i < all->summary->shape_count; i++) {
     const fp4_sm90_shape *shape = &all->summary->shapes[i];
     const uint32_t spread_m = shape->m + all->spread;
-    const uint32_t token_tiles = spread_m <= most_tokens ? 1 : fp4_sm90_ceil_div(spread_m, most_tokens);
+    const uint32_t token_tiles = spread_m <= most_tokens ? 1 : fp4_cuda_ceil_div(spread_m, most_tokens);
     const uint32_t tokens =
-        (token_tiles == 1 ? fp4_sm90_ceil_div(shape->m, 8) : fp4_sm90_ceil_div(shape->m, 8 * token_tiles)) * 8;
+        (token_tiles == 1 ? fp4_cuda_ceil_div(shape->m, 8) : fp4_cuda_ceil_div(shape->m, 8 * token_tiles)) * 8;
     const float steps = (float)(split > 1 ? fp4_sm90_rank_steps(shape->steps, (int)split) : shape->steps);
     const float traffic =
         ((float)(tokens * STEP_BYTES) / (float)tile->plane_steps + rows * WEIGHT_ROW_STEP_BYTES) * all->cost->l2_byte;
@@ -153,7 +153,7 @@ static void consider(search *all, int kernel, uint32_t most_tokens, uint32_t spl
 
 /* Whether a tile of the one shape, however narrow, could beat the best so far. It saves most of the host's time. */
 static bool is_promising(const search *all, const fp4_sm90_tile *tile, uint32_t split) {
-  const uint32_t steps = fp4_sm90_ceil_div(all->summary->shapes[0].steps, split);
+  const uint32_t steps = fp4_cuda_ceil_div(all->summary->shapes[0].steps, split);
   const uint32_t blocks = all->row_tiles[0] * split < all->sm_count ? all->row_tiles[0] * split : all->sm_count;
   const float least = fixed_time(all, tile, blocks, split, 0) + (float)steps * all->least_step_time;
   return all->best.kernel < 0 || least + all->cost->tile < all->best.time;
@@ -164,15 +164,15 @@ static void consider_filling(search *all, int kernel) {
   const fp4_sm90_tile *tile = &all->tiles[kernel];
   const fp4_sm90_shape *shape = &all->summary->shapes[0];
   const uint32_t row_tiles = all->row_tiles[0];
-  const uint32_t fewest_tiles = row_tiles * fp4_sm90_ceil_div(shape->m, tile->most_tokens);
-  const uint32_t waves = fp4_sm90_ceil_div(fewest_tiles, all->sm_count);
+  const uint32_t fewest_tiles = row_tiles * fp4_cuda_ceil_div(shape->m, tile->most_tokens);
+  const uint32_t waves = fp4_cuda_ceil_div(fewest_tiles, all->sm_count);
   for (uint32_t more = 0; more <= (waves > 1) && is_promising(all, tile, 1); more++)
-    consider(all, kernel, fp4_sm90_ceil_div(shape->m, (waves + more) * all->sm_count / row_tiles * 8) * 8, 1);
+    consider(all, kernel, fp4_cuda_ceil_div(shape->m, (waves + more) * all->sm_count / row_tiles * 8) * 8, 1);
   for (uint32_t split = 2; split <= MOST_CLUSTER_BLOCKS && fewest_tiles <= fp4_cuda_cluster_capacity(all->gpu, split);
        split++) {
     const uint32_t room = fp4_cuda_cluster_capacity(all->gpu, split) / row_tiles;
     if (room && !all->invariant && is_promising(all, tile, split) && can_split(all, split))
-      consider(all, kernel, fp4_sm90_ceil_div(shape->m, 8 * room) * 8, split);
+      consider(all, kernel, fp4_cuda_ceil_div(shape->m, 8 * room) * 8, split);
   }
 }
 
@@ -180,14 +180,14 @@ static void consider_filling(search *all, int kernel) {
 static void consider_assisting(search *all, int kernel) {
   const fp4_sm90_tile *tile = &all->tiles[kernel];
   const fp4_sm90_shape *shape = &all->summary->shapes[0];
-  const uint32_t token_tiles = fp4_sm90_ceil_div(shape->m, SM90_LONG_BATCH_TOKENS);
-  const uint32_t tokens = fp4_sm90_ceil_div(shape->m, 8 * token_tiles) * 8;
+  const uint32_t token_tiles = fp4_cuda_ceil_div(shape->m, SM90_LONG_BATCH_TOKENS);
+  const uint32_t tokens = fp4_cuda_ceil_div(shape->m, 8 * token_tiles) * 8;
   const uint32_t tiles = all->row_tiles[0] * token_tiles;
   const uint32_t split = tiles < fp4_cuda_cluster_capacity(all->gpu, MOST_ASSISTED_SPLIT) ? MOST_ASSISTED_SPLIT : 1;
   const size_t bytes = fp4_sm90_assistance_bytes(tiles, tokens);
   if (tiles >= all->sm_count || bytes > all->summary->spare_workspace)
     return;
-  const uint32_t each = fp4_sm90_ceil_div(tiles, (fp4_cuda_cluster_capacity(all->gpu, split) - tiles) * split);
+  const uint32_t each = fp4_cuda_ceil_div(tiles, (fp4_cuda_cluster_capacity(all->gpu, split) - tiles) * split);
   const float step = fp4_sm90_step_time(all->cost, tile, tokens);
   const float leaving = all->cost->leaving + all->cost->leaving_token * (float)tokens;
   const float balanced = (float)each * ((float)shape->steps + leaving / step) / (float)(1 + each * split);
@@ -199,7 +199,7 @@ static void consider_assisting(search *all, int kernel) {
   const float time = fixed_time(all, tile, all->sm_count, split, fp4_sm90_partial_bytes(tile, tokens, split)) +
                      heat_time(all, tokens, own) + fp4_larger(own, streaming_time(all));
   if (time < all->best.time)
-    all->best = (candidate){kernel, tokens, split, time, fp4_sm90_ceil_div(tiles, each * split), rank_steps, bytes};
+    all->best = (candidate){kernel, tokens, split, time, fp4_cuda_ceil_div(tiles, each * split), rank_steps, bytes};
 }
 
 /* Groups: the widest tiles and, where there are few groups, those that cut the largest into one or two more. */
@@ -207,12 +207,12 @@ static void consider_cutting(search *all, int kernel) {
   const fp4_sm90_tile *tile = &all->tiles[kernel];
   const uint32_t most_m = all->summary->most_m;
   const bool few_groups = all->summary->shape_count <= FEW_GROUPS;
-  const uint32_t fewest = fp4_sm90_ceil_div(most_m, tile->most_tokens);
+  const uint32_t fewest = fp4_cuda_ceil_div(most_m, tile->most_tokens);
   consider(all, kernel, tile->most_tokens, 1);
   if (tile->batch_steps == 2 && tile->most_tokens > SM90_LONG_BATCH_TOKENS)
     consider(all, kernel, SM90_LONG_BATCH_TOKENS, 1);
   for (uint32_t pieces = fewest; few_groups && pieces < fewest + 2 && most_m > 32 * pieces; pieces++)
-    consider(all, kernel, fp4_sm90_ceil_div(most_m, 8 * pieces) * 8 - 8, 1);
+    consider(all, kernel, fp4_cuda_ceil_div(most_m, 8 * pieces) * 8 - 8, 1);
   for (uint32_t split = 2; split <= 4 && all->summary->shape_count * split <= 3 * FEW_GROUPS; split++)
     if (!all->invariant && can_split(all, split))
       consider(all, kernel, tile->most_tokens, split);
@@ -222,7 +222,7 @@ static void consider_cutting(search *all, int kernel) {
  * each block enough of K that many token tiles bear it too. */
 static uint32_t invariant_split(const search *all) {
   const fp4_sm90_shape *shape = &all->summary->shapes[0];
-  const uint32_t row_tiles = fp4_sm90_ceil_div(shape->weight_rows, 2 * GROUP_ROWS);
+  const uint32_t row_tiles = fp4_cuda_ceil_div(shape->weight_rows, 2 * GROUP_ROWS);
   uint32_t split = all->job->kind == FP4_JOB_GEMM ? MOST_INVARIANT_SPLIT : 1;
   while (split > 1 && (shape->steps < split * LEAST_INVARIANT_STEPS || !can_split(all, split) ||
                        row_tiles * split > all->sm_count || !fp4_cuda_cluster_capacity(all->gpu, split)))
@@ -234,7 +234,7 @@ static uint32_t invariant_split(const search *all) {
 static void consider_invariant(search *all, int kernel, uint32_t split) {
   const fp4_sm90_tile *tile = &all->tiles[kernel];
   const uint32_t room = fp4_cuda_cluster_capacity(all->gpu, split) / all->row_tiles[0];
-  const uint32_t filling = fp4_sm90_ceil_div(all->summary->most_m, 8 * (room ? room : 1)) * 8;
+  const uint32_t filling = fp4_cuda_ceil_div(all->summary->most_m, 8 * (room ? room : 1)) * 8;
   consider(all, kernel, filling < tile->most_tokens ? filling : tile->most_tokens, split);
   if (filling > SM90_LONG_BATCH_TOKENS)
     consider(all, kernel, SM90_LONG_BATCH_TOKENS, split);
@@ -243,11 +243,11 @@ static void consider_invariant(search *all, int kernel, uint32_t split) {
 /* What a block saves by its narrower tiles. Only kernels that read in place can count on those. */
 static float narrowing_gain(const search *all, const fp4_sm90_tile *tile) {
   const fp4_sm90_shape *shape = &all->summary->shapes[0];
-  const uint32_t token_tiles = fp4_sm90_ceil_div(shape->m, all->best.tokens);
+  const uint32_t token_tiles = fp4_cuda_ceil_div(shape->m, all->best.tokens);
   const uint32_t narrow_tiles =
       fp4_sm90_narrowed_rows(all->row_tiles[0], token_tiles, all->sm_count) * (token_tiles + 1);
   const uint32_t each = all->best.split > 1 ? 0 : narrow_tiles / all->sm_count;
-  const uint32_t tokens = fp4_sm90_ceil_div(shape->m, 8 * (token_tiles + 1)) * 8;
+  const uint32_t tokens = fp4_cuda_ceil_div(shape->m, 8 * (token_tiles + 1)) * 8;
   return (float)(each * shape->steps) *
          (fp4_sm90_step_time(all->cost, tile, all->best.tokens) - fp4_sm90_step_time(all->cost, tile, tokens));
 }
@@ -269,9 +269,9 @@ static bool goes_in_pairs(const search *all, const fp4_sm90_tile *tile) {
   if (all->job->kind != FP4_JOB_GEMM || tile->most_tokens < LEAST_PAIRED_TOKENS || all->best.split > 1 || !pairs ||
       all->best.time < LEAST_PAIRED_TIME || all->best.tokens < FEWEST_PAIRED_TOKENS)
     return false;
-  const uint32_t token_tiles = fp4_sm90_ceil_div(shape->m, all->best.tokens) * shape->copies;
-  return fp4_sm90_ceil_div(fp4_sm90_ceil_div(shape->weight_rows, 2 * tile->rows) * token_tiles, pairs) <=
-         fp4_sm90_ceil_div(fp4_sm90_ceil_div(shape->weight_rows, tile->rows) * token_tiles, all->sm_count);
+  const uint32_t token_tiles = fp4_cuda_ceil_div(shape->m, all->best.tokens) * shape->copies;
+  return fp4_cuda_ceil_div(fp4_cuda_ceil_div(shape->weight_rows, 2 * tile->rows) * token_tiles, pairs) <=
+         fp4_cuda_ceil_div(fp4_cuda_ceil_div(shape->weight_rows, tile->rows) * token_tiles, all->sm_count);
 }
 
 static search start_search(const fp4_job *job, const fp4_cuda_gpu *gpu, const fp4_sm90_summary *summary,

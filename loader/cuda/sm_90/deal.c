@@ -38,7 +38,7 @@ static float busiest_of(const fp4_sm90_runs *runs, uint32_t begin, uint32_t end,
 }
 
 fp4_sm90_deal fp4_sm90_deal_out(const fp4_sm90_runs *runs, uint32_t blocks) {
-  const uint32_t waves = fp4_sm90_ceil_div(runs->tiles, blocks);
+  const uint32_t waves = fp4_cuda_ceil_div(runs->tiles, blocks);
   if (runs->count == 1 || waves <= 1)
     return (fp4_sm90_deal){.busiest = (float)waves * runs->of[0].time};
   const float mean_tile = runs->time / (float)runs->tiles;

@@ -42,9 +42,9 @@ static void describe_problem(const fp4_sm90_builder *build, const fp4_gemm_desc 
   const bool routed = build->job->kind == FP4_JOB_MOE;
   const uint32_t m = (uint32_t)gemm->m;
   const uint32_t most_tokens = (uint32_t)build->choice->detail[SM90_TOKENS];
-  const uint32_t token_tiles = routed ? 1 : fp4_sm90_ceil_div(m, most_tokens);
+  const uint32_t token_tiles = routed ? 1 : fp4_cuda_ceil_div(m, most_tokens);
   const uint32_t tile_columns = build->product.pair * build->tile->rows / (gated ? 2 : 1);
-  const uint32_t row_tiles = fp4_sm90_ceil_div((uint32_t)gemm->n, tile_columns);
+  const uint32_t row_tiles = fp4_cuda_ceil_div((uint32_t)gemm->n, tile_columns);
   *problem = (fp4_sm90_problem){
       .sides = {side_of(&gemm->b), side_of(gated ? &gemm->b2 : &gemm->b)},
       .x = build->next_x,
@@ -54,7 +54,7 @@ static void describe_problem(const fp4_sm90_builder *build, const fp4_gemm_desc 
       .k = (uint32_t)gemm->k,
       .code_pitch = (uint32_t)fp4_data_pitch(&gemm->b, gemm->k),
       .scale_pitch = (uint32_t)fp4_scale_pitch(&gemm->b, gemm->k),
-      .tile_tokens = routed ? most_tokens : fp4_sm90_ceil_div(m, 8 * token_tiles) * 8,
+      .tile_tokens = routed ? most_tokens : fp4_cuda_ceil_div(m, 8 * token_tiles) * 8,
       .rank_steps = rank_steps_of(build->choice, gemm),
       .turned_stores = has_turned_stores(gemm),
   };
@@ -84,7 +84,7 @@ static void fill_last_wave(fp4_sm90_builder *build) {
   const uint32_t blocks = (uint32_t)build->call->gpu->sm_count / build->product.pair;
   const uint32_t idle = fp4_sm90_narrowed_rows(wide->row_tiles, wide->token_tiles, blocks);
   const uint32_t token_tiles = wide->token_tiles + 1;
-  const uint32_t tokens = fp4_sm90_ceil_div(wide->m, 8 * token_tiles) * 8;
+  const uint32_t tokens = fp4_cuda_ceil_div(wide->m, 8 * token_tiles) * 8;
   if (build->job->kind != FP4_JOB_GEMM || build->job->gemm.batch != 1 || build->product.split > 1 ||
       build->writes_in_bands || !idle || tokens == wide->tile_tokens || (token_tiles - 1) * tokens >= wide->m)
     return;

@@ -22,7 +22,7 @@ void fp4_sm90_start_preparing(fp4_sm90_builder *build) {
   prepare->read = read_of(gemm);
   prepare->sides = job->gated ? 2 : 1;
   prepare->split = (uint32_t)build->choice->detail[SM90_SPLIT];
-  prepare->per_split = fp4_sm90_ceil_div(1U << 31, prepare->split);
+  prepare->per_split = fp4_cuda_ceil_div(1U << 31, prepare->split);
   prepare->step_blocks = STEP_COLUMNS / fp4_block_length(gemm->b.type);
   prepare->grouped = job->kind == FP4_JOB_GROUPED;
   if (job->kind == FP4_JOB_MOE) {
@@ -77,12 +77,12 @@ static uint32_t share_out_warps(fp4_sm90_builder *build, uint32_t steps, fp4_sm9
   uint32_t warps = build->job->kind == FP4_JOB_MOE ? PREPARE_WARPS : 0;
   for (fp4_sm90_source *source = prepare->sources; source < prepare->sources + build->pending; source++) {
     const uint32_t columns = early.columns ? early.columns : (uint32_t)fp4_round_up(source->k, 2 * STEP_COLUMNS);
-    source->chunks = fp4_sm90_ceil_div(columns, steps * STEP_COLUMNS);
+    source->chunks = fp4_cuda_ceil_div(columns, steps * STEP_COLUMNS);
     source->per_chunks = UINT32_MAX / source->chunks;
-    source->octets = early.octets ? early.octets : fp4_sm90_ceil_div(source->m, PREPARE_ROWS);
+    source->octets = early.octets ? early.octets : fp4_cuda_ceil_div(source->m, PREPARE_ROWS);
     source->per_octets = UINT32_MAX / source->octets;
     source->warp_begin = warps;
-    const uint32_t prefetching = fp4_sm90_ceil_div(source->weight_rows * prepare->sides * prepare->split, 32);
+    const uint32_t prefetching = fp4_cuda_ceil_div(source->weight_rows * prepare->sides * prepare->split, 32);
     source->warps = at_least(source->entries * source->octets * source->chunks, prefetching);
     warps += source->warps;
   }
@@ -105,8 +105,8 @@ fp4_status fp4_sm90_launch_preparing(fp4_sm90_builder *build) {
   const fp4_cuda_gpu *gpu = build->call->gpu;
   const fp4_sm90_early_part early = fp4_sm90_leave_rest(build);
   const uint32_t steps = warp_steps(build, early);
-  const uint32_t blocks = fp4_sm90_ceil_div(share_out_warps(build, steps, early), PREPARE_WARPS);
-  const uint32_t on_each_sm = fp4_sm90_ceil_div(blocks, (uint32_t)gpu->sm_count);
+  const uint32_t blocks = fp4_cuda_ceil_div(share_out_warps(build, steps, early), PREPARE_WARPS);
+  const uint32_t on_each_sm = fp4_cuda_ceil_div(blocks, (uint32_t)gpu->sm_count);
   /* The product starts beside a small first kernel, and not after it. */
   const bool both_fit = on_each_sm <= spare_registers(build) / PREPARE_REGISTERS;
   const uint32_t bytes = PREPARE_SHARED_BYTES(steps);

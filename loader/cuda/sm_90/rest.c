@@ -10,12 +10,12 @@ static uint32_t cut_into_bands(fp4_sm90_builder *build, uint32_t walked) {
   fp4_sm90_rest *rest = &build->product.rest;
   const uint32_t octets = problem->x_rows / PREPARE_ROWS;
   const uint32_t walks =
-      fp4_sm90_ceil_div((uint32_t)build->call->gpu->sm_count, walked * problem->row_tiles * build->product.pair);
+      fp4_cuda_ceil_div((uint32_t)build->call->gpu->sm_count, walked * problem->row_tiles * build->product.pair);
   const uint32_t most_bands = MOST_SLABS / rest->band_slabs;
   const uint32_t bands = at_most(at_least(problem->m / (walks * walked * problem->tile_tokens), 1), most_bands);
-  rest->band_octets = fp4_sm90_ceil_div(octets, bands);
+  rest->band_octets = fp4_cuda_ceil_div(octets, bands);
   rest->per_band_octets = UINT32_MAX / rest->band_octets;
-  return fp4_sm90_ceil_div(octets, rest->band_octets);
+  return fp4_cuda_ceil_div(octets, rest->band_octets);
 }
 
 static bool can_write_rest(const fp4_sm90_builder *build) {
@@ -31,7 +31,7 @@ fp4_sm90_early_part fp4_sm90_leave_rest(fp4_sm90_builder *build) {
     return (fp4_sm90_early_part){0};
   fp4_sm90_problem *problem = &build->product.problems[0];
   fp4_sm90_rest *rest = &build->product.rest;
-  rest->band_slabs = fp4_sm90_ceil_div(problem->k, SLAB_STEPS * STEP_COLUMNS);
+  rest->band_slabs = fp4_cuda_ceil_div(problem->k, SLAB_STEPS * STEP_COLUMNS);
   rest->per_band_slabs = UINT32_MAX / rest->band_slabs;
   const uint32_t band_tiles = problem->token_tiles > BAND_TILES ? REST_BAND_TILES : BAND_TILES;
   const uint32_t walked = build->job->kind == FP4_JOB_MOE ? 1 : band_tiles;
@@ -48,7 +48,7 @@ fp4_sm90_early_part fp4_sm90_leave_rest(fp4_sm90_builder *build) {
   rest->source = build->prepare.sources[0];
   rest->counts = build->prepare.counts = build->next_x;
   build->prepare.count_bytes = SLAB_COUNTS_AT + (slabs + 32) * (uint32_t)sizeof(uint32_t);
-  const uint32_t early_bands = fp4_sm90_ceil_div(early, rest->band_slabs);
+  const uint32_t early_bands = fp4_cuda_ceil_div(early, rest->band_slabs);
   return (fp4_sm90_early_part){.octets = bands > 1 ? early_bands * rest->band_octets : 0,
                                .columns = early < rest->band_slabs ? early * SLAB_STEPS * STEP_COLUMNS : 0};
 }

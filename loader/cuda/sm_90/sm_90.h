@@ -17,10 +17,6 @@ typedef struct fp4_sm90_tile {
 static const fp4_sm90_tile fp4_sm90_tiles[] = {PRODUCT_KERNELS(SM90_TILE) IN_PLACE_KERNELS(SM90_IN_PLACE_TILE)};
 #define SM90_PRODUCT_COUNT ((int)(sizeof fp4_sm90_tiles / sizeof *fp4_sm90_tiles))
 
-static inline uint32_t fp4_sm90_ceil_div(uint32_t value, uint32_t divisor) {
-  return (value + divisor - 1) / divisor;
-}
-
 /* Two warpgroups share the same rows. */
 static inline bool fp4_sm90_has_twins(const fp4_sm90_tile *tile) {
   return tile->warpgroups * GROUP_ROWS > tile->rows;
@@ -41,7 +37,7 @@ static inline uint32_t fp4_sm90_weight_stage_bytes(const fp4_sm90_tile *tile) {
 
 static inline uint32_t fp4_sm90_partial_bytes(const fp4_sm90_tile *tile, uint32_t tokens, uint32_t split) {
   const uint32_t pass_tokens = PASS_TOKENS << fp4_sm90_has_twins(tile);
-  return fp4_sm90_ceil_div(tokens, pass_tokens * split) * (split - 1) * tile->rows * pass_tokens * 4;
+  return fp4_cuda_ceil_div(tokens, pass_tokens * split) * (split - 1) * tile->rows * pass_tokens * 4;
 }
 
 /* Indices into fp4_cuda_choice.detail. */

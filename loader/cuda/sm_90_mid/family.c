@@ -40,7 +40,7 @@ static bool may_win(const fp4_job *job) {
 
 /* It fills the SMs with a few rows, and leaves each block enough of K that many rows bear it too. */
 uint32_t fp4_mid_invariant_split(const fp4_job *job, const fp4_cuda_gpu *gpu) {
-  const uint32_t groups = fp4_mid_ceil_div(fp4_cuda_side_rows(job, 0), GROUP_POSITIONS);
+  const uint32_t groups = fp4_cuda_ceil_div(fp4_cuda_side_rows(job, 0), GROUP_POSITIONS);
   uint32_t split = MOST_INVARIANT_SPLIT;
   while (split > 1 &&
          (job->gemm.k < (int64_t)split * LEAST_INVARIANT_SHARE || groups > 3 * fp4_cuda_cluster_capacity(gpu, split)))

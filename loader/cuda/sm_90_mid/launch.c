@@ -30,7 +30,7 @@ static uint32_t scale_boxes(const fp4_mid_args *args, uint32_t stage_scales, uin
   const uint32_t box_stages = args->team_shift ? 1 : args->scale_row_bytes / stage_scales;
   const bool cuts = args->rounds > 1 && args->rank_stages % box_stages;
   const uint32_t boxes =
-      1 + fp4_mid_ceil_div(stages - 1, box_stages) + (cuts ? fp4_mid_ceil_div(stages - 1, args->rank_stages) : 0);
+      1 + fp4_cuda_ceil_div(stages - 1, box_stages) + (cuts ? fp4_cuda_ceil_div(stages - 1, args->rank_stages) : 0);
   return boxes < stages ? boxes : stages;
 }
 
@@ -50,7 +50,7 @@ static uint32_t size_weights(fp4_mid_args *args, uint32_t stage_scales, uint32_t
     args->scale_row_bytes = box_row_bytes(box_stages, stage_scales);
   }
   const uint32_t wanted =
-      fp4_mid_ceil_div(has_many ? FEWER_IN_FLIGHT : WEIGHTS_IN_FLIGHT, args->groups * GROUP_CODE_BYTES);
+      fp4_cuda_ceil_div(has_many ? FEWER_IN_FLIGHT : WEIGHTS_IN_FLIGHT, args->groups * GROUP_CODE_BYTES);
   uint32_t stages = (uint32_t)fp4_min((wanted + teams - 1) & -teams, MOST_SLICES / 2);
   while (stages > FEWEST_STAGES * teams && weight_bytes(args, stage_scales, stages) + token_bytes > MID_ROOM)
     stages -= teams;
@@ -92,9 +92,9 @@ fp4_status fp4_mid_launch(const fp4_cuda_call *call, const fp4_job *job, const f
   const fp4_gemm_desc *gemm = &job->gemm;
   fp4_mid_tiling tiling;
   memcpy(&tiling, choice->detail, sizeof tiling);
-  const uint32_t rounds = fp4_mid_ceil_div(tiling.share, fp4_mid_kernels[choice->kernel].groups);
-  const uint32_t groups = fp4_mid_ceil_div(tiling.share, rounds);
-  const uint32_t stages = fp4_mid_ceil_div((uint32_t)gemm->k, STAGE_COLUMNS);
+  const uint32_t rounds = fp4_cuda_ceil_div(tiling.share, fp4_mid_kernels[choice->kernel].groups);
+  const uint32_t groups = fp4_cuda_ceil_div(tiling.share, rounds);
+  const uint32_t stages = fp4_cuda_ceil_div((uint32_t)gemm->k, STAGE_COLUMNS);
   fp4_mid_args args = {
       .tokens = tiling.tokens,
       .groups = groups,
@@ -122,8 +122,8 @@ fp4_status fp4_mid_launch(const fp4_cuda_call *call, const fp4_job *job, const f
   const fp4_status status = map_operands(call, job, &args);
   const fp4_cuda_launch settings = {
       .kernel = choice->kernel,
-      .grid = {tiling.split, fp4_mid_ceil_div(args.m, tiling.tokens),
-               fp4_mid_ceil_div((uint32_t)fp4_cuda_side_rows(job, 0), args.share_positions)},
+      .grid = {tiling.split, fp4_cuda_ceil_div(args.m, tiling.tokens),
+               fp4_cuda_ceil_div((uint32_t)fp4_cuda_side_rows(job, 0), args.share_positions)},
       .cluster = {args.parts > 1 ? tiling.split : 0},
       .shared_bytes = MOST_SHARED_BYTES,
       .overlap = true,

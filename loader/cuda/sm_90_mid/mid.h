@@ -25,10 +25,6 @@ typedef struct fp4_mid_tiling {
   uint32_t split, team_shift;
 } fp4_mid_tiling;
 
-static inline uint32_t fp4_mid_ceil_div(uint32_t value, uint32_t divisor) {
-  return (value + divisor - 1) / divisor;
-}
-
 /* The narrowest of a kernel's tiles that holds so many tokens. */
 static inline uint32_t fp4_mid_width(const fp4_mid_kernel *kernel, uint32_t tokens) {
   const uint32_t unit = tokens > FINE_TOKENS ? 16 : 8;
@@ -38,8 +34,8 @@ static inline uint32_t fp4_mid_width(const fp4_mid_kernel *kernel, uint32_t toke
 /* The room for what one team is sent. */
 static inline uint32_t fp4_mid_parcel_bytes(const fp4_mid_tiling *tiling) {
   const uint32_t parts = tiling->split << tiling->team_shift;
-  const uint32_t passes = 4 * tiling->share * fp4_mid_ceil_div(tiling->tokens, PASS_TOKENS);
-  return fp4_mid_ceil_div(passes, parts) * (parts - 1) * PARCEL_BYTES;
+  const uint32_t passes = 4 * tiling->share * fp4_cuda_ceil_div(tiling->tokens, PASS_TOKENS);
+  return fp4_cuda_ceil_div(passes, parts) * (parts - 1) * PARCEL_BYTES;
 }
 
 /* With K in parts there is one round, and each part has some. Each of several teams has room for two stages. */
