@@ -9,25 +9,6 @@
 #define MOST_TILES (1 << 30)
 #define FEWEST_PART_STEPS 3
 
-/* Microseconds, fitted to tilings that were timed on an H100 and an H200. */
-#define START 2.04F
-#define TOKEN 0.0011F       /* for the tensor cores' step on a warpgroup's rows */
-#define CHAIN 0.109F        /* from one step of a warpgroup to its next */
-#define CHAIN_TOKEN 0.0013F /* more, for each token */
-#define EXPAND 0.0242F      /* or more for each warpgroup, with 8-bit weights */
-#define EXPAND_TOKEN 0.00074F
-#define LINE 0.00104F    /* for 128 bytes to reach an SM */
-#define TRAFFIC 1.5e-06F /* that they take from all the others */
-#define TILE 0.058F
-#define TRAY_SUM 2.32e-05F /* to store one */
-#define DIRECT_SUM 4.27e-05F
-#define SPLIT 0.06F
-#define FURTHER_PART 0.11F
-#define SENT_SUM 0.000171F
-#define MEMORY_BYTE 3.23e-07F
-#define REREAD 1.04F      /* of that, where several tiles read it; not fitted */
-#define CONTENTION 0.235F /* of memory and SMs that take equally long, which fails to overlap */
-
 typedef fp4_sm90_wide_tiling tiling;
 _Static_assert(sizeof(tiling) <= sizeof((fp4_cuda_choice){0}.detail), "a choice holds a tiling");
 
@@ -59,28 +40,30 @@ static float step_lines(const fp4_job *job, const tiling *of) {
   return (float)fp4_sm90_wide_side_bytes(job, of) * 2 / STEP_BYTES + (float)of->tokens;
 }
 
-static float step_time(const fp4_job *job, const tiling *of) {
+static float step_time(const struct fp4_sm90_wide_costs *cost, const fp4_job *job, const tiling *of) {
   const float width = (float)of->tokens;
   const float groups = (float)fp4_ceil_div(of->positions, GROUP_POSITIONS);
-  const float expanding = fp4_is_fp8(job->gemm.b.type) ? groups * (EXPAND + EXPAND_TOKEN * width) : 0;
-  const float arithmetic = fp4_larger(groups * TOKEN * width, CHAIN + fp4_larger(CHAIN_TOKEN * width, expanding));
-  return fp4_larger(arithmetic, step_lines(job, of) * LINE);
+  const float expanding = fp4_is_fp8(job->gemm.b.type) ? groups * (cost->expand + cost->expand_token * width) : 0;
+  const float arithmetic =
+      fp4_larger(groups * cost->token * width, cost->chain + fp4_larger(cost->chain_token * width, expanding));
+  return fp4_larger(arithmetic, step_lines(job, of) * cost->line);
 }
 
-static float estimate(const fp4_job *job, const tiling *of, int64_t waves) {
+static float estimate(const struct fp4_sm90_wide_costs *cost, const fp4_job *job, const tiling *of, int64_t waves) {
   const float all_steps = (float)(tile_count(job, of->tokens, of->positions) * fp4_sm90_wide_steps(job));
-  const float storing = of->split > 1 || of->positions > TRAYS * GROUP_POSITIONS ? DIRECT_SUM : TRAY_SUM;
+  const float storing = of->split > 1 || of->positions > TRAYS * GROUP_POSITIONS ? cost->direct_sum : cost->tray_sum;
   const float split = (float)of->split;
   const float sums = 2 * (float)(of->positions * of->tokens) / split;
   const float steps = (float)fp4_ceil_div(fp4_sm90_wide_steps(job), of->split);
-  const float working = (float)waves * (steps * step_time(job, of) + TILE + storing * sums);
+  const float working = (float)waves * (steps * step_time(cost, job, of) + cost->tile + storing * sums);
   const float reading = (float)((job->gemm.n << job->gated) * fp4_row_size(job->gemm.b.type, job->gemm.k)) *
-                        MEMORY_BYTE * (job->gemm.m > of->tokens ? REREAD : 1);
+                        cost->memory_byte * (job->gemm.m > of->tokens ? cost->reread : 1);
   const float longer = fp4_larger(working, reading);
   const float overlap = (working + reading) / longer - 1;
-  const float adding = of->split > 1 ? SPLIT + FURTHER_PART * (split - 2) + SENT_SUM * sums * (split - 1) : 0;
-  return START + longer * (1 + CONTENTION * overlap * overlap * overlap * overlap) + adding +
-         all_steps * step_lines(job, of) * TRAFFIC;
+  const float adding =
+      of->split > 1 ? cost->split + cost->further_part * (split - 2) + cost->sent_sum * sums * (split - 1) : 0;
+  return cost->start + longer * (1 + cost->contention * overlap * overlap * overlap * overlap) + adding +
+         all_steps * step_lines(job, of) * cost->traffic;
 }
 
 /* Every part gets some of K. */
@@ -98,7 +81,8 @@ static bool offer(const fp4_job *job, const fp4_cuda_gpu *gpu, int kernel, tilin
   if (!columns || positions > (int64_t)variants[kernel].groups * GROUP_POSITIONS)
     return false;
   of.positions = (uint32_t)positions;
-  const float time = fp4_sm90_wide_sent_bytes(&of) <= WIDE_ROOM ? estimate(job, &of, waves) : INFINITY;
+  const float time =
+      fp4_sm90_wide_sent_bytes(&of) <= WIDE_ROOM ? estimate(&gpu->costs->sm90_wide, job, &of, waves) : INFINITY;
   if (time < choice->microseconds) {
     *choice = (fp4_cuda_choice){.kernel = kernel, .microseconds = time};
     memcpy(choice->detail, &of, sizeof of);
