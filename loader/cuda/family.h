@@ -124,6 +124,12 @@ static inline float fp4_cuda_unscale(const fp4_gemm_desc *gemm) {
   return (gemm->b.type == FP4_NVFP4 ? NVFP4_UNSCALE : 1.0F) * (gemm->a.type == FP4_NVFP4 ? NVFP4_UNSCALE : 1.0F);
 }
 
+/* Whether c is 16 bits wide, and its rows are whole, aligned pairs. */
+static inline bool fp4_cuda_stores_pairs(const fp4_gemm_desc *gemm) {
+  return gemm->c.type != FP4_F32 && gemm->n % 2 == 0 &&
+         (((uintptr_t)gemm->c.data | (uintptr_t)gemm->c.row_stride) & 3) == 0;
+}
+
 /* Whether MXFP8 rows should beat 16-bit ones. Not measured: at the published rates, 16-bit tensor cores keep up with
  * memory to about 32 rows a matrix, and 2^20 multiply-adds on each SM take about as long as a launch. */
 static inline bool fp4_cuda_mxfp8_pays(const fp4_job *job, const fp4_cuda_gpu *gpu) {

@@ -40,7 +40,7 @@ static int most_steps(const fp4_cuda_choice *choice) {
   return choice->detail[RANK_STEPS] + (choice->detail[LONG_RANKS] > 0);
 }
 
-/* Of a block's warps, in turn. */
+/* With few tiles, two warps take turns at each. */
 static int in_pairs(const fp4_cuda_choice *choice) {
   return choice->detail[TILES] <= MOST_PAIRS;
 }

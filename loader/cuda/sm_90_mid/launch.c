@@ -112,8 +112,7 @@ fp4_status fp4_mid_launch(const fp4_cuda_call *call, const fp4_job *job, const f
       .n = (uint32_t)gemm->n,
       .rows_apart = job->gated ? 1 : 2,
       .evicts_codes = gemm->m <= tiling.tokens,
-      .stores_pairs = gemm->c.type != FP4_F32 && gemm->n % 2 == 0 &&
-                      (((uintptr_t)gemm->c.data | (uintptr_t)gemm->c.row_stride) & 3) == 0,
+      .stores_pairs = fp4_cuda_stores_pairs(gemm),
   };
   lay_out(&args, (uint32_t)(STAGE_COLUMNS / fp4_block_length(gemm->b.type)));
   const uint32_t early_stages = gemm->flags & FP4_CONSTANT_WEIGHTS ? args.weights_ahead / 2 : 1U << tiling.team_shift;

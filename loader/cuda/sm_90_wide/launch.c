@@ -77,8 +77,7 @@ fp4_status fp4_sm90_wide_launch(const fp4_cuda_call *call, const fp4_job *job, c
       .n = (uint32_t)gemm->n,
       .blocks = (uint32_t)(gemm->k / 32),
       .rows_apart = job->gated ? 1 : 2,
-      .stores_pairs = gemm->c.type != FP4_F32 && gemm->n % 2 == 0 &&
-                      (((uintptr_t)gemm->c.data | (uintptr_t)gemm->c.row_stride) & 3) == 0,
+      .stores_pairs = fp4_cuda_stores_pairs(gemm),
   };
   lay_out(&args, job, &tiling);
   fp4_fill_finish(&args.finish, job, gemm, 1);
