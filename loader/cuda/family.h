@@ -124,6 +124,11 @@ static inline float fp4_cuda_unscale(const fp4_gemm_desc *gemm) {
   return (gemm->b.type == FP4_NVFP4 ? NVFP4_UNSCALE : 1.0F) * (gemm->a.type == FP4_NVFP4 ? NVFP4_UNSCALE : 1.0F);
 }
 
+/* Of one FP4 weight, with its share of a scale. */
+static inline float fp4_weight_bytes(fp4_type type) {
+  return 0.5F + 1 / (float)fp4_block_length(type);
+}
+
 /* Whether c is 16 bits wide, and its rows are whole, aligned pairs. */
 static inline bool fp4_cuda_stores_pairs(const fp4_gemm_desc *gemm) {
   return gemm->c.type != FP4_F32 && gemm->n % 2 == 0 &&

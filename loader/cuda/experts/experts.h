@@ -2,6 +2,7 @@
 #ifndef FP4_CUDA_EXPERTS_H
 #define FP4_CUDA_EXPERTS_H
 
+#include "loader/cuda/maps.h"
 #include "loader/cuda/utility/routes.h"
 #include "ptx/experts/experts.h"
 
@@ -16,10 +17,6 @@ extern const fp4_cuda_family fp4_cuda_experts_family;
 /* Whether linear weights and 16-bit rows lie as both loops need. MXFP4 scales are copied in units of `scale_unit`. */
 bool fp4_experts_take_operands(const fp4_job *job, uintptr_t scale_unit);
 void fp4_experts_fill_sides(fp4_sides_args *sides, const fp4_job *job);
-
-static inline int64_t fp4_experts_positions(const fp4_job *job) {
-  return job->gated ? job->gemm.n : (job->gemm.n + 1) / 2;
-}
 
 static inline int64_t fp4_experts_stages(const fp4_job *job) {
   return fp4_ceil_div(job->gemm.k, STAGE_COLUMNS);

@@ -47,7 +47,7 @@ bool fp4_experts_plan_single(const fp4_job *job, const fp4_cuda_gpu *gpu, const 
   const int64_t most = most_positions(job, shared_bytes, teams);
   if (most <= 0)
     return false;
-  const int64_t positions = fp4_experts_positions(job);
+  const int64_t positions = fp4_cuda_side_rows(job, 0);
   int64_t blocks = fp4_round_up(job->gemm.m / teams * fp4_ceil_div(positions, most), gpu->sm_count);
   /* With under three blocks to a row, some of the first product's end long before the rest, and leave room for two. */
   if (blocks == gpu->sm_count && follows_product(job, links) && 3 * job->gemm.m > gpu->sm_count)
@@ -62,7 +62,7 @@ bool fp4_experts_plan_single(const fp4_job *job, const fp4_cuda_gpu *gpu, const 
 
 /* Shortly before the largest shares end: any sooner, and the next kernel's first weights would hold these up. */
 static uint32_t release_unit(const fp4_job *job, int64_t teams, int64_t blocks) {
-  const int64_t positions = fp4_experts_positions(job) / (blocks / (job->gemm.m / teams));
+  const int64_t positions = fp4_cuda_side_rows(job, 0) / (blocks / (job->gemm.m / teams));
   const int64_t beside_next = (int64_t)STEPS_BESIDE_NEXT * STEP_UNITS * (SINGLE_WARPS / teams);
   return (uint32_t)fp4_max(positions * fp4_experts_stages(job) - beside_next, 0);
 }

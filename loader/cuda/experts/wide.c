@@ -23,7 +23,7 @@ static const shape shapes[] = {WIDE_KERNELS(SHAPE)};
 #define LONG_SHAPE (FIRST_LONG_KERNEL - FIRST_WIDE_KERNEL)
 
 static int64_t padded_positions(const fp4_job *job, const shape *of) {
-  return fp4_round_up(fp4_experts_positions(job), of->groups * GROUP_POSITIONS);
+  return fp4_round_up(fp4_cuda_side_rows(job, 0), of->groups * GROUP_POSITIONS);
 }
 
 static bool fills_tiles(const fp4_job *job) {
@@ -105,7 +105,7 @@ static bool has_own_entries(const fp4_job *job, const fp4_matrix *b) {
 }
 
 static int64_t most_position_tiles(const fp4_job *job, const shape *of) {
-  return fp4_ceil_div(fp4_experts_positions(job) + SLICE_COLUMNS, of->groups * GROUP_POSITIONS);
+  return fp4_ceil_div(fp4_cuda_side_rows(job, 0) + SLICE_COLUMNS, of->groups * GROUP_POSITIONS);
 }
 
 bool fp4_experts_plan_wide(const fp4_job *job, const fp4_cuda_gpu *gpu, fp4_cuda_choice *choice) {
@@ -229,7 +229,7 @@ static fp4_status describe(const fp4_cuda_call *call, const fp4_wide_product *pr
       .arranges = arranges,
       .stored_n = (uint32_t)(arranges ? fp4_round_up(gemm->n, SLICE_COLUMNS) : gemm->n),
   };
-  arguments->stored_positions = job->gated ? arguments->stored_n : (uint32_t)fp4_experts_positions(job);
+  arguments->stored_positions = job->gated ? arguments->stored_n : (uint32_t)fp4_cuda_side_rows(job, 0);
   arguments->position_tiles = (uint32_t)fp4_ceil_div(arguments->stored_positions, of->groups * GROUP_POSITIONS);
   limit_pieces(arguments, job, call->gpu);
   fp4_experts_fill_sides(&arguments->sides, job);

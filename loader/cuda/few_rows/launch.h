@@ -9,10 +9,6 @@
 #define SCHEDULERS 4
 #define MOST_IN_QUARTERS 0.6F /* blocks for each SM: clusters of four leave some SMs out */
 
-static inline float fp4_weight_bytes(fp4_type type) {
-  return 0.5F + 1 / (float)fp4_block_length(type);
-}
-
 /* Each SM's share of the weights of one batch entry or expert. */
 static inline float fp4_bytes_per_sm(const fp4_job *job, const fp4_cuda_gpu *gpu) {
   const float weights = (float)(job->gemm.n << job->gated) * (float)job->gemm.k;

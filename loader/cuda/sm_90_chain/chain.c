@@ -33,7 +33,7 @@ static bool is_routed(const fp4_job *job) {
 }
 
 static int64_t position_tiles(const fp4_job *job) {
-  return fp4_ceil_div(fp4_experts_positions(job), RESIDENT_POSITIONS);
+  return fp4_ceil_div(fp4_cuda_side_rows(job, 0), RESIDENT_POSITIONS);
 }
 
 static int most_steps(const fp4_cuda_choice *choice) {
@@ -78,7 +78,7 @@ static bool takes(const fp4_job *job) {
   one_expert.kind = FP4_JOB_GEMM;
   const bool quantizes = (job->staging ? job->staging->source : job)->gemm.quantize;
   return !quantizes && fp4_paired_takes(&one_expert) && fp4_experts_take_operands(job, 4) &&
-         gemm->k <= 32 * (int64_t)UINT16_MAX && fp4_experts_positions(job) >= RESIDENT_POSITIONS &&
+         gemm->k <= 32 * (int64_t)UINT16_MAX && fp4_cuda_side_rows(job, 0) >= RESIDENT_POSITIONS &&
          position_tiles(job) <= MOST_GRID_SIDE;
 }
 

@@ -74,7 +74,7 @@ float fp4_mid_tile(const fp4_job *job, const fp4_cuda_gpu *gpu, const fp4_mid_ke
                      .groups = fp4_cuda_ceil_div((uint32_t)fp4_cuda_side_rows(job, 0), GROUP_POSITIONS),
                      .stages = fp4_cuda_ceil_div((uint32_t)job->gemm.k, STAGE_COLUMNS),
                      .per_sm = 1 / (float)gpu->sm_count,
-                     .memory = weights * (0.5F + 1 / (float)fp4_block_length(job->gemm.b.type)) * gpu->costs->mid.byte};
+                     .memory = weights * fp4_weight_bytes(job->gemm.b.type) * gpu->costs->mid.byte};
   if (job->gemm.flags & FP4_BATCH_INVARIANT)
     return tile_invariantly(&p, job, gpu, kernel, tiling);
   const uint32_t fewest = fp4_cuda_ceil_div(m, kernel->most_tokens);
