@@ -49,6 +49,11 @@ static float step_time(const struct fp4_sm90_wide_costs *cost, const fp4_job *jo
   return fp4_larger(arithmetic, step_lines(job, of) * cost->line);
 }
 
+static float reading_time(const struct fp4_sm90_wide_costs *cost, const fp4_job *job, uint32_t tokens) {
+  return (float)((job->gemm.n << job->gated) * fp4_row_size(job->gemm.b.type, job->gemm.k)) * cost->memory_byte *
+         (job->gemm.m > tokens ? cost->reread : 1);
+}
+
 static float estimate(const struct fp4_sm90_wide_costs *cost, const fp4_job *job, const tiling *of, int64_t waves) {
   const float all_steps = (float)(tile_count(job, of->tokens, of->positions) * fp4_sm90_wide_steps(job));
   const float storing = of->split > 1 || of->positions > TRAYS * GROUP_POSITIONS ? cost->direct_sum : cost->tray_sum;
@@ -56,8 +61,7 @@ static float estimate(const struct fp4_sm90_wide_costs *cost, const fp4_job *job
   const float sums = 2 * (float)(of->positions * of->tokens) / split;
   const float steps = (float)fp4_ceil_div(fp4_sm90_wide_steps(job), of->split);
   const float working = (float)waves * (steps * step_time(cost, job, of) + cost->tile + storing * sums);
-  const float reading = (float)((job->gemm.n << job->gated) * fp4_row_size(job->gemm.b.type, job->gemm.k)) *
-                        cost->memory_byte * (job->gemm.m > of->tokens ? cost->reread : 1);
+  const float reading = reading_time(cost, job, of->tokens);
   const float longer = fp4_larger(working, reading);
   const float overlap = (working + reading) / longer - 1;
   const float adding =
@@ -94,18 +98,35 @@ static uint32_t width_for(int64_t tokens) {
   return (uint32_t)fp4_round_up(tokens, tokens > FINE_TOKENS ? 16 : 8);
 }
 
+/* No tile of this width beats the tallest ones, spread evenly over the SMs. It saves most of the host's time. */
+static float least_time(const fp4_job *job, const fp4_cuda_gpu *gpu, int kernel, uint32_t tokens) {
+  const struct fp4_sm90_wide_costs *cost = &gpu->costs->sm90_wide;
+  const tiling tallest = {tokens, variants[kernel].groups * GROUP_POSITIONS, 1};
+  const float rows = (float)fp4_cuda_side_rows(job, 0) / (float)tallest.positions;
+  const float all_steps = rows * (float)(fp4_ceil_div(job->gemm.m, tokens) * fp4_sm90_wide_steps(job));
+  const float working = all_steps * step_time(cost, job, &tallest) / (float)gpu->sm_count;
+  return cost->start + fp4_larger(working, reading_time(cost, job, tokens)) +
+         all_steps * step_lines(job, &tallest) * cost->traffic;
+}
+
+static void offer_heights(const fp4_job *job, const fp4_cuda_gpu *gpu, int kernel, uint32_t tokens,
+                          fp4_cuda_choice *choice) {
+  tiling of = {tokens, 0, 1};
+  for (uint32_t groups = variants[kernel].groups; groups > 0; groups--)
+    offer(job, gpu, kernel, of, fp4_ceil_div(tile_count(job, tokens, groups * GROUP_POSITIONS), gpu->sm_count), choice);
+  for (of.split = 2; of.split <= MOST_CLUSTER_BLOCKS; of.split++)
+    if (can_split(job, of.split) && !offer(job, gpu, kernel, of, 1, choice))
+      break;
+}
+
 /* Tries each count of token tiles, with the narrowest width that gives it. */
 static void tile(const fp4_job *job, const fp4_cuda_gpu *gpu, int kernel, fp4_cuda_choice *choice) {
   const int64_t m = job->gemm.m;
   for (uint32_t most = variants[kernel].passes * PASS_TOKENS; most > 0;) {
-    tiling of = {width_for(fp4_ceil_div(m, fp4_ceil_div(m, most))), 0, 1};
-    for (uint32_t groups = variants[kernel].groups; groups > 0; groups--)
-      offer(job, gpu, kernel, of, fp4_ceil_div(tile_count(job, of.tokens, groups * GROUP_POSITIONS), gpu->sm_count),
-            choice);
-    for (of.split = 2; of.split <= MOST_CLUSTER_BLOCKS; of.split++)
-      if (can_split(job, of.split) && !offer(job, gpu, kernel, of, 1, choice))
-        break;
-    most = of.tokens - (of.tokens > FINE_TOKENS ? 16 : 8);
+    const uint32_t tokens = width_for(fp4_ceil_div(m, fp4_ceil_div(m, most)));
+    if (least_time(job, gpu, kernel, tokens) < choice->microseconds)
+      offer_heights(job, gpu, kernel, tokens, choice);
+    most = tokens - (tokens > FINE_TOKENS ? 16 : 8);
   }
 }
 

@@ -102,6 +102,8 @@ static void time_calls(void) {
   time_call("prefill", call_gemm);
   gemm.quantize = FP4_QUANTIZE_MX_EVEN;
   time_call("quantise and multiply", call_gemm);
+  gemm = product(512, FP4_BF16, FP4_BF16);
+  time_call("bf16 weights", call_gemm);
   gemm = product(256, FP4_NVFP4, FP4_NVFP4);
   gemm.b2 = idle_matrix(FP4_NVFP4, 4);
   time_call("gated FP4", call_gemm);
