@@ -6,7 +6,7 @@ m4_divert(-1)
 //
 // The kernel defines FETCH_OPERANDS(tiles, whether for large scales), which gets those for WORD of UNIT that are not in registers; and
 // TURN_UNITS(1, or -3 from the last), after which the next unit's operands stand for unit 0. With SHARES_SUMS, its
-// TAKE_SUMS comes where it `takes' them, once half the step is expanded, and its GIVE_SUMS after the last mma.
+// TAKE_SUMS comes once all else of the step is in registers, and its GIVE_SUMS after the last mma.
 
 // PAIR_OF_UNIT(number): which of a unit's eight pairs is multiplied in that turn.
 m4_define(`PAIR_OF_UNIT', `IF(ACROSS_WORDS, ($1) % 2 * 4 + ($1) / 2, $1)')
@@ -58,15 +58,14 @@ m4_define(`FIND_FACTORS', `IF(IS_NV, `
 
 // EXPAND_WORD(whether the factors are MX_SCALEs): WORD of UNIT.
 m4_define(`EXPAND_WORD', `FOR(`SIDE', 2, `
-  EXPAND(weight, UNIT % 2 * 16 + 8 * SIDE + 4 * WORD, 1, REG(codes, UNIT % 2 * 4 + 2 * SIDE + WORD),
+  EXPAND(weight, UNIT * 16 + 8 * SIDE + 4 * WORD, 1, REG(codes, UNIT % 2 * 4 + 2 * SIDE + WORD),
     REG(factor, UNIT % 2 * 2 + SIDE), $1, SIDE)')')
 
-// MULTIPLY_UNIT(whether the factors are MX_SCALEs, tiles of slots, whether it has been expanded)
+// MULTIPLY_UNIT(whether the factors are MX_SCALEs, tiles of slots, whether all is in registers)
 m4_define(`MULTIPLY_UNIT', `FOR(`WORD', 2, `
-  FETCH_OPERANDS($2, $1)
-  IF($3, `', `EXPAND_WORD($1)')
+  IF($3, `', `FETCH_OPERANDS($2, $1) EXPAND_WORD($1)')
   FOR(`TURN', 4, `IF(WORD == (ACROSS_WORDS || TURN > 1), `FOR(`TILE', $2, `
-  DEF(`FIRST', UNIT % 2 * 16 + PAIR_OF_UNIT(2 * TURN)) DEF(`SECOND', UNIT % 2 * 16 + PAIR_OF_UNIT(2 * TURN + 1))
+  DEF(`FIRST', UNIT * 16 + PAIR_OF_UNIT(2 * TURN)) DEF(`SECOND', UNIT * 16 + PAIR_OF_UNIT(2 * TURN + 1))
   mma.sync.aligned.m16n8k16.row.col.f32.HALF.HALF.f32 REGS(sum, 4 * TILE, 4),
     {REG(weight, FIRST), REG(weight, FIRST + 8), REG(weight, SECOND), REG(weight, SECOND + 8)},
     REGS(operand, 32 * TILE + 8 * UNIT + 2 * TURN, 2), REGS(sum, 4 * TILE, 4);')')')')')
@@ -80,15 +79,17 @@ m4_define(`REFILL_EARLY', `{
 NOT_YET:
   }')
 
-// MULTIPLY_UNITS(tiles of slots, whether it takes the sums from another warp)
+// MULTIPLY_UNITS(tiles of slots)
 m4_define(`MULTIPLY_UNITS', `IF(IS_NV, `', `READ_MX_SCALES')
   FOR(`UNIT', 4, `IF(UNIT % 2, `', `FOR(`SIDE', 2, `FOR(`AT', 2, `
   ld.shared.v2.b32 REGS(codes, 4 * AT + 2 * SIDE, 2), [REG(codes_at, AT) + EVAL(SIDE * SIDE_PITCH + 32 * UNIT)];')
   FIND_FACTORS')')
   IF(UNIT == 3 && $1 > 1, `REFILL_EARLY')
-  IF(UNIT == 0, `IF($2, `FOR(`UNIT', 2, `FOR(`WORD', 2, `EXPAND_WORD(0)')') TAKE_SUMS')
-  COPY(before, 0, sum, 0, 4 * TILES)')
-  MULTIPLY_UNIT(0, $1, $2 && UNIT < 2)')')
+  IF(SHARES_SUMS, `FOR(`WORD', 2, `FETCH_OPERANDS($1, 0) EXPAND_WORD(0)')', `ADD_UNIT($1)')')
+  IF(SHARES_SUMS, `TAKE_SUMS FOR(`UNIT', 4, `ADD_UNIT($1)')')')
+
+m4_define(`ADD_UNIT', `IF(UNIT, `', `COPY(before, 0, sum, 0, 4 * TILES)')
+  MULTIPLY_UNIT(0, $1, SHARES_SUMS)')
 
 // MULTIPLY_ANY_SCALES(tiles of slots): a loop keeps its code short. What follows a row's scales is no scale.
 m4_define(`MULTIPLY_ANY_SCALES', `{
@@ -124,7 +125,7 @@ NEXT_UNIT:
   @is bra.uni NEXT_UNIT;
   m4_popdef(`UNIT')}')
 
-m4_define(`MULTIPLY_AND_GO_ON', `MULTIPLY_UNITS($1, $2)
+m4_define(`MULTIPLY_AND_GO_ON', `MULTIPLY_UNITS($1)
   IF(IS_NV, `', `@large bra.uni LARGE_SCALES;')
   bra.uni IF($1 > 1, REFILLED, REFILL);')
 
@@ -134,19 +135,16 @@ m4_define(`MULTIPLY_AND_GO_ON', `MULTIPLY_UNITS($1, $2)
 // MXFP4 scales of 2 and more are rare, so all are first taken to be small: a test would hold up the start of every step.
 m4_define(`MULTIPLY', `{
   .reg .pred large;
-  .reg .b32 codes<8>, bytes<2>, scales<4>, factor<4>, weight<32>, before<16>, row_at, codes_at<2>;
+  .reg .b32 codes<8>, bytes<2>, scales<4>, factor<4>, weight<64>, before<16>, row_at, codes_at<2>;
   mad.lo.u32 row_at, stage, STAGE_BYTES, own_row;
   shr.u32 codes_at0, lane_span, 1;
   mad.lo.u32 codes_at0, t, codes_at0, row_at;
   shr.u32 codes_at1, unit_gap, 1;
   add.u32 codes_at1, codes_at1, codes_at0;
   IF($1 > 1, `@all_tiles bra.uni ALL_TILES;  // an mma that is predicated off still costs half its time
-  MULTIPLY_AND_GO_ON(EVAL($1 - 1), 0)
+  MULTIPLY_AND_GO_ON(EVAL($1 - 1))
 ALL_TILES:')
-  IF(SHARES_SUMS, `@!takes bra.uni OWN_SUMS;
-  MULTIPLY_AND_GO_ON($1, 1)
-OWN_SUMS:')
-  MULTIPLY_AND_GO_ON($1, 0)
+  MULTIPLY_AND_GO_ON($1)
   IF(IS_NV, `', `
 LARGE_SCALES:
   COPY(sum, 0, before, 0, 4 * $1)

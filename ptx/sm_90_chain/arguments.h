@@ -4,14 +4,20 @@
 
 #include "ptx/few_rows/resident.h"
 
-/* X(name, weight type, operand type, whether it takes experts, most warps) */
+/* X(name, weight type, operand type, whether it takes experts, 1 if two warps take turns at a tile, most warps) */
 #define CHAIN_KERNELS(X)                                                                                               \
-  X(chain_nvfp4_bf16, TYPE_NVFP4, TYPE_BF16, 0, 16)                                                                    \
-  X(chain_nvfp4_f16, TYPE_NVFP4, TYPE_F16, 0, 16)                                                                      \
-  X(chain_mxfp4_bf16, TYPE_MXFP4, TYPE_BF16, 0, 16)                                                                    \
-  X(chain_moe_nvfp4_bf16, TYPE_NVFP4, TYPE_BF16, 1, 28)                                                                \
-  X(chain_moe_nvfp4_f16, TYPE_NVFP4, TYPE_F16, 1, 28)                                                                  \
-  X(chain_moe_mxfp4_bf16, TYPE_MXFP4, TYPE_BF16, 1, 28)
+  X(chain_nvfp4_bf16, TYPE_NVFP4, TYPE_BF16, 0, 0, 16)                                                                 \
+  X(chain_nvfp4_f16, TYPE_NVFP4, TYPE_F16, 0, 0, 16)                                                                   \
+  X(chain_mxfp4_bf16, TYPE_MXFP4, TYPE_BF16, 0, 0, 16)                                                                 \
+  X(chain_pair_nvfp4_bf16, TYPE_NVFP4, TYPE_BF16, 0, 1, 16)                                                            \
+  X(chain_pair_nvfp4_f16, TYPE_NVFP4, TYPE_F16, 0, 1, 16)                                                              \
+  X(chain_pair_mxfp4_bf16, TYPE_MXFP4, TYPE_BF16, 0, 1, 16)                                                            \
+  X(chain_moe_nvfp4_bf16, TYPE_NVFP4, TYPE_BF16, 1, 0, 28)                                                             \
+  X(chain_moe_nvfp4_f16, TYPE_NVFP4, TYPE_F16, 1, 0, 28)                                                               \
+  X(chain_moe_mxfp4_bf16, TYPE_MXFP4, TYPE_BF16, 1, 0, 28)                                                             \
+  X(chain_moe_pair_nvfp4_bf16, TYPE_NVFP4, TYPE_BF16, 1, 1, 16)                                                        \
+  X(chain_moe_pair_nvfp4_f16, TYPE_NVFP4, TYPE_F16, 1, 1, 16)                                                          \
+  X(chain_moe_pair_mxfp4_bf16, TYPE_MXFP4, TYPE_BF16, 1, 1, 16)
 
 #define CHAIN_TOKENS 8
 #define CHAIN_MOST_STAGES 8
@@ -26,7 +32,6 @@ typedef struct CHAIN {
   uint32_t lane_span, unit_gap;    /* the order of K, as in resident_multiply.m4 */
   uint32_t folds;                  /* four ranks are added as (0 + 2) + (1 + 3), and not in turn */
   uint32_t warps;                  /* that have a tile; any others only help with the tokens */
-  uint32_t in_pairs;               /* 1 where two of them take turns at a tile, else 0 */
   uint32_t stages;                 /* 2, 4 or 8 */
   uint32_t ring_bytes, warp_bytes, tokens_at;
   /* MoE only. Rows that are not sorted name their experts in `choices`, and that many read one row of a. */

@@ -36,8 +36,7 @@ m4_define(`LOCATE', `
   ARGUMENT(at, CHAIN_WARPS)
   setp.lt.u32 has_tile, warp, at;
   mad.lo.u32 position, position, at, warp;
-  ARGUMENT(in_pairs, CHAIN_IN_PAIRS)
-  shr.u32 position, position, in_pairs;
+  shr.u32 position, position, IN_PAIRS;
   mul.lo.u32 position, position, RESIDENT_POSITIONS;
   ARGUMENT(last_position, PAIRED_LAST_POSITION)
   setp.le.and.u32 has_tile, position, last_position, has_tile;
@@ -222,7 +221,7 @@ m4_define(`FILL_RING', `
   mov.b32 stage, 0;
 NEXT_STAGE_TO_FILL:
   .pragma "nounroll";
-  shl.b32 unfetched, stage, in_pairs;
+  shl.b32 unfetched, stage, IN_PAIRS;
   sub.s32 unfetched, following, unfetched;
   FETCH_STEP(unfetched, `REFILL_NOW')
   setp.ne.u32 is, stage, 0;
@@ -238,15 +237,16 @@ m4_define(`POINT_AT_BATON', `
   add.u32 $2, $3, 1;')
 
 m4_define(`TAKE_SUMS', `{
-  .reg .pred again;
+  .reg .pred takes, again;
   .reg .b32 from, barrier;
+  setp.ne.u32 takes, following, last_step;
   POINT_AT_BATON(from, barrier, warp)
 AGAIN:
   .pragma "nounroll";
-  bar.sync barrier, 64;
+  @takes bar.sync barrier, 64;
   setp.eq.u32 again, stages, 0;
   @again bra.uni AGAIN;  // Never taken. It keeps ptxas from putting off the expansion.
-  ld.shared.v4.f32 REGS(sum, 0, 4), [from];
+  @takes ld.shared.v4.f32 REGS(sum, 0, 4), [from];
   }')
 
 m4_define(`GIVE_SUMS', `{
@@ -254,8 +254,7 @@ m4_define(`GIVE_SUMS', `{
   .reg .b32 to, barrier, other;
   xor.b32 other, warp, 1;
   POINT_AT_BATON(to, barrier, other)
-  setp.ne.u32 gives, in_pairs, 0;
-  setp.ne.and.u32 gives, following, 0, gives;
+  setp.ne.u32 gives, following, 0;
   @gives st.shared.v4.f32 [to], REGS(sum, 0, 4);
   @gives bar.arrive barrier, 64;
   }')
@@ -319,17 +318,17 @@ m4_define(`STORE_PATCH', `{
 
 .extern .shared .align 1024 .b8 shared_memory[];
 
-// KERNEL(name, weight type, operand type, whether it takes experts, most warps)
+// KERNEL(name, weight type, operand type, whether it takes experts, whether warps go in pairs, most warps)
 m4_define(`KERNEL', `
 SET_OPERANDS($2, $3)
 DEF(`ROUTED', $4)
-DEF(`ACROSS_WORDS', ROUTED) DEF(`TILES', 1) DEF(`SHARES_SUMS', 1)
+DEF(`ACROSS_WORDS', ROUTED) DEF(`TILES', 1) DEF(`IN_PAIRS', $5) DEF(`SHARES_SUMS', IN_PAIRS)
 .visible .entry $1(.param .align 16 .b8 arguments[CHAIN_BYTES])
-.maxnreg EVAL(2048 / $5 / 8 * 8)
+.maxnreg EVAL(2048 / $6 / 8 * 8)
 {
-  .reg .pred is, clustered, constant, present, has_tile, refills, takes;
+  .reg .pred is, clustered, constant, present, has_tile, refills, finishes;
   .reg .b32 thread, threads, warp, lane, g, t, rank, ranks, entry, first_row, source, tokens, at, inbox;
-  .reg .b32 k, k_slice, step_k, steps, last_step, following, unfetched, stage, stages, in_pairs, lane_span, unit_gap;
+  .reg .b32 k, k_slice, step_k, steps, last_step, following, unfetched, stage, stages, lane_span, unit_gap;
   .reg .b32 position, last_position, last_whole, own_slice, own_row, own_bytes, own_tokens, step_tokens, tokens_at, token_pitch, operand<32>;
   .reg .f32 sum<4>;
   .reg .b64 origin<4>, read_once;
@@ -341,7 +340,7 @@ DEF(`ACROSS_WORDS', ROUTED) DEF(`TILES', 1) DEF(`SHARES_SUMS', 1)
   FIND_OWN_BYTES
   sub.u32 last_step, steps, 1;
   xor.b32 following, last_step, warp;
-  and.b32 following, following, in_pairs;
+  and.b32 following, following, IN_PAIRS;
   sub.s32 following, last_step, following;
   selp.b32 following, following, -1, has_tile;
   mov.pred present, 1;
@@ -360,19 +359,23 @@ FILL:
   AWAIT_PREDECESSOR
 ASK_FOR_TOKENS:
   COPY_TOKENS
+  @!constant bra.uni FILL;
+ASKED:
   FETCH_MULTIPLIERS
   FETCH_BIASES
-  @!constant bra.uni FILL;
-  cp.async.wait_group 0;
-ASKED:
+  @constant cp.async.wait_group 0;
   AWAIT_COPIES(0)
   IF(ROUTED, `NOTE_SLOT(first_row)')
   ARRANGE_TOKENS
   @clustered barrier.cluster.wait;
   setp.lt.s32 is, following, 0;
   @is ret;
+  and.b32 at, warp, IN_PAIRS;
+  setp.eq.u32 finishes, at, 0;
+  @!finishes bra.uni JOINED;
   JOIN_MULTIPLIERS
   WIDEN_BIASES
+JOINED:
   CLEAR(sum, 0, 4)
   setp.lt.u32 is, g, tokens;
   selp.b32 at, g, 0, is;  // a lane without a token reads the first, and its sums are not stored
@@ -380,24 +383,19 @@ ASKED:
   mad.lo.u32 own_tokens, t, 16, own_tokens;
 NEXT_STEP:
   .pragma "nounroll";
-  shl.b32 unfetched, stages, in_pairs;
+  shl.b32 unfetched, stages, IN_PAIRS;
   sub.s32 unfetched, following, unfetched;
   setp.lt.s32 is, unfetched, 0;
   @is RELEASE_SUCCESSOR
-  setp.ne.u32 takes, in_pairs, 0;
-  setp.ne.and.u32 takes, following, last_step, takes;
   STEP_K(step_k, following)
   mad.lo.u32 step_tokens, step_k, 2, own_tokens;
   AWAIT_COPIES(1)
   bar.warp.sync ALL_LANES;
   FETCH_STEP(unfetched, `MULTIPLY(1)')
-  sub.s32 following, following, in_pairs;
-  sub.s32 following, following, 1;
+  sub.s32 following, following, 1 + IN_PAIRS;
   setp.ge.s32 is, following, 0;
   @is bra.uni NEXT_STEP;
-  and.b32 at, warp, in_pairs;
-  setp.ne.u32 is, at, 0;
-  @is ret;
+  @!finishes ret;
   ADD_RANKS
   STORE_PATCH
 }')

@@ -11,7 +11,8 @@
 #define MOST_EXPERT_ROWS 32
 #define MOST_WARPS_BESIDE_MID 8
 #define MOST_TOKENS_BESIDE_MID 4
-#define FEWEST_WARPS 4 /* to prepare the tokens */
+#define MOST_TOKEN_WARPS 4 /* that a block gets to prepare the tokens */
+#define STEPS_FOR_WARP 2   /* of one token, which it prepares at once */
 #define MOST_PAIRS 2
 #define MOST_GRID_SIDE 65535
 #define ANY_SHARED_BYTES (227 << 10)
@@ -19,12 +20,12 @@
 
 enum { SPLIT, RANK_STEPS, LONG_RANKS, TILES, STAGES }; /* in fp4_cuda_choice.detail */
 
-#define KERNEL(name, weights, operands, routed, warps) {#name, 32 * (warps), ANY_SHARED_BYTES},
+#define KERNEL(name, weights, operands, routed, in_pairs, warps) {#name, 32 * (warps), ANY_SHARED_BYTES},
 static const fp4_cuda_kernel kernels[] = {CHAIN_KERNELS(KERNEL)};
 enum { CHAIN_COUNT = sizeof kernels / sizeof *kernels };
 
 #define TYPES(name, ...) {__VA_ARGS__},
-static const struct { uint8_t weights, operands, routed, warps; } types[] = {CHAIN_KERNELS(TYPES)};
+static const struct { uint8_t weights, operands, routed, in_pairs, warps; } types[] = {CHAIN_KERNELS(TYPES)};
 
 extern const fp4_cuda_family fp4_cuda_sm_90_family;
 
@@ -40,32 +41,44 @@ static int most_steps(const fp4_cuda_choice *choice) {
   return choice->detail[RANK_STEPS] + (choice->detail[LONG_RANKS] > 0);
 }
 
-/* With few tiles, two warps take turns at each. */
 static int in_pairs(const fp4_cuda_choice *choice) {
-  return choice->detail[TILES] <= MOST_PAIRS;
+  return types[choice->kernel].in_pairs;
 }
 
 static int busy_warps(const fp4_cuda_choice *choice) {
   return choice->detail[TILES] << in_pairs(choice);
 }
 
+static int warp_steps(const fp4_cuda_choice *choice) {
+  return (int)fp4_ceil_div(most_steps(choice), 1 + in_pairs(choice));
+}
+
 static int ring_bytes(const fp4_cuda_choice *choice) {
-  return (int)fp4_min(choice->detail[STAGES], most_steps(choice)) * CHAIN_WEIGHT_BYTES;
+  return (int)fp4_min(choice->detail[STAGES], warp_steps(choice)) * CHAIN_WEIGHT_BYTES;
 }
 
 static int warp_bytes(const fp4_cuda_choice *choice) {
   return ring_bytes(choice) + CHAIN_BARRIER_BYTES + CHAIN_PART_BYTES * (choice->detail[SPLIT] - 1 + in_pairs(choice));
 }
 
-static int64_t used_bytes(const fp4_job *job, const fp4_cuda_choice *choice) {
-  const int64_t token_bytes = most_steps(choice) * 2 * (int64_t)RESIDENT_SLICE_K + CHAIN_TOKEN_PADDING;
-  return (int64_t)busy_warps(choice) * warp_bytes(choice) + (is_routed(job) ? 1 : job->gemm.m) * token_bytes;
+static int64_t block_tokens(const fp4_job *job) {
+  return is_routed(job) ? 1 : job->gemm.m;
 }
 
-static int kernel_for(const fp4_job *job) {
+static int64_t block_warps(const fp4_job *job, const fp4_cuda_choice *choice) {
+  const int64_t preparing = fp4_ceil_div(block_tokens(job) * most_steps(choice), STEPS_FOR_WARP);
+  return fp4_max(busy_warps(choice), fp4_min(preparing, MOST_TOKEN_WARPS));
+}
+
+static int64_t used_bytes(const fp4_job *job, const fp4_cuda_choice *choice) {
+  const int64_t token_bytes = most_steps(choice) * 2 * (int64_t)RESIDENT_SLICE_K + CHAIN_TOKEN_PADDING;
+  return (int64_t)busy_warps(choice) * warp_bytes(choice) + block_tokens(job) * token_bytes;
+}
+
+static int kernel_for(const fp4_job *job, bool pairs) {
   for (int kernel = 0; kernel < CHAIN_COUNT; kernel++)
     if (types[kernel].weights == job->gemm.b.type && types[kernel].operands == job->gemm.a.type &&
-        types[kernel].routed == is_routed(job))
+        types[kernel].routed == is_routed(job) && types[kernel].in_pairs == pairs)
       return kernel;
   return -1;
 }
@@ -110,16 +123,20 @@ static bool choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int wanted, fp4_
   const bool forced = wanted != FP4_CUDA_ANY_KERNEL;
   if ((!forced && !(job->gemm.flags & FP4_BATCH_INVARIANT)) || !takes(job))
     return false;
-  const int kernel = kernel_for(job);
-  *choice = (fp4_cuda_choice){.kernel = kernel, .detail = {[STAGES] = CHAIN_MOST_STAGES}};
-  if (kernel < 0 || (forced && wanted != kernel) || !find_order(job, gpu, choice))
+  *choice = (fp4_cuda_choice){.detail = {[STAGES] = CHAIN_MOST_STAGES}};
+  if (!find_order(job, gpu, choice))
     return false;
   const int64_t rows = is_routed(job) ? fp4_max(job->gemm.m, 1) : 1;
   const int64_t blocks = fp4_max(fp4_cuda_cluster_capacity(gpu, (uint32_t)choice->detail[SPLIT]) / rows, 1);
   const int64_t warps = fp4_ceil_div(position_tiles(job), blocks);
-  choice->detail[TILES] = (int)fp4_min(warps, types[kernel].warps);
-  while (choice->detail[STAGES] > 2 && (choice->detail[STAGES] * busy_warps(choice) > STAGES_ON_SM ||
-                                        used_bytes(job, choice) > gpu->shared_per_block))
+  const int kernel = kernel_for(job, forced ? types[wanted].in_pairs : warps <= MOST_PAIRS);
+  if (kernel < 0 || (forced && wanted != kernel))
+    return false;
+  choice->kernel = kernel;
+  choice->detail[TILES] = (int)fp4_min(warps, in_pairs(choice) ? MOST_PAIRS : types[kernel].warps);
+  while (choice->detail[STAGES] > 2 &&
+         (choice->detail[STAGES] * busy_warps(choice) > STAGES_ON_SM ||
+          choice->detail[STAGES] >= 2 * warp_steps(choice) || used_bytes(job, choice) > gpu->shared_per_block))
     choice->detail[STAGES] /= 2;
   const bool mid_is_faster = choice->adds_like == &fp4_cuda_sm_90_mid_family &&
                              (warps > MOST_WARPS_BESIDE_MID || job->gemm.m > MOST_TOKENS_BESIDE_MID);
@@ -154,7 +171,6 @@ fp4_status fp4_chain_launch(const fp4_cuda_call *call, const fp4_job *job, const
                                    .unit_gap = like_mid ? 16 : 64,
                                    .folds = like_mid && split == 4,
                                    .warps = (uint32_t)busy_warps(choice),
-                                   .in_pairs = (uint32_t)in_pairs(choice),
                                    .stages = (uint32_t)choice->detail[STAGES],
                                    .ring_bytes = (uint32_t)ring_bytes(choice),
                                    .warp_bytes = (uint32_t)warp_bytes(choice),
@@ -178,7 +194,7 @@ fp4_status fp4_chain_launch(const fp4_cuda_call *call, const fp4_job *job, const
                          .grid = {split, (unsigned)fp4_ceil_div(position_tiles(job), choice->detail[TILES]),
                                   is_routed(job) ? (unsigned)gemm->m : 1},
                          .cluster = {split > 1 ? split : 0},
-                         .threads = 32U * (unsigned)fp4_max(busy_warps(choice), FEWEST_WARPS),
+                         .threads = 32U * (unsigned)block_warps(job, choice),
                          .shared_bytes = (unsigned)(in_quarters ? used_bytes(job, choice)
                                                                 : shared_bytes(job, call->gpu, choice, follows)),
                          .overlap = true,

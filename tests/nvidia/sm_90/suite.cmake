@@ -38,6 +38,8 @@ sm_90_path(chain.like_sm_90 16 132 "sm90_.*chain_[^\n]*cluster of 4" ${invariant
            --shape 20,32,4160)
 sm_90_path(chain.like_mid 31 132 "mid_[^\n]*\n[^\n]*chain_[^\n]*cluster of 4" ${invariant} --op gemm,gated --cases 14
            --shape 40,32,8704)
+sm_90_path(chain.unpaired 34 2 "mid_[^\n]*\n[^\n]*chain_[nm][vx]fp4" ${invariant} --op gemm,gated --cases 14
+           --shape 40,128,1024)
 sm_90_path(chain.like_experts 32 9 "experts_wide[^\n]*\n[^\n]*chain_moe" ${invariant} --op moe --cases 12 --shape 40,96,1344)
 sm_90_path(chain.layer 33 5 "chain_moe[^\n]*\n[^\n]*chain_moe[^\n]*\n[^\n]*moe_sum" ${invariant} --op layer --cases 6
            --shape 20,64,576 --experts 8,2)
