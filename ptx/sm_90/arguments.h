@@ -132,6 +132,14 @@ typedef struct REST {
   fp4_sm90_source source;
 } fp4_sm90_rest;
 
+/* The blocks of the 8-bit family that round rest.source, as in ptx/sm_90_eight/rounders.m4. */
+typedef struct ROUNDERS {
+  _Alignas(16) uint32_t blocks;
+  uint32_t warps, slot_bytes;
+  uint32_t first_row; /* UINT32_MAX where there are none */
+  uint32_t *marks;
+} fp4_sm90_rounders;
+
 typedef struct PRODUCT {
   fp4_cuda_tensor_map maps[4]; /* of each problem's rows if read in place; or of each side's codes, then scales */
   const void *segments;        /* MoE only */
@@ -146,6 +154,7 @@ typedef struct PRODUCT {
   uint32_t maps_codes;                /* not 0 where `maps` describes the codes; MAPS_SCALES, their scales too */
   _Alignas(16) fp4_sm90_problem problems[MOST_PROBLEMS];
   fp4_sm90_rest rest;
+  fp4_sm90_rounders rounders;
 } fp4_sm90_product_args;
 
 typedef struct PREPARE {

@@ -110,6 +110,7 @@ ASSERT(GROUPS <= 3, `a weight warp for each warpgroup, and the token warp, make 
   ld.param.u32 scale_layout, [arguments + PRODUCT_SCALE_LAYOUT];
   ld.param.v4.u32 {token_stages, token_step_bytes, weight_stages, weights_at}, [arguments + PRODUCT_TOKEN_STAGES];
   add.u32 weights_at, weights_at, base;
+  IF(PLANE_STEPS > 1, `ROUNDER')
   START_TILES
 
   setp.lt.u32 is, warp, 4 * GROUPS;

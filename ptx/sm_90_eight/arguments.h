@@ -13,5 +13,10 @@
 #define EIGHT_ROW_SCALE_BYTES 4096 /* the last of those */
 #define EIGHT_MX_UNSCALE 512       /* keeps sums as small as if no activation were above 1 */
 #define MOST_ROUNDING_THREADS 1024
+#define MOST_WHOLE_TOKENS 160  /* whose partial sums all fit the registers */
+#define LEAST_FINE_TOKENS 96   /* from here to MOST_WHOLE_TOKENS, every multiple of 8 has a loop */
+#define ROUNDER_COLUMNS 1024   /* that a warp of a rounder takes at a time */
+#define ROWS_TO_A_MARK 4       /* of such a warp, since a release waits for its stores */
+#define MOST_ROUNDER_WARPS 128 /* of a call */
 
 #endif

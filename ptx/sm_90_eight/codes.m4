@@ -13,13 +13,18 @@ needed:
 
 // COPY_BOXES(who, offset in the slot, bytes in a row, first map, column)
 m4_define(`COPY_BOXES', `FOR(`S', 2, `
-  @$1 cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes [slot + $2 + S * 32 * $3],
-    [REG(map, $4 + S), {$5, entry, stack}], [barrier + SHARED_WEIGHTS_FULL];')')
+  @$1 cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint
+    [slot + $2 + S * 32 * $3], [REG(map, $4 + S), {$5, entry, stack}], [barrier + SHARED_WEIGHTS_FULL], policy;')')
 
 m4_define(`CODE_WARP', `{
-  .reg .pred elected, with_scales;
+  .reg .pred elected, with_scales, started;
   .reg .b32 stage, parity, column, block, row, entry, slot, barrier, bytes;
-  .reg .b64 map<4>;
+  .reg .b64 map<4>, policy, read_once;
+  HAS_BITS(is, .param, arguments + PRODUCT_EVICT_WEIGHTS, -1)
+  createpolicy.fractional.L2::evict_first.b64 read_once;
+  createpolicy.fractional.L2::evict_normal.b64 policy;
+  selp.b64 policy, read_once, policy, is;
+  setp.ne.u32 started, 0, 0;
   elect.sync _|elected, ALL_LANES;
   HAS_BITS(with_scales, .param, arguments + PRODUCT_MAPS_CODES, MAPS_SCALES)
   selp.b32 bytes, GROUP_STAGE_BYTES, GROUP_ROWS * 128, with_scales;
@@ -49,6 +54,11 @@ next_stage:
   add.u32 entry, row, 32 * G;
   COPY_BOXES(elected, 0, 128, 0, column)
   COPY_BOXES(with_scales, GROUP_ROWS * 128, 16, 2, block)')
+  // The first stage goes alone, since more would hold up its tokens, and the first weights of other blocks.
+  @started bra.uni under_way;
+  WAIT(barrier + SHARED_WEIGHTS_FULL, 0)
+  setp.eq.u32 started, 0, 0;
+under_way:
   NEXT_STAGE(stage, parity, weight_stages)
   add.u32 column, column, 128;
   sub.s32 steps, steps, STEPS_PER_WEIGHT_STAGE;

@@ -7,12 +7,12 @@ m4_divert(-1)
 // sums, so it takes the even and then the odd octets of tokens, as two halves.
 //
 // One plane is looked up while the other is multiplied, and the next stage's tables are chosen beside the second.
-// Every multiple of 16 tokens has a loop of its own.
+// Every multiple of 16 tokens has a loop of its own, and so do the commonest other multiples of 8.
 //
 // Of a stage's eight runs of 32 columns, lane 4g + t takes run 2t + h for plane h. Word w of a run goes to that plane's
 // wgmma w.
 
-DEF(`MOST_WHOLE_TOKENS', 160)
+m4_define(`HAS_LOOP', `EVAL(($1) % 16 == 0 || ($1) > LEAST_FINE_TOKENS && ($1) < MOST_WHOLE_TOKENS)')
 
 // half_scales is the distance to the second plane's MXFP4 scale.
 m4_define(`OWN_SCALES', `IF(IS_NV, `shl.b32 $1, $1, 2;', `{
@@ -163,7 +163,7 @@ m4_define(`MAIN_LOOP', `{
   DEF(`RUN_SCALES', IF(IS_NV, 2, 1))
   .reg .pred weights_there, more;
   .reg .b32 own_codes, row_lanes, weight_slot, weight_barrier, next_slot, next_barrier, token_barrier, spent_barrier;
-  .reg .b32 stage_stride, stage_descriptor, loop, table<2>, entry<8>, next_factor<2>, ones, sign_bit;
+  .reg .b32 stage_stride, stage_descriptor, table<2>, entry<8>, next_factor<2>, ones, sign_bit;
   // For LOOK_UP. With zeros in them that it cannot see, ptxas keeps them in registers, and makes no shift of sign_bit.
   and.b32 sign_bit, token_step_bytes, 1;
   add.u32 sign_bit, sign_bit, 0x80;
@@ -188,12 +188,11 @@ m4_define(`MAIN_LOOP', `{
   CHOOSE_TABLES
   FETCH_ENTRIES(0)
   START_STAGE
-  shr.u32 loop, width_index, 1;
-loops: .branchtargets FOR(`W', MOST_TOKENS / 16, `IF(W, `, ')REG(tokens_, 16 * W + 16)');
-  brx.idx.uni loop, loops;
-  FOR(`W', MOST_TOKENS / 16, `
-REG(tokens_, 16 * W + 16):
-  LOOP_OF(16 * W + 16)')
+loops: .branchtargets FOR(`W', MOST_TOKENS / 8, `IF(W, `, ')REG(tokens_, 8 * W + 16 - 8 * HAS_LOOP(8 * W + 8))');
+  brx.idx.uni width_index, loops;
+  FOR(`W', MOST_TOKENS / 8, `IF(HAS_LOOP(8 * W + 8), `
+REG(tokens_, 8 * W + 8):
+  LOOP_OF(8 * W + 8)')')
 summed:
   bar.warp.sync ALL_LANES;
   FREE_TOKENS(token_barrier, frees)

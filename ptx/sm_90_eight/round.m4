@@ -1,5 +1,5 @@
-// sm90_eight_round: the first kernel of a call. It gathers 16-bit or FP4 rows and writes them as x: E4M3 values, under
-// the least power of two that leaves none above 448. It is no stage kernel of the frame, since x has an order of its own.
+// sm90_eight_round: the first kernel of a call. It gathers 16-bit or FP4 rows and writes them as x (values.m4), or only
+// the first octets where there are rounders. It is no stage kernel of the frame, since x has an order of its own.
 //
 // x is [stages][octets of rows, whole in each batch entry][2 planes][8 rows][8 chunks of 16 bytes], with zeros where
 // there is no input, and then each row's power of two as a float32. Chunk c of row r lies at c ^ r, and its word t holds
@@ -64,10 +64,8 @@ fetched:
 
 // SHARE_PEAK: from each thread's pair of largest magnitudes to the float32 bits of the row's.
 m4_define(`SHARE_PEAK', `{
-  .reg .b32 high, low, at;
-  SPLIT_BITS(high, low, peak, 16)
-  max.u32 peak, high, low;
-  redux.sync.max.u32 peak, peak, ALL_LANES;
+  .reg .b32 high, at;
+  PEAK_OF_WARP(peak)
   mov.u32 at, shared;
   mad.lo.u32 at, lane, 4, at;
   setp.eq.u32 is, lane, warp;
@@ -81,25 +79,18 @@ m4_define(`SHARE_PEAK', `{
   }')
 
 // ROUND_PIECE(whether from f16): word<4e + t> belongs to the piece's chunk e.
-m4_define(`ROUND_PIECE', `FOR(`I', 8, `FOR(`J', 2, `
-  WIDEN_PAIR(value0, value1, REG(pair, 2 * I + J), $1)
-  mul.rn.f32 value0, value0, inverse;
-  mul.rn.f32 value1, value1, inverse;
-  cvt.rn.satfinite.e4m3x2.f32 REG(half, J), value1, value0;')
-  mov.b32 REG(word, I % 2 * 4 + I / 2), {half0, half1};')')
+m4_define(`ROUND_PIECE', `FOR(`I', 8, `ROUND_FOUR(REG(word, I % 2 * 4 + I / 2), pair, 2 * I, $1)')')
 
 // Neighbouring lanes swap a chunk, so that each store fills its sectors.
 m4_define(`WRITE_PIECE', `{
-  .reg .pred odd, always;
-  .reg .b32 value<2>, word<8>, other, plane, chunk;
-  .reg .b16 half<2>;
+  .reg .pred odd;
+  .reg .b32 word<8>, other, plane, chunk;
   .reg .b64 to, at;
-  not.pred always, never;
   @is_f16 bra.uni from_f16;
-  ROUND_PIECE(never)
+  ROUND_PIECE(0)
   bra.uni rounded;
 from_f16:
-  ROUND_PIECE(always)
+  ROUND_PIECE(1)
 rounded:
   and.b32 chunk, lane, 1;
   setp.ne.u32 odd, chunk, 0;
@@ -167,8 +158,8 @@ m4_divert(0)m4_dnl
   ret;
 
 round_row:
-  add.u32 x_row, m, 7;
-  and.b32 x_row, x_row, ~7;
+  ld.param.u32 x_row, [source + SOURCE_OCTETS];
+  shl.b32 x_row, x_row, 3;
   not.b32 row, row;
   add.s32 row, row, x_row;
   mad.lo.u32 x_row, entry, x_row, row;
@@ -182,6 +173,12 @@ round_row:
   @is ret;
   AWAIT_PREDECESSOR
   RELEASE_SUCCESSOR
+  WIDE_ARGUMENT(data, PREPARE_COUNTS)
+  or.b32 size, row, warp;
+  setp.eq.u32 is, size, 0;
+  setp.ne.and.u64 is, data, 0, is;
+  mad.wide.u32 data, lane, 16, data;
+  @is st.global.v4.u32 [data], {0, 0, 0, 0};  // the marks of rounders.m4
   setp.lt.u32 has_row, row, m;
   mov.b32 source_row, row;
   GATHER(source_row, has_row, .param, source + SOURCE_INPUT)
@@ -198,23 +195,14 @@ next_pieces:
   READ_PIECE
   @scaled bra.uni write;
   FOR(`I', 16, `
-  and.b32 size, REG(pair, I), 0x7FFF7FFF;
-  max.u16x2 peak, peak, size;')
+  GREATER_SIZES(peak, REG(pair, I))')
   add.u32 taken, taken, threads;
   shr.u32 size, taken, 2;
   setp.lt.u32 is, size, planes;
   @is bra.uni next_pieces;
   sub.u32 taken, taken, threads;
   SHARE_PEAK
-  // 448 is 1.75 * 2^8, and a larger fraction carries into the exponent.
-  min.u32 scale, peak, 0x7F800000;
-  add.u32 scale, scale, 0x001FFFFF;
-  and.b32 scale, scale, 0x7F800000;
-  max.u32 scale, scale, 9 << 23;
-  sub.u32 scale, scale, 8 << 23;
-  sub.u32 inverse, 0x7F000000, scale;
-  setp.ge.u32 is, peak, 0x7F800000;
-  @is mov.b32 scale, 0x7FFFFFFF;
+  SCALE_OF_PEAK
   mul.wide.u32 scale_at, planes, x_rows;
   mad.lo.u64 scale_at, scale_at, STEP_BYTES, x;
   mad.wide.u32 scale_at, x_row, 4, scale_at;

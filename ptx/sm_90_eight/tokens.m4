@@ -1,6 +1,7 @@
 m4_divert(-1)
 // The token warp, in place of ptx/sm_90/pipeline.m4's. A stage of x is one copy (round.m4), of which each block of a
-// pair fetches half for both. A tile's last stage also brings its rows' scales.
+// pair fetches half for both. A tile's last stage also brings its rows' scales. The warp waits for the marks of
+// rounders.m4 before each tile.
 
 DEF(`TOKEN_BYTES', PLANE_STEPS * STEP_BYTES)
 m4_define(`ROW_SCALES_AT', `EVAL(TOKENS_AT - EIGHT_ROW_SCALE_BYTES)')
@@ -15,16 +16,18 @@ m4_define(`BRING', `
   @elected cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes$4 [$1], [$2], $3,
     [barrier + SHARED_TOKENS_FULL]$5;')
 
-// The consumers take 16 tokens at a time, so an odd count of octets is followed by a filler, which repeats one.
+// An odd count of octets that has no loop of its own is followed by a filler, which repeats one.
 m4_define(`TOKEN_WARP', `{
   .reg .pred elected, filled, more;
   .reg .b16 both;
   .reg .b32 stage, parity, barrier, turn, to, x_rows, batch_rows, stages, bytes, own_bytes, own_at, expected, scale_bytes;
+  .reg .b32 rounded;
   .reg .b64 x, from, first, row_scales;
   elect.sync _|elected, ALL_LANES;
   mov.b32 stage, 0;
   mov.b32 parity, 1;
   mov.b16 both, 3;
+  ld.param.u32 rounded, [ROUNDERS_AT(ROUNDERS_FIRST_ROW)];
   @paired barrier.cluster.wait.aligned;
 next_tile:
   NEXT_TILE(finished)
@@ -48,11 +51,15 @@ next_tile:
   mul.lo.u32 own_bytes, own_bytes, tokens;
   mul.lo.u32 own_at, own_bytes, pair_rank;
   mad.wide.u32 from, own_at, 1, from;
+  sub.u32 expected, tokens, LEAST_FINE_TOKENS;
+  setp.gt.u32 is, expected, MOST_WHOLE_TOKENS - LEAST_FINE_TOKENS;
   and.b32 expected, bytes, 8 * TOKEN_BYTES;
+  selp.b32 expected, expected, 0, is;
   setp.ne.u32 filled, expected, 0;
   add.u32 expected, expected, bytes;
   MEET_ONCE(`TOKENS_START')
   AWAIT_PREDECESSOR
+  AWAIT_ROUNDERS
 next_copy:
   mad.lo.u32 barrier, stage, 8, base;
   mul.lo.u32 to, stage, token_step_bytes;

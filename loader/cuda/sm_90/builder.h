@@ -19,6 +19,7 @@ typedef struct fp4_sm90_builder {
   char *next_x;
   int pending; /* problems that are not yet launched */
   bool launched;
+  bool keeps_weights;    /* as long as other lines of L2, even if they pass once */
   bool writes_in_bands;  /* the product writes x in the order in which its tiles come to the rows */
   uint32_t prepare_room; /* in shared memory, that the product should leave to the kernel before it */
   fp4_sm90_product_args product;

@@ -139,11 +139,10 @@ static uint32_t divide_shared_memory(fp4_sm90_product_args *args, const fp4_sm90
   return bytes + images;
 }
 
-/* Weights that pass once should not push the activations and the code out of L2. Later bands come back for them. Mapped
- * codes are not marked, and their scales alone would leave before the next stage reads the rest of their sectors. */
+/* Weights that pass once should not push the activations and the code out of L2. Later bands come back for them. */
 static bool evicts_weights(const fp4_sm90_builder *build) {
-  return !build->product.maps_codes && (build->job->kind != FP4_JOB_GEMM || build->product.problems[0].token_tiles <=
-                                                                                build->product.problems[0].band_tiles);
+  return !build->keeps_weights && (build->job->kind != FP4_JOB_GEMM ||
+                                   build->product.problems[0].token_tiles <= build->product.problems[0].band_tiles);
 }
 
 static fp4_status launch_product(fp4_sm90_builder *build) {
@@ -158,17 +157,17 @@ static fp4_status launch_product(fp4_sm90_builder *build) {
     widest = at_least(widest, problem->tile_tokens);
   }
   const bool split = args->split > 1;
-  const uint32_t clusters =
-      at_least(split ? args->tile_count : at_most(args->tile_count, build->call->gpu->sm_count / args->pair), 1);
+  const uint32_t blocks = (uint32_t)build->call->gpu->sm_count / args->pair - args->rounders.blocks;
+  const uint32_t clusters = at_least(split ? args->tile_count : at_most(args->tile_count, blocks), 1);
   const uint32_t shared_bytes = divide_shared_memory(args, build->tile, widest, build->prepare_room);
   const fp4_sm90_deal deal = fp4_sm90_deal_out(&build->runs, clusters);
   args->evict_weights = evicts_weights(build);
   const uint32_t assistants = (uint32_t)build->choice->detail[SM90_ASSISTANTS];
-  args->short_blocks = assistants ? assistants : deal.short_blocks;
+  args->short_blocks = assistants ? assistants : deal.short_blocks + args->rounders.blocks;
   args->short_tiles = assistants ? args->tile_count : deal.short_tiles;
   const fp4_cuda_launch launch = {
       .kernel = build->choice->kernel,
-      .grid = {args->split * args->pair, assistants + clusters},
+      .grid = {args->split * args->pair, args->rounders.blocks + assistants + clusters},
       .cluster = {split || args->pair > 1 ? args->split * args->pair : 0},
       .shared_bytes = shared_bytes,
       .overlap = true,
@@ -212,6 +211,7 @@ static void start_arguments(fp4_sm90_builder *build) {
   fp4_sm90_product_args *product = &build->product;
   product->assistance = build->prepare.counts;
   product->rest_tickets = 0;
+  product->rounders = (fp4_sm90_rounders){.first_row = UINT32_MAX};
   product->segments = build->prepare.segments;
   product->split = (uint32_t)build->choice->detail[SM90_SPLIT];
   product->pair = (uint32_t)build->choice->detail[SM90_PAIR];

@@ -8,9 +8,13 @@
 #define PIECE_COLUMNS 32 /* that a thread of the first kernel holds */
 #define SPREAD_BLOCKS 4  /* of that kernel, for which an SM has room if each takes SPREADING_BYTES */
 #define SPREADING_BYTES (48 << 10)
-#define FEW_ROWS 80      /* whose time goes to reading the weights */
-#define MOST_SHARE 0.93F /* of the 16-bit kernels' time, for precision to be worth giving up */
-#define LATER_START 1.3F /* of a tile's fixed cost */
+#define FEW_ROWS 80          /* whose time goes to reading the weights */
+#define MOST_SHARE 0.93F     /* of the 16-bit kernels' time, for precision to be worth giving up */
+#define LATER_START 1.3F     /* of a tile's fixed cost */
+#define LONG_TIME 200.0F     /* µs, in which blocks drift so far apart that some miss weights that leave L2 first */
+#define ROUNDER_BYTE 1.7e-5F /* µs for each byte of a slot, as measured against the estimate of a tile */
+#define ROUNDER_WARPS 12
+#define FEWEST_ROUNDER_WARPS 8
 
 #define TILE(name, ...) {__VA_ARGS__, EIGHT_PLANE_STEPS, EIGHT_TABLE_BYTES, false},
 static const fp4_sm90_tile tiles[] = {EIGHT_KERNELS(TILE)};
@@ -62,6 +66,7 @@ static void describe(fp4_sm90_builder *build, const fp4_gemm_desc *gemm, fp4_sm9
       (gemm->b.type == FP4_MXFP4 ? EIGHT_MX_UNSCALE : 1.0F) * (gemm->a.type == FP4_NVFP4 ? NVFP4_UNSCALE : 1.0F);
   fp4_fill_finish(&problem->finish, build->job, gemm, unscale);
   fp4_sm90_describe_source(build, gemm, problem);
+  build->prepare.sources[build->pending].octets = fp4_cuda_ceil_div(problem->m, 8);
 }
 
 static bool can_stack(const fp4_job *job, int64_t stride) {
@@ -84,6 +89,7 @@ static fp4_status map_codes(fp4_sm90_builder *build) {
   if (job->kind == FP4_JOB_GROUPED || product->split > 1 || gemm->n == 1)
     return FP4_OK;
   product->maps_codes = at_most(mappable_parts(job, &gemm->b), mappable_parts(job, job->gated ? &gemm->b2 : &gemm->b));
+  build->keeps_weights = product->maps_codes && (job->kind == FP4_JOB_MOE || build->choice->microseconds > LONG_TIME);
   const fp4_cuda_box codes = {
       .elements = STAGE_COLUMNS / 2, .rows = GROUP_ROWS / 2, .swizzle_bytes = STAGE_COLUMNS / 2, .stacked = true};
   const fp4_cuda_box scales = {.elements = 16, .rows = GROUP_ROWS / 2, .of_scales = true, .stacked = true};
@@ -93,18 +99,43 @@ static fp4_status map_codes(fp4_sm90_builder *build) {
   return fp4_cuda_map_sides(build->call, job, scales, product->maps + 2);
 }
 
+/* About as many rounders as keep up with full tiles. The first kernel takes the rows that give them a start, and those
+ * that they fall short by. They pay only if that leaves them most rows. */
+static void plan_rounders(fp4_sm90_builder *build) {
+  fp4_sm90_source *source = build->prepare.sources;
+  const fp4_sm90_problem *problem = build->product.problems;
+  const uint32_t sm_count = (uint32_t)build->call->gpu->sm_count;
+  const uint32_t slot_bytes = 2 * (uint32_t)fp4_round_up(source->k, ROUNDER_COLUMNS);
+  const uint32_t warps = at_most(MOST_SHARED_BYTES / (2 * slot_bytes), ROUNDER_WARPS);
+  if (build->prepare.read != READ_16_BIT || warps < FEWEST_ROUNDER_WARPS)
+    return;
+  const uint32_t wave_rows = fp4_cuda_ceil_div(sm_count * problem->tile_tokens, problem->row_tiles);
+  const float needed = (float)wave_rows * (float)slot_bytes * ROUNDER_BYTE / build->runs.of[0].time;
+  const uint32_t blocks = at_most((uint32_t)(needed + 0.5F), at_most(MOST_ROUNDER_WARPS / warps, sm_count / 2));
+  const uint32_t start = at_most(wave_rows + problem->tile_tokens + blocks * warps * ROWS_TO_A_MARK, source->m);
+  const uint32_t rows = (uint32_t)((float)(source->m - start) * (float)blocks / fp4_larger(needed, (float)blocks));
+  if (rows <= source->m / 2)
+    return;
+  source->octets = fp4_cuda_ceil_div(source->m - rows, 8);
+  build->prepare.counts = build->next_x;
+  build->product.rest.source = *source;
+  build->product.rounders = (fp4_sm90_rounders){blocks, warps, slot_bytes, 8 * source->octets, build->prepare.counts};
+}
+
 static fp4_status launch_rounding(fp4_sm90_builder *build) {
   const fp4_job *job = build->job;
   const bool routed = job->kind == FP4_JOB_MOE;
+  if (routed)
+    plan_rounders(build);
   uint32_t m = 0;
   uint32_t pieces = routed ? PREPARE_THREADS : 1;
   for (int i = 0; i < build->pending; i++) {
-    m = at_least(m, build->prepare.sources[i].m);
+    m = at_least(m, 8 * build->prepare.sources[i].octets);
     pieces = at_least(pieces, (uint32_t)fp4_round_up(build->prepare.sources[i].k, STAGE_COLUMNS) / PIECE_COLUMNS);
   }
   const fp4_status status = map_codes(build);
   build->prepare.constant_weights = build->launched || (job->gemm.flags & FP4_CONSTANT_WEIGHTS);
-  const unsigned rows = (unsigned)fp4_round_up(m, 8) + routed;
+  const unsigned rows = m + routed;
   const unsigned entries = (unsigned)(job->kind == FP4_JOB_GROUPED ? build->pending : job->gemm.batch);
   /* A few blocks would all start on the SMs that the kernel before leaves idle, and crowd them. */
   const bool spreads = (int64_t)rows * entries <= (int64_t)SPREAD_BLOCKS * build->call->gpu->sm_count;

@@ -70,6 +70,11 @@ sm_90_harness(eight.mapped_scales 31 1 --kernel eight_ --op gemm,gated,moe --cas
 # The first kernel reads such a row twice.
 sm_90_harness(eight.long_rows 30 4 --kernel eight_mxfp4 --op gemm --cases 1 --shape 3,8,33056 --align dense)
 sm_90_path(eight.split 17 132 "grid .[2-8],[0-9]+,1" --kernel eight_ --op gemm,gated --cases 2 --shape 40,24,4096)
+# An odd count of octets with a loop of its own.
+sm_90_harness(eight.fine 32 1 --kernel eight_ --op gemm --cases 1 --shape 134,64,544 --align dense)
+# The first kernel has under half as many blocks as there are rows, and leaves the others to a rounder.
+sm_90_path(eight.rounders 33 2 "eight_round: grid .[1-3][0-9][0-9],1,1" --kernel eight_mxfp4 --op moe --cases 3
+           --shape 800,776,288)
 sm_90_harness(eight.many_parts 18 4 --kernel eight_mxfp4 --op grouped,moe --cases 24 --max-work 1e6)
 
 # The harness, with most of x left to the product. `launch` is as above, and shows a first kernel that is cut short.
