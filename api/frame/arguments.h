@@ -131,7 +131,8 @@ typedef struct STAGING {
   const int32_t *offsets; /* unless NULL, the entry of the input's global scale is the row's expert */
   uint32_t experts;
   uint8_t norm_type;
-  uint8_t release; /* RELEASE_...: when the next kernel may start, if before this one ends */
+  uint8_t release;    /* RELEASE_...: when the next kernel may start, if before this one ends */
+  uint8_t part_shift; /* log2 of the blocks that share out the writing of a row */
 } fp4_stage_args;
 
 #endif

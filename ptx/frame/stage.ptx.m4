@@ -4,7 +4,8 @@
 //
 // Tiling. A block takes a row, and a thread every (threads)th unit of it. It passes over the row up to three times: for
 // the squares of a norm, for the peak of a derived scale, and to write. Later passes find the row in L1, and the code
-// in the instruction cache. Grid: (row, batch entries in turn, problem).
+// in the instruction cache. A long row may have several blocks, which each write a part of it.
+// Grid: (row and part, batch entries in turn, problem).
 //
 // Shared memory: a float for each warp. Barrier 0 orders it, after each pass but the last.
 m4_include(`ptx/frame/frame.m4')
@@ -122,6 +123,7 @@ m4_define(`WRITE_MULTIPLIER', `{
   ld.param.b64 to, [stage + STAGING_MULTIPLIERS];
   setp.ne.and.u64 wanted, to, 0, has_row;
   setp.eq.and.u32 wanted, thread, 0, wanted;
+  setp.eq.and.u32 wanted, own_first, 0, wanted;
   @!wanted bra WRITTEN;
   ld.param.b64 from, [stage + STAGING_A_MULTIPLIERS + REALS_DATA];
   setp.ne.and.u64 given, from, 0, has_source;
@@ -144,19 +146,26 @@ m4_define(`KERNEL', `
   .reg .pred is, from_fp4, from_fp8, is_f16, is_f32, norm_is_f16, norm_is_f32, normed, to_nvfp4, derives;
   .reg .pred has_row, has_source, inside, present;
   .reg .b32 thread, threads, lane, row, source, entry, entries, rows, units, padded_rows, padded_units;
-  .reg .b32 from_type, to_type, rule, format, unit_shift, carry, pass, first_unit, unit, block, size, problem, grid_entries, line_units, in_block;
+  .reg .b32 from_type, to_type, rule, format, unit_shift, carry, pass, first_unit, unit, block, size, problem, grid_entries, line_units, in_block, own_first, own_units, end_unit;
   .reg .b32 global, inverse_rms, squares, small_squares, peak, value<16>, weight<16>, word<2>, byte, pair<8>;
   .reg .b64 stage, from, norm, address;
   mov.u32 thread, %tid.x;
   mov.u32 threads, %ntid.x;
   and.b32 lane, thread, 31;
-  mov.u32 row, %ctaid.x;
   mov.u32 entry, %ctaid.y;
   mov.u32 problem, IF($1 == 1, 0, %ctaid.z);
   mov.u64 stage, arguments;
   mad.wide.u32 stage, problem, STAGING_BYTES, stage;
   RELEASE_IF(RELEASE_AT_ONCE)
   ld.param.v4.u32 {rows, units, padded_rows, padded_units}, [stage + STAGING_ROWS];
+  ld.param.u8 size, [stage + STAGING_PART_SHIFT];
+  mov.u32 block, %ctaid.x;
+  SPLIT_BITS(row, own_first, block, size)
+  sub.u32 own_units, padded_units, 1;
+  shr.u32 own_units, own_units, size;
+  or.b32 own_units, own_units, 31;
+  add.u32 own_units, own_units, 1;
+  mul.lo.u32 own_first, own_first, own_units;
   REAL_TYPE(is_f16, is_f32, .param, FROM + VIEW_TYPE)
   REAL_TYPE(norm_is_f16, norm_is_f32, .param, stage + STAGING_NORM_TYPE)
   ld.param.u8 from_type, [FROM + VIEW_TYPE];
@@ -195,6 +204,13 @@ NEXT_ENTRY:
   selp.b32 pass, SQUARES_PASS, pass, normed;
 NEXT_PASS:
   sub.u32 first_unit, thread, lane;
+  mov.b32 end_unit, padded_units;
+  setp.eq.u32 is, pass, WRITE_PASS;
+  add.u32 size, own_first, own_units;
+  @is add.u32 first_unit, first_unit, own_first;
+  @is min.u32 end_unit, end_unit, size;
+  setp.ge.u32 is, first_unit, end_unit;
+  @is bra.uni PASS_DONE;
 NEXT_UNITS:
   .pragma "nounroll";
   add.u32 unit, first_unit, lane;
@@ -205,7 +221,10 @@ NEXT_UNITS:
   @from_fp8 bra.uni READ_FP8;
   FETCH_UNIT(value, from, unit, is_f32, present)
   CLEAR(weight, 0, 16)
-  @!normed bra.uni FETCHED;
+  sub.u32 size, first_unit, own_first;
+  setp.lt.or.u32 is, size, own_units, derives;
+  and.pred is, is, normed;
+  @!is bra.uni FETCHED;
   FETCH_UNIT(weight, norm, unit, norm_is_f32, present)
 FETCHED:
   WIDEN_UNIT(value, is_f16, is_f32)
@@ -214,8 +233,9 @@ FETCHED:
   FOR(`AT', 16, `ADD_SQUARE(squares, small_squares, REG(value, AT))')
 UNITS_DONE:
   add.u32 first_unit, first_unit, threads;
-  setp.lt.u32 is, first_unit, padded_units;
+  setp.lt.u32 is, first_unit, end_unit;
   @is bra.uni NEXT_UNITS;
+PASS_DONE:
   setp.ne.u32 is, pass, SQUARES_PASS;
   @is bra.uni LATER_PASS_DONE;
   FIND_INVERSE_RMS

@@ -3,6 +3,8 @@
 #include "loader/cuda/state.h"
 
 #define MOST_GRID_SIDE 65535
+#define PART_UNITS 256 /* take an SM about as long as a launch */
+#define MOST_PART_SHIFT 2
 
 enum { STAGE_ONE, STAGE_MANY, UPLOAD_FEW, UPLOAD_MANY };
 
@@ -31,13 +33,20 @@ static fp4_status run_stage(const fp4_cuda_call *call, fp4_stage_args *problems,
     units = fp4_max(units, problems[i].padded_units);
   }
   /* Blocks that start while many of these hold the SMs crowd onto the first few that fall free. */
-  const bool few = rows * count * problems[0].entries <= call->gpu->sm_count;
+  const int64_t all_rows = rows * count * problems[0].entries;
+  const bool few = all_rows <= call->gpu->sm_count;
   const uint8_t release = constant_weights ? RELEASE_AT_ONCE : RELEASE_IN_TURN;
-  for (int i = 0; i < count; i++)
+  int part_shift = 0;
+  while (part_shift < MOST_PART_SHIFT && units >> part_shift > PART_UNITS &&
+         all_rows << part_shift < call->gpu->sm_count)
+    part_shift++;
+  for (int i = 0; i < count; i++) {
     problems[i].release = few ? release : 0;
+    problems[i].part_shift = (uint8_t)part_shift;
+  }
   const fp4_cuda_launch launch = {
       .kernel = count == 1 ? STAGE_ONE : STAGE_MANY,
-      .grid = {(unsigned)rows, (unsigned)fp4_min(problems[0].entries, MOST_GRID_SIDE), (unsigned)count},
+      .grid = {(unsigned)rows << part_shift, (unsigned)fp4_min(problems[0].entries, MOST_GRID_SIDE), (unsigned)count},
       .threads = (unsigned)fp4_min(fp4_round_up(units, 32), STAGE_MOST_THREADS),
       .overlap = true,
       .arguments = problems};
