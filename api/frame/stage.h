@@ -22,7 +22,7 @@ typedef struct fp4_staging {
   size_t next_at;
 } fp4_staging;
 
-/* Whether the activations have to be staged for any kernel. Kernels themselves quantise only bf16 to MXFP4. */
+/* Whether the activations have to be staged. Most kernels quantise only bf16 to MXFP4. */
 static inline bool fp4_must_stage(const fp4_job *job) {
   const fp4_gemm_desc *gemm = &job->gemm;
   return job->normed || gemm->a.type == FP4_F32 || fp4_is_fp8(gemm->a.type) ||

@@ -55,8 +55,7 @@ bool fp4_cuda_accepts(const fp4_cuda_family *family, const fp4_job *job, const f
   if (seen == job || choice->norms)
     return true;
   choice->workspace += staging.bytes;
-  if (choice->microseconds > 0)
-    choice->microseconds += fp4_cuda_stage_time(job, gpu);
+  choice->microseconds = fp4_cuda_call_time(seen, gpu, choice);
   return true;
 }
 

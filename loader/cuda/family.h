@@ -60,7 +60,7 @@ typedef struct fp4_cuda_choice {
   int detail[6];      /* the family's own: a split, a stage count */
   float microseconds; /* expected; 0 for no estimate. tools/costs fits those of kernels that are asked for by index */
   bool is_open;       /* the next family to accept the job gets it, if it expects to be faster */
-  bool norms;         /* the kernel applies the norm itself, and is launched with the job as it was before staging */
+  bool norms;         /* the kernel norms or quantises itself, and is launched with the job as it was before staging */
   /* Under FP4_BATCH_INVARIANT, another family whose bits the kernel gives. Or NULL. */
   const struct fp4_cuda_family *adds_like;
 } fp4_cuda_choice;
@@ -114,9 +114,23 @@ typedef struct fp4_cuda_family {
   fp4_status (*layer)(const fp4_cuda_call *call, fp4_device *device, const fp4_layer_job *job, bool *taken);
 } fp4_cuda_family;
 
+/* How often a row is read before it can be written: for its norm, and for a scale that is sure to be derived. */
+static inline float fp4_cuda_early_passes(const fp4_job *job) {
+  const fp4_job *source = job->staging ? job->staging->source : job;
+  return (float)(source->normed + (source->may_derive && !source->gemm.a.global_ptr));
+}
+
 /* The microseconds of the frame's first kernel. */
 static inline float fp4_cuda_stage_time(const fp4_job *job, const fp4_cuda_gpu *gpu) {
-  return gpu->costs->stage.fixed + gpu->costs->stage.value * (float)job->gemm.m * (float)job->gemm.k;
+  const struct fp4_stage_costs *cost = &gpu->costs->stage;
+  return cost->fixed +
+         (cost->value * (float)job->gemm.m + cost->pass * fp4_cuda_early_passes(job)) * (float)job->gemm.k;
+}
+
+/* A choice's microseconds, with those of the staging that it needs. */
+static inline float fp4_cuda_call_time(const fp4_job *job, const fp4_cuda_gpu *gpu, const fp4_cuda_choice *choice) {
+  const bool adds_stage = job->staging && !choice->norms && choice->microseconds > 0;
+  return choice->microseconds + (adds_stage ? fp4_cuda_stage_time(job, gpu) : 0);
 }
 
 /* What a kernel that expands its operands to 16 bits leaves to the finish. */

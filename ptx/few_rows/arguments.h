@@ -15,22 +15,25 @@
   X(lookahead_nvfp4_f16_m8, TYPE_NVFP4, TYPE_F16, 8, 168)                                                              \
   X(lookahead_nvfp4_f16_m16, TYPE_NVFP4, TYPE_F16, 16, 255)
 
-/* X(name, weight type, operand type, tokens, registers, whether it quantises, whether it can spare its last
+/* X(name, weight type, operand type, tokens, registers, INPUT_ kind, whether it can spare its last
  * 8 tokens). The 24-token kernels earn their room by their few registers: 16 warps can multiply, not 12. */
 #define TMA_RING_KERNELS(X)                                                                                            \
-  X(tma_ring_nvfp4_bf16_m16, TYPE_NVFP4, TYPE_BF16, 16, 80, 0, 1)                                                      \
-  X(tma_ring_nvfp4_bf16_m24, TYPE_NVFP4, TYPE_BF16, 24, 96, 0, 0)                                                      \
-  X(tma_ring_nvfp4_bf16_m40, TYPE_NVFP4, TYPE_BF16, 40, 128, 0, 1)                                                     \
-  X(tma_ring_nvfp4_f16_m16, TYPE_NVFP4, TYPE_F16, 16, 80, 0, 1)                                                        \
-  X(tma_ring_mxfp4_bf16_m16, TYPE_MXFP4, TYPE_BF16, 16, 80, 0, 1)                                                      \
-  X(tma_ring_mxfp4_bf16_m24, TYPE_MXFP4, TYPE_BF16, 24, 96, 0, 0)                                                      \
-  X(tma_ring_mxfp4_bf16_m40, TYPE_MXFP4, TYPE_BF16, 40, 128, 0, 1)                                                     \
-  X(tma_ring_mxfp4_quantize_m16, TYPE_MXFP4, TYPE_BF16, 16, 96, 1, 1)
+  X(tma_ring_nvfp4_bf16_m16, TYPE_NVFP4, TYPE_BF16, 16, 80, INPUT_PLAIN, 1)                                            \
+  X(tma_ring_nvfp4_bf16_m24, TYPE_NVFP4, TYPE_BF16, 24, 96, INPUT_PLAIN, 0)                                            \
+  X(tma_ring_nvfp4_bf16_m40, TYPE_NVFP4, TYPE_BF16, 40, 128, INPUT_PLAIN, 1)                                           \
+  X(tma_ring_nvfp4_f16_m16, TYPE_NVFP4, TYPE_F16, 16, 80, INPUT_PLAIN, 1)                                              \
+  X(tma_ring_mxfp4_bf16_m16, TYPE_MXFP4, TYPE_BF16, 16, 80, INPUT_PLAIN, 1)                                            \
+  X(tma_ring_mxfp4_bf16_m24, TYPE_MXFP4, TYPE_BF16, 24, 96, INPUT_PLAIN, 0)                                            \
+  X(tma_ring_mxfp4_bf16_m40, TYPE_MXFP4, TYPE_BF16, 40, 128, INPUT_PLAIN, 1)                                           \
+  X(tma_ring_mxfp4_quantize_m16, TYPE_MXFP4, TYPE_BF16, 16, 96, INPUT_QUANTIZE_FAST, 1)                                \
+  X(tma_ring_nvfp4_norm_m16, TYPE_NVFP4, TYPE_BF16, 16, 88, INPUT_NORM, 1)                                             \
+  X(tma_ring_mxfp4_norm_m16, TYPE_MXFP4, TYPE_BF16, 16, 88, INPUT_NORM, 1)
 
 #define TMA_RING_LOADERS 4 /* warps */
 #define TMA_RING_MAX_THREADS 640
 #define TMA_RING_MAX_STAGES 6
 #define TMA_RING_BARRIER_BYTES 528 /* eleven for each stage */
+#define TMA_RING_SQUARES_BYTES 848
 #define PANEL_K 64
 
 #define LOOKAHEAD_MAX_THREADS 256
@@ -50,6 +53,7 @@
 #define INPUT_PLAIN 0         /* they are of the operand type */
 #define INPUT_QUANTIZE_FAST 1 /* bf16 to MXFP4 */
 #define INPUT_FP4 2
+#define INPUT_NORM 3 /* of bf16 */
 
 /* Every layout is a sum of strides over the bits of the row and of the chunk. */
 typedef struct WEIGHTS {
@@ -89,6 +93,10 @@ typedef struct ARG {
 
 typedef struct TMA_RING {
   fp4_few_rows_arguments common;
+  const void *gains; /* a norm's weights: bf16, and aligned to 16 bytes */
+  float epsilon;
+  uint32_t gains_at; /* within a stage */
+  uint32_t squares_at;
   fp4_cuda_tensor_map maps[3]; /* of b, b2 and a */
 } fp4_tma_ring_arguments;
 

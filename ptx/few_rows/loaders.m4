@@ -51,6 +51,9 @@ m4_define(`PREFETCH_WEIGHTS', `{
   setp.lt.and.u32 wanted, slab, number, wanted;
   ARGUMENT(side_rows, ARG_COLUMN_GROUPS)
   mul.lo.u32 side_rows, side_rows, GROUP_ROWS;
+  IF(NORMS, `ARGUMENT(number, ARG_GROUPS)
+  mul.lo.u32 number, number, GROUP_ROWS;
+  setp.lt.and.u32 wanted, row, number, wanted;')
   setp.ge.u32 up, row, side_rows;
   @up sub.u32 row, row, side_rows;
   POINT_AT_OWN_WEIGHTS(own_weights, up)
@@ -191,6 +194,7 @@ NEXT_TOKENS:
   .pragma "nounroll";
   add.u32 to, stage, tokens_at;
   AWAIT_ROOM
+  IF(NORMS, `COPY_GAINS')
   @elected mbarrier.arrive.expect_tx.shared.b64 _, [barrier + TOKENS_BARRIER], bytes;
   @elected cp.async.bulk.tensor.4d.shared::cta.global.mbarrier::complete_tx::bytes
     [to], [a_map, {zero, first_row, panel, a_entry}], [barrier + TOKENS_BARRIER];
@@ -358,13 +362,14 @@ NOT_CODES:
   @chosen bra.uni NOT_TOKENS;
   bar.sync 0, threads;
   griddepcontrol.wait;
+  IF(NORMS, `LOAD_TOKENS', `
   and.b32 gather, options, OPTION_GATHER;
   setp.ne.u32 chosen, gather, 0;
   @chosen bra.uni ANY_ROWS;
   LOAD_TOKENS
   ret;
 ANY_ROWS:
-  GATHER_TOKENS
+  GATHER_TOKENS')
   ret;
 NOT_TOKENS:
   PASS_BARRIER_0

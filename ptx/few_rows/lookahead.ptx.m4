@@ -11,6 +11,7 @@ m4_include(`ptx/few_rows/weights.m4')
 m4_include(`ptx/few_rows/activations.m4')
 
 m4_define(`HAS_RING', 0)
+m4_define(`NORMS', 0)
 m4_define(`OWN_ROW', `mov.b32 $1, $2;')
 
 m4_define(`FETCH_OPERAND', `COPY($1, 0, ready, 16 * $2 + 4 * $3, 4)')

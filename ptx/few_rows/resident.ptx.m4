@@ -10,22 +10,25 @@
 // chunk, and a step keeps only the sums of its own chunk's slots. Lane 4g + t has position g, slots g and g + 8, and
 // values 16t to 16t + 15 of each 64. A series is some of a block's tiles, which it finishes at once, with a thread for
 // each position and token: [tile][token / 8][position][token % 8].
-// With 32 slots a block has up to 12 warps, and neither chunks, a cluster nor a norm.
+// With 24 or 32 slots a block has guests, and neither chunks, a cluster nor a norm; with 32, up to 12 warps.
 // Grid: (blocks of a cluster, clusters); before sm_90 a cluster is one block.
 //
 // Shared memory, for each slice: two stages as [side][position][codes, scales], and two sets of sums as
-// [slot / 8][position][slot % 8][side]; and any guests. Then come the inboxes of resident_cluster.m4, and the squares
-// of a norm.
+// [slot / 8][position][slot % 8][side]; and any guests. Then come the inboxes of resident_cluster.m4, the squares of
+// a norm, and the desks of resident_quantize.m4.
 //
-// Who waits on what. A warp copies its own weights, two steps ahead; more is slower. Barriers 1 to 5 order the first
-// copies. Barrier 0 publishes each step's sums, and the threads of its tile add them up in order. All wait for the
-// preceding kernel, with constant weights once they have asked for the first.
+// Who waits on what. A warp copies its own weights, two steps ahead; more is slower. Barrier 0 publishes each
+// step's sums, and the threads of its tile add them up in order. All wait for the preceding kernel.
+// An SM's loads return in order. Where the weights lead, barriers 1 to 5 order the first copies, and the tokens follow
+// them; constant weights do not wait. On sm_90, for weights that must wait, the tokens lead instead: they are made ready
+// while the first step, which was asked of L2 before the wait, is on its way from memory.
 
 m4_include(`ptx/few_rows/paired.m4')
 m4_include(`ptx/few_rows/resident_cluster.m4')
 m4_include(`ptx/few_rows/resident_guests.m4')
 m4_include(`ptx/few_rows/resident_multiply.m4')
 m4_include(`ptx/few_rows/resident_norm.m4')
+m4_include(`ptx/few_rows/resident_quantize.m4')
 m4_include(`ptx/few_rows/resident_weights.m4')
 
 m4_define(`PLANE_ORIGIN', `WIDE_ARGUMENT($1, $2)')
@@ -54,11 +57,11 @@ m4_define(`FETCH', `
 
 m4_define(`COUNT_TOKENS', `
   ARGUMENT(tokens, PAIRED_INPUT + INPUT_ROWS)
-  IF(HAS_GUESTS, `mov.b32 token_shift, LOG2(SLOTS);', `ARGUMENT(token_shift, RESIDENT_TOKEN_SHIFT)')
+  IF(HAS_GUESTS, `mov.b32 token_shift, LOG2(2 * RESIDENT_SLOTS);', `ARGUMENT(token_shift, RESIDENT_TOKEN_SHIFT)')
   shl.b32 token_mask, 1, token_shift;
   sub.u32 token_mask, token_mask, 1;
   ARGUMENT(used_slots, RESIDENT_USED_SLOTS)
-  setp.gt.u32 all_tiles, used_slots, SLOTS - 8;')
+  IF(SLOTS == 24, `mov.pred all_tiles, 1;', `setp.gt.u32 all_tiles, used_slots, SLOTS - 8;')')
 
 // OWN_SLOT(its token, the lane's first value of K in it, tile of slots)
 m4_define(`OWN_SLOT', `{
@@ -91,20 +94,25 @@ m4_define(`READ_SLOT', `{
   @present ld.global.v4.b32 REGS($1, FIRST, 4), [from + EVAL(128 * UNIT + 16 * WORD)];')')
   }')
 
-// START_READING(`what else to ask for'): the tokens come between the first two steps' weights.
-m4_define(`START_READING', `
-  AWAIT_PREDECESSOR
-  COUNT_TOKENS
-  IF(HAS_GUESTS, `COPY_GUESTS')
-  FOR(`TILE', HELD_TILES, `READ_SLOT(loaded, 32 * TILE, TILE, PAIRED_A, PAIRED_A_STRIDE)')
-  $1
-  FETCH_MULTIPLIERS
-  RELEASE_SUCCESSOR
+m4_define(`READ_SLOTS', `FOR(`TILE', HELD_TILES, `READ_SLOT(loaded, 32 * TILE, TILE, PAIRED_A, PAIRED_A_STRIDE)')')
+
+m4_define(`SET_UP', `
   IF(CAN_CLUSTER, `OPEN_INBOXES')
+  FIND_PATCH')
+
+// ASK_FOR_TOKENS(`how'), and then for the next step: the first where the tokens lead, and else the second.
+m4_define(`ASK_FOR_TOKENS', `{
+  AWAIT_PREDECESSOR
+  $1
+  IF(HAS_GUESTS, `', `FETCH_MULTIPLIERS')
+  RELEASE_SUCCESSOR
+  IF(CAN_LEAD, `@tokens_lead bra.uni IN_ORDER;')
+  SET_UP
   bar.sync 0;  // keeps the second step behind the first
+IN_ORDER:
   FETCH
   IF(CAN_CLUSTER, `@clustered barrier.cluster.wait;')
-  JOIN_MULTIPLIERS')
+  }')
 
 // OWN_POSITION(result, whether it exists and the tile before has it not): the one that the thread adds up.
 m4_define(`OWN_POSITION', `
@@ -149,6 +157,7 @@ m4_define(`FINISH_SERIES', `{
   IF(CAN_CLUSTER, `GATHER_TOTALS(STORED)')
   OWN_POSITION(column, kept0)
   IF(CAN_NORM, `DIVIDE_TOTALS(column)')
+  IF(HAS_DESKS, `JOIN_ROW_SCALE')
   COLUMN_OF(column, column)
   POINT_AT_REAL(result_at0, FINISH_C, own_slot, column)
   WIDEN_BIASES
@@ -167,7 +176,7 @@ m4_define(`ADD_SLICES', `{
   setp.eq.and.u32 in_turn, own_tile, position, adds;
   bar.sync 0;
   @!in_turn bra ADDED;
-  and.b32 at, own_slot, SLOTS - 8;
+  and.b32 at, own_slot, ROUND_UP(SLOTS, 16) - 8;
   mad.lo.u32 at, at, 7, own_slot;
   mad.lo.u32 at, at, 8, parts_at;
   mad.lo.u32 at, stage, SUMS_BYTES, at;
@@ -215,12 +224,13 @@ m4_define(`FIND_PATCH', `{
   .reg .pred is;
   .reg .b32 low_bits, rest, tile, within;
   mov.b32 within, thread;
-  IF(HAS_GUESTS, `setp.ge.and.u32 is, thread, 8 * HELD_TILES * RESIDENT_POSITIONS, !all_tiles;
+  IF(HAS_GUESTS, `setp.le.u32 is, used_slots, 24;
+  setp.ge.and.u32 is, thread, 24 * RESIDENT_POSITIONS, is;
   @is add.u32 within, within, 8 * RESIDENT_POSITIONS;')
   min.u32 low_bits, token_shift, 3;
   SPLIT_BITS(rest, own_slot, within, low_bits)
   and.b32 g_of_sums, rest, 7;
-  and.b32 rest, rest, SLOTS - 8;
+  and.b32 rest, rest, ROUND_UP(SLOTS, 16) - 8;
   add.u32 own_slot, own_slot, rest;
   and.b32 own_slot, own_slot, token_mask;
   mad.lo.u32 parts_at, g_of_sums, 8 * 8, shared_base;
@@ -251,7 +261,6 @@ QUANTIZED:
 
 m4_define(`START_STEPS', `
   CLEAR_OF_ROWS
-  IF(HAS_GUESTS, `REORDER_GUESTS')
   IF(CAN_QUANTIZE, `QUANTIZE_TOKENS')
   mov.b32 lane_span, 16;
   mov.b32 unit_gap, 64;
@@ -267,41 +276,61 @@ m4_define(`KERNEL', `IF($4 == RESIDENT_SLOTS || SM == 90, `
 SET_OPERANDS($2, $3)
 DEF(`SLOTS', $4) DEF(`TILES', SLOTS / 8) DEF(`HAS_GUESTS', SLOTS > RESIDENT_SLOTS)
 DEF(`HELD_TILES', TILES - HAS_GUESTS)
-DEF(`MOST_SLICES', IF(HAS_GUESTS, RESIDENT_MOST_SLICES_WITH_GUESTS, RESIDENT_MOST_SLICES))
-DEF(`SUMS_BYTES', SLOTS * RESIDENT_SLOT_BYTES) DEF(`SLICE_BYTES', SUMS_AT + 2 * SUMS_BYTES + HAS_GUESTS * 8 * RESIDENT_GUEST_BYTES)
+DEF(`MOST_SLICES', IF(SLOTS == 32, RESIDENT_MOST_SLICES_OF_32, RESIDENT_MOST_SLICES))
+DEF(`SUMS_BYTES', SLOTS * RESIDENT_SLOT_BYTES) DEF(`SLICE_BYTES', SUMS_AT + 2 * SUMS_BYTES + HAS_GUESTS * 8 * RESIDENT_ROW_BYTES)
 DEF(`CAN_CLUSTER', SM >= 90 && !HAS_GUESTS) DEF(`CAN_NORM', IS_BF16 && !HAS_GUESTS) DEF(`CAN_QUANTIZE', !IS_NV && !HAS_GUESTS && SM == 90)
+DEF(`CAN_LEAD', SM == 90) DEF(`HAS_DESKS', IS_NV && IS_BF16 && !HAS_GUESTS && SM == 90)
 .visible .entry $1(.param .align 16 .b8 arguments[RESIDENT_BYTES])
 .maxnreg EVAL(2048 / MOST_SLICES / 8 * 8)
 {
-  .reg .pred more, all_tiles, adds, goes_on, clustered, constant, norms, refills, finds_rms, found_late, has_patches;
+  .reg .pred more, all_tiles, adds, goes_on, clustered, constant, tokens_lead, norms, refills, finds_rms, found_late, has_patches;
   .reg .b32 thread, threads, lane, slice, k_slice, slices, g, t;
   .reg .b32 own_slice, own_row, own_bytes, own_slot, own_tile, g_of_sums, series, parts_at, shared_base, rank;
   .reg .b32 k, chunk_k, token_shift, token_mask, tokens, position, position_step, last_position, last_whole;
-  .reg .b32 lane_span, unit_gap, step_k, stage, used_slots, series_tiles, tiles_left, guests_at, own_guest, loaded<96>, operand<128>;
+  .reg .b32 lane_span, unit_gap, step_k, stage, used_slots, series_tiles, tiles_left, own_guest, guest<32>, loaded<96>, operand<128>;
   .reg .f32 sum<16>, total<2>;
   .reg .b64 read_once;
   mov.u32 thread, %tid.x;
   mov.u32 threads, %ntid.x;
+  IF(CAN_LEAD, `IS_SET(constant, PAIRED_CONSTANT_WEIGHTS)
+  IF(HAS_GUESTS, `mov.pred tokens_lead, 1;', `not.pred tokens_lead, constant;')
+  @tokens_lead bra.uni TURN_HAD;')
   AWAIT_TURN
+TURN_HAD:
   LOCATE
   createpolicy.fractional.L2::evict_first.b64 read_once, 1.0;
   START_FETCHING
   IS_SET(norms, PAIRED_NORMS)
   IF(CAN_NORM, `PREFETCH_NORM')
-  IS_SET(constant, PAIRED_CONSTANT_WEIGHTS)
-  AWAIT_WEIGHTS(constant, `PREFETCH_STEP')
+  IF(CAN_LEAD, `@!tokens_lead bra.uni WEIGHTS_LEAD;
+  PREFETCH_STEP
+  bra.uni STARTED;
+WEIGHTS_LEAD:', `IS_SET(constant, PAIRED_CONSTANT_WEIGHTS)
+  AWAIT_WEIGHTS(constant, `PREFETCH_STEP')')
   FETCH
   PASS_TURN
+STARTED:
   mov.u32 shared_base, shared_memory;
   mov.u32 rank, %ctaid.x;
   UNIFORM(shared_base)  // or ptxas would read the special registers again for each use
   UNIFORM(rank)
   OPEN_FINISH(.param, arguments + PAIRED_FINISH, 0, 1, 0, 1, PAIRED_SIDES, `OWN_COLUMN', `OWN_TOKEN')
   mov.pred finds_rms, norms;
+  COUNT_TOKENS
+  IF(CAN_LEAD, `@!tokens_lead bra.uni NOT_YET;
+  SET_UP
+NOT_YET:')
   IF(CAN_NORM, `@norms bra.uni NORM_FIRST;')
-  START_READING(`FIND_PATCH')
+  IF(HAS_DESKS, `IS_SET(goes_on, RESIDENT_QUANTIZES)
+  @goes_on bra.uni QUANTIZE_FIRST;')
+  ASK_FOR_TOKENS(`IF(HAS_GUESTS, `READ_GUESTS') READ_SLOTS')
+  IF(HAS_GUESTS, `HOLD_BACK SEAT_GUESTS FETCH_MULTIPLIERS')
   FOR(`WORD', 8 * HELD_TILES, `REORDER(operand, 4 * WORD, loaded, 4 * WORD)')
 HAVE_TOKENS:
+  IF(CAN_LEAD, `@!tokens_lead bra.uni HAVE_ASKED;
+  FETCH
+HAVE_ASKED:')
+  JOIN_MULTIPLIERS
   START_STEPS
 NEXT_SERIES:
   START_SERIES
@@ -330,8 +359,11 @@ NEXT_STEP:
   IF(CAN_NORM, `
 NORM_FIRST:
   NORM_TOKENS
-  FIND_PATCH
   bra.uni HAVE_TOKENS;')
+  IF(HAS_DESKS, `
+QUANTIZE_FIRST:
+  QUANTIZE_TO_NVFP4
+  bra.uni HAVE_ASKED;')
 }')')
 
 RESIDENT_KERNELS(`KERNEL')

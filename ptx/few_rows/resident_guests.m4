@@ -2,37 +2,32 @@ m4_divert(-1)
 // Guests: the tokens after the 24th, for which the registers have no room. Each warp keeps its slice of them in shared
 // memory, and reads them again in every step. K has one chunk.
 
-m4_define(`COPY_GUESTS', `{
-  .reg .pred absent;
-  .reg .b32 own_k, offset, to;
+// A lane takes 8 values of each.
+m4_define(`READ_GUESTS', `{
+  .reg .pred present;
+  .reg .b32 own_k, offset;
   .reg .b64 from;
-  add.u32 guests_at, own_slice, SUMS_AT + 2 * SUMS_BYTES;
-  mad.lo.u32 own_guest, g, RESIDENT_GUEST_BYTES, guests_at;
-  mad.lo.u32 own_guest, t, 32, own_guest;
-  @!all_tiles bra.uni NO_GUESTS;
   shl.b32 own_k, thread, 3;
-  mad.lo.u32 to, lane, 16, guests_at;
-  FOR(`TOKEN', 8, `
   shl.b32 offset, own_k, 1;
-  ADD_ROWS(offset, EVAL(8 * HELD_TILES + TOKEN), PAIRED_A_STRIDE, offset)
-  POINT(from, PAIRED_A, offset)
-  setp.ge.u32 absent, own_k, k;
-  setp.le.or.u32 absent, tokens, EVAL(8 * HELD_TILES + TOKEN), absent;
-  cp.async.ca.shared.global [to + TOKEN * RESIDENT_GUEST_BYTES], [from], 16, absent;')
+  CLEAR(guest, 0, 32)
+  @!all_tiles bra.uni NO_GUESTS;
+  FOR(`TOKEN', 8, `
+  POINT_AT_TOKEN(from, EVAL(8 * HELD_TILES + TOKEN), offset)
+  setp.lt.u32 present, own_k, k;
+  setp.gt.and.u32 present, tokens, EVAL(8 * HELD_TILES + TOKEN), present;
+  @present ld.global.v4.b32 REGS(guest, 4 * TOKEN, 4), [from];')
 NO_GUESTS:
-  cp.async.commit_group;
   }')
 
-// Once they have come, which is before the second step, the lanes put them in the order of SPREAD.
-m4_define(`REORDER_GUESTS', `{
-  .reg .b32 at, stored<4>, pair<4>;
+m4_define(`SEAT_GUESTS', `{
+  .reg .b32 at, pair<4>;
+  add.u32 at, own_slice, SUMS_AT + 2 * SUMS_BYTES;
+  mad.lo.u32 own_guest, g, RESIDENT_ROW_BYTES, at;
+  mad.lo.u32 own_guest, t, 32, own_guest;
   @!all_tiles bra.uni NO_GUESTS;
-  cp.async.wait_group 1;
-  mad.lo.u32 at, lane, 16, guests_at;
-  FOR(`TOKEN', 8, `
-  ld.shared.v4.b32 REGS(stored, 0, 4), [at + TOKEN * RESIDENT_GUEST_BYTES];
-  REORDER(pair, 0, stored, 0)
-  st.shared.v4.b32 [at + TOKEN * RESIDENT_GUEST_BYTES], REGS(pair, 0, 4);')
+  mad.lo.u32 at, lane, 16, at;
+  FOR(`TOKEN', 8, `REORDER(pair, 0, guest, 4 * TOKEN)
+  st.shared.v4.b32 [at + TOKEN * RESIDENT_ROW_BYTES], REGS(pair, 0, 4);')
 NO_GUESTS:
   }')
 

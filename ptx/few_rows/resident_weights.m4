@@ -148,13 +148,14 @@ m4_define(`MEET', `{
   bar.$1 link, end;
   }')
 
-// No thread returns here, but the branch keeps ptxas from moving later work ahead of the wait.
-m4_define(`AWAIT_TURN', `IF(RELAYS, `{
+// No thread returns here, but the branch keeps ptxas from moving later work ahead of it.
+m4_define(`HOLD_BACK', `{
   .reg .pred has_positions;
-  MEET(sync, 0)
   HAS_BITS(has_positions, .param, arguments + PAIRED_LAST_POSITION, -1)
   @!has_positions ret;
-  }')')
+  }')
+
+m4_define(`AWAIT_TURN', `IF(RELAYS, `MEET(sync, 0) HOLD_BACK')')
 
 m4_define(`PASS_TURN', `IF(RELAYS, `nanosleep.u32 RELAY_PAUSE;
   MEET(arrive, 1)')')

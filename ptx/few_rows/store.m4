@@ -78,7 +78,7 @@ m4_define(`SHARE_SUMS', `{
   .reg .b32 workers;
   mul.lo.u32 workers, groups, 32;
   shl.b32 workers, workers, slice_shift;
-  IF(HAS_RING, `bar.sync 1, workers;')
+  IF(HAS_RING, `LEAVE_RING(sync)')
   FOR(`TILE', TOKEN_TILES, `
   setp.lt.u32 wanted, first_quad, quads;
   FOR(`ROW', 4, `
@@ -131,6 +131,13 @@ m4_define(`STORE_QUAD', `FOR(`AT', 4, `
   mad.lo.u64 address, result_stride, AT, result_at;
   @wanted st.global.$1 [address], REG($2, AT);')')
 
+m4_define(`SUM_UP_SIDE', `{
+  @!gated bra.uni SUMMED;
+  mad.lo.u32 up_at, column_groups, GROUP_ROWS * 16, row_at;
+  SUM_AT_ONCE(value, 4, 4, up_at, part_bytes, parts, 2, 8)
+SUMMED:
+  }')
+
 m4_define(`STORE_SUMS', `{
   .reg .pred plain, gated, is_f16, is_f32, wanted;
   .reg .b16 half<4>;
@@ -148,6 +155,7 @@ NEXT_QUAD:
   .pragma "nounroll";
   SUM_AT_ONCE(value, 0, 4, row_at, part_bytes, parts, 2, 8)
   CLEAR(value, 4, 4)
+  IF(NORMS, `SUM_UP_SIDE DIVIDE_QUAD')
   @!plain bra.uni NOT_PLAIN;
   SCALE(value)
 STORE:
@@ -168,10 +176,7 @@ STORE_F32:
   STORE_QUAD(f32, value)
   bra.uni STORED;
 NOT_PLAIN:
-  @!gated bra.uni SUMMED;
-  mad.lo.u32 up_at, column_groups, GROUP_ROWS * 16, row_at;
-  SUM_AT_ONCE(value, 4, 4, up_at, part_bytes, parts, 2, 8)
-SUMMED:
+  IF(NORMS, `', `SUM_UP_SIDE')
   FINISH_FULLY(value, STORE, STORE)
   }')
 m4_divert(0)m4_dnl

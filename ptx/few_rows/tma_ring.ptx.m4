@@ -18,6 +18,7 @@
 
 m4_include(`ptx/few_rows/block.m4')
 m4_include(`ptx/few_rows/loaders.m4')
+m4_include(`ptx/few_rows/tma_ring_norm.m4')
 
 m4_define(`HAS_RING', 1)
 
@@ -35,7 +36,7 @@ m4_define(`OPEN_BARRIERS', `{
   .reg .b32 box, end;
   // Every lane of the other loaders arrives, and for a box one lane.
   @leader mbarrier.init.shared.b64 [$1 + SCALES_BARRIER], EVAL(32 * (3 - QUANTIZES));
-  @leader mbarrier.init.shared.b64 [$1 + FREE_BARRIER], worker_count;
+  @leader mbarrier.init.shared.b64 [$1 + FREE_BARRIER], readers;
   IF(QUANTIZES, `@leader mbarrier.init.shared.b64 [$1 + TOKENS_BARRIER], 32;')
   mov.b32 box, $1;
   mad.lo.u32 end, worker_count, 4, box;
@@ -59,7 +60,7 @@ NEXT_BARRIERS:
   setp.ge.u32 done, own, barriers_end;
   @done bra.uni OPENED;
   OPEN_BARRIERS(own)
-  mad.lo.u32 own, worker_count, STAGE_BARRIER_BYTES, own;
+  mad.lo.u32 own, readers, STAGE_BARRIER_BYTES, own;
   bra.uni NEXT_BARRIERS;
 OPENED:
   bar.sync 0, threads;
@@ -139,12 +140,18 @@ m4_define(`POINT_AT_OPERANDS', `
   add.u32 REG(token_at, TILE), number, start;')
   }')
 
-// READ_TOKENS(pairs, first, tile, word): those that meet that word of the codes.
+// READ_STORED(pairs, first, tile, word): the tokens that meet that word of the codes. READ_TOKENS reorders them.
+m4_define(`READ_STORED', `{
+  .reg .b32 stored_at;
+  xor.b32 stored_at, REG(token_at, $3), EVAL(16 * $4);
+  add.u32 stored_at, stored_at, stage;
+  ld.shared.v4.b32 REGS($1, $2, 4), [stored_at];
+  }')
+
 m4_define(`READ_TOKENS', `{
-  .reg .b32 at, loaded<4>;
-  xor.b32 at, REG(token_at, $3), EVAL(16 * $4);
-  add.u32 at, at, stage;
-  ld.shared.v4.b32 REGS(loaded, 0, 4), [at];
+  .reg .b32 loaded<4>;
+  READ_STORED(loaded, 0, $3, $4)
+  IF(NORMS, `WEIGH(loaded, $3, $4)')
   REORDER($1, $2, loaded, 0)
   }')
 
@@ -156,6 +163,7 @@ m4_define(`TURN_OPERANDS', `IF(QUANTIZES, `MOVE_WORDS_DOWN(raw, TOKEN_TILES, 4)'
   mad.lo.u32 flip, flip, 32, 16;
   FOR(`TILE', TOKEN_TILES, `
   xor.b32 REG(token_at, TILE), REG(token_at, TILE), flip;')
+  IF(NORMS, `xor.b32 gains_at, gains_at, flip;')
   }')')
 
 // A lane holds whole blocks, and rounds them while the weights are still on their way.
@@ -163,6 +171,19 @@ m4_define(`QUANTIZE_TOKENS', `
   AWAIT(barrier + TOKENS_BARRIER)
   FOR(`TILE', TOKEN_TILES, `FOR(`WORD', 4, `READ_TOKENS(raw, 16 * TILE + 4 * WORD, TILE, WORD)')')
   ROUND_TO_MXFP4(raw, TOKEN_TILES, 16, carry)')
+
+// The arrival alone does not keep the next bulk copy behind reads that are still on their way.
+m4_define(`FREE_STAGE', `
+  fence.proxy.async.shared::cta;
+  bar.warp.sync ALL_LANES;
+  @leader mbarrier.arrive.shared.b64 _, [barrier + FREE_BARRIER];')
+
+// LEAVE_RING(sync or arrive): the sums will overlay it.
+m4_define(`LEAVE_RING', `{
+  .reg .b32 count;
+  shl.b32 count, readers, 5;
+  bar.$1 1, count;
+  }')
 
 m4_define(`WORK', `{
   .reg .pred idle;
@@ -184,10 +205,7 @@ STEP:
   FOR(`ROW', 4, `
   ld.shared.v4.b32 REGS(codes, 4 * ROW, 4), [at + EVAL(1024 * ROW)];')
   MULTIPLY
-  // The arrival alone does not keep the next bulk copy behind reads that are still on their way.
-  fence.proxy.async.shared::cta;
-  bar.warp.sync ALL_LANES;
-  @leader mbarrier.arrive.shared.b64 _, [barrier + FREE_BARRIER];
+  FREE_STAGE
   NEXT_STEP(STEP)
 WORKED:
   }')
@@ -206,15 +224,15 @@ FEWER_TILES:
 TILES_DONE:
   }', `WORK')')
 
-// KERNEL(name, weight type, operand type, tokens, registers, whether it quantises, whether it can spare a tile)
+// KERNEL(name, weight type, operand type, tokens, registers, INPUT_ kind, whether it can spare a tile)
 m4_define(`KERNEL', `
 SET_TYPES($2, $3, $4)
-DEF(`QUANTIZES', $6)
+DEF(`QUANTIZES', $6 == INPUT_QUANTIZE_FAST) DEF(`NORMS', $6 == INPUT_NORM)
 .visible .entry $1(.param .align 64 .b8 arguments[TMA_RING_BYTES])
 .maxnreg $5
 {
   .reg .pred leader, loads;
-  .reg .b32 stages, stage, stage_bytes, barrier, barriers, barriers_end, lap, worker_count, threads;
+  .reg .b32 stages, stage, stage_bytes, barrier, barriers, barriers_end, lap, worker_count, readers, threads;
   .reg .b64 maps;
   .reg .f32 sum<EVAL(8 * TOKEN_TILES)>;
   PREFETCH_MAPS
@@ -222,7 +240,8 @@ DEF(`QUANTIZES', $6)
   LOCATE(TMA_RING_LOADERS)
   setp.eq.u32 leader, lane, 0;
   shl.b32 worker_count, groups, slice_shift;
-  mad.lo.u32 threads, worker_count, 32, 32 * TMA_RING_LOADERS;
+  mad.lo.u32 readers, slices, NORMS, worker_count;
+  mad.lo.u32 threads, readers, 32, 32 * TMA_RING_LOADERS;
   ARGUMENT(stages, ARG_STAGES)
   ARGUMENT(barriers, ARG_INBOX_AT)
   add.u32 barriers, barriers, ring;
@@ -236,18 +255,25 @@ DEF(`QUANTIZES', $6)
   LOAD
   ret;
 WORKER:
+  IF(NORMS, `OPEN_NORM_OF_RING')
   OPEN_LATER_BARRIERS
   OPEN_CLUSTER
   POINT_AT_OPERANDS
   griddepcontrol.wait;
   griddepcontrol.launch_dependents;
+  mov.b32 lap, 0;
+  IF(NORMS, `@is_squarer bra.uni SQUARER;')
   START_FINISH
   CLEAR(sum, 0, 8 * TOKEN_TILES)
-  mov.b32 lap, 0;
   WORK_ON_TILES($7)
   cp.async.wait_all;
   POINT_AT_RESULTS
   STORE_SUMS
+  IF(NORMS, `
+SQUARER:
+  ADD_UP_SQUARES
+  FIND_ROOTS
+  ret;')
 }')
 
 IF(SM == 90, `TMA_RING_KERNELS(`KERNEL')')

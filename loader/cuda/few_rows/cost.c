@@ -139,14 +139,15 @@ static problem describe(const fp4_job *job, const fp4_cuda_gpu *gpu, const fp4_f
   const struct fp4_streaming_costs *cost = &gpu->costs->streaming;
   const float per_tile[] = {[INPUT_PLAIN] = tiling->has_ring ? cost->step_per_tile : cost->loaded_tile,
                             [INPUT_QUANTIZE_FAST] = cost->fast_quantized_tile,
-                            [INPUT_FP4] = cost->loaded_tile};
+                            [INPUT_FP4] = cost->loaded_tile,
+                            [INPUT_NORM] = cost->step_per_tile + cost->normed_tile};
   return (problem){
       .job = job,
       .gpu = gpu,
       .cost = cost,
       .blocks_per_tile = load.matrices * whole_count(load.rows / tokens) / (float)gpu->sm_count,
       .tiles = tiles,
-      .step = cost->step + per_tile[fp4_few_rows_input(gemm)] * tiles -
+      .step = cost->step + per_tile[tiling->norms ? INPUT_NORM : fp4_few_rows_input(gemm)] * tiles -
               (gemm->b.type == FP4_MXFP4 ? cost->mxfp4_saving : 0),
       .gather = job->kind == FP4_JOB_MOE || gemm->k % PANEL_K ? cost->gather * rows : 0,
       .step_bytes = GROUP_ROWS * SLICE_K * fp4_weight_bytes(gemm->b.type),
@@ -179,7 +180,7 @@ float fp4_few_rows_tile(const fp4_job *job, const fp4_cuda_gpu *gpu, fp4_few_row
       p.cost->fixed + p.cost->fixed_per_tile * p.tiles + (job->gemm.b.type == FP4_MXFP4 ? p.cost->mxfp4_fixed : 0);
   if (job->kind == FP4_JOB_MOE)
     return fixed + p.cost->routing + least;
-  const float ragged = job->gemm.k % (2 * SLICE_K) ? p.cost->ragged : 0;
-  const float ring = ragged + p.cost->first_gather * p.gather + (job->staging ? p.cost->staged : 0);
+  const float input = tiling->norms ? p.cost->norm_fixed : job->staging ? p.cost->staged : 0;
+  const float ring = p.cost->ragged * fp4_raggedness(job->gemm.k) * p.memory + p.cost->first_gather * p.gather + input;
   return fixed + (tiling->has_ring ? ring : 0) + least;
 }

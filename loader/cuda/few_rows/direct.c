@@ -19,18 +19,20 @@ static uint32_t slices_of(const fp4_job *job) {
   return (uint32_t)fp4_round_up(job->gemm.k, 2 * DIRECT_SLICE_K) / DIRECT_SLICE_K;
 }
 
-/* The kernel with the fewest tokens that hold the rows, or else with the most; -1 if none has the weights' type. */
-static int pick_kernel(const fp4_gemm_desc *gemm) {
-  int best = -1;
-  for (int kernel = FIRST_DIRECT; kernel < FIRST_RESIDENT; kernel++)
-    if (variants[kernel].weight_type == gemm->b.type && (best < 0 || variants[best].tokens < gemm->m))
-      best = kernel;
-  return best;
-}
-
 static int64_t blocks_on_each_sm(const fp4_job *job, const fp4_cuda_gpu *gpu, const variant *tile) {
   const int64_t columns = fp4_ceil_div(job->gemm.n << job->gated, 2 * DIRECT_POSITIONS);
   return fp4_ceil_div(columns * fp4_ceil_div(job->gemm.m, tile->tokens), gpu->sm_count);
+}
+
+/* The kernel with the fewest tokens that hold the rows or leave each block an SM, or else with the most; -1 if none has
+ * the weights' type. */
+static int pick_kernel(const fp4_job *job, const fp4_cuda_gpu *gpu) {
+  int best = -1;
+  for (int kernel = FIRST_DIRECT; kernel < FIRST_RESIDENT; kernel++)
+    if (variants[kernel].weight_type == job->gemm.b.type &&
+        (best < 0 || (variants[best].tokens < job->gemm.m && blocks_on_each_sm(job, gpu, &variants[best]) > 1)))
+      best = kernel;
+  return best;
 }
 
 /* The whole grid must be resident at once. With one block on each SM, nothing on an H100 is faster. */
@@ -38,7 +40,7 @@ bool fp4_direct_choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int wanted, 
   if (!takes(job))
     return false;
   const bool forced = wanted != FP4_CUDA_ANY_KERNEL;
-  choice->kernel = forced ? wanted : pick_kernel(&job->gemm);
+  choice->kernel = forced ? wanted : pick_kernel(job, gpu);
   if (choice->kernel < 0 || variants[choice->kernel].weight_type != job->gemm.b.type)
     return false;
   const struct fp4_direct_costs *cost = &gpu->costs->direct;

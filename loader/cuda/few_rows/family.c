@@ -5,7 +5,7 @@
 
 #define DIRECT(name, type, tokens) {#name, 64 * DIRECT_MOST_SLICES, DIRECT_SHARED_BYTES(DIRECT_MOST_SLICES, tokens)},
 #define RESIDENT(name, weights, operands, slots)                                                                       \
-  {#name, 32 * ((slots) > RESIDENT_SLOTS ? RESIDENT_MOST_SLICES_WITH_GUESTS : RESIDENT_MOST_SLICES), MAX_SHARED_BYTES},
+  {#name, 32 * ((slots) == 32 ? RESIDENT_MOST_SLICES_OF_32 : RESIDENT_MOST_SLICES), MAX_SHARED_BYTES},
 #define TMA_RING(name, ...) {#name, TMA_RING_MAX_THREADS, MAX_SHARED_BYTES},
 #define LOOKAHEAD(name, ...) {#name, LOOKAHEAD_MAX_THREADS, MAX_SHARED_BYTES},
 #define WIDE_RING(name, ...) {#name, WIDE_RING_THREADS, MAX_SHARED_BYTES},
@@ -52,20 +52,18 @@ static bool serves(int kernel, const fp4_job *job, const fp4_cuda_gpu *gpu) {
 static bool choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int wanted, fp4_cuda_choice *choice) {
   if (wanted != FP4_CUDA_ANY_KERNEL)
     return serves(wanted, job, gpu) && loop_of(wanted)->choose(job, gpu, wanted, choice);
-  *choice = FP4_CUDA_NO_CHOICE;
-  for (const main_loop *loop = loops; loop < loops + LOOP_COUNT && choice->is_open; loop++) {
+  fp4_cuda_choice best = FP4_CUDA_NO_CHOICE;
+  for (const main_loop *loop = loops; loop < loops + LOOP_COUNT && best.is_open; loop++) {
     fp4_cuda_choice offer = {0};
     if (!serves(loop->first_kernel, job, gpu) || !loop->choose(job, gpu, wanted, &offer))
       continue;
-    /* Against a kernel that norms its own rows, another pays for the staging. */
-    const bool loses_by_staging = choice->norms && !offer.norms && offer.microseconds > 0 &&
-                                  offer.microseconds + fp4_cuda_stage_time(job, gpu) > choice->microseconds;
-    if (loses_by_staging)
-      choice->is_open = offer.is_open;
-    else
-      fp4_cuda_weigh_offer(choice, &offer);
+    fp4_cuda_choice whole = offer;
+    whole.microseconds = fp4_cuda_call_time(job, gpu, &offer);
+    if (fp4_cuda_weigh_offer(&best, &whole))
+      *choice = offer;
   }
-  return choice->kernel >= 0;
+  choice->is_open = best.is_open;
+  return best.kernel >= 0;
 }
 
 static fp4_status launch(const fp4_cuda_call *call, const fp4_job *job, const fp4_cuda_choice *choice) {

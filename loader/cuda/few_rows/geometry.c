@@ -46,7 +46,8 @@ static void lay_out_stage(fp4_few_rows_geometry *geometry, const fp4_few_rows_ti
   geometry->token_rows = (tokens + 1) / 4 * 4 + 2;
   geometry->tokens_at = rows * slices * SLICE_K / 2;
   geometry->scales_at = geometry->tokens_at + slices * geometry->token_rows * SLICE_K * 2;
-  geometry->stage_bytes = (int)fp4_round_up(geometry->scales_at + rows * scale_pitch, SWIZZLE_BYTES);
+  geometry->gains_at = geometry->scales_at + rows * scale_pitch;
+  geometry->stage_bytes = (int)fp4_round_up(geometry->gains_at + tiling->norms * slices * SLICE_K * 2, SWIZZLE_BYTES);
 }
 
 fp4_few_rows_geometry fp4_few_rows_measure(const fp4_job *job, const fp4_few_rows_tiling *tiling) {
@@ -60,7 +61,7 @@ fp4_few_rows_geometry fp4_few_rows_measure(const fp4_job *job, const fp4_few_row
       .token_tiles = token_tiles(job, tiling->tokens),
       .tile_tokens = tile_tokens,
       .k_share = (int)fp4_round_up(gemm->k >> tiling->split_shift, K_SHARE_UNIT),
-      .threads = rows * slices + (tiling->has_ring ? 32 * TMA_RING_LOADERS : 0),
+      .threads = (rows + tiling->norms * GROUP_ROWS) * slices + (tiling->has_ring ? 32 * TMA_RING_LOADERS : 0),
       .part_bytes = (tokens + 3) / 4 * (rows * 16 + QUAD_PADDING),
   };
   geometry.steps = (geometry.k_share / SLICE_K + slices - 1) >> tiling->slice_shift;
@@ -72,7 +73,8 @@ fp4_few_rows_geometry fp4_few_rows_measure(const fp4_job *job, const fp4_few_row
   geometry.shared_bytes = geometry.inbox_at + (tiling->split_shift ? geometry.part_bytes : 0);
   if (tiling->has_ring) {
     geometry.dump_at = geometry.shared_bytes - 8 * 32 * TMA_RING_LOADERS;
-    geometry.shared_bytes += 8 * rows * slices;
+    geometry.squares_at = geometry.shared_bytes + 8 * rows * slices;
+    geometry.shared_bytes = geometry.squares_at + tiling->norms * TMA_RING_SQUARES_BYTES;
   }
   if (geometry.shared_bytes < tiling->least_shared_bytes)
     geometry.shared_bytes = tiling->least_shared_bytes;

@@ -109,6 +109,10 @@ fp4_status fp4_few_rows_launch(const fp4_cuda_call *call, const fp4_job *job, co
       .conversion = fp4_few_rows_input(gemm),
       .a_scale_step = scale_chunk_strides(&gemm->a)[3] << (tiling.slice_shift - 1),
   };
+  block.gains = gemm->norm.weight;
+  block.epsilon = gemm->norm.epsilon;
+  block.gains_at = geometry.gains_at;
+  block.squares_at = geometry.squares_at;
   set_weights(arguments, job);
   fp4_fill_input(&arguments->input, job, gemm);
   fp4_fill_finish(&arguments->finish, job, gemm, fp4_cuda_unscale(gemm));

@@ -15,6 +15,11 @@ static inline float fp4_bytes_per_sm(const fp4_job *job, const fp4_cuda_gpu *gpu
   return weights * fp4_weight_bytes(job->gemm.b.type) / (float)gpu->sm_count;
 }
 
+/* 0 where rows of FP4 codes are whole cache lines, and up to 3 where they end within a sector. */
+static inline float fp4_raggedness(int64_t k) {
+  return (float)((k % 256 != 0) + (k % 128 != 0) + (k % 64 != 0));
+}
+
 /* The matrices of weights that a job is expected to read, and the rows that meet each. */
 typedef struct fp4_few_rows_load {
   float matrices, rows;

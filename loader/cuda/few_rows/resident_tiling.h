@@ -6,8 +6,10 @@
 #include "ptx/few_rows/resident.h"
 
 typedef struct fp4_resident_tiling {
-  int split; /* blocks in a cluster */
-  int slices, clusters, rounds;
+  int16_t split;     /* blocks in a cluster */
+  int16_t desk_rows; /* of each slice, where the kernel quantises to NVFP4 */
+  int16_t slots, slices;
+  int clusters, rounds;
   int16_t chunks, token_shift;
   int series_tiles;
 } fp4_resident_tiling;
@@ -16,15 +18,14 @@ static inline int64_t fp4_resident_positions(const fp4_job *job) {
   return job->gemm.n >> !job->gated;
 }
 
-static inline int fp4_resident_slots(int64_t tokens) {
-  return tokens > RESIDENT_SLOTS ? 2 * RESIDENT_SLOTS : RESIDENT_SLOTS;
+static inline int fp4_resident_slots(const fp4_gemm_desc *gemm) {
+  return gemm->m <= RESIDENT_SLOTS ? RESIDENT_SLOTS : gemm->b.type == FP4_NVFP4 ? 24 : 32;
 }
 
 /* Its ring, two sets of sums, and any guests. */
 static inline int fp4_resident_slice_bytes(const fp4_resident_tiling *tiling) {
-  const int slots = fp4_resident_slots(1 << tiling->token_shift);
-  return RESIDENT_RING_BYTES + 2 * slots * RESIDENT_SLOT_BYTES +
-         (slots > RESIDENT_SLOTS ? 8 * RESIDENT_GUEST_BYTES : 0);
+  const int slots = tiling->slots;
+  return RESIDENT_RING_BYTES + 2 * slots * RESIDENT_SLOT_BYTES + (slots > RESIDENT_SLOTS ? 8 * RESIDENT_ROW_BYTES : 0);
 }
 
 static inline int64_t fp4_resident_series(const fp4_resident_tiling *tiling) {
@@ -45,8 +46,16 @@ static inline int64_t fp4_resident_squares_at(const fp4_resident_tiling *tiling)
          fp4_resident_series(tiling) * fp4_resident_inbox_bytes(tiling) + RESIDENT_BARRIER_BYTES;
 }
 
+static inline int64_t fp4_resident_desks_at(const fp4_resident_tiling *tiling) {
+  return fp4_round_up(
+      fp4_resident_squares_at(tiling) + (int64_t)tiling->split * tiling->slices * RESIDENT_SQUARES_BYTES, 16);
+}
+
 static inline int64_t fp4_resident_shared_bytes(const fp4_resident_tiling *tiling) {
-  return fp4_resident_squares_at(tiling) + (int64_t)tiling->split * tiling->slices * RESIDENT_SQUARES_BYTES;
+  /* With guests there is nothing more, and a further KiB would halve L1. */
+  if (tiling->slots > RESIDENT_SLOTS)
+    return (int64_t)tiling->slices * fp4_resident_slice_bytes(tiling);
+  return fp4_resident_desks_at(tiling) + (int64_t)tiling->slices * tiling->desk_rows * RESIDENT_ROW_BYTES;
 }
 
 /* Sets the fastest tiling. Gives the expected microseconds, or infinity if none fits. */

@@ -1,5 +1,6 @@
 /* The tma_ring and lookahead main loops: which products they take, and with which kernel. */
 #include "launch.h"
+#include "loader/cuda/frame/norm.h"
 #include "main_loops.h"
 
 #include <math.h>
@@ -23,10 +24,11 @@
 typedef struct variant {
   fp4_type weight_type, operand_type;
   int16_t tokens, registers;
-  bool quantizes, spares_tile; /* of a tma_ring kernel */
+  uint8_t input; /* this and the next are of a tma_ring kernel */
+  bool spares_tile;
 } variant;
 
-#define LOOKAHEAD_VARIANT(name, ...) {__VA_ARGS__, false, false},
+#define LOOKAHEAD_VARIANT(name, ...) {__VA_ARGS__, INPUT_PLAIN, false},
 #define TMA_RING_VARIANT(name, ...) {__VA_ARGS__},
 static const variant variants[] = {[FIRST_TMA_RING] =
                                        TMA_RING_KERNELS(TMA_RING_VARIANT) LOOKAHEAD_KERNELS(LOOKAHEAD_VARIANT)};
@@ -74,22 +76,25 @@ static bool tma_ring_takes(const fp4_job *job) {
          (!job->gated || can_be_mapped(&gemm->b2)) && fp4_scales_fill_granules(job, fp4_scale_granule(gemm->b.type));
 }
 
-static bool suits(const variant *kernel, const fp4_gemm_desc *gemm, bool has_ring) {
+static bool ring_can_norm(const fp4_job *job) {
+  return fp4_cuda_can_norm(job) && job->kind == FP4_JOB_GEMM && job->gemm.k % SLICE_K == 0 &&
+         tma_ring_takes(job->staging->source);
+}
+
+static bool suits(const variant *kernel, const fp4_gemm_desc *gemm, bool has_ring, bool norms) {
   const unsigned input = fp4_few_rows_input(gemm);
-  if (has_ring && input != (kernel->quantizes ? INPUT_QUANTIZE_FAST : INPUT_PLAIN))
+  if (has_ring && kernel->input != (norms ? INPUT_NORM : input))
     return false;
   return kernel->weight_type == gemm->b.type &&
          kernel->operand_type == (input == INPUT_PLAIN ? gemm->a.type : FP4_BF16);
 }
 
 /* The kernel that suits the job with the fewest tokens that hold `rows`, or else with the most; -1 if none does. */
-static int smallest_holding(const fp4_gemm_desc *gemm, const fp4_cuda_gpu *gpu, bool has_ring, float rows) {
-  /* Only the first two lookahead kernels have been timed against Hopper's other kernels. */
-  const int lookahead_end = gpu->capability == 90 ? FIRST_LOOKAHEAD + 2 : FIRST_WIDE_RING;
-  const int end = has_ring ? FIRST_LOOKAHEAD : lookahead_end;
+static int smallest_holding(const fp4_job *job, bool has_ring, float rows) {
+  const int end = has_ring ? FIRST_LOOKAHEAD : FIRST_WIDE_RING;
   int best = -1;
   for (int kernel = has_ring ? FIRST_TMA_RING : FIRST_LOOKAHEAD; kernel < end; kernel++) {
-    if (!suits(&variants[kernel], gemm, has_ring))
+    if (!suits(&variants[kernel], &job->gemm, has_ring, false))
       continue;
     const int tokens = variants[kernel].tokens;
     if (best < 0 || (tokens < variants[best].tokens ? (float)tokens >= rows : (float)variants[best].tokens < rows))
@@ -101,7 +106,7 @@ static int smallest_holding(const fp4_gemm_desc *gemm, const fp4_cuda_gpu *gpu, 
 /* The smallest kernel that takes the rows in as few tiles as the largest would; -1 if none suits the job. Narrow
  * weights take more tiles, as many as fill the SMs in clusters of two, unless one tile can have clusters of four. */
 static int pick_kernel(const fp4_job *job, const fp4_cuda_gpu *gpu, bool has_ring, fp4_few_rows_load load) {
-  const int kernel = smallest_holding(&job->gemm, gpu, has_ring, load.rows);
+  const int kernel = smallest_holding(job, has_ring, load.rows);
   if (kernel < 0 || !has_ring)
     return kernel;
   const int tokens = variants[kernel].tokens;
@@ -111,7 +116,17 @@ static int pick_kernel(const fp4_job *job, const fp4_cuda_gpu *gpu, bool has_rin
   const int room_for_tiles = (int)(1 / (2 * blocks));
   const float rows =
       room_for_tiles > 1 ? load.rows / (float)room_for_tiles : (float)fp4_few_rows_tile_tokens(job, tokens);
-  return smallest_holding(&job->gemm, gpu, has_ring, rows);
+  return smallest_holding(job, has_ring, rows);
+}
+
+/* The tma_ring kernel that also applies the job's norm, if there is one. */
+static int with_norm(const fp4_job *job, int plain) {
+  if (plain < 0 || plain >= FIRST_LOOKAHEAD || !ring_can_norm(job))
+    return plain;
+  for (int kernel = FIRST_TMA_RING; kernel < FIRST_LOOKAHEAD; kernel++)
+    if (variants[kernel].tokens == variants[plain].tokens && suits(&variants[kernel], &job->gemm, true, true))
+      return kernel;
+  return plain;
 }
 
 /* On Hopper the estimates decide. Elsewhere, quantising in the same launch is worth a second pass over the weights,
@@ -147,14 +162,16 @@ static bool choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int wanted, fp4_
   const fp4_few_rows_load load = fp4_few_rows_expect(job);
   if ((!forced && load.rows > most_rows(job, gpu)) || !(has_ring ? tma_ring_takes(job) : lookahead_takes(job)))
     return false;
-  choice->kernel = forced ? wanted : pick_kernel(job, gpu, has_ring, load);
+  choice->kernel = forced ? wanted : with_norm(job, pick_kernel(job, gpu, has_ring, load));
   if (choice->kernel < 0)
     return false;
   const variant *kernel = &variants[choice->kernel];
-  if (!suits(kernel, &job->gemm, has_ring))
+  choice->norms = kernel->input == INPUT_NORM && ring_can_norm(job);
+  if (!suits(kernel, &job->gemm, has_ring, choice->norms))
     return false;
   fp4_few_rows_tiling tiling = {.has_ring = has_ring,
                                 .spares_tile = kernel->spares_tile,
+                                .norms = choice->norms,
                                 .tokens = kernel->tokens,
                                 .registers = kernel->registers};
   choice->microseconds = fp4_few_rows_tile(job, gpu, &tiling);

@@ -9,6 +9,7 @@ typedef struct fp4_few_rows_tiling {
   bool spares_tile;          /* it skips its last 8 tokens where a block has none of them */
   int16_t tokens, registers; /* the kernel's */
   int16_t groups, slice_shift, split_shift, stages;
+  bool norms;             /* it applies the norm itself */
   int least_shared_bytes; /* keeps further blocks off an SM */
 } fp4_few_rows_tiling;
 
@@ -16,7 +17,7 @@ typedef struct fp4_few_rows_tiling {
 typedef struct fp4_few_rows_geometry {
   int64_t column_tiles, token_tiles;
   int tile_tokens, k_share, steps, threads;
-  int token_rows, tokens_at, scales_at, stage_bytes, part_bytes, inbox_at, dump_at, shared_bytes;
+  int token_rows, tokens_at, scales_at, gains_at, stage_bytes, part_bytes, inbox_at, squares_at, dump_at, shared_bytes;
 } fp4_few_rows_geometry;
 
 fp4_few_rows_geometry fp4_few_rows_measure(const fp4_job *job, const fp4_few_rows_tiling *tiling);

@@ -165,7 +165,8 @@ static void stays_resident_where_the_tokens_fit_registers(void) {
   EXPECT(takes(resident, &h100, layer(8, 10240, 8192, FP4_NVFP4)));
   EXPECT(takes(resident, &h100, layer(9, 10240, 8192, FP4_NVFP4)));
   EXPECT(!takes(resident, &h100, layer(9, 8192, 28672, FP4_NVFP4)));
-  EXPECT(!takes(resident, &h100, layer(17, 18944, 3584, FP4_NVFP4)));
+  EXPECT(takes("resident_m24", &h100, layer(17, 18944, 3584, FP4_NVFP4)));
+  EXPECT(!takes(resident, &h100, layer(25, 18944, 3584, FP4_NVFP4)));
   EXPECT(takes(resident, &h100, layer(3, 25600, 5120, FP4_NVFP4)));
   EXPECT(!takes(resident, &h100, layer(16, 4096, 11008, FP4_NVFP4)));
   EXPECT(!takes(resident, &h100, layer(12, 4096, 16384, FP4_NVFP4)));
@@ -174,6 +175,23 @@ static void stays_resident_where_the_tokens_fit_registers(void) {
   /* 99 KiB hold 14 slices. */
   EXPECT(takes(resident, &rtx_4090, layer(16, 18944, 3584, FP4_NVFP4)));
   EXPECT(!takes(resident, &rtx_4090, layer(16, 18944, 3840, FP4_NVFP4)));
+}
+
+static bool avoids_staging(const char *kernel, fp4_job job, bool normed, fp4_quantizer quantize) {
+  job.normed = normed;
+  job.gemm.norm.type = normed ? FP4_BF16 : FP4_TYPE_DEFAULT;
+  job.gemm.quantize = quantize;
+  job.gemm.c = (fp4_matrix){.type = FP4_BF16, .row_stride = 2 * job.gemm.n};
+  fp4_cuda_choice choice;
+  return takes(kernel, &h100, job) && wins(&h100, &job, &choice) && choice.norms && choice.workspace == 0;
+}
+
+static void norms_and_quantizes_few_rows_in_one_launch(void) {
+  EXPECT(avoids_staging("resident", layer(16, 18944, 3584, FP4_NVFP4), true, FP4_QUANTIZE_NONE));
+  EXPECT(avoids_staging("tma_ring_nvfp4_norm", layer(16, 3584, 18944, FP4_NVFP4), true, FP4_QUANTIZE_NONE));
+  EXPECT(avoids_staging("resident", layer(1, 5120, 13824, FP4_NVFP4), false, FP4_QUANTIZE_NVFP4));
+  EXPECT(avoids_staging("resident", layer(2, 18944, 3584, FP4_NVFP4), true, FP4_QUANTIZE_NVFP4));
+  EXPECT(!avoids_staging("", layer(8, 18944, 3584, FP4_NVFP4), false, FP4_QUANTIZE_NVFP4));
 }
 
 static bool covers_within_the_limits(const fp4_job *job, const fp4_cuda_gpu *gpu, const fp4_resident_tiling *tiling) {
@@ -217,5 +235,6 @@ int main(void) {
   declines_what_others_must_do();
   goes_direct_only_what_is_resident_at_once();
   stays_resident_where_the_tokens_fit_registers();
+  norms_and_quantizes_few_rows_in_one_launch();
   return finish_expectations();
 }

@@ -16,8 +16,12 @@ few_rows_harness(random.sm_87 sm_87 3 --kernel lookahead_mxfp4 --cases 8 --max-w
 few_rows_harness(random.sm_100 sm_100 4 --kernel lookahead_ --cases 6 --max-work 1e6)
 few_rows_harness(random.sm_120 sm_120 5 --kernel lookahead_ --cases 6 --max-work 1e6)
 # Rings that wrap, scale rows of 90 and 266 bytes, and a K that ends within a panel.
-few_rows_harness(deep.tma_ring sm_90 6 --kernel tma_ring_ --cases 4 --shape 5,72,2880 --align dense)
-few_rows_harness(deep.ragged sm_90 7 --kernel tma_ring_ --cases 4 --shape 19,40,4256 --align dense)
+foreach(kind nvfp4_bf16 nvfp4_f16 mxfp4_bf16 mxfp4_quantize)
+  few_rows_harness(deep.${kind} sm_90 6 --kernel tma_ring_${kind} --cases 4 --shape 5,72,2880 --align dense)
+  few_rows_harness(ragged.${kind} sm_90 7 --kernel tma_ring_${kind} --cases 4 --shape 19,40,4256 --align dense)
+endforeach()
+few_rows_harness(deep.norm sm_90 16 --kernel _norm_m16 --cases 6 --shape 21,40,4224 --align dense)
+fp4_test(few_rows.extreme_rows "${simulated}" sm_90 "${OUT}/tests/nvidia/few_rows/extreme_rows" cuda)
 # Experts with several tiles of a width that is no power of two, and more gathered rows than a warp has lanes.
 few_rows_harness(wide.experts sm_90 9 --kernel tma_ring_nvfp4_bf16 --op moe --cases 4 --shape 230,40,288 --align dense)
 # Even tiles, which start off a multiple of 8 rows: of 37 tokens, which take the last 8, and of 25, which spare them.
@@ -46,12 +50,18 @@ resident_shape(chunks.sm_110 sm_110 1 3,320,8192)
 resident_shape(three_blocks sm_90 4 13,26,7232)
 resident_shape(four_blocks sm_100 4 7,18,25024)
 resident_shape(inboxes sm_110 1 9,402,4672)
+function(resident_kernel name kernel cases shape)
+  fp4_test(few_rows.resident.${name} env FP4_SIM_SMS=3 "${simulated}" sm_90 "${OUT}/tests/core/harness" --device cuda
+           --kernel ${kernel} --cases ${cases} --shape ${shape} --align dense)
+  set_tests_properties(few_rows.resident.${name} PROPERTIES FAIL_REGULAR_EXPRESSION "took none")
+endfunction()
 # Three tiles of slots, with two tiles of weights to a series; and guests.
-foreach(rows 19 29)
-  fp4_test(few_rows.resident.${rows}_rows env FP4_SIM_SMS=3 "${simulated}" sm_90 "${OUT}/tests/core/harness" --device cuda
-           --kernel resident_m32 --cases 4 --shape ${rows},170,2880 --align dense)
-  set_tests_properties(few_rows.resident.${rows}_rows PROPERTIES FAIL_REGULAR_EXPRESSION "took none")
-endforeach()
+resident_kernel(19_rows resident_m32 4 19,170,2880)
+resident_kernel(29_rows resident_m32 4 29,170,2880)
+resident_kernel(21_rows resident_m24 4 21,170,3904)
+# Enough cases for several to be quantised to NVFP4: three chunks, the last alone; and many series.
+resident_kernel(desks.chunks resident_nvfp4_bf16 40 1,18,8512)
+resident_kernel(desks.series resident_nvfp4_bf16 40 7,410,320)
 foreach(target sm_80 sm_90 sm_120)
   fp4_test(few_rows.wide_weights.${target} "${simulated}" ${target} "${OUT}/tests/core/harness" --device cuda
            --kernel wide_ --cases 24 --max-work 1e6)
