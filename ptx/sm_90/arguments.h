@@ -9,15 +9,15 @@
  * mode */
 // clang-format off
 #define PRODUCT_KERNELS(X) \
-  X(nvfp4_f16, MODE_NV_F16, 64, 128, 2, 2, 120) \
+  X(nvfp4_f16, MODE_NV_F16, 64, 160, 2, 2, 120) \
   X(nvfp4_f16, MODE_NV_F16, 128, 160, 2, 2, 152) \
   X(nvfp4_f16, MODE_NV_F16, 128, 256, 1, 2, 168) \
   X(nvfp4_f16, MODE_NV_F16, 192, 168, 1, 3, 128) \
-  X(nvfp4_bf16, MODE_NV_BF16, 64, 128, 2, 2, 120) \
+  X(nvfp4_bf16, MODE_NV_BF16, 64, 160, 2, 2, 120) \
   X(nvfp4_bf16, MODE_NV_BF16, 128, 160, 2, 2, 152) \
   X(nvfp4_bf16, MODE_NV_BF16, 128, 256, 1, 2, 168) \
   X(nvfp4_bf16, MODE_NV_BF16, 192, 168, 1, 3, 128) \
-  X(mxfp4_bf16, MODE_MX_BF16, 64, 128, 2, 2, 120) \
+  X(mxfp4_bf16, MODE_MX_BF16, 64, 160, 2, 2, 120) \
   X(mxfp4_bf16, MODE_MX_BF16, 128, 160, 2, 2, 152) \
   X(mxfp4_bf16, MODE_MX_BF16, 128, 256, 1, 2, 168) \
   X(mxfp4_bf16, MODE_MX_BF16, 192, 168, 1, 3, 128)
@@ -34,6 +34,7 @@
 #define ROUTED_PREPARE_STEPS 2 /* the one that can list segments */
 
 #define MOST_PROBLEMS 16 /* in one launch */
+#define MOST_RESULT_MAPS 8
 #define PREPARE_THREADS 128
 #define PREPARE_ROWS 8
 #define PREPARE_REGISTERS 56
@@ -49,8 +50,9 @@
 #define BAND_TILES 8           /* as a rule */
 #define PASS_TOKENS 32         /* that the epilogue takes at a time */
 
-#define ASSISTED_TILE_TOKENS 160 /* the one tile that has code for assistants */
-#define ASSISTED_SUMS_AT 256
+#define PORTER_TILE_ROWS 128    /* the one height that has a porter, and so can have assistants */
+#define IN_PLACE_OWN_TOKENS 192 /* the one width that has a loop of its own */
+#define ASSISTED_SUMS_AT 1024   /* after the flags */
 #define LEAST_PAIRED_TOKENS 192 /* the narrowest tile that has code for pairs */
 
 #define MAX_TOKEN_STAGES 12
@@ -97,9 +99,10 @@ typedef struct PROBLEM {
   uint32_t code_pitch, scale_pitch;
   /* UINT32_MAX over the tiles of a stack and of a band, and over the token tiles of the last band */
   uint32_t per_stack, per_band, per_last_band;
-  uint32_t band_tiles, per_band_tiles; /* token tiles that are walked together, to share weights in L2 */
-  uint32_t turned_stores;              /* c is 16 bits wide, and its rows are whole, aligned runs of 8 columns */
-  uint32_t first_row_tile;             /* not 0 only in the second of two problems that share one product */
+  uint32_t band_tiles, per_band_tiles;  /* token tiles that are walked together, to share weights in L2 */
+  uint32_t turned_stores;               /* c is 16 bits wide, and its rows are whole, aligned runs of 8 columns */
+  uint32_t first_row_tile;              /* not 0 only in the second of two problems that share one product */
+  uint16_t result_map, deferred_tokens; /* where among the arguments the map of c lies, and its box; or 0 */
   _Alignas(16) fp4_sm90_weights sides[2];
   void *x; /* the prepared activations */
   fp4_finish_args finish;
@@ -119,6 +122,7 @@ typedef struct SOURCE {
 
 /* What the first kernel leaves of x, as in rest.m4. */
 #define REST_TILE_TOKENS 256 /* the one tile whose main loop leaves a warp the time */
+#define MOST_FURTHER_SOURCES 3
 #define SLAB_STEPS 8
 #define REST_STEPS 4 /* that a warp holds at a time */
 #define SLAB_COUNTS_AT 128
@@ -127,9 +131,10 @@ typedef struct SOURCE {
 typedef struct REST {
   _Alignas(16) uint32_t band_octets;
   uint32_t per_band_octets, band_slabs, per_band_slabs; /* each, and UINT32_MAX over it */
-  uint32_t first_slab, reads_fp4, images_at;
+  uint32_t first_slab, reads_fp4, images_at, further_count;
   void *counts;
   fp4_sm90_source source;
+  fp4_sm90_source further_sources[MOST_FURTHER_SOURCES]; /* of groups */
 } fp4_sm90_rest;
 
 /* The blocks of the 8-bit family that round rest.source, as in ptx/sm_90_eight/rounders.m4. */
@@ -140,6 +145,15 @@ typedef struct ROUNDERS {
   uint32_t *marks;
 } fp4_sm90_rounders;
 
+/* As in assist.m4. */
+typedef struct ASSISTANCE {
+  _Alignas(16) uint32_t tiles;
+  uint32_t per_tiles; /* UINT32_MAX over those of the last wave */
+  uint32_t first_tile, parts;
+  uint32_t own_steps, part_steps; /* for each block of the tile's cluster, and for an assistant */
+  void *flags;
+} fp4_sm90_assistance;
+
 typedef struct PRODUCT {
   fp4_cuda_tensor_map maps[4]; /* of each problem's rows if read in place; or of each side's codes, then scales */
   const void *segments;        /* MoE only */
@@ -148,13 +162,17 @@ typedef struct PRODUCT {
   uint32_t short_blocks, short_tiles; /* that many blocks share the first that many tiles; the others share the rest */
   uint32_t evict_weights;             /* from L2 first */
   uint32_t rest_tickets;              /* 0 where the first kernel writes all of x */
-  void *assistance;                   /* makes the short blocks assistants, unless it is NULL */
+  uint32_t deferring_from;            /* results go by the porter from the wave that ends with this many tiles; or 0 */
+  uint32_t pieces;                    /* that the short blocks take as assistants */
+  uint32_t writers;                   /* the short blocks, if they write the rest and have no tiles */
   uint32_t pair;                      /* the blocks that share their tokens: 1 or 2 */
   uint32_t constant_weights;          /* so that they need not wait for the kernel before */
   uint32_t maps_codes;                /* not 0 where `maps` describes the codes; MAPS_SCALES, their scales too */
   _Alignas(16) fp4_sm90_problem problems[MOST_PROBLEMS];
+  fp4_sm90_assistance assistance;
   fp4_sm90_rest rest;
   fp4_sm90_rounders rounders;
+  fp4_cuda_tensor_map result_maps[MOST_RESULT_MAPS]; /* kernels that read in place end sooner, and use `maps` */
 } fp4_sm90_product_args;
 
 typedef struct PREPARE {

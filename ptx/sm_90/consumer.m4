@@ -44,7 +44,7 @@ m4_define(`CONSUMER', `{
   shr.u32 descriptor_stride, token_step_bytes, 4;
   mov.b32 corner_half, 0;
   IF(TAKES_TURNS, `START_TURNS')
-  FIND_TOKEN_WARPS
+  FIND_TOKEN_WARPS(1)
   mov.b32 weight_stage, 0;
   mov.b32 weight_parity, 0;
   mov.b32 token_stage, IF(TWINS, group, 0);
@@ -59,14 +59,9 @@ next_tile:
   IF(PLANE_STEPS == 1, `START_EPILOGUE')
   IF(TWINS, `TWIN_LOOP', `MAIN_LOOP')
   IF(PLANE_STEPS > 1, `START_EPILOGUE')  // two sets of sums leave it no registers sooner
-  IF(ASSISTS, `@!assists bra.uni own_tile;
-  LEAVE_SUMS
-  bra.uni next_tile;
-own_tile:')
   EPILOGUE
   bra.uni next_tile;
 finished:
-  IF(ASSISTS, `REPORT_ASSISTANCE')
   IF(TAKES_TURNS, `END_TURNS')
   }')
 m4_divert(0)m4_dnl

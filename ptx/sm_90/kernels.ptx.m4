@@ -17,6 +17,7 @@ m4_include(`ptx/sm_90/in_place.m4')
 m4_include(`ptx/sm_90/twins.m4')
 m4_include(`ptx/sm_90/split.m4')
 m4_include(`ptx/sm_90/assist.m4')
+m4_include(`ptx/sm_90/porter.m4')
 m4_include(`ptx/sm_90/store.m4')
 m4_include(`ptx/sm_90/product.m4')
 

@@ -20,8 +20,9 @@ m4_define(`DESCRIBE', `
 // together, and then both expand while the tensor cores idle, so they take turns.
 m4_define(`START_TURNS', `
   .reg .b32 own_turn, next_turn;
-  add.u32 own_turn, group, TURN_BARRIERS;
-  sub.u32 next_turn, TURN_BARRIERS + 1, group;
+  shr.u32 next_turn, thread, 7;  // not `group', which would be moved out of a uniform register for every barrier
+  add.u32 own_turn, next_turn, TURN_BARRIERS;
+  sub.u32 next_turn, TURN_BARRIERS + 1, next_turn;
   setp.ne.u32 is, group, 0;
   @is bar.arrive TURN_BARRIERS, 256;')
 m4_define(`END_TURNS', `
@@ -44,6 +45,7 @@ m4_define(`MULTIPLY', `{
   .reg .b32 low;
   .reg .b64 descriptor<EVAL(4 * BATCH)>;
   FOR(`J', 4, `DESCRIBE')
+  IF(WIDTH, `MULTIPLY_AT(WIDTH, $1)', `
   IF(GROUPS != 2 || BATCH == 1 || TWINS, `@usual_width bra.uni REG(width, USUAL_WIDTH);')
   $2
 widths: .branchtargets FOR(`W', MOST_TOKENS / 8, `IF(W, `, ')REG(width, 8 * W + 8)');
@@ -54,7 +56,7 @@ REG(width, 8 * W + 8):
   bra.uni issued;')')
 REG(width, USUAL_WIDTH):
   MULTIPLY_AT(USUAL_WIDTH, $1)
-issued:
+issued:')
   IF(TAKES_TURNS, `bar.arrive next_turn, 256;')
   }')
 
@@ -138,7 +140,11 @@ m4_define(`ADVANCE_WEIGHTS', `{
   mbarrier.test_wait.parity.shared::cta.b64 weights_there, [weight_barrier + SHARED_WEIGHTS_FULL], weight_parity;
   }')
 
-m4_define(`MAIN_LOOP', `{
+// LOOP_OF(its one width, or 0 for any). Where there are two loops, each sets all the sums, to anything but a constant:
+// ptxas would else move them between wgmmas, or through the uniform registers.
+m4_define(`LOOP_OF', `{
+  DEF(`WIDTH', $1)
+  IF(OWN_WIDTH, `FOR(`I', IF(WIDTH, WIDTH, MOST_TOKENS) / 2, `mov.b32 REG(sum, I), thread_codes;')')
   .reg .pred more, stage_spent, weights_there, tokens_there, accumulating, usual_width;
   .reg .b32 half, weight_slot, weight_barrier, spent_weights;
   .reg .b32 token_barrier, spent_barrier, next_barrier, token_descriptor<2>;
@@ -188,5 +194,19 @@ odd_batch:
 drain:
   wgmma.wait_group.sync.aligned 0;
   FREE_TOKENS(token_barrier, frees)
+  IF(WIDTH, `FOR(`I', (MOST_TOKENS - WIDTH) / 2, `mov.b32 REG(sum, WIDTH / 2 + I), sum0;')')
   }')
+
+// Reading in place, this width keeps the tensor cores busy only without the jumps. A loop costs 16 registers, which
+// ptxas holds for its last wgmmas throughout the kernel, so there is room for no other.
+m4_define(`OWN_WIDTH', `IF(IN_PLACE, IN_PLACE_OWN_TOKENS, 0)')
+m4_define(`MAIN_LOOP', `IF(OWN_WIDTH, `{
+  setp.eq.u32 is, width_index, OWN_WIDTH / 8 - 1;
+  @is bra.uni own_width;
+  LOOP_OF(0)
+  bra.uni looped;
+own_width:
+  LOOP_OF(OWN_WIDTH)
+looped:
+  }', `LOOP_OF(0)')')
 m4_divert(0)m4_dnl

@@ -26,16 +26,18 @@ m4_define(`EVEN_OUT_STAGES', `
 
 // The blocks of a pair have neighbouring row tiles, and take turns to fetch the tokens for both. So lanes 0 and 1 of a
 // consumer warp each tell one of them that a stage is free.
+// FIND_TOKEN_WARPS(how many warps this one stands for)
 m4_define(`FIND_TOKEN_WARPS', `
   .reg .pred frees;
   IF(PAIRS, `.reg .b32 to_loader;
   and.b32 to_loader, thread, 31;
+  DIVIDE(to_loader, to_loader, $1)
   setp.lt.u32 frees, to_loader, pair;
-  and.b32 to_loader, thread, 1;
+  and.b32 to_loader, to_loader, 1;
   selp.b32 to_loader, to_loader, rank, paired;
   mapa.shared::cluster.u32 to_loader, base, to_loader;
   sub.u32 to_loader, to_loader, base;
-  @paired barrier.cluster.wait.aligned;', `mov.pred frees, leader;')')
+  @paired barrier.cluster.wait.aligned;', `IF($1 > 1, `setp.lt.u32 frees, lane, $1;', `mov.pred frees, leader;')')')
 
 // FREE_TOKENS(barrier, who)
 m4_define(`FREE_TOKENS', `IF(PAIRS, `{
@@ -49,6 +51,14 @@ m4_define(`FREE_TOKENS', `IF(PAIRS, `{
 m4_define(`COPY_X', `
   @$1 cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes$2 [to + TOKENS_AT], [from], bytes,
     [barrier + SHARED_TOKENS_FULL]$3;')
+
+// CLAIM_STAGE(the bytes that will come)
+m4_define(`CLAIM_STAGE', `
+  mad.lo.u32 barrier, stage, 8, base;
+  mul.lo.u32 to, stage, token_step_bytes;
+  mad.lo.u32 to, to, BATCH, base;
+  WAIT(barrier + SHARED_TOKENS_EMPTY, parity)
+  @elected mbarrier.arrive.expect_tx.shared::cta.b64 _, [barrier + SHARED_TOKENS_FULL], $1;')
 
 m4_define(`TOKEN_WARP', `{
   m4_define(`COPY_TOKENS', m4_defn(IF(IN_PLACE, ``COPY_ROWS'', ``COPY_X'')))
@@ -73,7 +83,7 @@ next_tile:
   cvta.param.u64 map, map;
   @elected prefetch.tensormap [map];
   mul.lo.u32 column, first_step, STEP_COLUMNS;
-  ld.param.u32 tokens, [problem + PROBLEM_TILE_TOKENS];', `
+  ld.param.u32 bytes, [problem + PROBLEM_TILE_TOKENS];', `
   ld.param.u64 x, [problem + PROBLEM_X];
   ld.param.v2.u32 {x_rows, batch_rows}, [problem + PROBLEM_X_ROWS];
   add.u32 batch_rows, batch_rows, 7;
@@ -82,18 +92,14 @@ next_tile:
   cvt.u64.u32 from, first_row;
   mad.wide.u32 from, first_step, x_rows, from;
   mad.lo.u64 from, from, STEP_BYTES, x;')
-  mul.lo.u32 bytes, tokens, STEP_BYTES;
+  mul.lo.u32 bytes, IF(IN_PLACE, bytes, tokens), STEP_BYTES;
   mul.lo.u32 stage_bytes, bytes, BATCH;
   MEET_ONCE(`TOKENS_START')
   IF(WRITES_REST, `FIND_FIRST_SLAB')
   AWAIT_PREDECESSOR
 next_batch:
   IF(WRITES_REST, `AWAIT_SLAB')
-  mad.lo.u32 barrier, stage, 8, base;
-  mul.lo.u32 to, stage, token_step_bytes;
-  mad.lo.u32 to, to, BATCH, base;
-  WAIT(barrier + SHARED_TOKENS_EMPTY, parity)
-  @elected mbarrier.arrive.expect_tx.shared::cta.b64 _, [barrier + SHARED_TOKENS_FULL], stage_bytes;
+  CLAIM_STAGE(stage_bytes)
   FOR(`I', BATCH, `
   COPY_TOKENS(IF(PAIRS, alone, elected))
   IF(PAIRS, `xor.b32 turn, turn, 1;
@@ -107,6 +113,8 @@ next_batch:
   setp.gt.s32 is, steps, 0;
   @is bra.uni next_batch;
   IF(TWINS, `EVEN_OUT_STAGES')
+  IF(HAS_PORTER, `STAGE_RESULTS')
+  IF(SHARES_K, `STAGE_SUMS')
   bra.uni next_tile;
 finished:
   // Whatever follows the call waits for this kernel alone, which must therefore outlast the one before.

@@ -7,26 +7,28 @@ m4_divert(-1)
 // Tiling: the weights are wgmma's A operand, expanded in registers, and the tokens its N. A tile is 64 weight rows for
 // each consumer warpgroup (half of them b2's where gated) by any multiple of 8 tokens up to MOST_TOKENS. The two
 // warpgroups of the smallest tile share their rows (twins.m4). Blocks are persistent, unless K is split over a cluster
-// (split.m4); then each cluster has one tile. Assistants may take the end of K (assist.m4). The widest tiles may instead
-// go in pairs, which share their tokens (pipeline.m4). Grid: (split or pair, clusters).
+// (split.m4); then each cluster has one tile. Unsplit, the widest tiles may go in pairs, which share their tokens
+// (pipeline.m4). Blocks that the tiles leave idle may take the end of K (assist.m4) or write x (rest.m4).
+// Grid: (split or pair, clusters).
 //
 // Shared memory (SHARED_ in arguments.h): barriers, the warps' corners, the family's TABLE_BYTES, the token stages, the
 // weight stages, the partial sums of a split, and the rest warp's image. STEP_BYTES of a token hold PLANE_STEPS steps.
 //
 // Who waits on what:
-//   token warp     the kernel before; the counts of rest.m4; TOKENS_EMPTY (each consumer warp that reads the stage, in
-//                  both blocks of a pair)
+//   token warp     the kernel before; the counts of rest.m4; the flags of assist.m4; TOKENS_EMPTY (each consumer warp
+//                  that reads the stage, in both blocks of a pair)
 //   weight warps   WEIGHTS_EMPTY (likewise); the kernel before, unless the weights are constant or it starts this one
 //                  only in its turn
-//   rest warp      the kernel before
+//   spare warp     the kernel before, to write the rest (rest.m4); then the consumers, as their porter (porter.m4)
 //   consumers      WEIGHTS_FULL (32 lanes' copies); TOKENS_FULL (the bulk copy); their turn; the barriers of split.m4;
-//                  the count of assist.m4
+//                  their porter
 
 m4_define(`SET_MODE', `SET_OPERANDS(IF($1 == MODE_MX_BF16, TYPE_MXFP4, TYPE_NVFP4), IF($1 == MODE_NV_F16, TYPE_F16, TYPE_BF16))')
 
-// Named barriers. 1 to 3 are the consumer warpgroups' own.
+// Named barriers. From 1 on, each consumer warpgroup has its own.
 DEF(`CONSUMERS_BARRIER', 0)
 DEF(`TURN_BARRIERS', 5)
+DEF(`PORTER_BARRIER_STRIDE', 3) // 0 and 3, which its tile has to spare
 // With their threads: the weight warps and the token warp each meet the consumers at one of these.
 m4_define(`WEIGHTS_START', `4, EVAL(160 * GROUPS + 32 * MAPS_CODES)')
 m4_define(`TOKENS_START', `7, EVAL(128 * GROUPS + 32)')
@@ -65,10 +67,12 @@ DEF(`ROW_GROUPS', $3 / GROUP_ROWS)
 DEF(`TWINS', GROUPS > ROW_GROUPS)
 DEF(`MOST_TOKENS', $4)
 DEF(`BATCH', $5)
-DEF(`ASSISTS', $4 == ASSISTED_TILE_TOKENS && PLANE_STEPS == 1)
+DEF(`HAS_PORTER', $3 == PORTER_TILE_ROWS && PLANE_STEPS == 1)
+DEF(`SHARES_K', HAS_PORTER && !IN_PLACE)
 DEF(`PAIRS', $4 >= LEAST_PAIRED_TOKENS)
-DEF(`WRITES_REST', $4 == REST_TILE_TOKENS && PLANE_STEPS == 1 && !IN_PLACE)
-DEF(`PRODUCER_ROOM', IF(WRITES_REST, REST_REGISTERS, IF(PAIRS && !IN_PLACE, FEW_PRODUCER_REGISTERS, PRODUCER_REGISTERS)))
+DEF(`WRITES_REST', !TWINS && PLANE_STEPS == 1 && !IN_PLACE)
+DEF(`SPARE_WRITES', WRITES_REST && $4 == REST_TILE_TOKENS)
+DEF(`PRODUCER_ROOM', IF(SPARE_WRITES, REST_REGISTERS, IF(PAIRS, FEW_PRODUCER_REGISTERS, PRODUCER_REGISTERS)))
 DEF(`TAKES_TURNS', BATCH == 2 && PLANE_STEPS == 1)
 DEF(`MAPS_CODES', PLANE_STEPS > 1)
 DEF(`ARGUMENT_BYTES', IF(IN_PLACE, PRODUCT_PROBLEMS + 2 * PROBLEM_BYTES, PRODUCT_BYTES))
@@ -113,9 +117,15 @@ ASSERT(GROUPS <= 3, `a weight warp for each warpgroup, and the token warp, make 
   IF(PLANE_STEPS > 1, `ROUNDER')
   START_TILES
 
+  IF(WRITES_REST, `.reg .pred is_writer;
+  HAS_BITS(is_writer, .param, arguments + PRODUCT_WRITERS, -1)
+  and.pred is_writer, is_writer, is_short;
+  IF(!SPARE_WRITES, `@is_writer bra.uni write_rest;')')
   setp.lt.u32 is, warp, 4 * GROUPS;
+  IF(SPARE_WRITES, `and.pred is, is, !is_writer;')
   @is bra.uni consume;
   setmaxnreg.dec.sync.aligned.u32 PRODUCER_ROOM;
+  IF(SPARE_WRITES, `@is_writer bra.uni write_rest;')
   @clustered barrier.cluster.arrive.relaxed.aligned;
   sub.u32 group, warp, 4 * GROUPS;
   setp.ge.u32 is, group, GROUPS;
@@ -124,11 +134,14 @@ ASSERT(GROUPS <= 3, `a weight warp for each warpgroup, and the token warp, make 
   WEIGHT_WARP
   ret;
 not_weights:
-  IF(WRITES_REST, `setp.eq.u32 is, group, 3;
-  @is bra.uni not_rest;
+  IF(HAS_PORTER, `setp.eq.u32 is, group, 3;
+  @is bra.uni not_spare;
+  IF(SPARE_WRITES, `write_rest:
   REST_WARP
+  @is_writer ret;')
+  PORTER_WARP
   ret;
-not_rest:')
+not_spare:')
   setp.ne.u32 is, group, 3;
   @is IF(MAPS_CODES, `bra.uni not_tokens', `ret');
   TOKEN_WARP
@@ -153,6 +166,9 @@ consume:
   shr.u32 group, warp, 2;
   CONSUMER
   ret;
+  IF(WRITES_REST && !SPARE_WRITES, `write_rest:
+  REST_WARP
+  ret;')
 }
 ')
 m4_divert(0)m4_dnl

@@ -1,10 +1,12 @@
 m4_divert(-1)
-// Of many rows, the first kernel writes only as much of x as the product needs at once. The widest tile has a
-// spare producer warp, which writes the rest while the others multiply.
+// Of many rows, the first kernel writes only as much of x as the product needs at once, and the product writes the rest
+// while it multiplies. That is for every warp of the writers, which are blocks that one wave of tiles leaves idle, and
+// for a spare producer warp in each block of the widest tile. Narrower tiles have no issue slots to give.
 //
 // x is cut into slabs, each a band of rows by SLAB_STEPS steps, numbered along K within each band: the order in which
 // they are needed. A warp draws a ticket for 8 rows of a slab, writes them, and adds 1 to the slab's count. The first
-// kernel clears those. Since tickets are drawn, no block waits for one that has not started.
+// kernel clears those. Since tickets are drawn, no block waits for one that has not started, but for the writers,
+// which come first in the grid.
 
 m4_define(`REST_AT', `arguments + PRODUCT_REST + $1')
 
@@ -32,27 +34,45 @@ m4_define(`PREFETCH_VALUES', `{
   add.u32 at, at, 4 * STEP_COLUMNS;')
   }')
 
+// Sets `source', and first_row within it. Groups make one band, each from a multiple of 8 rows on.
+m4_define(`FIND_GROUP', `{
+  .reg .b32 later;
+  ld.param.u32 later, [REST_AT(REST_FURTHER_COUNT)];
+  mov.u64 source, arguments;
+  add.u64 source, source, PRODUCT_REST + REST_SOURCE;
+next_source:
+  .pragma "nounroll";
+  ld.param.v2.u32 {m, k}, [source + SOURCE_M];
+  setp.ge.u32 is, first_row, m;
+  setp.ne.and.u32 is, later, 0, is;
+  @!is bra.uni found;
+  sub.u32 first_row, first_row, m;
+  and.b32 first_row, first_row, -PREPARE_ROWS;
+  add.u64 source, source, SOURCE_BYTES;
+  sub.u32 later, later, 1;
+  bra.uni next_source;
+found:
+  }')
+
 m4_define(`REST_WARP', `{
   DEF(`STEPS', REST_STEPS)
   .reg .pred more, has_row, present<STEPS>;
-  .reg .b32 warp, entry, m, k, first_row, row, first_step, column, columns_left, values_left, image, matrix_row<2>;
+  .reg .b32 entry, m, k, first_row, row, first_step, column, columns_left, values_left, image, matrix_row<2>;
   .reg .b32 code<EVAL(2 * STEPS)>, scale<STEPS>, ordered<EVAL(8 * STEPS)>;
   .reg .b32 ticket, drawn, tickets, slab, written, end_step, band, band_octets, band_slabs, first_slab, inverse<2>;
   .reg .b64 source, data, counts, count;
   ld.param.u32 tickets, [arguments + PRODUCT_REST_TICKETS];
   setp.eq.u32 is, tickets, 0;
-  @is ret;
+  @is bra.uni all_written;
   ld.param.u64 counts, [REST_AT(REST_COUNTS)];
   ld.param.u32 first_slab, [REST_AT(REST_FIRST_SLAB)];
   ld.param.v4.u32 {band_octets, inverse0, band_slabs, inverse1}, [REST_AT(REST_BAND_OCTETS)];
-  mov.u64 source, arguments;
-  add.u64 source, source, PRODUCT_REST + REST_SOURCE;
-  ld.param.v2.u32 {m, k}, [source + SOURCE_M];
   mov.b32 entry, 0;
   mov.b32 written, -1;
-  ld.param.u32 image, [REST_AT(REST_IMAGES_AT)];
-  add.u32 image, image, base;
-  mov.b32 warp, 0;
+  mov.b32 image, base;
+  IF(SPARE_WRITES, `ld.param.u32 ticket, [REST_AT(REST_IMAGES_AT)];
+  @!is_writer add.u32 image, image, ticket;
+  @!is_writer mov.b32 warp, 0;')
   POINT_AT_IMAGE(image, matrix_row)
   AWAIT_PREDECESSOR
   DRAW_TICKET
@@ -66,6 +86,7 @@ next_ticket:
   add.u32 end_step, first_step, SLAB_STEPS;
   mad.lo.u32 first_row, band, band_octets, ticket;
   mul.lo.u32 first_row, first_row, PREPARE_ROWS;
+  FIND_GROUP
   FIND_COLUMNS_LEFT
   setp.lt.u32 is, first_row, m;
   selp.b32 columns_left, columns_left, 0, is;
@@ -75,7 +96,7 @@ next_ticket:
   setp.ne.and.s32 is, written, -1, leader;
   mad.wide.s32 count, written, 4, counts;
   @is red.release.gpu.global.add.u32 [count + SLAB_COUNTS_AT], 1;
-  @!more ret;
+  @!more bra.uni all_written;
   mov.b32 written, slab;
   DRAW_TICKET
 next_steps:
@@ -97,6 +118,7 @@ write:
   setp.lt.u32 is, first_step, end_step;
   @is bra.uni next_steps;
   bra.uni next_ticket;
+all_written:
   }')
 
 // The token warp counts in steps, from the first slab that the first kernel leaves.
@@ -144,6 +166,6 @@ look:
   fence.proxy.async.global;
   bra.uni look;
 there:
-  add.s32 steps_taken, steps_taken, 1;
+  add.s32 steps_taken, steps_taken, BATCH;
   }')
 m4_divert(0)m4_dnl

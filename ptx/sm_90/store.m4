@@ -189,6 +189,8 @@ summed:
   SCALE(value)
   mov.b32 pass_token, 2 * PASS_TOKENS * P;
   STORE_TURNED
+  setp.lt.u32 is, own_passes, EVAL(2 << P);
+  @is bra.uni done;
 stored:
   }')')
 
@@ -247,9 +249,10 @@ m4_define(`FOLD_AND_STORE', `{
   .reg .pred usual;
   and.pred usual, turned, plain;
   and.pred usual, usual, !is_split;
-  setp.eq.u32 is, passes, 1;
-  @is bra.uni passes1;
-  FOR(`FEWER', MOST_PASSES, `DEF(`PASSES', MOST_PASSES - FEWER)
+  FOR(`NTH', MOST_PASSES, `IF(NTH != 1, `
+  setp.eq.u32 is, passes, NTH + 1;
+  @is bra.uni REG(passes, NTH + 1);')')
+  FOR(`NTH', MOST_PASSES, `DEF(`PASSES', (NTH + 1) % MOST_PASSES + 1)
 REG(passes, PASSES):
   FOLD_TWINS(PASSES)
   @!usual bra.uni $1;
@@ -274,12 +277,18 @@ m4_define(`EPILOGUE', `{
   IF(TWINS, `.reg .f32 folded<EVAL(16 * MOST_PASSES)>;
   FOLD_AND_STORE(unusual, done)
 unusual:')
+  IF(HAS_PORTER, `FIND_DEFERRAL
+  // One jump passes over all that a small product does not need.
+  or.pred is, defers, is_split;
+  IF(SHARES_K, `setp.ne.or.u32 is, givers, 0, is;')
+  @!is bra.uni scattered;
+  @!defers bra.uni not_deferred;
+  DEFER_RESULTS(done)
+not_deferred:
+  IF(SHARES_K, `PASS_SUMS')')
   @!is_split bra.uni scattered;
   SEND_PASSES
 scattered:
-  IF(ASSISTS, `@!is_assisted bra.uni complete;
-  TAKE_ASSISTANCE
-complete:')
   IF(TWINS, `
   and.pred is, plain, turned;
   @!is bra.uni rolled;

@@ -7,7 +7,7 @@ m4_divert(-1)
 m4_define(`START_TILES', `
   .reg .pred is_short;
   .reg .b32 all_clusters, routed_row_tiles, tile_count, wave, dealt, dealt_from, clusters;
-  .reg .b32 tile, stack, first_n, first_row, tokens, keep_begin, keep_end, first_step, steps;
+  .reg .b32 stack, first_n, first_row, tokens, keep_begin, keep_end, first_step, steps;
   .reg .b64 problem;
   mov.b32 wave, 0;
   mov.u32 dealt, %ctaid.y;
@@ -22,7 +22,7 @@ m4_define(`START_TILES', `
   @is_short mov.b32 dealt_from, 0;
   @!is_short sub.u32 dealt, dealt, clusters;
   @!is_short sub.u32 clusters, all_clusters, clusters;
-  IF(ASSISTS, `START_ASSISTANTS(is_short)')
+  IF(SHARES_K, `START_ASSISTANTS')
   @!routed bra.uni counted;
   AWAIT_PREDECESSOR
   ld.global.u32 tile_count, [segments];
@@ -35,25 +35,29 @@ m4_define(`START_TILES', `
 counted:')
 
 // NEXT_TILE(label to go to after the last) sets:
-//   tile                   its number
 //   problem                the tile's fp4_sm90_problem
 //   stack                  its batch entry or expert
 //   first_n                its first column of c
 //   first_row, tokens      its rows of x; multiples of 8
 //   keep_begin, keep_end   the rows of c to write
 //   first_step, steps      this block's share of K
+//   givers                 how many assistants give it their sums, or -1 if it gives its own (assist.m4)
 m4_define(`NEXT_TILE', `{
-  .reg .b32 number, tile_begin, tile_end, row_tiles, token_tiles, tile_tokens, rank_steps, m, k;
+  .reg .b32 number, tile_begin, tile_end, row_tiles, token_tiles, tile_tokens, rank_steps, m, k, share, shared_steps;
   .reg .b32 count, token_tile, row_tile, per_stack, per_band, per_last_band, band_tiles, per_band_tiles;
   .reg .b64 segment;
   add.u32 number, dealt_from, dealt;
+  mov.b32 first_step, 0;
+  mov.b32 share, rank;
+  IF(SHARES_K, `mov.b32 shared_steps, 0;
+  SHARE_STEPS(numbered)')
   add.u32 dealt_from, dealt_from, clusters;
   setp.ge.u32 is, number, tile_count;
   @is bra.uni $1;
-  mov.b32 tile, number;
-  add.u32 wave, wave, 1;
   not.b32 dealt, dealt;
   add.u32 dealt, dealt, clusters;
+numbered:
+  add.u32 wave, wave, 1;
 try_problem:
   ld.param.v4.u32 {tile_begin, tile_end, row_tiles, token_tiles}, [problem + PROBLEM_TILE_BEGIN];
   setp.ge.u32 is, number, tile_end;
@@ -86,7 +90,9 @@ try_problem:
   sub.u32 tokens, keep_end, first_row;
   add.u32 tokens, tokens, 7;
   and.b32 tokens, tokens, ~7;
-  mul.lo.u32 first_step, rank, rank_steps;
+  IF(SHARES_K, `setp.ne.u32 is, shared_steps, 0;
+  @is mov.b32 rank_steps, shared_steps;')
+  mad.lo.u32 first_step, share, rank_steps, first_step;
   add.u32 steps, k, STEP_COLUMNS - 1;
   shr.u32 steps, steps, 6;
   sub.u32 steps, steps, first_step;

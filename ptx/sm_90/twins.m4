@@ -12,6 +12,7 @@ m4_define(`TWIN_FETCH', `
 
 // Where K ends within the first half, the last stage of the second twin is empty, and it only passes its turn on.
 m4_define(`TWIN_LOOP', `{
+  DEF(`WIDTH', 0)
   .reg .pred accumulating, is_usual, usual_width, more;
   .reg .b32 half, first_half, weight_slot, weight_barrier, token_barrier, token_descriptor<2>;
   mov.b32 half, 0;
@@ -50,7 +51,8 @@ fetched:
   }')
 
 // FOLD_TWINS(passes): of passes 2P and 2P + 1, a twin leaves the other's in its own corners, and adds up its own as
-// folded pass P. It then has the other's corners for its stores.
+// folded pass P. It then has the other's corners for its stores. The widest tile has one pass more than fits, which
+// the second twin sends afterwards.
 m4_define(`FOLD_TWINS', `{
   .reg .pred is_twin<2>;
   .reg .b32 to, from;
@@ -59,13 +61,23 @@ m4_define(`FOLD_TWINS', `{
   mad.lo.u32 to, warp, CORNER_BYTES, from;
   mad.lo.u32 from, other_warp, CORNER_BYTES, from;
   setp.eq.u32 is_twin0|is_twin1, group, 0;
-  FOR(`P', $1, `FOR(`TWIN', 2, `FOR(`V', 4, `
+  DEF(`AT_ONCE', MIN($1, CORNER_BYTES / 2048))
+  FOR(`P', AT_ONCE, `FOR(`TWIN', 2, `FOR(`V', 4, `
   @REG(is_twin, TWIN) st.shared.v4.f32 [to + EVAL(SHARED_CORNERS + 2048 * P + 512 * V)],
     REGS(sum, 32 * P + 16 * (1 - TWIN) + 4 * V, 4);')')')
-  FOR(`P', $1, `FOR(`V', 16, `
+  FOR(`P', AT_ONCE, `FOR(`V', 16, `
   selp.f32 REG(folded, 16 * P + V), REG(sum, 32 * P + V), REG(sum, 32 * P + 16 + V), is_twin0;')')
   bar.sync CONSUMERS_BARRIER, 256;
-  ADD_PART(folded, 0, 16 * $1, .shared, from + SHARED_CORNERS, 512)
+  ADD_PART(folded, 0, 16 * AT_ONCE, .shared, from + SHARED_CORNERS, 512)
+  IF($1 > AT_ONCE, `FOR(`V', 4, `
+  @is_twin1 st.shared.v4.f32 [from + EVAL(SHARED_CORNERS + 512 * V)], REGS(sum, 32 * AT_ONCE + 4 * V, 4);')
+  COPY(folded, 16 * AT_ONCE, sum, 32 * AT_ONCE, 16)
+  bar.sync CONSUMERS_BARRIER, 256;
+  selp.b32 from, to, from, is_twin0;
+  ADD_PART(folded, 16 * AT_ONCE, 16, .shared, from + SHARED_CORNERS, 512)
+  bar.sync CONSUMERS_BARRIER, 256;')
+  // Left unset, the other passes would hold registers through the whole main loop.
+  CLEAR(folded, 16 * $1, 16 * (MOST_PASSES - $1))
   bar.warp.sync 0xFFFFFFFF;
   }')
 m4_divert(0)m4_dnl

@@ -87,20 +87,16 @@ bool fp4_sm90_summarize(const fp4_job *job, fp4_sm90_summary *summary) {
          summary->workspace <= sum.activation_bytes + WORKSPACE_ALLOWANCE;
 }
 
-/* Assisted tiles are fewer than the SMs, and as wide as they can be. */
-static size_t assistance_bound(const fp4_job *job, const fp4_cuda_gpu *gpu) {
-  if (!fp4_sm90_may_be_assisted(job))
-    return 0;
-  const int64_t tiles =
-      fp4_ceil_div(job->gemm.n << job->gated, 2 * GROUP_ROWS) * fp4_ceil_div(job->gemm.m, SM90_LONG_BATCH_TOKENS);
-  const int64_t tokens = job->gemm.m < SM90_LONG_BATCH_TOKENS ? fp4_round_up(job->gemm.m, 8) : SM90_LONG_BATCH_TOKENS;
-  return fp4_sm90_assistance_bytes((uint32_t)(tiles < gpu->sm_count ? tiles : gpu->sm_count), (uint32_t)tokens);
+/* The assistants' pieces are fewer than the SMs. */
+static size_t assistance_bound(const fp4_job *job, const fp4_cuda_gpu *gpu, const fp4_sm90_summary *summary) {
+  const uint32_t tokens = (uint32_t)fp4_round_up(fp4_min(summary->most_m, REST_TILE_TOKENS), 8);
+  return fp4_sm90_may_be_assisted(job, summary) ? fp4_sm90_assistance_bytes((uint32_t)gpu->sm_count, tokens) : 0;
 }
 
 size_t fp4_sm90_x_bound(const fp4_job *job, const fp4_cuda_gpu *gpu) {
   fp4_sm90_summary summary;
   const size_t allowed = add_up(job, &summary).activation_bytes + WORKSPACE_ALLOWANCE;
-  const size_t wanted = summary.workspace + assistance_bound(job, gpu);
+  const size_t wanted = summary.workspace + assistance_bound(job, gpu, &summary);
   return wanted < allowed ? wanted : allowed;
 }
 

@@ -62,8 +62,14 @@ typedef struct fp4_sm90_early_part {
 fp4_sm90_early_part fp4_sm90_leave_rest(fp4_sm90_builder *build);
 
 /* The slabs that the first kernel should write, 1 or more, so that each of the others is there when the product comes
- * to it. Its tiles walk `walked` token tiles together. */
-uint32_t fp4_sm90_early_slabs(const fp4_sm90_builder *build, uint32_t bands, uint32_t walked);
+ * to it. Its tiles walk `walked` token tiles together, and `writers` blocks have none. */
+uint32_t fp4_sm90_early_slabs(const fp4_sm90_builder *build, uint32_t bands, uint32_t walked, uint32_t writers);
+
+/* Of the last wave's `tiles`, once the product's tile_count is set. */
+void fp4_sm90_describe_assistance(fp4_sm90_builder *build, uint32_t tiles);
+
+/* Lets blocks that have several tiles leave results to their porters. */
+fp4_status fp4_sm90_map_results(fp4_sm90_builder *build);
 
 /* Sets all of `prepare` but its sources. */
 void fp4_sm90_start_preparing(fp4_sm90_builder *build);

@@ -7,13 +7,17 @@
 #define FEW_GROUPS 4
 #define WEIGHT_ROW_STEP_BYTES 36
 #define WIDEST_TOKENS 256
+#define WIDEST_LONG_BATCH 160
 #define NARROW_TOKENS 64
 #define MOST_ASSISTED_SPLIT 2
+#define MOST_ASSISTED_WAVES 6
 #define FIRST_IN_PLACE_KERNEL (3 * KERNELS_PER_MODE)
-#define HIDDEN_X_BYTES 3e6F      /* that the first kernel writes within the time to start */
-#define PREPARING_TRAFFIC 1.6F   /* of x: it is read and written, partly in L2 */
-#define LEAST_PAIRED_TIME 100    /* a pair saves power, which only long products are short of */
-#define FEWEST_PAIRED_TOKENS 176 /* narrower tiles would wait for each other */
+#define HIDDEN_SUMS 8192
+#define HIDDEN_X_BYTES 3e6F        /* that the first kernel writes within the time to start */
+#define PREPARING_TRAFFIC 1.6F     /* of x: it is read and written, partly in L2 */
+#define LEAST_PAIRED_TIME 100      /* a pair saves power, which only long products are short of */
+#define LEAST_PAIRED_WAVES_TIME 45 /* its later start counts for less in several waves */
+#define FEWEST_PAIRED_TOKENS 176   /* narrower tiles would wait for each other */
 #define FEW_ROUTED_TOKENS 96
 #define SOME_ROUTED_TOKENS 160
 
@@ -21,7 +25,7 @@ typedef struct candidate {
   int kernel;
   uint32_t tokens, split;
   float time;
-  uint32_t assistants, rank_steps;
+  fp4_sm90_shares shares;
   size_t assistance_bytes;
 } candidate;
 
@@ -79,8 +83,9 @@ static float fixed_time(const search *all, const fp4_sm90_tile *tile, uint32_t b
   const float first_stage = all->cost->first_stage_row * (float)(tile->rows * blocks);
   if (split == 1)
     return first_stage;
-  return first_stage + all->cost->split + all->cost->further_rank * (float)(split - 2) +
-         all->cost->partial_sum / 4 * (float)partial_bytes;
+  const float sums = (float)partial_bytes / sizeof(float);
+  return first_stage + all->cost->split + all->cost->further_rank * (float)(split - 2) + all->cost->partial_sum * sums +
+         all->cost->further_sum * fp4_larger(sums - HIDDEN_SUMS, 0);
 }
 
 static float streaming_time(const search *all) {
@@ -105,7 +110,7 @@ static float lost_time(const search *all, const fp4_sm90_tile *tile, const fp4_s
   float lost = heat_time(all, widest, each);
   if (wide && tile->warpgroups == 3 && split > 1)
     lost += all->cost->crowded_split;
-  if (wide && tile->batch_steps == 2 && !fp4_sm90_has_8_bits(tile))
+  if (wide && tile->batch_steps == 2 && fp4_sm90_has_porter(tile))
     lost += share * all->cost->shallow_ring_loss;
   if (narrow && runs->tiles > all->sm_count)
     lost += share * all->cost->narrow_waves_loss;
@@ -114,12 +119,12 @@ static float lost_time(const search *all, const fp4_sm90_tile *tile, const fp4_s
   return lost;
 }
 
-static void consider(search *all, int kernel, uint32_t most_tokens, uint32_t split) {
-  const fp4_sm90_tile *tile = &all->tiles[kernel];
+/* Returns the widest tile's tokens. */
+static uint32_t list_runs(const search *all, const fp4_sm90_tile *tile, uint32_t most_tokens, uint32_t split,
+                          fp4_sm90_runs *runs) {
   const float rows = (float)tile->rows;
   const float storing = all->cost->sum * rows / (float)split;
-  fp4_sm90_runs runs;
-  fp4_sm90_clear_runs(&runs);
+  fp4_sm90_clear_runs(runs);
   uint32_t widest = 0;
   for (int i = 0; i < all->summary->shape_count; i++) {
     const fp4_sm90_shape *shape = &all->summary->shapes[i];
@@ -132,9 +137,16 @@ static void consider(search *all, int kernel, uint32_t most_tokens, uint32_t spl
         ((float)(tokens * STEP_BYTES) / (float)tile->plane_steps + rows * WEIGHT_ROW_STEP_BYTES) * all->cost->l2_byte;
     const float time = steps * fp4_larger(fp4_sm90_step_time(all->cost, tile, tokens), traffic) + all->cost->tile +
                        storing * (float)tokens;
-    fp4_sm90_add_run(&runs, time, all->row_tiles[i] * token_tiles);
+    runs->of[fp4_sm90_add_run(runs, time, all->row_tiles[i] * token_tiles)].tokens = tokens;
     widest = tokens > widest ? tokens : widest;
   }
+  return widest;
+}
+
+static void consider(search *all, int kernel, uint32_t most_tokens, uint32_t split) {
+  const fp4_sm90_tile *tile = &all->tiles[kernel];
+  fp4_sm90_runs runs;
+  const uint32_t widest = list_runs(all, tile, most_tokens, split, &runs);
   const uint32_t partial_bytes = split > 1 ? fp4_sm90_partial_bytes(tile, widest, split) : 0;
   const uint32_t at_once = split > 1 ? fp4_cuda_cluster_capacity(all->gpu, split) : all->sm_count;
   if (split > 1 && ((runs.tiles > at_once && !all->invariant) || runs.tiles > MOST_CLUSTERS ||
@@ -176,30 +188,39 @@ static void consider_filling(search *all, int kernel) {
   }
 }
 
-/* Less than a wave of the widest tiles: the other SMs take as much of the end of K as they can finish in time. */
-static void consider_assisting(search *all, int kernel) {
+/* The blocks that the last wave leaves idle take as much of the end of its K as they can finish in time. */
+static void consider_assisting(search *all, int kernel, uint32_t split) {
   const fp4_sm90_tile *tile = &all->tiles[kernel];
-  const fp4_sm90_shape *shape = &all->summary->shapes[0];
-  const uint32_t token_tiles = fp4_cuda_ceil_div(shape->m, SM90_LONG_BATCH_TOKENS);
-  const uint32_t tokens = fp4_cuda_ceil_div(shape->m, 8 * token_tiles) * 8;
-  const uint32_t tiles = all->row_tiles[0] * token_tiles;
-  const uint32_t split = tiles < fp4_cuda_cluster_capacity(all->gpu, MOST_ASSISTED_SPLIT) ? MOST_ASSISTED_SPLIT : 1;
-  const size_t bytes = fp4_sm90_assistance_bytes(tiles, tokens);
-  if (tiles >= all->sm_count || bytes > all->summary->spare_workspace)
+  const uint32_t most_tokens = tile->most_tokens;
+  const struct fp4_sm90_costs *cost = all->cost;
+  fp4_sm90_runs runs;
+  const uint32_t widest = list_runs(all, tile, most_tokens, split, &runs);
+  const uint32_t clusters = fp4_cuda_cluster_capacity(all->gpu, split);
+  if (runs.tiles >= (split > 1 ? 1 : MOST_ASSISTED_WAVES) * clusters ||
+      (all->best.kernel >= 0 && runs.time * (float)split * cost->assisted >= all->best.time * (float)all->sm_count))
     return;
-  const uint32_t each = fp4_cuda_ceil_div(tiles, (fp4_cuda_cluster_capacity(all->gpu, split) - tiles) * split);
-  const float step = fp4_sm90_step_time(all->cost, tile, tokens);
-  const float leaving = all->cost->leaving + all->cost->leaving_token * (float)tokens;
-  const float balanced = (float)each * ((float)shape->steps + leaving / step) / (float)(1 + each * split);
-  const uint32_t rank_steps = ((uint32_t)balanced / STEPS_PER_WEIGHT_STAGE + 1) * STEPS_PER_WEIGHT_STAGE;
-  if (split * rank_steps >= shape->steps)
+  const uint32_t tokens = runs.of[runs.count - 1].tokens;
+  const fp4_sm90_last_wave wave = {clusters, split, tokens, all->summary->most_steps,
+                                   fp4_sm90_step_time(cost, tile, tokens)};
+  fp4_sm90_shares shares;
+  if (!fp4_sm90_share_last_wave(cost, &runs, &wave, &shares))
     return;
-  const float own = step * (float)rank_steps + all->cost->tile + all->cost->taking +
-                    (all->cost->sum * (float)tile->rows + all->cost->taking_token) * (float)tokens / (float)split;
-  const float time = fixed_time(all, tile, all->sm_count, split, fp4_sm90_partial_bytes(tile, tokens, split)) +
-                     heat_time(all, tokens, own) + fp4_larger(own, streaming_time(all));
-  if (time < all->best.time)
-    all->best = (candidate){kernel, tokens, split, time, fp4_cuda_ceil_div(tiles, each * split), rank_steps, bytes};
+  const size_t bytes = fp4_sm90_assistance_bytes(shares.pieces, widest);
+  const float time = fixed_time(all, tile, all->sm_count, split, fp4_sm90_partial_bytes(tile, widest, split)) +
+                     lost_time(all, tile, &runs, widest, all->sm_count, split) +
+                     fp4_larger(cost->assisted * shares.busiest, streaming_time(all));
+  if (bytes <= all->summary->spare_workspace && (all->best.kernel < 0 || time < all->best.time))
+    all->best = (candidate){kernel, most_tokens, split, time, shares, bytes};
+}
+
+static void consider_assistants(search *all, int kernel) {
+  const fp4_sm90_summary *summary = all->summary;
+  const fp4_sm90_tile *tile = &all->tiles[kernel];
+  if (!fp4_sm90_has_porter(tile) || !fp4_sm90_may_be_assisted(all->job, summary) || summary->many_launches ||
+      summary->fewest_steps != summary->most_steps)
+    return;
+  for (uint32_t split = 1; split <= MOST_ASSISTED_SPLIT; split++)
+    consider_assisting(all, kernel, split);
 }
 
 /* Groups: the widest tiles and, where there are few groups, those that cut the largest into one or two more. */
@@ -255,7 +276,9 @@ static float narrowing_gain(const search *all, const fp4_sm90_tile *tile) {
 static float call_time(const search *all, const fp4_sm90_tile *tile) {
   const float ragged = all->job->gemm.k % (STEPS_PER_WEIGHT_STAGE * STEP_COLUMNS) ? all->cost->ragged : 0;
   const float tiles = all->cost->pace * all->best.time;
-  const float time = all->cost->start + ragged - all->cost->rank_saving * (float)all->best.split + tiles;
+  const float fewness = fp4_larger(1 - (float)all->best.tokens / SM90_LONG_BATCH_TOKENS, 0);
+  const float time =
+      all->cost->start + ragged - all->cost->rank_saving * fewness * (float)(all->best.split - 1) + tiles;
   if (tile->in_place)
     return time - all->cost->tile - narrowing_gain(all, tile);
   const float x_bytes = fp4_larger((float)all->summary->workspace - HIDDEN_X_BYTES, 0);
@@ -267,11 +290,13 @@ static bool goes_in_pairs(const search *all, const fp4_sm90_tile *tile) {
   const fp4_sm90_shape *shape = &all->summary->shapes[0];
   const uint32_t pairs = fp4_cuda_cluster_capacity(all->gpu, 2);
   if (all->job->kind != FP4_JOB_GEMM || tile->most_tokens < LEAST_PAIRED_TOKENS || all->best.split > 1 || !pairs ||
-      all->best.time < LEAST_PAIRED_TIME || all->best.tokens < FEWEST_PAIRED_TOKENS)
+      all->best.shares.assistants || all->best.tokens < FEWEST_PAIRED_TOKENS)
     return false;
   const uint32_t token_tiles = fp4_cuda_ceil_div(shape->m, all->best.tokens) * shape->copies;
-  return fp4_cuda_ceil_div(fp4_cuda_ceil_div(shape->weight_rows, 2 * tile->rows) * token_tiles, pairs) <=
-         fp4_cuda_ceil_div(fp4_cuda_ceil_div(shape->weight_rows, tile->rows) * token_tiles, all->sm_count);
+  const uint32_t waves =
+      fp4_cuda_ceil_div(fp4_cuda_ceil_div(shape->weight_rows, tile->rows) * token_tiles, all->sm_count);
+  return all->best.time >= (float)(waves > 1 ? LEAST_PAIRED_WAVES_TIME : LEAST_PAIRED_TIME) &&
+         fp4_cuda_ceil_div(fp4_cuda_ceil_div(shape->weight_rows, 2 * tile->rows) * token_tiles, pairs) <= waves;
 }
 
 static search start_search(const fp4_job *job, const fp4_cuda_gpu *gpu, const fp4_sm90_summary *summary,
@@ -290,6 +315,8 @@ static search start_search(const fp4_job *job, const fp4_cuda_gpu *gpu, const fp
 /* The stages have room for the widest tile, so a limit that few experts pass makes the 8-bit rings deeper. */
 static uint32_t routed_tokens(const search *all, const fp4_sm90_tile *tile) {
   const uint32_t m = all->summary->most_m;
+  if (fp4_sm90_has_twins(tile))
+    return SM90_LONG_BATCH_TOKENS;
   if (!fp4_sm90_has_8_bits(tile) || m + 2 * all->spread > SOME_ROUTED_TOKENS)
     return tile->most_tokens;
   return 2 * m > FEW_ROUTED_TOKENS ? SOME_ROUTED_TOKENS : FEW_ROUTED_TOKENS;
@@ -312,8 +339,9 @@ static bool end_search(const search *all, fp4_cuda_choice *choice) {
                               .workspace = all->summary->workspace + all->best.assistance_bytes,
                               .detail = {[SM90_TOKENS] = (int)all->best.tokens,
                                          [SM90_SPLIT] = (int)all->best.split,
-                                         [SM90_ASSISTANTS] = (int)all->best.assistants,
-                                         [SM90_ASSISTED_RANK_STEPS] = (int)all->best.rank_steps,
+                                         [SM90_ASSISTANTS] = (int)all->best.shares.assistants,
+                                         [SM90_ASSISTED_PARTS] = (int)all->best.shares.parts,
+                                         [SM90_ASSISTED_RANK_STEPS] = (int)all->best.shares.rank_steps,
                                          [SM90_PAIR] = goes_in_pairs(all, tile) ? 2 : 1},
                               .microseconds = call_time(all, tile)};
   return all->gpu->shared_per_block >= MOST_SHARED_BYTES;
@@ -344,8 +372,9 @@ static bool choose_prepared(const fp4_job *job, const fp4_cuda_gpu *gpu, const f
       consider_invariant(&all, i, fixed_split);
     else
       consider_widths(&all, i);
-    if (fp4_sm90_tiles[i].most_tokens == ASSISTED_TILE_TOKENS && !all.invariant && fp4_sm90_may_be_assisted(job))
-      consider_assisting(&all, i);
+    if (kernel == i || fp4_sm90_tiles[i].batch_steps == 2 ||
+        summary->most_m > WIDEST_LONG_BATCH) /* long batches do better */
+      consider_assistants(&all, i);
   }
   return end_search(&all, choice);
 }

@@ -37,6 +37,14 @@ static float busiest_of(const fp4_sm90_runs *runs, uint32_t begin, uint32_t end,
   return busiest;
 }
 
+fp4_sm90_deal fp4_sm90_deal_apart(const fp4_sm90_runs *runs, uint32_t blocks) {
+  const uint32_t waves = fp4_cuda_ceil_div(runs->tiles, blocks);
+  const uint32_t short_blocks = waves * blocks - runs->tiles;
+  const uint32_t short_tiles = (waves - 1) * short_blocks;
+  return (fp4_sm90_deal){short_blocks, short_tiles, short_tiles ? busiest_of(runs, 0, short_tiles, short_blocks) : 0,
+                         busiest_of(runs, short_tiles, runs->tiles, blocks - short_blocks)};
+}
+
 fp4_sm90_deal fp4_sm90_deal_out(const fp4_sm90_runs *runs, uint32_t blocks) {
   const uint32_t waves = fp4_cuda_ceil_div(runs->tiles, blocks);
   if (runs->count == 1 || waves <= 1)
@@ -45,11 +53,9 @@ fp4_sm90_deal fp4_sm90_deal_out(const fp4_sm90_runs *runs, uint32_t blocks) {
   if (waves > MOST_WAVES_FOLLOWED)
     return (fp4_sm90_deal){.busiest = fp4_larger(runs->of[0].time, runs->time / (float)blocks + mean_tile / 2)};
 
-  const uint32_t short_blocks = waves * blocks - runs->tiles;
-  const uint32_t short_tiles = (waves - 1) * short_blocks;
-  const float apart = fp4_larger(short_blocks ? busiest_of(runs, 0, short_tiles, short_blocks) : 0,
-                                 busiest_of(runs, short_tiles, runs->tiles, blocks - short_blocks));
+  fp4_sm90_deal apart = fp4_sm90_deal_apart(runs, blocks);
+  apart.busiest = fp4_larger(apart.busiest, apart.short_load);
   /* Dealt together, the first block has the longest tile and about an average one in each further wave. */
   const float together = runs->of[0].time + (float)(waves - 1) * mean_tile;
-  return apart <= together ? (fp4_sm90_deal){short_blocks, short_tiles, apart} : (fp4_sm90_deal){.busiest = together};
+  return apart.busiest <= together ? apart : (fp4_sm90_deal){.busiest = together};
 }

@@ -22,12 +22,6 @@ static bool has_turned_stores(const fp4_gemm_desc *gemm) {
   return gemm->c.type != FP4_F32 && offsets % 16 == 0 && gemm->n % 8 == 0;
 }
 
-static uint32_t rank_steps_of(const fp4_cuda_choice *choice, const fp4_gemm_desc *gemm) {
-  if (choice->detail[SM90_ASSISTANTS])
-    return (uint32_t)choice->detail[SM90_ASSISTED_RANK_STEPS];
-  return (uint32_t)fp4_sm90_rank_steps(fp4_sm90_steps(gemm->k), choice->detail[SM90_SPLIT]);
-}
-
 /* tile_end holds the problem's own count of tiles until the product is launched. */
 static void cut_into_tiles(fp4_sm90_problem *problem, uint32_t row_tiles, uint32_t token_tiles, uint32_t stacks) {
   problem->tile_end = row_tiles * token_tiles * stacks;
@@ -55,7 +49,7 @@ static void describe_problem(const fp4_sm90_builder *build, const fp4_gemm_desc 
       .code_pitch = (uint32_t)fp4_data_pitch(&gemm->b, gemm->k),
       .scale_pitch = (uint32_t)fp4_scale_pitch(&gemm->b, gemm->k),
       .tile_tokens = routed ? most_tokens : fp4_cuda_ceil_div(m, 8 * token_tiles) * 8,
-      .rank_steps = rank_steps_of(build->choice, gemm),
+      .rank_steps = (uint32_t)fp4_sm90_rank_steps(fp4_sm90_steps(gemm->k), (int)build->product.split),
       .turned_stores = has_turned_stores(gemm),
   };
   cut_into_tiles(problem, row_tiles, token_tiles, routed ? build->prepare.segment_room : (uint32_t)gemm->batch);
@@ -86,7 +80,8 @@ static void fill_last_wave(fp4_sm90_builder *build) {
   const uint32_t token_tiles = wide->token_tiles + 1;
   const uint32_t tokens = fp4_cuda_ceil_div(wide->m, 8 * token_tiles) * 8;
   if (build->job->kind != FP4_JOB_GEMM || build->job->gemm.batch != 1 || build->product.split > 1 ||
-      build->writes_in_bands || !idle || tokens == wide->tile_tokens || (token_tiles - 1) * tokens >= wide->m)
+      build->choice->detail[SM90_ASSISTANTS] || build->writes_in_bands || build->product.writers || !idle ||
+      tokens == wide->tile_tokens || (token_tiles - 1) * tokens >= wide->m)
     return;
   *narrow = *wide;
   narrow->first_row_tile = wide->row_tiles - idle;
@@ -113,7 +108,7 @@ static void divide_stages(fp4_sm90_product_args *args, const fp4_sm90_tile *tile
               most_weight_stages);
   args->token_stages = at_most((room - weight_stages * weight_bytes) / token_bytes, MAX_TOKEN_STAGES);
   if (fp4_sm90_has_twins(tile))
-    args->token_stages &= ~1U;
+    args->token_stages = at_least(args->token_stages & ~1U, FEWEST_TWIN_STAGES);
   args->weight_stages = at_most((room - args->token_stages * token_bytes) / weight_bytes, most_weight_stages);
   args->weights_at = fp4_sm90_tokens_at(tile) + args->token_stages * token_bytes;
 }
@@ -128,10 +123,11 @@ static uint32_t divide_shared_memory(fp4_sm90_product_args *args, const fp4_sm90
                                  : fp4_sm90_has_8_bits(tile) ? FEWEST_8_BIT_STAGES
                                                              : FEWEST_TOKEN_STAGES;
   const uint32_t least = fp4_sm90_tokens_at(tile) + fewest_stages * args->token_step_bytes * tile->batch_steps +
-                         2 * fp4_sm90_weight_stage_bytes(tile);
+                         (2 + fp4_sm90_has_twins(tile)) * fp4_sm90_weight_stage_bytes(tile);
   const bool own_room = least + partial_bytes <= MOST_SHARED_BYTES;
   const uint32_t needed = own_room ? least + partial_bytes : at_least(least, fp4_sm90_tokens_at(tile) + partial_bytes);
-  const uint32_t images = args->rest_tickets ? REST_STEPS * PREPARE_ROWS * STEP_BYTES : 0;
+  const uint32_t images =
+      args->rest_tickets && tile->most_tokens == REST_TILE_TOKENS ? REST_STEPS * PREPARE_ROWS * STEP_BYTES : 0;
   const uint32_t bytes = MOST_SHARED_BYTES - images - (needed + images + wanted <= MOST_SHARED_BYTES ? wanted : 0);
   args->rest.images_at = bytes;
   divide_stages(args, tile, bytes - fp4_sm90_tokens_at(tile) - (own_room ? partial_bytes : 0));
@@ -145,6 +141,22 @@ static bool evicts_weights(const fp4_sm90_builder *build) {
                                    build->product.problems[0].token_tiles <= build->product.problems[0].band_tiles);
 }
 
+/* Sets the short blocks, and returns the count of all clusters. Those that take no tile come first. */
+static uint32_t share_out_tiles(fp4_sm90_builder *build) {
+  fp4_sm90_product_args *args = &build->product;
+  const uint32_t assistants = (uint32_t)build->choice->detail[SM90_ASSISTANTS];
+  const uint32_t preparing = args->writers + args->rounders.blocks;
+  const uint32_t room = (uint32_t)build->call->gpu->sm_count / args->pair - preparing;
+  const uint32_t dealt = at_least(args->split > 1 ? args->tile_count : at_most(args->tile_count, room), 1);
+  const fp4_sm90_deal deal = (assistants ? fp4_sm90_deal_apart : fp4_sm90_deal_out)(&build->runs, dealt);
+  const uint32_t tileless = assistants && !deal.short_blocks ? assistants : preparing;
+  args->short_blocks = tileless + deal.short_blocks;
+  args->short_tiles = deal.short_tiles;
+  if (assistants)
+    fp4_sm90_describe_assistance(build, dealt - deal.short_blocks);
+  return tileless + dealt;
+}
+
 static fp4_status launch_product(fp4_sm90_builder *build) {
   fp4_sm90_product_args *args = &build->product;
   uint32_t widest = 8;
@@ -156,19 +168,13 @@ static fp4_status launch_product(fp4_sm90_builder *build) {
     problem->tile_end = args->tile_count;
     widest = at_least(widest, problem->tile_tokens);
   }
-  const bool split = args->split > 1;
-  const uint32_t blocks = (uint32_t)build->call->gpu->sm_count / args->pair - args->rounders.blocks;
-  const uint32_t clusters = at_least(split ? args->tile_count : at_most(args->tile_count, blocks), 1);
+  const uint32_t clusters = share_out_tiles(build);
   const uint32_t shared_bytes = divide_shared_memory(args, build->tile, widest, build->prepare_room);
-  const fp4_sm90_deal deal = fp4_sm90_deal_out(&build->runs, clusters);
   args->evict_weights = evicts_weights(build);
-  const uint32_t assistants = (uint32_t)build->choice->detail[SM90_ASSISTANTS];
-  args->short_blocks = assistants ? assistants : deal.short_blocks + args->rounders.blocks;
-  args->short_tiles = assistants ? args->tile_count : deal.short_tiles;
   const fp4_cuda_launch launch = {
       .kernel = build->choice->kernel,
-      .grid = {args->split * args->pair, args->rounders.blocks + assistants + clusters},
-      .cluster = {split || args->pair > 1 ? args->split * args->pair : 0},
+      .grid = {args->split * args->pair, clusters},
+      .cluster = {args->split * args->pair > 1 ? args->split * args->pair : 0},
       .shared_bytes = shared_bytes,
       .overlap = true,
       .arguments = args,
@@ -181,6 +187,8 @@ static fp4_status launch_pending(fp4_sm90_builder *build) {
   fill_last_wave(build);
   for (int i = 0; !status && build->tile->in_place && i < build->pending; i++)
     status = map_rows(build, i);
+  if (!status)
+    status = fp4_sm90_map_results(build);
   if (!status)
     status = launch_product(build);
   build->pending = 0;
@@ -209,7 +217,8 @@ static void start_arguments(fp4_sm90_builder *build) {
   const fp4_gemm_desc *gemm = &job->gemm;
   fp4_sm90_start_preparing(build);
   fp4_sm90_product_args *product = &build->product;
-  product->assistance = build->prepare.counts;
+  product->pieces = 0;
+  product->writers = 0;
   product->rest_tickets = 0;
   product->rounders = (fp4_sm90_rounders){.first_row = UINT32_MAX};
   product->segments = build->prepare.segments;

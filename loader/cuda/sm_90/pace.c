@@ -2,14 +2,17 @@
 #include "builder.h"
 
 #define LEAST_REST_BYTES 8000 /* for each SM */
+#define WRITER_WARPS 16       /* that write at once in an idle SM */
+#define CROWDED_TICKET 1.35F  /* of a spare warp's time, since they share its stores */
 #define ROUNDING 0.75F        /* a short wait costs less than a slab more */
 
-uint32_t fp4_sm90_early_slabs(const fp4_sm90_builder *build, uint32_t bands, uint32_t walked) {
+uint32_t fp4_sm90_early_slabs(const fp4_sm90_builder *build, uint32_t bands, uint32_t walked, uint32_t writers) {
   const fp4_sm90_problem *problem = &build->product.problems[0];
   const fp4_sm90_rest *rest = &build->product.rest;
   const uint32_t sm_count = (uint32_t)build->call->gpu->sm_count;
-  const float ticket = build->call->gpu->costs->sm90.ticket;
-  const float writing = ticket * (float)rest->band_octets / (float)sm_count;
+  const uint32_t spare_warps = build->tile->most_tokens == REST_TILE_TOKENS ? sm_count - writers : 0;
+  const float ticket = build->call->gpu->costs->sm90.ticket * (spare_warps ? 1 : CROWDED_TICKET);
+  const float writing = ticket * (float)rest->band_octets / (float)(spare_warps + WRITER_WARPS * writers);
   const float tile = build->runs.of[0].time;
   const float reading = tile / (float)rest->band_slabs;
   float slabs = (ticket / 2 + fp4_larger(ticket, writing)) / reading;

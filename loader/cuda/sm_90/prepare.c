@@ -21,7 +21,7 @@ void fp4_sm90_start_preparing(fp4_sm90_builder *build) {
   memset(prepare, 0, offsetof(fp4_sm90_prepare_args, sources));
   prepare->read = read_of(gemm);
   prepare->sides = job->gated ? 2 : 1;
-  prepare->split = (uint32_t)build->choice->detail[SM90_SPLIT];
+  prepare->split = (uint32_t)build->choice->detail[SM90_SPLIT] + (build->choice->detail[SM90_ASSISTANTS] != 0);
   prepare->per_split = fp4_cuda_ceil_div(1U << 31, prepare->split);
   prepare->step_blocks = STEP_COLUMNS / fp4_block_length(gemm->b.type);
   prepare->grouped = job->kind == FP4_JOB_GROUPED;
@@ -32,20 +32,24 @@ void fp4_sm90_start_preparing(fp4_sm90_builder *build) {
     prepare->tile_tokens = (uint32_t)build->choice->detail[SM90_TOKENS];
     prepare->segment_room = (uint32_t)fp4_sm90_segment_room(job, build->choice->detail[SM90_TOKENS]);
   }
-  if (build->choice->detail[SM90_ASSISTANTS])
-    prepare->counts = (char *)gemm->workspace + fp4_sm90_x_bytes(gemm);
+}
+
+/* The assistants start as one more rank would. */
+static uint32_t first_rank_steps(const fp4_sm90_builder *build, const fp4_sm90_problem *problem) {
+  const int *detail = build->choice->detail;
+  return detail[SM90_ASSISTANTS] ? (uint32_t)detail[SM90_ASSISTED_RANK_STEPS] : problem->rank_steps;
 }
 
 /* The rows of each side whose first stage is worth prefetching: about those of the first wave of tiles. */
 static uint32_t rows_to_prefetch(const fp4_sm90_builder *build, const fp4_gemm_desc *gemm,
                                  const fp4_sm90_problem *problem) {
-  const uint32_t last_rank_start = (build->product.split - 1) * problem->rank_steps;
+  const uint32_t last_rank_start = (build->prepare.split - 1) * first_rank_steps(build, problem);
   if (build->job->kind == FP4_JOB_MOE || gemm->b.data_layout != FP4_LINEAR ||
       (last_rank_start + STEPS_PER_WEIGHT_STAGE) * STEP_COLUMNS > problem->k)
     return 0;
   const uint32_t wave_rows = (uint32_t)(build->call->gpu->sm_count * build->tile->rows) / (build->job->gated ? 2 : 1);
-  return at_most(problem->n,
-                 wave_rows / (uint32_t)(build->job->kind == FP4_JOB_GROUPED ? build->job->group_count : 1) * 2);
+  const bool grouped = build->job->kind == FP4_JOB_GROUPED;
+  return at_most(problem->n, grouped ? wave_rows / (uint32_t)build->job->group_count : 2 * wave_rows);
 }
 
 void fp4_sm90_describe_source(fp4_sm90_builder *build, const fp4_gemm_desc *gemm, const fp4_sm90_problem *problem) {
@@ -62,7 +66,7 @@ void fp4_sm90_describe_source(fp4_sm90_builder *build, const fp4_gemm_desc *gemm
       .weight_pitch = problem->code_pitch,
       .weight_scale_pitch = problem->scale_pitch,
       .weight_rows = rows_to_prefetch(build, gemm, problem),
-      .rank_steps = problem->rank_steps};
+      .rank_steps = first_rank_steps(build, problem)};
   fp4_fill_input(&source->input, build->job, gemm);
 }
 

@@ -1,5 +1,6 @@
 /* The Hopper family's host code: accept.c says what it takes, choose.c picks the tile, deal.c shares out the tiles,
- * pace.c and rest.c divide the preparing, and prepare.c and launch.c fill the arguments. */
+ * assist.c the end of K, pace.c and rest.c divide the preparing, and prepare.c, porter.c and launch.c fill the
+ * arguments. */
 #ifndef FP4_CUDA_SM_90_H
 #define FP4_CUDA_SM_90_H
 
@@ -26,6 +27,10 @@ static inline bool fp4_sm90_has_8_bits(const fp4_sm90_tile *tile) {
   return tile->plane_steps > 1;
 }
 
+static inline bool fp4_sm90_has_porter(const fp4_sm90_tile *tile) {
+  return tile->rows == PORTER_TILE_ROWS && !fp4_sm90_has_8_bits(tile);
+}
+
 static inline uint32_t fp4_sm90_tokens_at(const fp4_sm90_tile *tile) {
   return SHARED_CORNERS + 4 * tile->warpgroups * (LEAST_CORNER_BYTES << 2 * fp4_sm90_has_twins(tile)) +
          tile->table_bytes;
@@ -46,7 +51,8 @@ enum {
   SM90_SPLIT,
   SM90_ASSISTANTS,          /* clusters */
   SM90_ASSISTED_RANK_STEPS, /* what they leave to each other block */
-  SM90_PAIR
+  SM90_PAIR,
+  SM90_ASSISTED_PARTS /* of each tile of the last wave, that assistants take */
 };
 
 /* f16 cannot hold MXFP4's range, and wgmma cannot mix it with bf16. */
@@ -91,12 +97,13 @@ typedef struct fp4_sm90_runs {
   float time;
   struct {
     float time;
-    uint32_t tiles;
+    uint32_t tiles, tokens;
   } of[MOST_PROBLEMS];
 } fp4_sm90_runs;
 
 typedef struct fp4_sm90_deal {
   uint32_t short_blocks, short_tiles; /* as in fp4_sm90_product_args */
+  float short_load;                   /* the time of the short block that ends last */
   float busiest;                      /* the time of the block that ends last */
 } fp4_sm90_deal;
 
@@ -108,7 +115,25 @@ static inline void fp4_sm90_clear_runs(fp4_sm90_runs *runs) {
 
 /* Returns where the run was put. */
 int fp4_sm90_add_run(fp4_sm90_runs *runs, float time, uint32_t tiles);
+/* With the longest tiles given to the blocks that have one fewer. `busiest` is that of the others. */
+fp4_sm90_deal fp4_sm90_deal_apart(const fp4_sm90_runs *runs, uint32_t blocks);
 fp4_sm90_deal fp4_sm90_deal_out(const fp4_sm90_runs *runs, uint32_t blocks);
+
+typedef struct fp4_sm90_last_wave {
+  uint32_t clusters, split; /* that run at once, and their blocks */
+  uint32_t tokens, steps;   /* of its tiles */
+  float step;
+} fp4_sm90_last_wave;
+
+typedef struct fp4_sm90_shares {
+  uint32_t assistants, parts, rank_steps; /* as in a choice's detail */
+  uint32_t pieces;
+  float busiest;
+} fp4_sm90_shares;
+
+/* False where assistants would get nothing. */
+bool fp4_sm90_share_last_wave(const struct fp4_sm90_costs *cost, const fp4_sm90_runs *runs,
+                              const fp4_sm90_last_wave *wave, fp4_sm90_shares *shares);
 
 #define SM90_LONG_BATCH_TOKENS 128   /* the widest tile whose long batches leave enough stages */
 #define SM90_8_BIT_ISSUE 0.70F       /* of a long batch's time, as measured: for each step, */
@@ -120,7 +145,7 @@ static inline float fp4_sm90_step_time(const struct fp4_sm90_costs *cost, const 
   if (fp4_sm90_has_8_bits(tile))
     return 2 * (SM90_8_BIT_ISSUE * cost->long_batch_issue +
                 SM90_8_BIT_TOKEN_ISSUE * cost->token_issue * (float)fp4_round_up(tokens, 16));
-  if (tile->in_place)
+  if (tile->in_place && tokens != IN_PLACE_OWN_TOKENS)
     return 2 * fp4_larger(cost->token * (float)tokens,
                           SM90_IN_PLACE_ISSUE * cost->two_group_issue + cost->token_issue * (float)tokens);
   const float instructions = tile->batch_steps == 2         ? cost->long_batch_issue
@@ -132,8 +157,8 @@ static inline float fp4_sm90_step_time(const struct fp4_sm90_costs *cost, const 
     issued_tokens = tokens < 100 ? 64 + 1.8F * (float)(tokens - 64) : 128;
   const float second_factor = tile->mode == MODE_MX_BF16 && tile->batch_steps == 1 ? cost->mxfp4_issue : 0;
   const float issue = instructions + second_factor + cost->token_issue * issued_tokens;
-  const float groups = fp4_sm90_has_twins(tile) ? cost->twins : (float)tile->rows / GROUP_ROWS;
-  return groups * fp4_larger(cost->token * (float)tokens, issue);
+  const float paced = fp4_sm90_has_twins(tile) ? cost->twins * issue : issue;
+  return (float)tile->rows / GROUP_ROWS * fp4_larger(cost->token * (float)tokens, paced);
 }
 
 static inline int64_t fp4_sm90_steps(int64_t k) {
@@ -160,13 +185,13 @@ static inline size_t fp4_sm90_x_bytes(const fp4_gemm_desc *gemm) {
   return (size_t)(fp4_sm90_x_rows(gemm) * fp4_round_up(fp4_sm90_steps(gemm->k), 2)) * STEP_BYTES;
 }
 
-/* Assistants serve one plain or gated product of more than a few rows. Their part of the workspace follows x. */
-static inline bool fp4_sm90_may_be_assisted(const fp4_job *job) {
-  return job->kind == FP4_JOB_GEMM && job->gemm.batch == 1 && job->gemm.m > 16;
+/* Assistants serve products of more than a few rows, whose sizes the host knows. Their sums end the workspace. */
+static inline bool fp4_sm90_may_be_assisted(const fp4_job *job, const fp4_sm90_summary *summary) {
+  return job->kind != FP4_JOB_MOE && !(job->gemm.flags & FP4_BATCH_INVARIANT) && summary->most_m > 16;
 }
 
-static inline size_t fp4_sm90_assistance_bytes(uint32_t tiles, uint32_t tokens) {
-  return ASSISTED_SUMS_AT + (size_t)tiles * tokens * 2 * GROUP_ROWS * sizeof(float);
+static inline size_t fp4_sm90_assistance_bytes(uint32_t pieces, uint32_t tokens) {
+  return (size_t)pieces * tokens * PORTER_TILE_ROWS * sizeof(float);
 }
 
 /* An expert has a segment for every 8 rows at most, and two more for its ragged ends. */

@@ -18,10 +18,13 @@ static int64_t any_magnitude(generator *source, int most_bits) {
   return random_between(source, 1, ((int64_t)1 << random_between(source, 1, most_bits)) - 1);
 }
 
-static int64_t blocks_of(const fp4_job *job, const fp4_cuda_choice *choice) {
+static int64_t tiles_of(const fp4_job *job, const fp4_cuda_choice *choice) {
   const int64_t row_tiles = fp4_ceil_div(job->gemm.n * (job->gated ? 2 : 1), fp4_sm90_tiles[choice->kernel].rows);
-  const int64_t tiles = row_tiles * fp4_ceil_div(job->gemm.m, choice->detail[SM90_TOKENS]);
-  return (tiles + choice->detail[SM90_ASSISTANTS]) * choice->detail[SM90_SPLIT];
+  return row_tiles * fp4_ceil_div(job->gemm.m, choice->detail[SM90_TOKENS]);
+}
+
+static int64_t blocks_of(const fp4_job *job, const fp4_cuda_choice *choice) {
+  return (tiles_of(job, choice) + choice->detail[SM90_ASSISTANTS]) * choice->detail[SM90_SPLIT];
 }
 
 static bool can_launch(const fp4_job *job, const fp4_cuda_gpu *gpu, const fp4_cuda_choice *choice) {
@@ -33,12 +36,18 @@ static bool can_launch(const fp4_job *job, const fp4_cuda_gpu *gpu, const fp4_cu
          (split == 1 || blocks_of(job, choice) <= gpu->sm_count);
 }
 
-/* All blocks are resident at once, and the end of K is neither empty nor more than an assistant takes. */
+/* The last wave and its assistants are resident at once, and no part of the end of K is empty. */
 static bool can_assist(const fp4_job *job, const fp4_cuda_gpu *gpu, const fp4_cuda_choice *choice) {
+  if (!choice->detail[SM90_ASSISTANTS])
+    return true;
+  const int split = choice->detail[SM90_SPLIT];
+  const int parts = choice->detail[SM90_ASSISTED_PARTS];
   const int64_t rank_steps = choice->detail[SM90_ASSISTED_RANK_STEPS];
-  const int64_t left = fp4_sm90_steps(job->gemm.k) - choice->detail[SM90_SPLIT] * rank_steps;
-  return !choice->detail[SM90_ASSISTANTS] || (blocks_of(job, choice) <= gpu->sm_count && left > 0 &&
-                                              left <= rank_steps && rank_steps % STEPS_PER_WEIGHT_STAGE == 0);
+  const int64_t left = fp4_sm90_steps(job->gemm.k) - split * rank_steps;
+  const int64_t last_wave = tiles_of(job, choice) % gpu->sm_count;
+  return last_wave > 0 && (last_wave + choice->detail[SM90_ASSISTANTS]) * split <= gpu->sm_count &&
+         parts * last_wave < gpu->sm_count && left > (parts - 1) * fp4_sm90_rank_steps(left, parts) && rank_steps > 0 &&
+         rank_steps % STEPS_PER_WEIGHT_STAGE == 0 && choice->detail[SM90_PAIR] == 1;
 }
 
 static void every_choice_can_be_launched(const fp4_cuda_gpu *gpu) {
@@ -126,6 +135,21 @@ static void pairs_long_products_where_that_costs_no_wave(void) {
   EXPECT(choice_for(gemm_job(1024, 4224, 25600, FP4_NVFP4)).detail[SM90_PAIR] == 1);
 }
 
+static void assists_a_last_wave_that_is_far_from_full(void) {
+  /* 80 tiles of 200 tokens, and 448 of 136. */
+  EXPECT(choice_for(gemm_job(193, 10240, 8192, FP4_NVFP4)).detail[SM90_ASSISTANTS] > 0);
+  fp4_job waves = gemm_job(257, 28672, 4096, FP4_NVFP4);
+  EXPECT(choice_for(waves).detail[SM90_ASSISTANTS] > 0);
+  waves.gemm.flags = FP4_BATCH_INVARIANT;
+  EXPECT(choice_for(waves).detail[SM90_ASSISTANTS] == 0);
+  EXPECT(choice_for(gemm_job(4096, 4096, 4096, FP4_NVFP4)).detail[SM90_ASSISTANTS] == 0);
+}
+
+static void counts_the_sums_that_a_wide_split_sends(void) {
+  EXPECT(choice_for(gemm_job(162, 1536, 4480, FP4_NVFP4)).detail[SM90_SPLIT] <= 3);
+  EXPECT(choice_for(gemm_job(244, 7168, 2048, FP4_NVFP4)).detail[SM90_SPLIT] == 1);
+}
+
 static void leaves_the_rest_to_the_portable_family(void) {
   EXPECT(blocks_chosen(&h100, gemm_job(64, 1024, 4112, FP4_NVFP4)) == 0);
   fp4_job job = gemm_job(64, 1024, 4096, FP4_MXFP4);
@@ -159,6 +183,8 @@ int main(void) {
   tells_close_tiles_apart();
   reads_in_place_where_wide_tiles_pay_for_it();
   pairs_long_products_where_that_costs_no_wave();
+  assists_a_last_wave_that_is_far_from_full();
+  counts_the_sums_that_a_wide_split_sends();
   leaves_the_rest_to_the_portable_family();
   gives_up_precision_only_when_allowed_and_for_a_gain();
   return finish_expectations();

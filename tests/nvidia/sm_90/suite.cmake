@@ -29,6 +29,13 @@ endfunction()
 sm_90_path(assisted 11 3 "grid .1,3,1" --kernel nvfp4_f16_128x160 --op gated --cases 3 --shape 40,104,4160)
 # The second block of the last assistants has no tile.
 sm_90_path(assisted.split 12 22 "grid .2,11,1" --kernel mxfp4_bf16_128x160 --op gemm --cases 3 --shape 40,896,5120)
+sm_90_path(assisted.parts 34 4 "grid .1,4,1" --kernel nvfp4_f16_128x160 --op gemm --cases 2 --shape 24,128,8192)
+# Assistants go on to tiles of their own, and store the first of those by the porter.
+sm_90_path(assisted.waves 35 3 "grid .1,3,1" --kernel sm90_mxfp4_bf16_128x256 --op gemm,batched,grouped --cases 6
+           --shape 24,896,2048)
+# Several tiles to a block, of which the last along both sides are ragged.
+sm_90_harness(porter 36 1 --kernel sm90_nvfp4_f16_128 --op gemm,batched,grouped --cases 9 --shape 296,264,96 --align dense)
+sm_90_harness(twins.widest 37 2 --kernel sm90_nvfp4_bf16_64 --op gemm,gated --cases 4 --shape 156,64,1088 --align dense)
 # Some of these cases are batch invariant, with K split four ways.
 sm_90_harness(invariant 14 12 --kernel default --op gemm --cases 24 --shape 100,16,4096 --align dense)
 sm_90_harness(chain 15 132 --kernel chain_ --cases 12 --max-work 1e6)
@@ -47,6 +54,7 @@ sm_90_harness(many_parts 7 4 --kernel sm90_nvfp4_f16_128x160 --op grouped,moe --
 
 sm_90_harness(in_place 25 3 --kernel in_place_ --cases 4 --max-work 1e6)
 sm_90_path(in_place.split 26 132 "grid .[2-8],[0-9]+,1" --kernel in_place_nvfp4_f16 --cases 2 --shape 40,24,4128)
+sm_90_harness(in_place.own_loop 38 1 --kernel in_place_ --op gemm --cases 2 --shape 192,264,448 --align dense)
 # Two row tiles on three SMs, so that the second has narrower tiles than the first.
 sm_90_harness(last_wave 27 3 --kernel in_place_mxfp4 --op gemm --cases 2 --shape 1000,256,128 --align dense)
 # Only long products go in pairs.
@@ -89,6 +97,9 @@ rest_harness(columns 0 2 "prepare2: grid .5,1,1" --kernel f16_128x256 --op gemm,
 rest_harness(mxfp4 1 3 "prepare1: grid .6,1,1" --kernel sm90_mxfp4_bf16_128x256 --op gemm,moe --cases 6 --shape 24,392,1056)
 rest_harness(bands 2 2 "prepare2: grid .169,1,1" --kernel sm90_nvfp4_bf16_128x256 --op gemm,moe --cases 4
              --shape 2700,136,544)
+# Four tiles on five SMs, of which the fifth writes.
+rest_harness(writers 4 5 "128x160: grid .1,5,1" --kernel sm90_nvfp4_f16_128x160 --op gemm --cases 4 --shape 12,512,1088)
+rest_harness(writers.groups 5 9 "192x168: grid .1,9,1" --kernel sm90_mxfp4_bf16_192 --op grouped --cases 6 --shape 12,380,1088)
 # The first kernel takes four steps a warp.
 rest_harness(long 3 1 "prepare4: grid .13,1,1" --kernel sm90_nvfp4_f16_128x256 --op gemm --cases 3 --shape 16,8,20000)
 
