@@ -58,7 +58,8 @@ next_tile:
   FIND_SCALES
   IF(PLANE_STEPS == 1, `START_EPILOGUE')
   IF(TWINS, `TWIN_LOOP', `MAIN_LOOP')
-  IF(PLANE_STEPS > 1, `START_EPILOGUE')  // two sets of sums leave it no registers sooner
+  IF(PLANE_STEPS > 1, `START_EPILOGUE  // two sets of sums leave it no registers sooner
+  LEAVE_RESULTS(next_tile)')
   EPILOGUE
   bra.uni next_tile;
 finished:

@@ -221,8 +221,7 @@ m4_define(`STORE_EACH_PASS', `DEF(`COLUMNS', $1) FOR(`P', MOST_PASSES, `{
   SCALE(value)
   IF(COLUMNS == 1, `SWIGLU(value, 8, .param, problem + PROBLEM_FINISH)')
   mov.b32 pass_token, PASS_TOKENS * P;
-  ROUND_PASS(HALF)
-  IF(PLANE_STEPS > 1, `ROUND_PASS(f16, @is_f16)')
+  IF(PLANE_STEPS > 1, `ROUND_TO_PAIRS', `ROUND_PASS(HALF)')
   TURN_AND_STORE
   }')
   bra.uni $2;')

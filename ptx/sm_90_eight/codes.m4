@@ -36,12 +36,12 @@ m4_define(`CODE_WARP', `{
   @IF(M < 2, elected, with_scales) prefetch.tensormap [REG(map, M)];')
   mov.b32 stage, 0;
   mov.b32 parity, 1;
-  bar.sync WEIGHTS_START;
 next_tile:
   NEXT_TILE(finished)
   mul.lo.u32 column, first_step, STEP_COLUMNS / 2;
   selp.b32 row, 0, 1, gated;
   shr.u32 row, first_n, row;
+  MEET_ONCE(`WEIGHTS_START')
 next_stage:
   shr.u32 block, column, IF(IS_NV, 3, 4);
   and.b32 block, block, ~15;

@@ -25,15 +25,19 @@ m4_define(`OWN_SCALES', `IF(IS_NV, `shl.b32 $1, $1, 2;', `{
   }')')
 
 // The lane's scales. NVFP4: the four bytes of scale<side>. MXFP4: scale<2 * side + plane>.
-m4_define(`FETCH_SCALES', `FOR(`S', 2, `{
+m4_define(`FETCH_SCALES', `IF(IS_NV, `FOR(`S', 2, `{
   .reg .b32 at;
-  add.u32 at, weight_slot, IF(IS_NV, 0, odd_scales);
-  add.u32 at, at, REG(thread_scales, IF(IS_NV, 0, S));
-  IF(IS_NV, `ld.shared.b32 REG(scale, S), [at + GROUP_ROWS * 128 + S * 32 * 16];', `FOR(`H', 2, `
-  IF(H, `add.u32 at, at, half_scales;')
-  ld.shared.u8 REG(scale, 2 * S + H), [at + GROUP_ROWS * 128 + S * 32 * 16];')')
+  add.u32 at, weight_slot, thread_scales0;
+  ld.shared.b32 REG(scale, S), [at + GROUP_ROWS * 128 + S * 32 * 16];
+  }')', `FOR(`H', 2, `{
+  .reg .b32 at, slot;
+  xor.b32 slot, weight_slot, odd_scales;
+  IF(H, `xor.b32 slot, slot, half_scales;')
+  FOR(`S', 2, `
+  add.u32 at, slot, REG(thread_scales, S);
+  ld.shared.u8 REG(scale, 2 * S + H), [at + GROUP_ROWS * 128 + S * 32 * 16];')
   }')
-  IF(!IS_NV, `xor.b32 odd_scales, odd_scales, mapped_scales;')')
+  xor.b32 odd_scales, odd_scales, mapped_scales;')')
 
 // FETCH_CODES(plane): code<4 * side + word>
 m4_define(`FETCH_CODES', `{
@@ -122,7 +126,9 @@ m4_define(`LOOP_OF', `{
   CLEAR(sum, 0, ($1) / 2)
 next_stage:
   .pragma "nounroll";
-  COPY(factor, 0, next_factor, 0, 2)
+  // Reading the factors only now lets the widest tile choose its tables later, which suits it alone.
+  IF(IS_NV || $1 < MOST_TOKENS, `COPY(factor, 0, next_factor, 0, 2)', `FOR(`S', 2, `
+  ld.shared.f32 REG(factor, S), [REG(table, S) + TABLE_AT + MX_FACTORS_AT];')')
   IF(IS_NV, `FETCH_ENTRIES(1)')  // twice as many, which have no registers sooner
   sub.s32 steps, steps, STEPS_PER_WEIGHT_STAGE;
   setp.gt.s32 more, steps, 0;
@@ -131,8 +137,8 @@ next_stage:
   FREE_WEIGHTS(is)
   @more mov.b32 weight_slot, next_slot;
   @more mov.b32 weight_barrier, next_barrier;
-  and.pred is, more, !weights_there;
-  @!is bra.uni weights_have_come;
+  @weights_there bra.uni weights_have_come;
+  @!more bra.uni weights_have_come;
   WAIT(weight_barrier + SHARED_WEIGHTS_FULL, weight_parity)
 weights_have_come:
   FETCH_SCALES
@@ -159,6 +165,7 @@ last_stage:
   bra.uni summed;
   }')
 
+// It leaves the last stage of tokens for results.m4 to free.
 m4_define(`MAIN_LOOP', `{
   DEF(`RUN_SCALES', IF(IS_NV, 2, 1))
   .reg .pred weights_there, more;
@@ -195,7 +202,5 @@ REG(tokens_, 8 * W + 8):
   LOOP_OF(8 * W + 8)')')
 summed:
   bar.warp.sync ALL_LANES;
-  FREE_TOKENS(token_barrier, frees)
-  NEXT_STAGE(token_stage, token_parity, token_stages)
   }')
 m4_divert(0)m4_dnl

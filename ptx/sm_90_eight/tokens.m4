@@ -1,7 +1,7 @@
 m4_divert(-1)
 // The token warp, in place of ptx/sm_90/pipeline.m4's. A stage of x is one copy (round.m4), of which each block of a
 // pair fetches half for both. A tile's last stage also brings its rows' scales. The warp waits for the marks of
-// rounders.m4 before each tile.
+// rounders.m4 before each tile, and stores what results.m4 leaves in a stage before it fills that again.
 
 DEF(`TOKEN_BYTES', PLANE_STEPS * STEP_BYTES)
 m4_define(`ROW_SCALES_AT', `EVAL(TOKENS_AT - EIGHT_ROW_SCALE_BYTES)')
@@ -21,12 +21,13 @@ m4_define(`TOKEN_WARP', `{
   .reg .pred elected, filled, more;
   .reg .b16 both;
   .reg .b32 stage, parity, barrier, turn, to, x_rows, batch_rows, stages, bytes, own_bytes, own_at, expected, scale_bytes;
-  .reg .b32 rounded;
+  .reg .b32 rounded, until_results, sent_parity;
   .reg .b64 x, from, first, row_scales;
   elect.sync _|elected, ALL_LANES;
   mov.b32 stage, 0;
   mov.b32 parity, 1;
   mov.b16 both, 3;
+  mov.b32 sent_parity, 0;
   ld.param.u32 rounded, [ROUNDERS_AT(ROUNDERS_FIRST_ROW)];
   @paired barrier.cluster.wait.aligned;
 next_tile:
@@ -60,15 +61,28 @@ next_tile:
   MEET_ONCE(`TOKENS_START')
   AWAIT_PREDECESSOR
   AWAIT_ROUNDERS
+  ld.param.u16 until_results, [problem + PROBLEM_RESULT_MAP];
+  setp.ne.u32 is, until_results, 0;
+  mov.u64 first, arguments;
+  mad.wide.u32 first, until_results, 1, first;
+  cvta.param.u64 first, first;
+  @is prefetch.tensormap [first];
+  setp.gt.and.u32 is, wave, 1, is;
+  selp.b32 until_results, token_stages, 0, is;
 next_copy:
   mad.lo.u32 barrier, stage, 8, base;
   mul.lo.u32 to, stage, token_step_bytes;
   mad.lo.u32 to, to, PLANE_STEPS, base;
-  add.u32 to, to, own_at;
   sub.s32 steps, steps, STEPS_PER_WEIGHT_STAGE;
   setp.gt.s32 more, steps, 0;
   @!more add.u32 expected, expected, scale_bytes;
   WAIT(barrier + SHARED_TOKENS_EMPTY, parity)
+  sub.s32 until_results, until_results, 1;
+  setp.ne.s32 is, until_results, 0;
+  @is bra.uni vacant;
+  SEND_RESULTS(to)
+vacant:
+  add.u32 to, to, own_at;
   @elected mbarrier.arrive.expect_tx.shared::cta.b64 _, [barrier + SHARED_TOKENS_FULL], expected;
   @paired bra.uni for_both;
   BRING(to + TOKENS_AT, from, own_bytes)
@@ -94,6 +108,7 @@ last_stage:
   NEXT_STAGE(stage, parity, token_stages)
   bra.uni next_tile;
 finished:
+  cp.async.bulk.wait_group 0;
   griddepcontrol.wait;
   OUTLAST_PARTNER
   }')

@@ -12,7 +12,8 @@
 #include <string.h>
 
 #define LINE_BYTES 128
-#define MOST_KEPT_BYTES (32 << 20) /* of hidden rows and outputs; with more, keeping them in L2 gains nothing */
+#define MOST_KEPT_BYTES (32 << 20)  /* of hidden rows and outputs; with more, keeping them in L2 gains nothing */
+#define MOST_PASSING_WEIGHTS 1.5e9F /* of gate and up; while more pass through L2, hidden rows leave it anyway */
 
 typedef struct layer_plan {
   fp4_job source, down;
@@ -162,14 +163,16 @@ static fp4_status run_wide(const fp4_cuda_call *call, layer_plan *plan, const fp
   const fp4_gemm_desc *down = &plan->down.gemm;
   const fp4_moe_sum_desc sum = describe_sum(plan, job, routes);
   const int64_t hidden_bytes = down->m * fp4_experts_x_pitch(&plan->down);
-  fp4_layer_sum_args last = {.hidden = workspace + plan->hidden_at,
-                             .hidden_lines = (uint32_t)(hidden_bytes / LINE_BYTES)};
+  fp4_layer_sum_args last = {.hidden = workspace + plan->hidden_at};
   fp4_cuda_launch summing;
   const bool keeps = fp4_cuda_plan_sum(&sum, &last.sum, &summing) && down->c.row_stride == 2 * down->n &&
                      down->c.row_stride % LINE_BYTES == 0 &&
                      hidden_bytes + down->m * down->c.row_stride <= MOST_KEPT_BYTES;
   summing.kernel = KERNEL_SUM;
-  const fp4_wide_product products[] = {{plan->up, &plan->choices[0], workspace + plan->x_at, keeps},
+  const bool keeps_hidden =
+      keeps && 2.0F * (float)down->n * (float)down->k * (float)job->router.experts < MOST_PASSING_WEIGHTS;
+  last.hidden_lines = keeps_hidden ? (uint32_t)(hidden_bytes / LINE_BYTES) : 0;
+  const fp4_wide_product products[] = {{plan->up, &plan->choices[0], workspace + plan->x_at, keeps_hidden},
                                        {&plan->down, &plan->choices[1], workspace + plan->hidden_at, keeps}};
   const fp4_status status = fp4_experts_launch_wide(call, products, workspace + plan->scratch_at, &routes->route);
   if (status)

@@ -15,13 +15,16 @@ static uint32_t writing_waves(const fp4_sm90_builder *build) {
 static bool is_plain(const fp4_sm90_builder *build, const fp4_sm90_problem *problem) {
   const uint32_t options = problem->finish.options;
   return problem->turned_stores && !(options & (FINISH_GATED | FINISH_SHAPED | FINISH_MULTIPLIES_ROWS | FINISH_ADDS)) &&
-         !(options & FINISH_F16) == (build->tile->mode != MODE_NV_F16);
+         (fp4_sm90_has_8_bits(build->tile) || !(options & FINISH_F16) == (build->tile->mode != MODE_NV_F16));
 }
 
 fp4_status fp4_sm90_map_results(fp4_sm90_builder *build) {
   fp4_sm90_product_args *args = &build->product;
   args->deferring_from = 0;
-  if (!fp4_sm90_has_porter(build->tile) || build->job->kind == FP4_JOB_MOE || build->job->gated || args->split > 1 ||
+  /* An 8-bit kernel's token warp stands in for the porter, if all tiles have the same K. */
+  const bool served =
+      fp4_sm90_has_8_bits(build->tile) ? build->job->kind == FP4_JOB_GEMM : fp4_sm90_has_porter(build->tile);
+  if (!served || build->job->kind == FP4_JOB_MOE || build->job->gated || args->split > 1 ||
       build->runs.tiles * args->pair <= (uint32_t)build->call->gpu->sm_count)
     return FP4_OK;
   args->deferring_from = 1 + writing_waves(build) * ((uint32_t)build->call->gpu->sm_count / args->pair);

@@ -6,8 +6,10 @@
 #define STAGE_COLUMNS (STEPS_PER_WEIGHT_STAGE * STEP_COLUMNS)
 #define MOST_MAP_STRIDE (INT64_C(1) << 40)
 #define PIECE_COLUMNS 32 /* that a thread of the first kernel holds */
-#define SPREAD_BLOCKS 4  /* of that kernel, for which an SM has room if each takes SPREADING_BYTES */
-#define SPREADING_BYTES (48 << 10)
+#define SPREAD_BLOCKS 4  /* of that kernel on an SM, or one fewer, which share SPREADING_BYTES */
+#define SPREADING_BYTES (216 << 10)
+#define PEAK_BYTES (MOST_ROUNDING_THREADS / 32 * 4) /* all that a block of it uses */
+
 #define FEW_ROWS 80          /* whose time goes to reading the weights */
 #define MOST_SHARE 0.93F     /* of the 16-bit kernels' time, for precision to be worth giving up */
 #define LATER_START 1.3F     /* of a tile's fixed cost */
@@ -20,8 +22,8 @@
 static const fp4_sm90_tile tiles[] = {EIGHT_KERNELS(TILE)};
 enum { PRODUCT_COUNT = sizeof tiles / sizeof *tiles };
 
-static const fp4_cuda_kernel kernels[] = {
-    EIGHT_KERNELS(SM90_PRODUCT_ENTRY){"sm90_eight_round", MOST_ROUNDING_THREADS, SPREADING_BYTES}};
+static const fp4_cuda_kernel kernels[] = {EIGHT_KERNELS(SM90_PRODUCT_ENTRY){"sm90_eight_round", MOST_ROUNDING_THREADS,
+                                                                            SPREADING_BYTES / (SPREAD_BLOCKS - 1)}};
 
 static fp4_stage_form form(const fp4_job *job) {
   const bool staged = fp4_must_stage(job) || job->gemm.quantize;
@@ -138,12 +140,13 @@ static fp4_status launch_rounding(fp4_sm90_builder *build) {
   const unsigned rows = m + routed;
   const unsigned entries = (unsigned)(job->kind == FP4_JOB_GROUPED ? build->pending : job->gemm.batch);
   /* A few blocks would all start on the SMs that the kernel before leaves idle, and crowd them. */
-  const bool spreads = (int64_t)rows * entries <= (int64_t)SPREAD_BLOCKS * build->call->gpu->sm_count;
+  const int64_t on_each_sm =
+      fp4_max(fp4_ceil_div((int64_t)rows * entries, build->call->gpu->sm_count), SPREAD_BLOCKS - 1);
   const fp4_cuda_launch launch = {
       .kernel = PRODUCT_COUNT,
       .grid = {rows, entries},
       .threads = at_most((uint32_t)fp4_round_up(pieces, 32), MOST_ROUNDING_THREADS),
-      .shared_bytes = spreads ? SPREADING_BYTES : MOST_ROUNDING_THREADS / 32 * sizeof(uint32_t),
+      .shared_bytes = on_each_sm <= SPREAD_BLOCKS ? (unsigned)(SPREADING_BYTES / on_each_sm) : PEAK_BYTES,
       .overlap = true,
       .arguments = &build->prepare,
   };

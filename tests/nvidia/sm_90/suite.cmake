@@ -78,6 +78,8 @@ sm_90_harness(eight.mapped_scales 31 1 --kernel eight_ --op gemm,gated,moe --cas
 # The first kernel reads such a row twice.
 sm_90_harness(eight.long_rows 30 4 --kernel eight_mxfp4 --op gemm --cases 1 --shape 3,8,33056 --align dense)
 sm_90_path(eight.split 17 132 "grid .[2-8],[0-9]+,1" --kernel eight_ --op gemm,gated --cases 2 --shape 40,24,4096)
+# Blocks go on from tile to tile, and leave plain results for the token warp to store.
+sm_90_harness(eight.results 34 1 --kernel eight_ --op gemm,batched --cases 6 --shape 300,200,800 --align dense)
 # An odd count of octets with a loop of its own.
 sm_90_harness(eight.fine 32 1 --kernel eight_ --op gemm --cases 1 --shape 134,64,544 --align dense)
 # The first kernel has under half as many blocks as there are rows, and leaves the others to a rounder.
