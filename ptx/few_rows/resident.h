@@ -37,6 +37,7 @@ typedef struct RESIDENT {
   uint32_t squares_at;  /* in shared memory */
   uint8_t quantizes;    /* on sm_90 */
   uint8_t may_derive;   /* NVFP4's global scale is left to the kernel */
+  uint8_t takes_turns;  /* though the tokens lead */
   uint32_t desk_rows, desks_at;
   float epsilon;
   const void *norm; /* its weights: bf16, and aligned to 16 bytes */

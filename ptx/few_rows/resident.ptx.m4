@@ -19,9 +19,10 @@
 //
 // Who waits on what. A warp copies its own weights, two steps ahead; more is slower. Barrier 0 publishes each
 // step's sums, and the threads of its tile add them up in order. All wait for the preceding kernel.
-// An SM's loads return in order. Where the weights lead, barriers 1 to 5 order the first copies, and the tokens follow
-// them; constant weights do not wait. On sm_90, for weights that must wait, the tokens lead instead: they are made ready
-// while the first step, which was asked of L2 before the wait, is on its way from memory.
+// An SM's loads return in order. Where the weights lead, the tokens follow the first step; constant weights do not wait.
+// On sm_90, for weights that must wait, the tokens lead instead: they are made ready while the first step, which was
+// asked of L2 before the wait, is on its way from memory. Barriers 1 to 5 order the first copies, but after the tokens
+// only if the host asks.
 
 m4_include(`ptx/few_rows/paired.m4')
 m4_include(`ptx/few_rows/resident_cluster.m4')
@@ -102,15 +103,23 @@ m4_define(`SET_UP', `
 
 // ASK_FOR_TOKENS(`how'), and then for the next step: the first where the tokens lead, and else the second.
 m4_define(`ASK_FOR_TOKENS', `{
+  .reg .pred in_turns;
   AWAIT_PREDECESSOR
   $1
   IF(HAS_GUESTS, `', `FETCH_MULTIPLIERS')
   RELEASE_SUCCESSOR
-  IF(CAN_LEAD, `@tokens_lead bra.uni IN_ORDER;')
+  IF(CAN_LEAD, `IS_SET(in_turns, RESIDENT_TAKES_TURNS)
+  @tokens_lead bra.uni IN_ORDER;')
   SET_UP
   bar.sync 0;  // keeps the second step behind the first
 IN_ORDER:
+  IF(CAN_LEAD, `@!in_turns bra.uni IN_TURN;
+  MEET(sync, 0)
+IN_TURN:')
   FETCH
+  IF(CAN_LEAD, `@!in_turns bra.uni PASSED;
+  PASS_TURN
+PASSED:')
   IF(CAN_CLUSTER, `@clustered barrier.cluster.wait;')
   }')
 

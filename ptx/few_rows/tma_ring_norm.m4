@@ -1,5 +1,5 @@
 m4_divert(-1)
-// norm.m4 in a tma_ring block, where K is a multiple of 128. A stage also has its gains, which come with the tokens, and
+// norm.m4 in a tma_ring block, where K is whole panels. A stage also has its gains, which come with the tokens, and
 // the workers weigh each word as they read it. The squares would hold them up, so a further group of warps, the
 // squarers, reads each stage for those alone.
 //
@@ -72,8 +72,9 @@ m4_define(`OPEN_NORM_OF_RING', `
   mad.lo.u32 gains_at, t, 64, gains_at;
   }')
 
-// For the loader of the tokens: those of the step that starts at `panel'.
+// For the loader of the tokens: those of the step that starts at `panel'. Zeros fill a slice that K ends within.
 m4_define(`COPY_GAINS', `{
+  .reg .pred is_short;
   .reg .b32 offset, gains_to, size;
   .reg .b64 from;
   ARGUMENT(gains_to, TMA_RING_GAINS_AT)
@@ -82,6 +83,11 @@ m4_define(`COPY_GAINS', `{
   POINT_AT_GAIN(from, offset)
   min.u32 size, k_left, step_k;
   shl.b32 size, size, 1;
+  and.b32 offset, size, 2 * PANEL_K;
+  setp.ne.u32 is_short, offset, 0;
+  mad.lo.u32 offset, lane, 4, size;
+  add.u32 offset, offset, gains_to;
+  @is_short st.shared.b32 [offset], 0;
   @elected mbarrier.expect_tx.shared.b64 [barrier + TOKENS_BARRIER], size;
   @elected cp.async.bulk.shared::cta.global.mbarrier::complete_tx::bytes [gains_to], [from], size,
     [barrier + TOKENS_BARRIER];

@@ -100,6 +100,13 @@ static void leave_input_to_desks(const fp4_job *job, fp4_paired_arguments *argum
   arguments->constant_weights = false; /* the tokens must lead */
 }
 
+/* Whether the warpgroups ask for the first step in turn, though the tokens lead. Where memory sets the pace of full
+ * blocks, that gains up to 5% over some steps; a norm loses as much by the later start. */
+static bool takes_turns(const fp4_job *job, const fp4_resident_tiling *tiling) {
+  return tiling->slices == RESIDENT_MOST_SLICES && tiling->chunks << tiling->token_shift <= RESIDENT_SLOTS / 2 &&
+         tiling->rounds * tiling->chunks > 2 && !job->normed;
+}
+
 fp4_status fp4_resident_launch(const fp4_cuda_call *call, const fp4_job *job, const fp4_cuda_choice *choice) {
   fp4_resident_tiling tiling;
   memcpy(&tiling, choice->detail, sizeof tiling);
@@ -121,6 +128,7 @@ fp4_status fp4_resident_launch(const fp4_cuda_call *call, const fp4_job *job, co
     leave_input_to_desks(job, &arguments.common);
   arguments.epsilon = job->gemm.norm.epsilon;
   arguments.norm = job->gemm.norm.weight;
+  arguments.takes_turns = !arguments.common.constant_weights && takes_turns(job, &tiling);
   const fp4_cuda_launch settings = {
       .kernel = choice->kernel,
       .grid = {tiling.split, tiling.clusters},

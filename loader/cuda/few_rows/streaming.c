@@ -77,7 +77,7 @@ static bool tma_ring_takes(const fp4_job *job) {
 }
 
 static bool ring_can_norm(const fp4_job *job) {
-  return fp4_cuda_can_norm(job) && job->kind == FP4_JOB_GEMM && job->gemm.k % SLICE_K == 0 &&
+  return fp4_cuda_can_norm(job) && job->kind == FP4_JOB_GEMM && job->gemm.k % PANEL_K == 0 &&
          tma_ring_takes(job->staging->source);
 }
 

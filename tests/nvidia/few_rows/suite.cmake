@@ -20,7 +20,7 @@ foreach(kind nvfp4_bf16 nvfp4_f16 mxfp4_bf16 mxfp4_quantize)
   few_rows_harness(deep.${kind} sm_90 6 --kernel tma_ring_${kind} --cases 4 --shape 5,72,2880 --align dense)
   few_rows_harness(ragged.${kind} sm_90 7 --kernel tma_ring_${kind} --cases 4 --shape 19,40,4256 --align dense)
 endforeach()
-few_rows_harness(deep.norm sm_90 16 --kernel _norm_m16 --cases 6 --shape 21,40,4224 --align dense)
+few_rows_harness(deep.norm sm_90 16 --kernel _norm_m16 --cases 6 --shape 21,40,4288 --align dense)
 fp4_test(few_rows.extreme_rows "${simulated}" sm_90 "${OUT}/tests/nvidia/few_rows/extreme_rows" cuda)
 # Experts with several tiles of a width that is no power of two, and more gathered rows than a warp has lanes.
 few_rows_harness(wide.experts sm_90 9 --kernel tma_ring_nvfp4_bf16 --op moe --cases 4 --shape 230,40,288 --align dense)
