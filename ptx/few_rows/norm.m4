@@ -42,6 +42,8 @@ FITS:
   INVERSE_RMS($1, $2, small_squares, k, word)
   }')
 
+m4_define(`LEAST_SAFE_TOTAL', `0f0D800000') // 2^-100
+
 // DIVIDE_SIDES(total, total, inverse root mean square, lost): sets `lost' too if one has left float32's range, and the
 // division may bring it back.
 m4_define(`DIVIDE_SIDES', `{
@@ -54,7 +56,7 @@ m4_define(`DIVIDE_SIDES', `{
   abs.f32 size, IF(SIDE, $2, $1);
   setp.geu.and.f32 is, size, 0f7F800000, shrinks;
   or.pred $4, $4, is;
-  setp.lt.and.f32 is, size, 0f0D800000, grows;  // 2^-100
+  setp.lt.and.f32 is, size, LEAST_SAFE_TOTAL, grows;
   or.pred $4, $4, is;
   mul.rn.f32 IF(SIDE, $2, $1), IF(SIDE, $2, $1), $3;')
   }')

@@ -133,14 +133,22 @@ JOINED:
 FOUND:
   }')
 
-// DIVIDE_TOTALS(position)
+// DIVIDE_TOTALS(position). The next step waits for these threads, so the usual totals skip the tests.
 m4_define(`DIVIDE_TOTALS', `{
   .reg .pred lost;
-  .reg .b32 at, inverse_rms;
+  .reg .b32 at, inverse_rms, size;
   @!norms bra.uni DIVIDED;
   SQUARES_OF(at, 0)
   mad.lo.u32 at, own_slot, 4, at;
   ld.shared.f32 inverse_rms, [at];
+  mov.pred lost, 0;
+  FOR(`SIDE', 2, `
+  abs.f32 size, REG(total, SIDE);
+  setp.lt.or.f32 lost, size, LEAST_SAFE_TOTAL, lost;
+  setp.geu.or.f32 lost, size, 0f7F800000, lost;')
+  FOR(`SIDE', 2, `
+  @!lost mul.rn.f32 REG(total, SIDE), REG(total, SIDE), inverse_rms;')
+  @!lost bra DIVIDED;
   mov.pred lost, 0;
   DIVIDE_SIDES(total0, total1, inverse_rms, lost)
   @!lost bra DIVIDED;
