@@ -15,7 +15,7 @@ static fp4_cuda_tensor describe(const fp4_matrix *matrix, int64_t k, fp4_cuda_bo
                                       (uint64_t)(box.of_scales ? matrix->scale_batch_stride : matrix->batch_stride)},
                            .box = {box.elements, box.rows, 1},
                            .swizzle_bytes = box.swizzle_bytes,
-                           .promotion_bytes = box.fills_pairs ? 256 : 128};
+                           .promotion_bytes = box.fills_sectors ? 0 : 128 << box.fills_pairs};
 }
 
 fp4_status fp4_cuda_map_sides(const fp4_cuda_call *call, const fp4_job *job, fp4_cuda_box box,

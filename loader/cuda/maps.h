@@ -23,9 +23,10 @@ static inline int64_t fp4_cuda_side_rows(const fp4_job *job, int side) {
 typedef struct fp4_cuda_box {
   uint32_t elements, rows;
   int swizzle_bytes;
-  bool of_scales;   /* in place of the values */
-  bool stacked;     /* a third coordinate picks the batch entry or expert */
-  bool fills_pairs; /* L2 fetches two lines at once, for copies that go on along their rows */
+  bool of_scales;     /* in place of the values */
+  bool stacked;       /* a third coordinate picks the batch entry or expert */
+  bool fills_sectors; /* L2 fetches no more than is asked for */
+  bool fills_pairs;   /* L2 fetches two lines at once, for copies that go on along their rows */
 } fp4_cuda_box;
 
 fp4_status fp4_cuda_map_sides(const fp4_cuda_call *call, const fp4_job *job, fp4_cuda_box box,

@@ -40,7 +40,7 @@ m4_define(`ROUND_FIND_PEAKS', `
   prmt.b32 r_other, r_size, r_other, 0x7632;
   ROUND_LARGER(R_PEAKS, R_PEAKS, r_other)
   FOR(`R_AT', 8 / R_PAIRS, `
-  shfl.sync.bfly.b32 r_other, R_PEAKS, EVAL(1 << R_AT), 31, ALL_LANES;
+  shfl.sync.bfly.b32 r_other, R_PEAKS, EVAL(R_APART << R_AT), 31, ALL_LANES;
   ROUND_LARGER(R_PEAKS, R_PEAKS, r_other)')
   and.b32 R_PEAKS, R_PEAKS, 0x7FFF7FFF;')
 
@@ -63,10 +63,11 @@ m4_define(`ROUND_RESIZE', `ROUND_EACH(`
   $1.u32 r_other, 0x3F803F80, r_other;
   ROUND_TIMES(R_PEAKS, R_PEAKS, r_other)', `ROUND_TIMES(R_VALUE, R_VALUE, r_own)')')
 
-// ROUND_TO_MXFP4(value, blocks, pairs of each, the input's pair_carry): value<>, in any order within a block, becomes code * scale.
-// There is one block or an even number. Neighbouring lanes share a block of which each has 8 or 4 pairs. The whole
-// warp takes part.
+// ROUND_TO_MXFP4(value, blocks, pairs of each, the input's pair_carry, optionally a distance): value<>, in any order
+// within a block, becomes code * scale. There is one block or an even number. Neighbouring lanes, or those that far
+// apart, share a block of which each has 8 or 4 pairs. The whole warp takes part.
 m4_define(`ROUND_TO_MXFP4', `m4_define(`R_VALUES', $1) DEF(`R_BLOCKS', $2) DEF(`R_PAIRS', $3) {
+  DEF(`R_APART', m4_ifelse($5, `', 1, $5))
   m4_define(`R_PEAKS', `REG(r_peaks, R_TWO)')
   .reg .pred r_any_huge, r_within;
   .reg .b32 r_other, r_size, r_all, r_peaks<R_BLOCKS>, r_huge<R_BLOCKS>;

@@ -46,39 +46,50 @@ m4_define(`POINT_AT_OPERANDS', `
   mul.lo.u32 count, team, EVAL(2 * SLICE_STEP);
   }')
 
-// FETCH(slice of the stage)
-m4_define(`FETCH', `
+// FETCH_CODES(slice of the stage)
+m4_define(`FETCH_CODES', `
   add.u32 at, REG(own_codes, $1), codes_at;
   FOR(`S', 2, `
-  ld.shared.v4.b32 REGS(code, 4 * S, 4), [at + EVAL(S * SIDE_CODE_BYTES)];')
-  FOR(`S', 2, `
-  ld.shared.IF(IS_NV, u16, u8) REG(scale, 2 * $1 + S), [REG(scales_at, S) + EVAL($1 * (SLICE_COLUMNS >> BLOCK_SHIFT))];')')
+  ld.shared.v4.b32 REGS(code, 4 * S, 4), [at + EVAL(S * SIDE_CODE_BYTES)];')')
 
 m4_define(`TAKE_STAGE', `
   BARRIERS_OF(barriers, count)
   AWAIT(barriers + SHARED_FULL, count)
-  ld.shared.b32 scales_at0, [barriers + SHARED_SCALE_PLACES];
-  add.u32 scales_at0, scales_at0, own_scales;
+  ld.shared.b32 at, [barriers + SHARED_SCALE_PLACES];
+  add.u32 scales_at0, at, own_scales;
   add.u32 scales_at1, scales_at0, side_scale_bytes;
-  FETCH(0)')
+  FETCH_CODES(0)
+  FOR(`I', 4, `
+  ld.shared.IF(IS_NV, u16, u8) REG(scale, I), [REG(scales_at, I % 2) + EVAL(I / 2 * (SLICE_COLUMNS >> BLOCK_SHIFT))];')')
 
-// MAKE_FACTORS(slice)
-m4_define(`MAKE_FACTORS', `IF(IS_NV, `FOR(`S', 2, `
-  NV_FACTORS(REG(factor, 2 * S), REG(factor, 2 * S + 1), REG(scale, 2 * $1 + S))')', `
-  max.u32 at, REG(scale, 2 * $1), REG(scale, 2 * $1 + 1);
+// MXFP4 scales above 2, which are rare, need a second multiplication. Their bytes wait for it in `large_scales'.
+m4_define(`LIMIT_SCALES', `{
+  max.u32 at, scale0, scale1;
+  FOR(`I', 2, `
+  max.u32 at, at, REG(scale, 2 + I);')
   setp.gt.u32 large, at, MX_SMALL;
   vote.sync.any.pred large, large, ALL_LANES;
-  FOR(`S', 2, `
-  min.u32 at, REG(scale, 2 * $1 + S), MX_SMALL;
-  MX_SMALL_FACTOR(REG(factor, 2 * S), at)')')')
+  @!large bra.uni limited;
+  FOR(`I', 4, `
+  prmt.b32 large_scales, large_scales, REG(scale, I), 0x4321;
+  min.u32 REG(scale, I), REG(scale, I), MX_SMALL;')
+  bar.warp.sync ALL_LANES;
+limited:
+  }')
 
-// EXPAND_BATCH(slice, batch). MXFP4 scales above 2, which are rare, need a second multiplication.
+// MAKE_FACTORS(slice)
+m4_define(`MAKE_FACTORS', `FOR(`S', 2, `
+  IF(IS_NV, `NV_FACTORS(REG(factor, 2 * S), REG(factor, 2 * S + 1), REG(scale, 2 * $1 + S))',
+    `MX_SMALL_FACTOR(REG(factor, 2 * S), REG(scale, 2 * $1 + S))')')')
+
+// EXPAND_BATCH(slice, batch). Quantisers load the pipe that rotates, so beside them every other word is shifted.
 m4_define(`EXPAND_BATCH', `{
   FOR(`WORD', 2, `FOR(`S', 2, `
-  EXPAND(fragment, 16 * $2 + 8 * WORD + S, 2, REG(code, 4 * S + 2 * $2 + WORD), REG(factor, 2 * S + IS_NV * $2), 0, 1)')')
+  EXPAND(fragment, 16 * $2 + 8 * WORD + S, 2, REG(code, 4 * S + 2 * $2 + WORD), REG(factor, 2 * S + IS_NV * $2), 0, WORD || !QUANTIZES)')')
   IF(IS_NV, `', `
   @!large bra.uni expanded;
-  FOR(`S', 2, `MX_EXCESS(factor1, REG(scale, 2 * $1 + S))
+  FOR(`S', 2, `bfe.u32 at, large_scales, EVAL(16 * $1 + 8 * S), 8;
+  MX_EXCESS(factor1, at)
   FOR(`I', 8, `TIMES(REG(fragment, 16 * $2 + 2 * I + S), REG(fragment, 16 * $2 + 2 * I + S), factor1)')')
 expanded:')
   }')
@@ -108,20 +119,20 @@ m4_define(`MAIN_LOOP', `{
   .reg .b32 unset;
   FOR(`I', WIDTH / 2, `
   mov.b32 REG(sum, I), unset;')
-  TAKE_STAGE
 next_stage:
   .pragma "nounroll";
+  IF(IS_NV, `', `LIMIT_SCALES')
   FOR(`SLICE', 2, `
   MAKE_FACTORS(SLICE)
   EXPAND_BATCH(SLICE, 0)
   IF(SLICE, `AWAIT(barriers + SLICE_STEP + SHARED_FULL, count)')
   MULTIPLY_BATCH(SLICE, 0)
   EXPAND_BATCH(SLICE, 1)
-  IF(SLICE, `', `FETCH(1)')
+  IF(SLICE, `', `FETCH_CODES(1)')
   MULTIPLY_BATCH(SLICE, 1)
   add.u32 tokens_at, tokens_at, IF(SLICE, skipped_tokens, EVAL(WIDTH * 2 * SLICE_COLUMNS / 16));
-  setp.eq.u32 is, tokens_at, tokens_end;
-  selp.b32 tokens_at, first_tokens, tokens_at, is;
+  IF(SLICE || WIDTH > EVEN_RING_TOKENS, `setp.eq.u32 is, tokens_at, tokens_end;
+  selp.b32 tokens_at, first_tokens, tokens_at, is;')
   IF(SLICE, `', `wgmma.wait_group.sync.aligned 0;
   fence.proxy.async.shared::cta;
   FREE(barriers)')')
@@ -147,8 +158,9 @@ m4_define(`HAS_LOOP', `(WIDTH <= FINE_TOKENS || WIDTH % 16 == 0)')
 
 m4_define(`MULTIPLY', `{
   .reg .pred started, large;
-  .reg .b32 end_count, count_step;
+  .reg .b32 end_count, count_step, large_scales;
   .reg .b32 width, at, barriers, spent, swizzle, scales_at<2>, code<8>, scale<4>, factor<4>, fragment<32>;
+  mov.b32 large_scales, 0;
   setp.ne.u32 started, 0, 0;
   mad.lo.u32 end_count, round, stages, stages;
   mul.lo.u32 end_count, end_count, EVAL(2 * SLICE_STEP);
@@ -156,6 +168,9 @@ m4_define(`MULTIPLY', `{
   sub.u32 width, tokens, FEWEST_TOKENS;
   shr.u32 width, width, 3;
   ARGUMENT(swizzle, MID_SWIZZLE)
+  mad.lo.u32 at, group, 8, base;
+  WAIT(at + SHARED_FIRSTS, 0)
+  TAKE_STAGE
 widths: .branchtargets EACH_WIDTH(`IF(W, `, ')REG(width_, IF(HAS_LOOP, WIDTH, WIDTH + 8))');
   brx.idx.uni width, widths;
   EACH_WIDTH(`IF(HAS_LOOP, `

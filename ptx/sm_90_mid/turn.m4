@@ -31,7 +31,6 @@ m4_define(`TURNER', `{
   shl.b32 own_line, own_line, 10;
   ENTER(tokens_at, MID_TOKEN_RING)
   mov.b32 count, 0;
-  bar.sync 0;
 next_slice:
   .pragma "nounroll";
   BARRIERS_OF(barriers, count)

@@ -1,6 +1,8 @@
 /* Hopper's family for some dozens of rows: which products it takes, and with which kernel. */
 #include "mid.h"
 
+#include "api/layouts.h"
+
 #include <math.h>
 #include <string.h>
 
@@ -15,22 +17,30 @@
 
 #define KERNEL(name, ...) {__VA_ARGS__},
 const fp4_mid_kernel fp4_mid_kernels[] = {MID_KERNELS(KERNEL)};
-#define ENTRY(name, weights, operands, groups, ...) {#name, 128 * ((groups) + 1), MOST_SHARED_BYTES},
+#define ENTRY(name, weights, operands, groups, fewest, most, quantizes)                                                \
+  {#name, 128 * ((groups) + ((quantizes) ? QUANTIZING_HELPERS : 1)), MOST_SHARED_BYTES},
 static const fp4_cuda_kernel kernels[] = {MID_KERNELS(ENTRY)};
 
 _Static_assert(sizeof(fp4_mid_tiling) <= sizeof((fp4_cuda_choice){0}.detail), "a choice holds a tiling");
 
-static bool takes_weights(const fp4_matrix *b) {
+/* Scales are gathered in pairs. There is not room for every K and m, as batch invariance would need. */
+static bool can_gather(const fp4_job *job, const fp4_matrix *b) {
+  return (((uintptr_t)b->scales | (uintptr_t)b->scale_row_stride) & 1) == 0 && b->scale_row_stride >= 0 &&
+         b->scale_row_stride < FP4_CUDA_MOST_PITCH / 2 && fp4_block_count(b->type, job->gemm.k) % 2 == 0 &&
+         !(job->gemm.flags & FP4_BATCH_INVARIANT);
+}
+
+static bool takes_weights(const fp4_job *job, const fp4_matrix *b) {
   return fp4_cuda_can_map_values(b) && b->scale_layout == FP4_LINEAR &&
-         fp4_cuda_can_map(b->scales, b->scale_row_stride);
+         (!fp4_mid_gathers_scales(job) || can_gather(job, b));
 }
 
 static bool takes(const fp4_job *job) {
   const fp4_gemm_desc *gemm = &job->gemm;
-  return job->kind == FP4_JOB_GEMM && gemm->batch == 1 && !gemm->quantize && gemm->m > 0 && gemm->m <= MOST_ROWS &&
-         gemm->n <= MOST_SIZE && fp4_cuda_side_rows(job, 1) > 0 && gemm->k > 0 && gemm->k <= MOST_SIZE &&
-         gemm->c.row_stride < FP4_CUDA_MOST_PITCH && fp4_cuda_can_map_values(&gemm->a) && takes_weights(&gemm->b) &&
-         (!job->gated || takes_weights(&gemm->b2));
+  return job->kind == FP4_JOB_GEMM && gemm->batch == 1 && gemm->m > 0 && gemm->m <= MOST_ROWS && gemm->n <= MOST_SIZE &&
+         fp4_cuda_side_rows(job, 1) > 0 && gemm->k > 0 && gemm->k <= MOST_SIZE &&
+         gemm->c.row_stride < FP4_CUDA_MOST_PITCH && fp4_cuda_can_map_values(&gemm->a) &&
+         takes_weights(job, &gemm->b) && (!job->gated || takes_weights(job, &gemm->b2));
 }
 
 /* Elsewhere its neighbours are faster, and an estimate would only cost host time. */
@@ -53,14 +63,14 @@ static bool choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int wanted, fp4_
   const bool forced = wanted != FP4_CUDA_ANY_KERNEL;
   const bool invariant = job->gemm.flags & FP4_BATCH_INVARIANT;
   if (!takes(job) || gpu->shared_per_block < MOST_SHARED_BYTES ||
-      !(forced || (invariant ? job->gemm.a.type == FP4_BF16 : may_win(job))))
+      !(forced || (invariant ? job->gemm.a.type == FP4_BF16 && !job->gemm.quantize : may_win(job))))
     return false;
   *choice = (fp4_cuda_choice){.microseconds = INFINITY, .is_open = !forced && !invariant};
   for (int index = 0; index < MID_KERNEL_COUNT; index++) {
     const fp4_mid_kernel *kernel = &fp4_mid_kernels[index];
     const bool too_wide = kernel->fewest_tokens > 16 && kernel->fewest_tokens >= job->gemm.m + 8;
-    if (kernel->weight_type != job->gemm.b.type || kernel->operand_type != job->gemm.a.type ||
-        (forced ? wanted != index : too_wide))
+    if (kernel->quantizes != (job->gemm.quantize != 0) || kernel->weight_type != job->gemm.b.type ||
+        kernel->operand_type != job->gemm.a.type || (forced ? wanted != index : too_wide))
       continue;
     fp4_mid_tiling tiling;
     const float time = fp4_mid_tile(job, gpu, kernel, &tiling);

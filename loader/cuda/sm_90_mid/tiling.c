@@ -4,7 +4,8 @@
 #include <math.h>
 
 #define WIDEST_TOKENS 192
-#define MORE_TOKEN_TILES 3 /* than the fewest, are tried */
+#define HOT_MICROSECONDS 100 /* by which a product has lowered the clock */
+#define MORE_TOKEN_TILES 3   /* than the fewest, are tried */
 
 enum { STAGE_WGMMAS = STAGE_COLUMNS / 16 };
 
@@ -13,27 +14,44 @@ typedef struct problem {
   const struct fp4_mid_costs *cost;
   uint32_t groups, stages;
   float per_sm, memory;
+  float turning, gathering; /* for a token, and for a group's stage */
 } problem;
+
+/* Of the longer of two things that go on at once, and that share of the shorter where they take equally long. */
+static float overlap(float one, float other, float contention) {
+  const float longer = fp4_larger(one, other);
+  const float shorter = one + other - longer;
+  return longer + contention * shorter * shorter / longer;
+}
+
+/* For each 16 columns, a block is bound by instruction issue, by shared memory, or by the pace of one warpgroup. */
+static float multiplying(const problem *p, const fp4_mid_tiling *tiling, float rounds, uint32_t stages) {
+  const struct fp4_mid_costs *cost = p->cost;
+  const float share = (float)tiling->share;
+  const float tokens = (float)tiling->tokens;
+  const float issue =
+      share * (cost->issue + cost->token_issue * tokens) + rounds * (cost->helping + p->turning * tokens);
+  const float shared = share * (cost->codes + cost->token * tokens) + rounds * cost->token_passes * tokens;
+  const float team_stages = (float)((stages + (1U << tiling->team_shift) - 1) >> tiling->team_shift);
+  const float lone = rounds * (cost->lone + cost->lone_token * tokens) * team_stages;
+  const float stage = fp4_larger(fp4_larger(issue, shared) * STAGE_WGMMAS, cost->loader);
+  return fp4_larger(stage * (float)stages, lone * STAGE_WGMMAS) +
+         (cost->round + cost->round_token * tokens) * (rounds - 1);
+}
 
 static float estimate(const problem *p, const fp4_mid_kernel *kernel, const fp4_mid_tiling *tiling, uint32_t tiles) {
   const struct fp4_mid_costs *cost = p->cost;
-  const uint32_t rounds = tiling->share <= kernel->groups ? 1 : fp4_cuda_ceil_div(tiling->share, kernel->groups);
+  const float rounds = tiling->share <= kernel->groups ? 1 : (float)fp4_cuda_ceil_div(tiling->share, kernel->groups);
+  const uint32_t stages = fp4_cuda_ceil_div(p->stages, tiling->split);
   const float share = (float)tiling->share;
   const float tokens = (float)tiling->tokens;
-  const float per_group = (float)rounds / share;
-  const float per_warpgroup = per_group / (float)(1 << tiling->team_shift);
-  const float issue = cost->issue + cost->token_issue * tokens + cost->lone * per_warpgroup * per_warpgroup;
-  const float wgmma = fp4_larger(issue, cost->token * tokens) + cost->turning * tokens * per_group;
-  const float stage = fp4_larger(wgmma * share * STAGE_WGMMAS, cost->loader);
-  const float work = stage * (float)fp4_cuda_ceil_div(p->stages, tiling->split) + cost->round * (float)(rounds - 1);
-  const float memory = p->memory * (1 + (tiling->team_shift ? cost->teams_loss : 0));
-  const float longer = fp4_larger(work, memory);
-  const float shorter = work + memory - longer;
-  const float first_stage = cost->first_stage * (float)(p->groups * tiles * tiling->split) * p->per_sm / (float)rounds;
-  const float own_sums = tokens * share / (float)tiling->split;
-  const float ending = cost->storing * own_sums +
-                       (cost->parcel * own_sums + cost->rank) * (float)((tiling->split << tiling->team_shift) - 1);
-  return cost->start + first_stage + longer + cost->contention * shorter * shorter / longer + ending;
+  const float groups_an_sm = (float)(p->groups * tiling->split) * p->per_sm;
+  const float start = cost->start + cost->first_token * tokens + cost->crowd * groups_an_sm * (float)tiles / share +
+                      (cost->first_stage * share + cost->first_memory * groups_an_sm) / rounds +
+                      p->gathering * share * (float)stages;
+  const float senders = (float)((tiling->split << tiling->team_shift) - 1);
+  return start + overlap(multiplying(p, tiling, rounds, stages), p->memory, cost->contention) +
+         (cost->parcel * tokens * share / (float)tiling->split + cost->rank) * senders;
 }
 
 /* With the split given, clusters may come in many waves. Single blocks get the shares that fill the first few. */
@@ -70,11 +88,15 @@ static float tile_invariantly(const problem *p, const fp4_job *job, const fp4_cu
 float fp4_mid_tile(const fp4_job *job, const fp4_cuda_gpu *gpu, const fp4_mid_kernel *kernel, fp4_mid_tiling *tiling) {
   const uint32_t m = (uint32_t)job->gemm.m;
   const float weights = (float)(job->gemm.n << job->gated) * (float)job->gemm.k;
-  const problem p = {.cost = &gpu->costs->mid,
+  const struct fp4_mid_costs *cost = &gpu->costs->mid;
+  const problem p = {.cost = cost,
                      .groups = fp4_cuda_ceil_div((uint32_t)fp4_cuda_side_rows(job, 0), GROUP_POSITIONS),
                      .stages = fp4_cuda_ceil_div((uint32_t)job->gemm.k, STAGE_COLUMNS),
                      .per_sm = 1 / (float)gpu->sm_count,
-                     .memory = weights * fp4_weight_bytes(job->gemm.b.type) * gpu->costs->mid.byte};
+                     .memory = weights * fp4_weight_bytes(job->gemm.b.type) * cost->byte,
+                     .turning = kernel->quantizes ? cost->quantizing : cost->turning,
+                     .gathering =
+                         fp4_mid_gathers_scales(job) ? cost->gathering / (float)fp4_block_length(job->gemm.b.type) : 0};
   if (job->gemm.flags & FP4_BATCH_INVARIANT)
     return tile_invariantly(&p, job, gpu, kernel, tiling);
   const uint32_t fewest = fp4_cuda_ceil_div(m, kernel->most_tokens);
@@ -95,5 +117,7 @@ float fp4_mid_tile(const fp4_job *job, const fp4_cuda_gpu *gpu, const fp4_mid_ke
       }
     }
   }
-  return least + (job->staging ? p.cost->staged : 0);
+  const float heat = least < HOT_MICROSECONDS ? least / HOT_MICROSECONDS : 1;
+  return least * (1 + cost->throttling * heat) + (job->staging ? cost->staged : 0) +
+         (p.gathering > 0 ? cost->gathered : 0);
 }

@@ -32,6 +32,7 @@ static bool can_launch(const fp4_job *job, const fp4_cuda_gpu *gpu, const fp4_cu
                            fp4_ceil_div(fp4_cuda_side_rows(job, 0), (int64_t)tiling.share * GROUP_POSITIONS);
   return tiling.tokens == fp4_mid_width(kernel, tiling.tokens) && tiling.tokens <= kernel->most_tokens &&
          fp4_mid_fits(job, kernel, &tiling) && choice->workspace == 0 &&
+         kernel->quantizes == (job->gemm.quantize != 0) &&
          (tiling.split == 1 || clusters <= fp4_cuda_cluster_capacity(gpu, tiling.split));
 }
 
@@ -39,9 +40,12 @@ static void every_choice_can_be_launched(const fp4_cuda_gpu *gpu) {
   generator source = {(uint64_t)gpu->sm_count};
   int faults = 0;
   for (int i = 0; i < DRAWS; i++) {
-    const fp4_job job =
-        layer(16 + any_magnitude(&source, 8), 1 + any_magnitude(&source, 18), 1024 + 512 * any_magnitude(&source, 7),
-              (fp4_type)RANDOM_CHOICE(&source, FP4_NVFP4, FP4_MXFP4), one_in(&source, 2));
+    /* A short K may end anywhere, since there is room to gather its scales. */
+    const int64_t k = one_in(&source, 3) ? 64 * random_between(&source, 1, 48) : 1024 + 512 * any_magnitude(&source, 7);
+    fp4_job job = layer(16 + any_magnitude(&source, 8), 1 + any_magnitude(&source, 18), k,
+                        (fp4_type)RANDOM_CHOICE(&source, FP4_NVFP4, FP4_MXFP4), one_in(&source, 2));
+    if (job.gemm.b.type == FP4_MXFP4 && one_in(&source, 3))
+      job.gemm.quantize = FP4_QUANTIZE_MX_EVEN;
     fp4_cuda_choice choice;
     faults +=
         !fp4_cuda_sm_90_mid_family.choose(&job, gpu, FP4_CUDA_ANY_KERNEL, &choice) || !can_launch(&job, gpu, &choice);
@@ -83,8 +87,12 @@ static void competes_with_both_neighbours(void) {
   EXPECT(family_of(layer(20, 17408, 5120, FP4_NVFP4, true)) == MID);
   EXPECT(family_of(layer(38, 10240, 8192, FP4_MXFP4, false)) == MID);
   EXPECT(family_of(layer(500, 8192, 28672, FP4_NVFP4, false)) == MANY_ROWS);
-  /* Rows of 90 scales are beyond a tensor map. */
-  EXPECT(family_of(layer(38, 10240, 2880, FP4_MXFP4, false)) != MID);
+  /* Rows of 90 scales are gathered, but not rows of 91. */
+  EXPECT(family_of(layer(38, 10240, 2880, FP4_MXFP4, false)) == MID);
+  EXPECT(family_of(layer(38, 10240, 2912, FP4_MXFP4, false)) != MID);
+  fp4_job quantizing = layer(48, 5120, 2048, FP4_MXFP4, false);
+  quantizing.gemm.quantize = FP4_QUANTIZE_MX_EVEN;
+  EXPECT(family_of(quantizing) == MID);
 }
 
 int main(void) {

@@ -117,6 +117,10 @@ mid_harness(random 0 --kernel mid_ --cases 12 --max-work 1e6)
 mid_harness(deep 1 --kernel _m96 --cases 5 --shape 27,70,9728 --align dense)
 # Several rounds, of which the later are short, and tiles of tokens.
 mid_harness(broad 2 --kernel mid_ --cases 3 --shape 150,650,1536 --align dense)
+# Quantisers go round their barriers.
+mid_harness(deep.quantizing 3 --kernel mid_mxfp4_quantize --cases 6 --shape 27,70,9728 --align dense)
+# Scales are gathered, in several turns of a warp, and end within a stage.
+mid_harness(gathered 4 --kernel mid_ --cases 4 --shape 30,171,2880 --align dense)
 fp4_test(sm_90.mid.choice "${OUT}/tests/nvidia/sm_90/mid_choice")
 
 fp4_test(sm_90.choice "${OUT}/tests/nvidia/sm_90/choice")
