@@ -6,7 +6,8 @@
 
 #define MOST_SPLIT 4
 #define FEWEST_HALVED_ROUNDS 8
-#define MOST_HALVED_SPLIT 2 /* clusters of four took nearly twice their estimate */
+#define MOST_HALVED_SPLIT 2      /* clusters of four took nearly twice their estimate */
+#define MOST_HALVED_SPLIT_ROWS 2 /* and pairs with more tokens a sixth over it */
 
 static int at_most(int value, int limit) {
   return value < limit ? value : limit;
@@ -45,8 +46,9 @@ static bool cut(const fp4_job *job, const fp4_cuda_gpu *gpu, bool halved, fp4_re
   tiling->rounds = (int)fp4_ceil_div(tiles, resident);
   tiling->clusters = (int)fp4_ceil_div(tiles, tiling->rounds);
   tiling->series_tiles = at_most(32 * slices / RESIDENT_POSITIONS / adding_slots, tiling->rounds);
+  const int most_halved_split = job->gemm.m <= MOST_HALVED_SPLIT_ROWS ? MOST_HALVED_SPLIT : 1;
   return fp4_resident_shared_bytes(tiling) <= gpu->shared_per_block &&
-         (!halved || (on_each_sm > 1 && tiling->split <= MOST_HALVED_SPLIT && tiling->rounds >= FEWEST_HALVED_ROUNDS));
+         (!halved || (on_each_sm > 1 && tiling->split <= most_halved_split && tiling->rounds >= FEWEST_HALVED_ROUNDS));
 }
 
 float fp4_resident_copy_time(const fp4_job *job, const fp4_cuda_gpu *gpu) {

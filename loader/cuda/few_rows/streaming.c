@@ -188,7 +188,16 @@ bool fp4_lookahead_choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int wante
   if (wanted == FP4_CUDA_ANY_KERNEL && gpu->capability == 90 && !ring_gathers &&
       (input == INPUT_PLAIN || input == INPUT_QUANTIZE_FAST) && tma_ring_takes(job))
     return false;
-  return choose(job, gpu, wanted, choice, false);
+  if (!choose(job, gpu, wanted, choice, false))
+    return false;
+  /* Narrow weights fill the SMs better with more tiles of fewer tokens. */
+  const int smallest = smallest_holding(job, false, 1);
+  fp4_cuda_choice narrower = {0};
+  if (wanted == FP4_CUDA_ANY_KERNEL && gpu->capability == 90 && job->kind == FP4_JOB_GEMM &&
+      smallest != choice->kernel && choose(job, gpu, smallest, &narrower, false) &&
+      narrower.microseconds < choice->microseconds)
+    *choice = narrower;
+  return true;
 }
 
 bool fp4_tma_ring_choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int wanted, fp4_cuda_choice *choice) {
