@@ -9,7 +9,8 @@
 #define MOST_SIZE (1 << 21) /* of n and k */
 #define MOST_ROWS (1 << 18)
 #define MOST_CHOSEN_ROWS 512
-#define MOST_SHORT_ROWS 4096 /* with a short K, whose tiles the neighbours are slow to start and end */
+#define MOST_SHORT_ROWS 4096 /* with a short K or in one wave, where the neighbours are slow to start and end */
+#define LARGEST_TILE_SUMS (192 * 192)
 #define SHORT_K 3072
 #define FEW_ROWS 8
 #define MOST_INVARIANT_SPLIT 4
@@ -44,8 +45,10 @@ static bool takes(const fp4_job *job) {
 }
 
 /* Elsewhere its neighbours are faster, and an estimate would only cost host time. */
-static bool may_win(const fp4_job *job) {
-  return job->gemm.m > FEW_ROWS && job->gemm.m <= (job->gemm.k <= SHORT_K ? MOST_SHORT_ROWS : MOST_CHOSEN_ROWS);
+static bool may_win(const fp4_job *job, const fp4_cuda_gpu *gpu) {
+  const fp4_gemm_desc *gemm = &job->gemm;
+  const bool is_one_wave = gemm->m * (gemm->n << job->gated) <= (int64_t)gpu->sm_count * LARGEST_TILE_SUMS;
+  return gemm->m > FEW_ROWS && gemm->m <= (gemm->k <= SHORT_K || is_one_wave ? MOST_SHORT_ROWS : MOST_CHOSEN_ROWS);
 }
 
 /* It fills the SMs with a few rows, and leaves each block enough of K that many rows bear it too. */
@@ -63,7 +66,7 @@ static bool choose(const fp4_job *job, const fp4_cuda_gpu *gpu, int wanted, fp4_
   const bool forced = wanted != FP4_CUDA_ANY_KERNEL;
   const bool invariant = job->gemm.flags & FP4_BATCH_INVARIANT;
   if (!takes(job) || gpu->shared_per_block < MOST_SHARED_BYTES ||
-      !(forced || (invariant ? job->gemm.a.type == FP4_BF16 && !job->gemm.quantize : may_win(job))))
+      !(forced || (invariant ? job->gemm.a.type == FP4_BF16 && !job->gemm.quantize : may_win(job, gpu))))
     return false;
   *choice = (fp4_cuda_choice){.microseconds = INFINITY, .is_open = !forced && !invariant};
   for (int index = 0; index < MID_KERNEL_COUNT; index++) {
