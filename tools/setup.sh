@@ -61,7 +61,6 @@ has pkg-config || need pkg-config
 
 need_ptxas_12=false need_ptxas_13=false need_ptxas=false
 if wants sm_; then
-  has lz4 || need lz4
   has_version 'release 12\.9' "${PTXAS:-ptxas}" ptxas-12.9 /usr/local/cuda/bin/ptxas "$home/bin/ptxas-12.9" || need_ptxas_12=true
   has_version 'release 13\.0' "${PTXAS:-ptxas}" ptxas-13.0 /usr/local/cuda/bin/ptxas "$home/bin/ptxas" || need_ptxas_13=true
   has_version 'release 13\.0' fatbinary /usr/local/cuda/bin/fatbinary "$home/bin/fatbinary" || need_ptxas_13=true

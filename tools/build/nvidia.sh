@@ -13,7 +13,7 @@ family_statements() { # TARGET FAMILY [FOLDER HEADER]
 build build/gpu/$1/$2.cubin: cubin $(echo "$folder"/*.ptx.m4) | build/config/$1
   target = $1
   header = $header
-build build/gpu/$1/$2.packed: pack build/gpu/$1/$2.cubin | tools/build/pack-cubin.sh
+build build/gpu/$1/$2.packed: pack build/gpu/$1/$2.cubin | tools/build/pack-cubin.sh build/gpu/repack
   target = $1
 build \$out/blobs/$2_$1.o: embed build/gpu/$1/$2.packed | \$toolchain
   name = $2_$1
@@ -22,6 +22,7 @@ END
 
 statements() { # HOST_FOLDER HOST_FLAGS
   printf 'builddir = build/gpu\nout = %s\nvariant_cflags = %s\ninclude tools/build/rules.ninja\n' "$1" "$2"
+  echo 'build build/gpu/repack: native tools/build/repack.c'
   objects='' fp4gen=''
   for target in $($table targets | grep '^sm_'); do
     for family in $($table families "$target"); do
