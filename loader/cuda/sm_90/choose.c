@@ -9,6 +9,7 @@
 #define WIDEST_TOKENS 256
 #define WIDEST_LONG_BATCH 160
 #define NARROW_TOKENS 64
+#define FAR_STEPS 256
 #define MOST_ASSISTED_SPLIT 2
 #define MOST_ASSISTED_WAVES 6
 #define FIRST_IN_PLACE_KERNEL (3 * KERNELS_PER_MODE)
@@ -89,7 +90,9 @@ static float fixed_time(const search *all, const fp4_sm90_tile *tile, uint32_t b
 }
 
 static float streaming_time(const search *all) {
-  return all->weight_bytes * all->cost->memory_byte + all->cost->tile;
+  const bool far =
+      all->job->kind != FP4_JOB_MOE && all->summary->most_m <= NARROW_TOKENS && all->summary->fewest_steps >= FAR_STEPS;
+  return all->weight_bytes * all->cost->memory_byte * (far ? all->cost->far_rows : 1) + all->cost->tile;
 }
 
 /* Narrow tiles expand the weights more often than the widest, and a long product pays for that in clock speed. */
@@ -193,11 +196,12 @@ static void consider_assisting(search *all, int kernel, uint32_t split) {
   const fp4_sm90_tile *tile = &all->tiles[kernel];
   const uint32_t most_tokens = tile->most_tokens;
   const struct fp4_sm90_costs *cost = all->cost;
+  const float busy = all->summary->shape_count > 1 ? cost->assisted_groups : cost->assisted;
   fp4_sm90_runs runs;
   const uint32_t widest = list_runs(all, tile, most_tokens, split, &runs);
   const uint32_t clusters = fp4_cuda_cluster_capacity(all->gpu, split);
   if (runs.tiles >= (split > 1 ? 1 : MOST_ASSISTED_WAVES) * clusters ||
-      (all->best.kernel >= 0 && runs.time * (float)split * cost->assisted >= all->best.time * (float)all->sm_count))
+      (all->best.kernel >= 0 && runs.time * (float)split * busy >= all->best.time * (float)all->sm_count))
     return;
   const uint32_t tokens = runs.of[runs.count - 1].tokens;
   const fp4_sm90_last_wave wave = {clusters, split, tokens, all->summary->most_steps,
@@ -208,7 +212,7 @@ static void consider_assisting(search *all, int kernel, uint32_t split) {
   const size_t bytes = fp4_sm90_assistance_bytes(shares.pieces, widest);
   const float time = fixed_time(all, tile, all->sm_count, split, fp4_sm90_partial_bytes(tile, widest, split)) +
                      lost_time(all, tile, &runs, widest, all->sm_count, split) +
-                     fp4_larger(cost->assisted * shares.busiest, streaming_time(all));
+                     fp4_larger(busy * shares.busiest, streaming_time(all));
   if (bytes <= all->summary->spare_workspace && (all->best.kernel < 0 || time < all->best.time))
     all->best = (candidate){kernel, most_tokens, split, time, shares, bytes};
 }

@@ -145,6 +145,22 @@ static void assists_a_last_wave_that_is_far_from_full(void) {
   EXPECT(choice_for(gemm_job(4096, 4096, 4096, FP4_NVFP4)).detail[SM90_ASSISTANTS] == 0);
 }
 
+/* 320 tiles, of which the last 56 make a third wave. */
+static void assists_groups(void) {
+  static const int64_t rows[] = {80, 176, 128, 72, 64, 248, 96, 160};
+  fp4_gemm_desc groups[COUNT_OF(rows)];
+  fp4_job job = gemm_job(1024, 4096, 7168, FP4_NVFP4);
+  for (int i = 0; i < COUNT_OF(rows); i++) {
+    groups[i] = job.gemm;
+    groups[i].size = sizeof *groups;
+    groups[i].m = rows[i];
+  }
+  job.kind = FP4_JOB_GROUPED;
+  job.groups = job.first_groups = groups;
+  job.group_count = COUNT_OF(rows);
+  EXPECT(choice_for(job).detail[SM90_ASSISTANTS] > 0);
+}
+
 static void counts_the_sums_that_a_wide_split_sends(void) {
   EXPECT(choice_for(gemm_job(162, 1536, 4480, FP4_NVFP4)).detail[SM90_SPLIT] <= 3);
   EXPECT(choice_for(gemm_job(244, 7168, 2048, FP4_NVFP4)).detail[SM90_SPLIT] == 1);
@@ -184,6 +200,7 @@ int main(void) {
   reads_in_place_where_wide_tiles_pay_for_it();
   pairs_long_products_where_that_costs_no_wave();
   assists_a_last_wave_that_is_far_from_full();
+  assists_groups();
   counts_the_sums_that_a_wide_split_sends();
   leaves_the_rest_to_the_portable_family();
   gives_up_precision_only_when_allowed_and_for_a_gain();

@@ -35,6 +35,8 @@ sm_90_path(assisted.waves 35 3 "grid .1,3,1" --kernel sm90_mxfp4_bf16_128x256 --
            --shape 24,896,2048)
 # Several tiles to a block, of which the last along both sides are ragged.
 sm_90_harness(porter 36 1 --kernel sm90_nvfp4_f16_128 --op gemm,batched,grouped --cases 9 --shape 296,264,96 --align dense)
+fp4_test(sm_90.porter.careful env FP4_SIM_SMS=2 "${ROOT}/tests/nvidia/simulated.sh" sm_90
+         "${OUT}/tests/nvidia/sm_90/careful_porter" cuda 760)
 sm_90_harness(twins.widest 37 2 --kernel sm90_nvfp4_bf16_64 --op gemm,gated --cases 4 --shape 156,64,1088 --align dense)
 # Some of these cases are batch invariant, with K split four ways.
 sm_90_harness(invariant 14 12 --kernel default --op gemm --cases 24 --shape 100,16,4096 --align dense)
