@@ -7,7 +7,7 @@
 #define MOST_SPLIT 4
 #define FEWEST_HALVED_ROUNDS 8
 #define MOST_HALVED_SPLIT 2      /* clusters of four took nearly twice their estimate */
-#define MOST_HALVED_SPLIT_ROWS 2 /* and pairs with more tokens a sixth over it */
+#define MOST_HALVED_SPLIT_ROWS 4 /* and pairs with more tokens up to a sixth over it */
 
 static int at_most(int value, int limit) {
   return value < limit ? value : limit;

@@ -13,6 +13,7 @@
 #define LARGEST_TILE_SUMS (192 * 192)
 #define SHORT_K 3072
 #define FEW_ROWS 8
+#define LONG_WEIGHTS (1 << 27) /* with so many, its later start hardly counts, and it may win with fewer rows */
 #define MOST_INVARIANT_SPLIT 4
 #define LEAST_INVARIANT_SHARE 2048 /* of K */
 
@@ -47,8 +48,10 @@ static bool takes(const fp4_job *job) {
 /* Elsewhere its neighbours are faster, and an estimate would only cost host time. */
 static bool may_win(const fp4_job *job, const fp4_cuda_gpu *gpu) {
   const fp4_gemm_desc *gemm = &job->gemm;
-  const bool is_one_wave = gemm->m * (gemm->n << job->gated) <= (int64_t)gpu->sm_count * LARGEST_TILE_SUMS;
-  return gemm->m > FEW_ROWS && gemm->m <= (gemm->k <= SHORT_K || is_one_wave ? MOST_SHORT_ROWS : MOST_CHOSEN_ROWS);
+  const int64_t weight_rows = gemm->n << job->gated;
+  const int few_rows = weight_rows * gemm->k >= LONG_WEIGHTS ? FEW_ROWS / 2 : FEW_ROWS;
+  const bool is_one_wave = gemm->m * weight_rows <= (int64_t)gpu->sm_count * LARGEST_TILE_SUMS;
+  return gemm->m > few_rows && gemm->m <= (gemm->k <= SHORT_K || is_one_wave ? MOST_SHORT_ROWS : MOST_CHOSEN_ROWS);
 }
 
 /* It fills the SMs with a few rows, and leaves each block enough of K that many rows bear it too. */
