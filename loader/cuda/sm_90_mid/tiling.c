@@ -84,7 +84,8 @@ static float tile_invariantly(const problem *p, const fp4_job *job, const fp4_cu
   return least * (1 + (least > power->hot ? power->hot_loss * (float)(WIDEST_TOKENS - kernel->most_tokens) : 0));
 }
 
-/* For each count of token tiles and each split, the blocks get the least share that keeps them to one wave. */
+/* For each count of token tiles and each split, the blocks get the least share that keeps them to one wave.
+ * Only a small partition has fewer SMs than token tiles. */
 float fp4_mid_tile(const fp4_job *job, const fp4_cuda_gpu *gpu, const fp4_mid_kernel *kernel, fp4_mid_tiling *tiling) {
   const uint32_t m = (uint32_t)job->gemm.m;
   const float weights = (float)(job->gemm.n << job->gated) * (float)job->gemm.k;
@@ -108,8 +109,9 @@ float fp4_mid_tile(const fp4_job *job, const fp4_cuda_gpu *gpu, const fp4_mid_ke
       if (next.split > 1 && shares * kernel->groups < p.groups)
         break;
       next.share = fp4_cuda_ceil_div(p.groups, shares ? shares : 1);
+      const float waves = shares ? 1 : (float)fp4_cuda_ceil_div(tiles, (uint32_t)gpu->sm_count);
       for (next.team_shift = 0; fp4_mid_fits(job, kernel, &next); next.team_shift++) {
-        const float time = estimate(&p, kernel, &next, tiles);
+        const float time = waves * estimate(&p, kernel, &next, tiles);
         if (time < least) {
           least = time;
           *tiling = next;

@@ -71,6 +71,17 @@ static void keeps_one_split_under_batch_invariance(const fp4_cuda_gpu *gpu) {
   EXPECT_THAT(faults == 0, "%d invariant jobs on %d SMs are declined, or cut otherwise", faults, gpu->sm_count);
 }
 
+static void counts_the_waves_of_a_small_partition(void) {
+  const fp4_job one_wave = layer(192 * (int64_t)small_partition.sm_count, 192, 2048, FP4_MXFP4, false);
+  fp4_job two_waves = one_wave;
+  two_waves.gemm.m *= 2;
+  fp4_cuda_choice shorter = {0};
+  fp4_cuda_choice longer = {0};
+  EXPECT(fp4_cuda_sm_90_mid_family.choose(&one_wave, &small_partition, FP4_CUDA_ANY_KERNEL, &shorter));
+  EXPECT(fp4_cuda_sm_90_mid_family.choose(&two_waves, &small_partition, FP4_CUDA_ANY_KERNEL, &longer));
+  EXPECT(longer.microseconds > 1.5F * shorter.microseconds);
+}
+
 static int family_of(fp4_job job) {
   const fp4_cuda_module modules[] = {{.family = &fp4_cuda_utility_family},
                                      [MID] = {.family = &fp4_cuda_sm_90_mid_family},
@@ -100,6 +111,7 @@ int main(void) {
   every_choice_can_be_launched(&small_partition);
   keeps_one_split_under_batch_invariance(&h100);
   keeps_one_split_under_batch_invariance(&small_partition);
+  counts_the_waves_of_a_small_partition();
   competes_with_both_neighbours();
   return finish_expectations();
 }
