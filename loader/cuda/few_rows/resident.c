@@ -53,7 +53,7 @@ static const fp4_job *unstaged(const fp4_job *job, const fp4_cuda_gpu *gpu) {
     return NULL;
   const fp4_job *source = job->staging->source;
   const fp4_gemm_desc *gemm = &source->gemm;
-  const bool takes_norm = !source->normed || (gemm->norm.type == FP4_BF16 && (uintptr_t)gemm->norm.weight % 16 == 0);
+  const bool takes_norm = !source->normed || fp4_cuda_can_read_norm(&gemm->norm);
   const bool quantizes = gemm->quantize == FP4_QUANTIZE_NVFP4 && gpu->capability == 90 && gemm->a.type == FP4_BF16;
   return fp4_cuda_can_norm(job) || (quantizes && takes_norm && fp4_paired_takes(source)) ? source : NULL;
 }

@@ -7,13 +7,17 @@
 #define WARP_SWEEP 256 /* values */
 #define NORM_MOST_BYTES (NORM_SUMS_BYTES + 2 * NORM_MOST_WARPS * NORM_ROW_VECTORS * WARP_SWEEP)
 
+static inline bool fp4_cuda_can_read_norm(const fp4_norm *norm) {
+  return norm->type == FP4_BF16 && (uintptr_t)norm->weight % 16 == 0;
+}
+
 /* Whether the job is staged for its norm alone, and of the types and alignment that a block can norm. */
 static inline bool fp4_cuda_can_norm(const fp4_job *staged) {
   if (!staged->staging || !staged->staging->source->normed)
     return false;
   const fp4_gemm_desc *gemm = &staged->staging->source->gemm;
-  return gemm->a.type == FP4_BF16 && gemm->norm.type == FP4_BF16 && !gemm->quantize && gemm->batch == 1 &&
-         ((uintptr_t)gemm->a.data | (uintptr_t)gemm->a.row_stride | (uintptr_t)gemm->norm.weight) % 16 == 0;
+  return gemm->a.type == FP4_BF16 && fp4_cuda_can_read_norm(&gemm->norm) && !gemm->quantize && gemm->batch == 1 &&
+         ((uintptr_t)gemm->a.data | (uintptr_t)gemm->a.row_stride) % 16 == 0;
 }
 
 /* And a row fits that many warps with that many vectors to a thread. */
